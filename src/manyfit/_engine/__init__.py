@@ -1,0 +1,1 @@
+"""Drivers that describe problems to the kernels and run them on threads."""

@@ -1,0 +1,1 @@
+"""One public function per file: validate, describe, run, wrap."""

@@ -1,0 +1,1 @@
+"""The caller's data, validated and reduced to columns and labels."""

@@ -1,0 +1,193 @@
+"""Weighted cross-products of [1 | X | y], taken about each problem's first usable row.
+
+Measuring from a row of the data removes any offset in one pass, and lets partial sums merge by
+addition. The first step of the Cholesky factorisation does the rest of the centring.
+"""
+
+from typing import NamedTuple
+
+from .elementary import LOG_2, log, split_exponent
+from .jit import inlined, kernel
+from .lanes import Lanes, Mask, all_lanes, any_lane, first_lane, fma, splat, sqrt, where
+from .pack import Tile, pack
+from .problems import Batch, Problems, total
+from .products import add_cross_products
+from .views import (
+    Arena,
+    Matrix,
+    Triangle,
+    Vector,
+    cells,
+    fill,
+    new_triangle,
+    new_vector,
+    part,
+    submatrix,
+)
+
+COUNT, LOG_WEIGHT = range(2)
+
+
+class Moments(NamedTuple):
+    origin: Vector  # zero without an intercept
+    products: Triangle
+    tallies: Vector  # rows used, and the sum of their log weights
+    anchor: Vector  # the first usable row, whose element 0 is 1 once it is found
+    varies: Vector  # without an intercept: positive if the column is not constant
+    sums: Vector  # of the current block
+
+
+@inlined
+def new_moments(arena: Arena, problems: Problems) -> Moments:
+    size = problems.regressors + 2
+    anchor = new_vector(arena, size)
+    origin = anchor if problems.intercept else new_vector(arena, size)
+    products, tallies = new_triangle(arena, size), new_vector(arena, 2)
+    return Moments(origin, products, tallies, anchor, new_vector(arena, size), new_vector(arena, size))
+
+
+@inlined
+def clear(problems: Problems, moments: Moments) -> None:
+    fill(cells(moments.products), 0.0)
+    moments.tallies[COUNT] = moments.tallies[LOG_WEIGHT] = moments.anchor[0] = 0.0
+    if not problems.intercept:
+        fill(moments.origin, 0.0)
+        fill(moments.varies, 0.0)
+
+
+@inlined
+def weigh_rows(values: Matrix, weighted: bool) -> Lanes:
+    """Set column 0 to each row's weight, zero if a cell is missing, and count the rows left."""
+    count = splat(0.0)
+    for i in range(values.width):
+        weight = values[0, i] if weighted else splat(1.0)
+        for j in range(0 if weighted else 1, values.size):
+            weight = where(values[j, i] != values[j, i], 0.0, weight)
+        values[0, i] = weight
+        count += where(weight != 0.0, 1.0, 0.0)
+    return count
+
+
+@inlined
+def take_roots(weights: Vector) -> Lanes:
+    """Replace a block's weights by their square roots. Returns the sum of their logarithms."""
+    product, exponents = splat(1.0), splat(0.0)
+    for i in range(weights.size):
+        root = weights[i] = sqrt(weights[i])
+        mantissa, exponent = split_exponent(where(root > 0.0, root, 1.0))
+        product, exponents = product * mantissa, exponents + exponent
+    return 2.0 * fma(exponents, LOG_2, log(product))
+
+
+@inlined
+def _find_anchor(values: Matrix, spread: bool, anchor: Vector) -> None:
+    """Lanes that have no anchor yet take their first row of non-zero weight."""
+    for i in range(values.width):
+        wanted = anchor[0] == 0.0
+        if not any_lane(wanted):
+            break
+        present = values[0, i] != 0.0
+        anchor[0] = where(present, 1.0, anchor[0])
+        for j in range(1, values.size):
+            anchor[j] = where(wanted, values[j, i], anchor[j])
+    if spread:
+        lane = first_lane(anchor[0] != 0.0)
+        for j in range(values.size):
+            anchor[j] = anchor[j][lane]
+
+
+@inlined
+def _note_variation(values: Matrix, masked: bool, moments: Moments) -> None:
+    for j in range(1, values.size - 1):
+        for i in range(values.width):
+            if all_lanes(moments.varies[j] > 0.0):
+                break
+            differs = abs(values[j, i] - moments.anchor[j]) > 0.0
+            if masked:
+                differs &= values[0, i] != 0.0
+            moments.varies[j] = where(differs, 1.0, moments.varies[j])
+
+
+@inlined
+def shifted(tile: Tile, j: int, i: int, origin: Lanes) -> Lanes:
+    value = tile.values[j, i] - origin
+    return value + tile.low[j, i] if tile.low.size else value
+
+
+@inlined
+def _shift_plain(values: Matrix, moments: Moments) -> Mask:
+    """Subtract the origin from complete, unweighted rows. Returns the lanes that had a gap."""
+    check = splat(0.0)
+    for j in range(1, values.size):
+        column, origin, column_sum = values[j], moments.origin[j], splat(0.0)
+        for i in range(values.width):
+            value = column[i] = column[i] - origin
+            column_sum += value
+        moments.sums[j] = column_sum
+        check += column_sum
+    moments.sums[0] = values.width
+    return check != check
+
+
+@inlined
+def _shift_weighted(tile: Tile, values: Matrix, moments: Moments) -> None:
+    """Subtract the origin and scale by the root weights. Weights of 1 give `_shift_plain`'s bits."""
+    roots, weight = values[0], splat(0.0)
+    for i in range(values.width):
+        weight = fma(roots[i], roots[i], weight)
+    moments.sums[0] = weight
+    for j in range(1, values.size):
+        origin, column_sum = moments.origin[j], splat(0.0)
+        for i in range(values.width):
+            root = roots[i]
+            value = values[j, i] = where(root != 0.0, shifted(tile, j, i, origin) * root, 0.0)
+            column_sum = fma(root, value, column_sum)
+        moments.sums[j] = column_sum
+
+
+@inlined
+def add_block(
+    problems: Problems, batch: Batch, block: int, tile: Tile, moments: Moments, gaps: bool
+) -> tuple[int, bool]:
+    """Add one block, and leave its shifted rows in the tile.
+
+    `gaps` says whether to expect any, which changes only the time taken. Returns the block's
+    rows and whether it had gaps.
+    """
+    masked = gaps or problems.weighted or problems.long_integers
+    while True:
+        rows, ragged = pack(problems, batch, block, tile)
+        values = submatrix(tile.values, 0, problems.regressors + 2, rows)
+        masked |= ragged or rows == 0 or (block > 0 and any_lane(moments.anchor[0] == 0.0))
+        count = splat(rows)
+        if masked:
+            count = weigh_rows(values, problems.weighted)
+            _find_anchor(values, batch.spread, moments.anchor)
+        elif block == 0:
+            for j in range(1, values.size):
+                moments.anchor[j] = values[j, 0][0] if batch.spread else values[j, 0]
+        if not problems.intercept:
+            _note_variation(values, masked, moments)
+        if masked:
+            if problems.weighted:
+                moments.tallies[LOG_WEIGHT] += take_roots(values[0])
+            _shift_weighted(tile, values, moments)
+            break
+        if not any_lane(_shift_plain(values, moments)):
+            moments.anchor[0] = 1.0
+            break
+        masked = True
+        if block == 0 and not problems.intercept:
+            fill(moments.varies, 0.0)
+    moments.tallies[COUNT] += count
+    for j in range(values.size):
+        moments.products[j, 0] += moments.sums[j]
+    add_cross_products(values, 1, moments.products)
+    return rows, any_lane(count != rows)
+
+
+@kernel
+def combine_lanes(batch: Batch, moments: Moments) -> None:
+    for vector in (cells(moments.products), moments.tallies, moments.varies):
+        for k in range(vector.size):
+            vector[k] = total(batch, vector[k])

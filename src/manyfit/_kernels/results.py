@@ -1,0 +1,92 @@
+"""The tables that every solver fills, one row per fit."""
+
+from typing import NamedTuple
+
+from .jit import inlined
+from .lanes import Integers
+from .memory import load_rows, put_int32s, store_rows, take_ints
+from .views import (
+    Arena,
+    Int32s,
+    Ints,
+    Table,
+    Triangle,
+    Vector,
+    cells,
+    new_triangle,
+    new_vector,
+    part,
+)
+
+# `flags` holds the public status bits, then these private ones, then the rank.
+TOO_FEW_ROWS, INVALID_DATA, ALIASED, NO_RESIDUAL_DF = 1, 2, 4, 8
+COV_UNDEFINED, PERFECT_FIT, NOT_CONVERGED, SEPARATED = 16, 32, 64, 128
+STATUS_BITS = 255
+CENTRED = 256  # the terms span a constant
+DOUBTFUL = 512  # left for QR
+OWN_ROWS = 1024  # a gap in the response keeps it from sharing its design's factor
+RANK_SHIFT = 12
+
+# Columns of `summary`. Norms are kept in place of sums of squares, which can overflow. A perfect
+# fit has minus its rounding noise as RESIDUAL. LEVEL is the fitted value at the origin.
+NOBS, LEVEL, RESIDUAL, EXPLAINED, LOG_WEIGHTS = range(5)
+
+
+class Results(NamedTuple):
+    """A row of `factors` holds the origin, then the triangle T = L⁻¹ with LLᵀ = ZᵀWZ.
+
+    Z is [1 | X − origin]. Without an intercept T's first row and column are zero. The row of an
+    aliased term holds its dependence on the earlier terms, over the tolerance, with a negative
+    diagonal.
+    """
+
+    coef: Table
+    stderr: Table
+    summary: Table
+    flags: Int32s
+    factors: Table
+    slots: Ints  # each fit's row of `factors`; empty when that is the fit's number
+
+
+class Solution(NamedTuple):
+    """One batch's results. Term 0 is the intercept's place, whether or not there is one."""
+
+    coef: Vector
+    stderr: Vector
+    summary: Vector
+    inverse: Triangle
+
+
+@inlined
+def new_solution(arena: Arena, terms: int) -> Solution:
+    coef, stderr = new_vector(arena, terms), new_vector(arena, terms)
+    return Solution(coef, stderr, new_vector(arena, LOG_WEIGHTS + 1), new_triangle(arena, terms))
+
+
+@inlined
+def store_fits(results: Results, fits: Integers, solution: Solution, flags: Integers) -> None:
+    terms = solution.coef.size
+    first = terms - results.coef.width
+    store_rows(results.coef, fits, 0, part(solution.coef, first, terms))
+    store_rows(results.stderr, fits, 0, part(solution.stderr, first, terms))
+    store_rows(results.summary, fits, 0, part(solution.summary, 0, results.summary.width))
+    put_int32s(results.flags, fits, flags)
+
+
+@inlined
+def factor_slots(results: Results, fits: Integers) -> Integers:
+    return take_ints(results.slots, fits) if results.slots.size else fits
+
+
+@inlined
+def store_factors(results: Results, fits: Integers, origin: Vector, inverse: Triangle) -> None:
+    slots = factor_slots(results, fits)
+    store_rows(results.factors, slots, 0, part(origin, 1, inverse.size))
+    store_rows(results.factors, slots, inverse.size - 1, cells(inverse))
+
+
+@inlined
+def load_factors(results: Results, fits: Integers, origin: Vector, inverse: Triangle) -> None:
+    slots = factor_slots(results, fits)
+    load_rows(results.factors, slots, 0, part(origin, 1, inverse.size))
+    load_rows(results.factors, slots, inverse.size - 1, cells(inverse))

@@ -1,0 +1,1 @@
+"""`Fit`, and everything derived from it."""
