@@ -89,14 +89,16 @@ def factor_design(
     inflation, smallest, largest = weight * cholesky.variances[0], weight, weight
     cholesky.variances[0] = at_zero
     for j in range(1, terms):
-        size = cholesky.sizes[j] = _gate_size(problems, j, products[j, j], weight, moments.origin[j])
+        size = cholesky.sizes[j] = _gate_size(
+            problems, j, products[j, j], weight, moments.origin[j]
+        )
         inflation = fma(size, cholesky.variances[j], inflation)
         smallest, largest = where(size < smallest, size, smallest), largest + size
     accepted = (inflation < MAX_INFLATION + terms) & (smallest > _SMALLEST) & (largest < _LARGEST)
     accepted &= count >= max(terms - first + 1, problems.min_obs)
     centred = accepted
     if first:
-        centred, certain = _spans_constant(moments, cholesky, solution.coef)
+        centred, certain = _spans_constant(moments, cholesky, solution.constant)
         accepted &= certain
     solution.summary[NOBS], solution.summary[LOG_WEIGHTS] = count, moments.tallies[LOG_WEIGHT]
     return choose(accepted, choose(centred, CENTRED, 0) | ((terms - first) << RANK_SHIFT), DOUBTFUL)

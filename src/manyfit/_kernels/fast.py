@@ -3,6 +3,7 @@
 from .cholesky import Cholesky, factor_design, new_cholesky, solve_response
 from .jit import entry, inlined
 from .lanes import Integers, union
+from .lookahead import fetch
 from .moments import Moments, add_block, clear, combine_lanes, new_moments
 from .pack import clear_low, new_tile
 from .problems import Problems, Work, batch_size, locate
@@ -31,14 +32,16 @@ def fit_fast(arena: Arena, problems: Problems, work: Work, results: Results) -> 
     clear_low(tile)
     seen, gaps = 0, False
     for position in range(work.first, work.stop, batch_size(work)):
-        batch = locate(problems, work, position, tile.bases)
+        batch = locate(problems, work, position, tile.places)
         clear(problems, moments)
         for block in range(batch.blocks):
             _, gaps = add_block(problems, batch, block, tile, moments, gaps)
         if batch.spread:
             combine_lanes(batch, moments)
+        fetch(tile.ahead, 3)
         flags = solve_moments(problems, moments, cholesky, solution)
+        fetch(tile.ahead, 3)
         store_fits(results, batch.fits, solution, flags)
-        store_factors(results, batch.fits, moments.origin, solution.inverse)
+        store_factors(results, batch.fits, moments.origin, solution)
         seen |= union(flags)
     return seen

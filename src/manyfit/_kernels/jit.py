@@ -96,7 +96,9 @@ class Entry:
     def compile(self) -> Callable:
         with global_compiler_lock:
             if self._compiled is None:
-                self._result = compile_entry(self._function, _signature(self._function), self._cached)
+                self._result = compile_entry(
+                    self._function, _signature(self._function), self._cached
+                )
                 self._compiled = self._result.entry_point
             return self._compiled
 

@@ -124,7 +124,14 @@ _define([operator.xor], {mask: _B.xor, integers: _B.xor})
 _define([operator.invert], {mask: lambda b, a: b.xor(a, ir.Constant(a.type, [1] * WIDTH))})
 _define([operator.neg], {lanes: _B.fneg})
 _define([abs], {lanes: lambda builder, a: call_llvm(builder, "fabs", a)})
-for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+for _name, _symbol in {
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+    "eq": "==",
+    "ne": "!=",
+}.items():
     _define_comparison(getattr(operator, _name), _symbol)
 
 
@@ -153,6 +160,11 @@ def _lane_of(context: Any, builder: Builder, signature: Any, values: Any) -> Any
 
 @native
 def splat(builder: Builder, value: Lanes) -> Lanes:
+    return value
+
+
+@native
+def splat_int(builder: Builder, value: Integers) -> Integers:
     return value
 
 

@@ -1,9 +1,11 @@
 """Moving values between eight addresses and lanes."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from .jit import Builder, check_bounds, inlined, native
 from .lanes import (
@@ -65,6 +67,10 @@ def _gather_pair(builder: Builder, addresses: Any, offset: Any, kind: ir.Type) -
     ]
 
 
+def _gather_floats(builder: Builder, addresses: Any, offset: Any, kind: ir.Type) -> list[Any]:
+    return [builder.fpext(_gather(builder, addresses, offset, kind), FLOAT_VECTOR)]
+
+
 def _by_size(builder: Builder, size: Any, cases: dict[int, Callable], kinds: list) -> list[Any]:
     """Branch on an element's size; `cases` emit lists of values of the types in `kinds`."""
     done = builder.append_basic_block()
@@ -83,22 +89,63 @@ def _by_size(builder: Builder, size: Any, cases: dict[int, Callable], kinds: lis
 
 
 @native
-def read_pair(builder: Builder, addresses: Integers, offset: int, size: int) -> tuple[Lanes, Lanes]:
-    """Two consecutive floats of `size` bytes from each address."""
-    cases = {
-        4: lambda: _gather_pair(builder, addresses, offset, F32),
-        8: lambda: _gather_pair(builder, addresses, offset, F64),
-    }
-    return _by_size(builder, size, cases, [FLOAT_VECTOR] * 2)  # type: ignore[return-value]
+def _read_pair(builder: Builder, addresses: Integers, offset: int) -> tuple[Lanes, Lanes]:
+    return _gather_pair(builder, addresses, offset, F64)  # type: ignore[return-value]
 
 
 @native
-def read_float(builder: Builder, addresses: Integers, offset: int, size: int) -> Lanes:
-    cases = {
-        4: lambda: [builder.fpext(_gather(builder, addresses, offset, F32), FLOAT_VECTOR)],
-        8: lambda: [_gather(builder, addresses, offset, F64)],
-    }
-    return _by_size(builder, size, cases, [FLOAT_VECTOR])[0]
+def _read_float(builder: Builder, addresses: Integers, offset: int) -> Lanes:
+    return _gather(builder, addresses, offset, F64)
+
+
+def _copy_loop(
+    builder: Builder, offset: Any, step: Any, targets: list, every: Any, read: Any
+) -> None:
+    """A loop small enough to keep all eight addresses in registers."""
+    starts = [
+        builder.inttoptr(builder.extract_value(t, 0), FLOAT_VECTOR.as_pointer()) for t in targets
+    ]
+    with cgutils.for_range_slice(builder, I64(0), builder.extract_value(targets[0], 1), every) as (
+        i,
+        k,
+    ):
+        for start, value in zip(
+            starts, read(builder.add(offset, builder.mul(k, step))), strict=True
+        ):
+            builder.store(value, builder.gep(start, [i]))
+
+
+def _float_kinds(builder: Builder, size: Any) -> Iterator[ir.Type]:
+    """Generate the body once for each kind of float."""
+    for case, kind in ((4, F32), (8, F64)):
+        with builder.if_then(builder.icmp_signed("==", size, I64(case))):
+            yield kind
+
+
+@native
+def copy_pairs(
+    builder: Builder,
+    addresses: Integers,
+    offset: int,
+    step: int,
+    size: int,
+    first: Vector,
+    second: Vector,
+    every: int,
+) -> None:
+    """Fill every `every`-th place of two vectors from pairs of floats, `step` bytes apart."""
+    for kind in _float_kinds(builder, size):
+        read = functools.partial(_gather_pair, builder, addresses, kind=kind)
+        _copy_loop(builder, offset, step, [first, second], every, read)
+
+
+@native
+def copy_singles(
+    builder: Builder, addresses: Integers, offset: int, step: int, size: int, target: Vector
+) -> None:
+    for kind in _float_kinds(builder, size):
+        read = functools.partial(_gather_floats, builder, addresses, kind=kind)
+        _copy_loop(builder, offset, step, [target], I64(1), read)
 
 
 @native
@@ -182,14 +229,14 @@ def store_rows(table: Table, rows: Integers, column: int, values: Vector) -> Non
 def load_rows(table: Table, rows: Integers, column: int, values: Vector) -> None:
     addresses = _row_addresses(table, rows, column, values.size)
     for k in range(values.size >> 1):
-        values[2 * k], values[2 * k + 1] = read_pair(addresses, 16 * k, 8)
+        values[2 * k], values[2 * k + 1] = _read_pair(addresses, 16 * k)
     if values.size & 1:
-        values[values.size - 1] = read_float(addresses, 8 * (values.size - 1), 8)
+        values[values.size - 1] = _read_float(addresses, 8 * (values.size - 1))
 
 
 @inlined
 def load_cells(table: Table, rows: Integers, column: int) -> Lanes:
-    return read_float(_row_addresses(table, rows, column, 1), 0, 8)
+    return _read_float(_row_addresses(table, rows, column, 1), 0)
 
 
 @inlined
@@ -204,7 +251,7 @@ def take_ints(source: Ints, positions: Integers) -> Integers:
 
 @inlined
 def take_floats(source: Floats, positions: Integers) -> Lanes:
-    return read_float(_elements(source.address, source.size, 8, positions), 0, 8)
+    return _read_float(_elements(source.address, source.size, 8, positions), 0)
 
 
 @inlined

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from .elementary import LOG_2, log, split_exponent
 from .jit import inlined, kernel
 from .lanes import Lanes, Mask, all_lanes, any_lane, first_lane, fma, splat, sqrt, where
-from .pack import Tile, pack
+from .lookahead import Lookahead, fetch
+from .pack import Tile, pack, pack_block
 from .problems import Batch, Problems, total
 from .products import add_cross_products
 from .views import (
@@ -21,7 +22,6 @@ from .views import (
     fill,
     new_triangle,
     new_vector,
-    part,
     submatrix,
 )
 
@@ -43,7 +43,9 @@ def new_moments(arena: Arena, problems: Problems) -> Moments:
     anchor = new_vector(arena, size)
     origin = anchor if problems.intercept else new_vector(arena, size)
     products, tallies = new_triangle(arena, size), new_vector(arena, 2)
-    return Moments(origin, products, tallies, anchor, new_vector(arena, size), new_vector(arena, size))
+    return Moments(
+        origin, products, tallies, anchor, new_vector(arena, size), new_vector(arena, size)
+    )
 
 
 @inlined
@@ -66,6 +68,16 @@ def weigh_rows(values: Matrix, weighted: bool) -> Lanes:
         values[0, i] = weight
         count += where(weight != 0.0, 1.0, 0.0)
     return count
+
+
+@kernel
+def pack_weighed(problems: Problems, batch: Batch, block: int, tile: Tile) -> Matrix:
+    """A block's weights, regressors and response."""
+    values = submatrix(
+        tile.values, 0, problems.regressors + 2, pack_block(problems, batch, block, tile).width
+    )
+    weigh_rows(values, problems.weighted)
+    return values
 
 
 @inlined
@@ -115,10 +127,11 @@ def shifted(tile: Tile, j: int, i: int, origin: Lanes) -> Lanes:
 
 
 @inlined
-def _shift_plain(values: Matrix, moments: Moments) -> Mask:
+def _shift_plain(values: Matrix, moments: Moments, ahead: Lookahead) -> Mask:
     """Subtract the origin from complete, unweighted rows. Returns the lanes that had a gap."""
     check = splat(0.0)
     for j in range(1, values.size):
+        fetch(ahead, 1 + (values.width >> 5))
         column, origin, column_sum = values[j], moments.origin[j], splat(0.0)
         for i in range(values.width):
             value = column[i] = column[i] - origin
@@ -137,6 +150,7 @@ def _shift_weighted(tile: Tile, values: Matrix, moments: Moments) -> None:
         weight = fma(roots[i], roots[i], weight)
     moments.sums[0] = weight
     for j in range(1, values.size):
+        fetch(tile.ahead, 1 + (values.width >> 5))
         origin, column_sum = moments.origin[j], splat(0.0)
         for i in range(values.width):
             root = roots[i]
@@ -173,7 +187,7 @@ def add_block(
                 moments.tallies[LOG_WEIGHT] += take_roots(values[0])
             _shift_weighted(tile, values, moments)
             break
-        if not any_lane(_shift_plain(values, moments)):
+        if not any_lane(_shift_plain(values, moments, tile.ahead)):
             moments.anchor[0] = 1.0
             break
         masked = True
@@ -182,7 +196,7 @@ def add_block(
     moments.tallies[COUNT] += count
     for j in range(values.size):
         moments.products[j, 0] += moments.sums[j]
-    add_cross_products(values, 1, moments.products)
+    add_cross_products(values, 1, moments.products, tile.ahead)
     return rows, any_lane(count != rows)
 
 

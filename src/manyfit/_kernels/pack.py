@@ -19,17 +19,18 @@ from .lanes import (
     to_float,
     where,
 )
+from .lookahead import Lookahead, expect, fetch, new_lookahead, restart
 from .memory import (
+    copy_pairs,
+    copy_singles,
     from_float32_bits,
+    load_cells,
     read_adjacent,
     read_bits,
-    read_float,
-    read_pair,
     require,
     swap_bytes,
 )
 from .problems import (
-    BATCH_STRIDES,
     BLOCK,
     COLUMN,
     COLUMN_STRIDE,
@@ -47,18 +48,18 @@ from .problems import (
     TIME,
     UNSIGNED,
     Batch,
+    Places,
     Problems,
     block_rows,
+    new_places,
 )
 from .views import (
     Arena,
-    IntegerVector,
     Ints,
     Matrix,
     fill,
-    new_integers,
     new_matrix,
-    prefetch,
+    part,
     submatrix,
 )
 
@@ -70,14 +71,16 @@ class Tile(NamedTuple):
 
     values: Matrix
     low: Matrix  # what float64 could not hold of 64-bit integers
-    bases: IntegerVector
+    places: Places
+    ahead: Lookahead
 
 
 @inlined
 def new_tile(arena: Arena, problems: Problems) -> Tile:
     values = new_matrix(arena, problems.columns, BLOCK)
     low = new_matrix(arena, problems.columns if problems.long_integers else 0, BLOCK)
-    return Tile(values, low, new_integers(arena, problems.fields.size))
+    ahead = new_lookahead(arena, problems.columns * (BLOCK + 2))
+    return Tile(values, low, new_places(arena, problems), ahead)
 
 
 @inlined
@@ -127,28 +130,38 @@ def _copy_coded(field: Ints, addresses: Integers, values: Matrix, low: Matrix, a
 
 
 @inlined
-def _copy_floats(field: Ints, addresses: Integers, values: Matrix, at: int, size: int) -> None:
+def _copy_floats(field: Ints, addresses: Integers, values: Matrix, at: int) -> None:
     """Native floats, by the widest reads that the strides allow."""
-    down, across = field[ROW_STRIDE], field[COLUMN_STRIDE]
-    rows, paired = values.width - at, 0
+    size, down, across = field[SIZE], field[ROW_STRIDE], field[COLUMN_STRIDE]
+    rows, columns = values.width - at, values.size
     if all_lanes(addresses == lane_numbers() * size + addresses[0]):
         for i in range(rows):
-            for j in range(values.size):
+            for j in range(columns):
                 values[j, at + i] = read_adjacent(addresses[0] + i * down + j * across, size)
         return
-    if across == size and values.size > 1:
-        paired = values.size & -2
-        for i in range(rows):
-            for j in range(0, paired, 2):
-                pair = read_pair(addresses, i * down + j * size, size)
-                values[j, at + i], values[j + 1, at + i] = pair
-    done = rows & -2 if down == size else 0
-    for j in range(paired, values.size):
-        for i in range(0, done, 2):
-            pair = read_pair(addresses, i * size + j * across, size)
-            values[j, at + i], values[j, at + i + 1] = pair
-        for i in range(done, rows):
-            values[j, at + i] = read_float(addresses, i * down + j * across, size)
+    paired_columns, paired_rows = 0, 0
+    if columns & 1 and across == size and down == columns * size:
+        # Two rows of an odd width hold a whole number of pairs.
+        paired_rows = rows & -2
+        for k in range(0, 2 * columns, 2):
+            first, second = int(k >= columns), int(k + 1 >= columns)
+            a = part(values[k - first * columns], at + first, at + paired_rows)
+            b = part(values[k + 1 - second * columns], at + second, at + paired_rows)
+            copy_pairs(addresses, k * size, 2 * down, size, a, b, 2)
+    elif across == size and columns > 1:
+        paired_columns = columns & -2
+        for j in range(0, paired_columns, 2):
+            a, b = part(values[j], at, values.width), part(values[j + 1], at, values.width)
+            copy_pairs(addresses, j * size, down, size, a, b, 1)
+    elif down == size:
+        paired_rows = rows & -2
+        for j in range(columns):
+            a, b = part(values[j], at, at + paired_rows), part(values[j], at + 1, values.width)
+            copy_pairs(addresses, j * across, 2 * size, size, a, b, 2)
+    if paired_rows < rows:
+        for j in range(paired_columns, columns):
+            rest = part(values[j], at + paired_rows, values.width)
+            copy_singles(addresses, paired_rows * down + j * across, down, size, rest)
 
 
 @kernel
@@ -160,26 +173,52 @@ def copy_field(field: Ints, addresses: Integers, values: Matrix, low: Matrix, at
     require(addresses + (max(down, 0) + max(across, 0) + field[SIZE]) <= field[END_BYTE])
     if field[KIND] != FLOAT or field[SWAPPED] or field[SIZE] == 2:
         _copy_coded(field, addresses, values, low, at)
-    elif field[SIZE] == 8:
-        _copy_floats(field, addresses, values, at, 8)
     else:
-        _copy_floats(field, addresses, values, at, 4)
+        _copy_floats(field, addresses, values, at)
 
 
 @inlined
-def _raise_powers(problems: Problems, tile: Tile, rows: int) -> None:
-    values, extras = tile.values, problems.regressors + 2
+def expect_field(ahead: Lookahead, field: Ints, addresses: Integers, rows: int) -> None:
+    """List the field's next rows as runs along whichever axis has the shorter stride."""
+    count, step, runs, apart = rows, field[ROW_STRIDE], field[COLUMNS], field[COLUMN_STRIDE]
+    if runs > 1 and abs(apart) < abs(step):
+        if abs(step) <= 2 * runs * abs(apart):
+            count, step, runs = (rows * abs(step) + 7) >> 3, 8 if step > 0 else -8, 1
+        else:
+            count, step, runs, apart = runs, apart, count, step
+    for _ in range(runs):
+        expect(ahead, addresses, count, step)
+        addresses += apart
+
+
+@inlined
+def _raise_powers(problems: Problems, fits: Integers, tile: Tile, rows: int) -> None:
+    values, own = tile.values, fits // problems.basis_repeats
+    centre, scale = load_cells(problems.basis, own, 0), load_cells(problems.basis, own, 1)
     for i in range(rows):
-        x = values[1, i] - values[extras, i]
+        x = values[1, i] - centre
         if tile.low.size:
             x += tile.low[1, i]
             tile.low[1, i] = 0.0
-        values[1, i] = x * values[extras + 1, i]
+        values[1, i] = x * scale
         for j in range(2, problems.regressors + 1):
             values[j, i] = values[j - 1, i] * values[1, i]
 
 
-@kernel
+@inlined
+def select_rows(
+    problems: Problems, batch: Batch, start: Integers, stop: Integers, tile: Tile
+) -> Batch:
+    """The same fits with another range of rows. The batch that is passed in goes out of use."""
+    for f in range(problems.fields.size):
+        tile.places.current[f] += (start - batch.start) * problems.fields[f, ROW_STRIDE]
+    longest = greatest(stop - start)
+    return Batch(
+        batch.fits, start, stop - start, longest, (longest + BLOCK - 1) // BLOCK, BLOCK, False
+    )
+
+
+@inlined
 def pack(problems: Problems, batch: Batch, block: int, tile: Tile) -> tuple[int, bool]:
     """Copy one block into the tile. Returns its rows, and whether some lane has fewer.
 
@@ -188,23 +227,41 @@ def pack(problems: Problems, batch: Batch, block: int, tile: Tile) -> tuple[int,
     if problems.stop[0]:
         return 0, False
     first, count = block_rows(batch, block)
-    rows = greatest(count)
-    first = choose(count > 0, first + batch.start, 0)
-    inside = min(rows, problems.rows - greatest(first))
+    step = batch.height * (WIDTH if batch.spread else 1)
+    left = batch.longest - block * step
+    rows = inside = min(left, batch.height)
+    if problems.starts.size or batch.spread:
+        first = choose(count > 0, first, 0 - batch.start)
+        inside = min(rows, problems.rows - greatest(first + batch.start))
+    restart(tile.ahead)
     for f in range(problems.fields.size):
         field = problems.fields[f]
-        start, stop = field[COLUMN], field[COLUMN] + field[COLUMNS]
+        start, stop, down = field[COLUMN], field[COLUMN] + field[COLUMNS], field[ROW_STRIDE]
+        base = addresses = tile.places.current[f]
+        if block or batch.spread or problems.starts.size:
+            addresses += first * down
+        upcoming = addresses + step * down if left > step else tile.places.upcoming[f]
+        coming = left - step if left > step else batch.longest
+        expect_field(tile.ahead, field, upcoming, min(coming, batch.height))
+        fetch(tile.ahead, 2)
         low = submatrix(tile.low, start, stop, BLOCK) if tile.low.size else tile.low
         at, width = 0, inside
-        while at < rows:  # rows that would pass the end of the field go one by one, held back
-            addresses = tile.bases[f] + minimum(first + at, problems.rows - 1) * field[ROW_STRIDE]
+        while at < rows:
+            if at:  # rows that would pass the end of the field go one by one, held back
+                addresses = base + minimum(first + at, problems.rows - 1 - batch.start) * down
             copy_field(field, addresses, submatrix(tile.values, start, stop, width), low, at)
             at, width = width, width + 1
-    if problems.powers:
-        _raise_powers(problems, tile, rows)
+    if problems.basis.size:
+        _raise_powers(problems, batch.fits, tile, rows)
     if all_lanes(count == rows):
         return rows, False
     response = tile.values[problems.regressors + 1]
     for i in range(rows):
         response[i] = where(count > i, response[i], NAN)
     return rows, True
+
+
+@kernel
+def pack_block(problems: Problems, batch: Batch, block: int, tile: Tile) -> Matrix:
+    """`pack`, for kernels that call it from several places. Returns the filled part of the tile."""
+    return submatrix(tile.values, 0, problems.columns, pack(problems, batch, block, tile)[0])

@@ -3,10 +3,21 @@
 from typing import NamedTuple
 
 from .jit import inlined
-from .lanes import WIDTH, Integers, Lanes, Mask, any_lane, greatest, lane_numbers, lane_sum, maximum
-from .lanes import minimum
+from .lanes import (
+    WIDTH,
+    Integers,
+    Lanes,
+    Mask,
+    any_lane,
+    greatest,
+    lane_numbers,
+    lane_sum,
+    maximum,
+    minimum,
+    splat_int,
+)
 from .memory import next_eight, take_ints
-from .views import Floats, IntegerVector, Ints, IntTable
+from .views import Arena, Floats, IntegerVector, Ints, IntTable, Table, new_integers
 
 # A field is one of the caller's arrays. Its row of `Problems.fields` holds these numbers, then
 # its stride along each batch axis. Strides are in bytes.
@@ -34,7 +45,8 @@ class Problems(NamedTuple):
     intercept: bool
     weighted: bool
     long_integers: bool  # some values need more than float64's digits
-    powers: bool  # regressors are powers of (first regressor − first extra) × second extra
+    basis: Table  # if not empty, the regressors are powers of (x − centre)·scale
+    basis_repeats: int  # the number of consecutive fits that share a row of it
     min_obs: int  # -1 for the number of terms that are not all zero
     precision: Floats  # relative storage precision of each column
     stop: Ints  # set by another thread to abandon the work
@@ -55,9 +67,20 @@ class Batch(NamedTuple):
     fits: Integers
     start: Integers
     length: Integers
+    longest: int
     blocks: int
     height: int  # rows of a block in each lane
     spread: bool
+
+
+class Places(NamedTuple):
+    """For this batch and the next: each field's first cell, then the fits, starts and lengths."""
+
+    current: IntegerVector
+    upcoming: IntegerVector
+
+
+_FITS, _START, _LENGTH = range(3)
 
 
 def tall_rows(regressors: int) -> int:
@@ -71,41 +94,60 @@ def batch_size(work: Work) -> int:
 
 
 @inlined
-def locate(problems: Problems, work: Work, position: int, bases: IntegerVector) -> Batch:
-    """The batch at this position of the work. `bases` gets each field's address in each lane."""
-    fits = next_eight(position, position + 1 if work.spread else work.stop)
+def _find(problems: Problems, work: Work, position: int, place: IntegerVector) -> None:
+    fits = next_eight(position, min(position + batch_size(work), work.stop))
     if work.fits.size:
         fits = take_ints(work.fits, fits)
-    fields = problems.fields
-    for f in range(fields.size):
-        bases[f] = fields[f, ADDRESS]
+    fields, count = problems.fields, problems.fields.size
+    place[count + _FITS] = fits
+    for f in range(count):
+        place[f] = fields[f, ADDRESS]
     rest = fits
     for axis in range(problems.axes.size - 1, -1, -1):
         index = rest
         if axis:
             rest = rest // problems.axes[axis]
             index -= rest * problems.axes[axis]
-        for f in range(fields.size):
-            bases[f] += index * fields[f, BATCH_STRIDES + axis]
-    start = fits & 0
-    length, longest = start + problems.rows, problems.rows
+        for f in range(count):
+            place[f] += index * fields[f, BATCH_STRIDES + axis]
+    place[count + _START], place[count + _LENGTH] = 0, problems.rows
     if problems.starts.size:
         index = fits if problems.repeats == 1 else fits // problems.repeats
         if any_lane(index >= problems.starts.size):
             index -= index // problems.starts.size * problems.starts.size
-        start = take_ints(problems.starts, index)
-        length = take_ints(problems.stops, index) - start
-        longest = greatest(length)
+        start = place[count + _START] = take_ints(problems.starts, index)
+        place[count + _LENGTH] = take_ints(problems.stops, index) - start
+        for f in range(count):
+            place[f] += start * fields[f, ROW_STRIDE]
+
+
+@inlined
+def new_places(arena: Arena, problems: Problems) -> Places:
+    size = problems.fields.size + 3
+    return Places(new_integers(arena, size), new_integers(arena, size))
+
+
+@inlined
+def locate(problems: Problems, work: Work, position: int, places: Places) -> Batch:
+    """The batch at this position. Call it for each position of the work in turn."""
+    for wanted in range(position if position == work.first else position + 1, position + 2):
+        for k in range(places.current.size):
+            places.current[k] = places.upcoming[k]
+        _find(problems, work, position + (wanted - position) * batch_size(work), places.upcoming)
+    place, count = places.current, problems.fields.size
+    fits, start, length = place[count + _FITS], place[count + _START], place[count + _LENGTH]
+    longest = greatest(length) if problems.starts.size else problems.rows
+    blocks, height = (longest + BLOCK - 1) // BLOCK, BLOCK
     if work.spread:
-        blocks = max((longest + WIDTH * BLOCK - 1) // (WIDTH * BLOCK), 1)
-        return Batch(fits, start, length, blocks, -(-longest // (WIDTH * blocks)), True)
-    return Batch(fits, start, length, (longest + BLOCK - 1) // BLOCK, BLOCK, False)
+        blocks = max((blocks + WIDTH - 1) // WIDTH, 1)
+        height = -(-longest // (WIDTH * blocks))
+    return Batch(fits, start, length, longest, blocks, height, work.spread)
 
 
 @inlined
 def block_rows(batch: Batch, block: int) -> tuple[Integers, Integers]:
     """Each lane's first row in this block, counted from its fit's first, and how many it has."""
-    number = lane_numbers() + block * WIDTH if batch.spread else (batch.fits & 0) + block
+    number = lane_numbers() + block * WIDTH if batch.spread else splat_int(block)
     first = number * batch.height
     return first, minimum(maximum(batch.length - first, 0), batch.height)
 

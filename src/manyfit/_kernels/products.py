@@ -12,7 +12,8 @@ from numba.core import cgutils
 from .compiler import processor
 from .jit import Builder, kernel, native
 from .lanes import F64, I64, WIDTH, call_llvm, repeat
-from .views import Matrix, Table, Triangle, prefetch, submatrix
+from .lookahead import Lookahead, fetch
+from .views import Matrix, Table, Triangle
 
 _LANE_BYTES = 8 * WIDTH
 _SUMS_IN_REGISTERS = 12  # of the 16 that x86 has without AVX-512
@@ -29,7 +30,9 @@ def _sum_products(builder: Builder, rows: Any, left: list, right: list, targets:
     Operands are (address, step) pairs; a step of 8 bytes is a column of scalars.
     """
     width = WIDTH
-    while width > _register_width() and len(targets) * width > _SUMS_IN_REGISTERS * _register_width():
+    while (
+        width > _register_width() and len(targets) * width > _SUMS_IN_REGISTERS * _register_width()
+    ):
         width //= 2
     kind = ir.VectorType(F64, width)
 
@@ -98,7 +101,9 @@ def _lower_block(builder: Builder, columns: Matrix, j: int, k: int, sums: Triang
     right = _operands(builder, columns, k, 4, _LANE_BYTES)
     for count in _each_count(builder, builder.sub(size, j), 3):
         targets = {(a, b): _cell(builder, sums, j, a, k, b) for a in range(count) for b in range(4)}
-        _sum_products(builder, rows, _operands(builder, columns, j, count, _LANE_BYTES), right, targets)
+        _sum_products(
+            builder, rows, _operands(builder, columns, j, count, _LANE_BYTES), right, targets
+        )
 
 
 @native
@@ -113,17 +118,22 @@ def _design_block(
 
 
 @kernel
-def add_cross_products(columns: Matrix, first: int, sums: Triangle) -> None:
+def add_cross_products(columns: Matrix, first: int, sums: Triangle, ahead: Lookahead) -> None:
     """sums[j, k] += columns[j] · columns[k], for first ≤ k ≤ j."""
     for k in range(first, columns.size, 4):
+        fetch(ahead, 3)
         _diagonal_block(columns, k, sums)
         for j in range(k + 4, columns.size, 3):
+            fetch(ahead, 3)
             _lower_block(columns, j, k, sums)
 
 
 @kernel
-def add_design_products(responses: Matrix, design: Table, first: int, sums: Matrix) -> None:
+def add_design_products(
+    responses: Matrix, design: Table, first: int, sums: Matrix, ahead: Lookahead
+) -> None:
     """sums[j, k] += responses[j] · design[k], for an even number of responses and k ≥ first."""
     for j in range(0, responses.size, 2):
         for k in range(first, design.size, 3):
+            fetch(ahead, 3)
             _design_block(responses, j, design, k, sums)

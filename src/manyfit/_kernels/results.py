@@ -13,6 +13,7 @@ from .views import (
     Triangle,
     Vector,
     cells,
+    fill,
     new_triangle,
     new_vector,
     part,
@@ -35,7 +36,8 @@ NOBS, LEVEL, RESIDUAL, EXPLAINED, LOG_WEIGHTS = range(5)
 class Results(NamedTuple):
     """A row of `factors` holds the origin, then the triangle T = L⁻¹ with LLᵀ = ZᵀWZ.
 
-    Z is [1 | X − origin]. Without an intercept T's first row and column are zero. The row of an
+    Z is [1 | X − origin]. Without an intercept the origin and T's first row and column are zero,
+    and the origin's place holds T·ZᵀW·1, the orthonormal coordinates of a constant. The row of an
     aliased term holds its dependence on the earlier terms, over the tolerance, with a negative
     diagonal.
     """
@@ -55,12 +57,14 @@ class Solution(NamedTuple):
     stderr: Vector
     summary: Vector
     inverse: Triangle
+    constant: Vector
 
 
 @inlined
 def new_solution(arena: Arena, terms: int) -> Solution:
     coef, stderr = new_vector(arena, terms), new_vector(arena, terms)
-    return Solution(coef, stderr, new_vector(arena, LOG_WEIGHTS + 1), new_triangle(arena, terms))
+    summary, constant = new_vector(arena, LOG_WEIGHTS + 1), new_vector(arena, terms)
+    return Solution(coef, stderr, summary, new_triangle(arena, terms), constant)
 
 
 @inlined
@@ -79,14 +83,20 @@ def factor_slots(results: Results, fits: Integers) -> Integers:
 
 
 @inlined
-def store_factors(results: Results, fits: Integers, origin: Vector, inverse: Triangle) -> None:
-    slots = factor_slots(results, fits)
-    store_rows(results.factors, slots, 0, part(origin, 1, inverse.size))
+def store_factors(results: Results, fits: Integers, origin: Vector, solution: Solution) -> None:
+    slots, inverse = factor_slots(results, fits), solution.inverse
+    head = origin if results.coef.width == inverse.size else solution.constant
+    store_rows(results.factors, slots, 0, part(head, 1, inverse.size))
     store_rows(results.factors, slots, inverse.size - 1, cells(inverse))
 
 
 @inlined
-def load_factors(results: Results, fits: Integers, origin: Vector, inverse: Triangle) -> None:
+def load_factors(
+    results: Results, fits: Integers, origin: Vector, inverse: Triangle, whole: bool
+) -> None:
     slots = factor_slots(results, fits)
     load_rows(results.factors, slots, 0, part(origin, 1, inverse.size))
-    load_rows(results.factors, slots, inverse.size - 1, cells(inverse))
+    if results.coef.width < inverse.size:
+        fill(origin, 0.0)
+    if whole:
+        load_rows(results.factors, slots, inverse.size - 1, cells(inverse))

@@ -8,7 +8,6 @@ A NumPy array passed to an entry point becomes the view that its parameter is an
 import operator
 from typing import Annotated, Any
 
-from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -103,7 +102,9 @@ class _SetItem(AbstractTemplate):
 def _select(context: Any, builder: Builder, signature: Any, values: Any) -> tuple[Any, Any]:
     """The address that an index selects, and the length of the row there if it selects one."""
     kind, index = signature.args[:2]
-    address, size, *shape = (builder.extract_value(values[0], i) for i in range(len(values[0].type)))
+    address, size, *shape = (
+        builder.extract_value(values[0], i) for i in range(len(values[0].type))
+    )
     paired = isinstance(index, types.BaseTuple)
     i, *j = cgutils.unpack_tuple(builder, values[1]) if paired else [values[1]]
     if kind.form == "vector":
@@ -212,18 +213,32 @@ def submatrix(builder: Builder, matrix: Matrix, start: int, stop: int, width: in
 
 
 @native
-def cells(builder: Builder, triangle: Triangle) -> Vector:
-    address, size = (builder.extract_value(triangle, i) for i in range(2))
-    return _struct(builder, address, _triangular_number(builder, size))
+def table_columns(builder: Builder, table: Table, start: int, stop: int) -> Table:
+    check_bounds(builder, builder.icmp_unsigned("<=", stop, builder.extract_value(table, 2)))
+    size, stride = builder.extract_value(table, 1), builder.extract_value(table, 3)
+    return _struct(
+        builder, _advance(builder, table, start, I64), size, builder.sub(stop, start), stride
+    )
 
 
 @native
-def prefetch(builder: Builder, address: int) -> None:
-    """Start loading the cache line. Any address is safe."""
-    i32 = ir.IntType(32)
-    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, i32, i32, i32])
-    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-    builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), i32(0), i32(2), i32(1)])
+def as_triangle(builder: Builder, vector: Vector, size: int) -> Triangle:
+    needed = _triangular_number(builder, size)
+    check_bounds(builder, builder.icmp_unsigned("<=", needed, builder.extract_value(vector, 1)))
+    return _struct(builder, builder.extract_value(vector, 0), size)
+
+
+@native
+def as_floats(builder: Builder, vector: Vector) -> Floats:
+    """The same memory, a lane at a time."""
+    address, size = (builder.extract_value(vector, i) for i in range(2))
+    return _struct(builder, address, builder.mul(size, I64(WIDTH)))
+
+
+@native
+def cells(builder: Builder, triangle: Triangle) -> Vector:
+    address, size = (builder.extract_value(triangle, i) for i in range(2))
+    return _struct(builder, address, _triangular_number(builder, size))
 
 
 @inlined

@@ -1,0 +1,1 @@
+"""Benchmarks: `jobs` is the table that `compare`, pytest-benchmark and asv all read."""

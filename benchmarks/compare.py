@@ -1,0 +1,74 @@
+"""Times manyfit beside its baselines, in one process and on the same data.
+
+python benchmarks/compare.py              every job
+python benchmarks/compare.py stack roll   jobs whose names match one of these patterns
+"""
+
+import argparse
+import re
+import sys
+import time
+import warnings
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from benchmarks.jobs import JOBS
+
+_SETTLE = 0.15  # seconds for a peer's spinning threads to go to sleep
+
+
+def best_times(runs, rounds):
+    """Rounds alternate between the runs, so that a busy spell slows all of them alike."""
+    best = dict.fromkeys(runs, float("inf"))
+    for run in runs.values():
+        run()
+    for _ in range(rounds):
+        for name, run in runs.items():
+            time.sleep(_SETTLE)
+            deadline = time.perf_counter() + 0.25
+            while (start := time.perf_counter()) < deadline:
+                run()
+                best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def duration(seconds):
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def report(name, rounds):
+    case = JOBS[name]()
+    peers = {peer: run for baseline in case.baselines for peer, run in baseline.runs.items()}
+    times = best_times({"manyfit": case.ours} | peers, rounds)
+    for baseline in case.baselines:
+        peer = min(baseline.runs, key=times.get)
+        theirs = times[peer] * baseline.scale
+        ratio, target = theirs / times["manyfit"], baseline.target
+        verdict = "" if target is None else f"{target:.3g}×{'' if ratio >= target else ' missed'}"
+        cells = name, duration(times["manyfit"]), peer, duration(theirs), f"{ratio:.3g}×", verdict
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("patterns", nargs="*", default=[""], help="regular expressions")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--list", action="store_true", help="only print the jobs' names")
+    arguments = parser.parse_args()
+    names = [name for name in JOBS if any(re.search(p, name) for p in arguments.patterns)]
+    if arguments.list or not names:
+        print("\n".join(names or JOBS))
+        sys.exit(None if names else "No job matches; these are the names.")
+    warnings.simplefilter("ignore")
+    print("| job | manyfit | baseline | its time | ratio | target |\n" + "| --- " * 6 + "|")
+    for name in names:
+        try:
+            report(name, arguments.rounds)
+        except ModuleNotFoundError as error:
+            print(f"| {name} | skipped: needs {error.name} | | | | |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""Robust errors and the methods of a fit, against the time of the fit itself."""
+
+import copy
+
+import numpy as np
+
+import manyfit as mf
+
+from .job import Case, beat, job, make_stack
+
+AFTER_FIT = {
+    "contrast": lambda fit, X, y: fit.test("x1 = x2").pvalue,
+    "joint test": lambda fit, X, y: fit.test("x1 = 0, x2 = x3").pvalue,
+    "conf_int": lambda fit, X, y: fit.conf_int(),
+    "predict_interval": lambda fit, X, y: fit.predict_interval(X).lower,
+    "leverage": lambda fit, X, y: fit.diagnostics(X, y).leverage,
+}
+
+
+def robust_errors(kind, *size):
+    X, y = make_stack(*size)
+    cov = {"cluster": mf.Cluster(np.arange(size[1]) // 4), "HAC": mf.HAC(3)}.get(kind, kind)
+    own = beat("own classical time", lambda: mf.ols(X, y).stderr, 1 / 3)
+    return Case(lambda: mf.ols(X, y, cov=cov).stderr, [own])
+
+
+def after_fit(name):
+    X, y = make_stack(1_000_000, 20, 4)
+    fit, own = mf.ols(X, y), beat("own fit", lambda: mf.ols(X, y).stderr, 1 / 3)
+    return Case(lambda: AFTER_FIT[name](copy.copy(fit), X, y), [own])
+
+
+for kind in ("HC3", "cluster", "HAC"):
+    job(f"errors {kind} 1Mx20x4", kind, 1_000_000, 20, 4)(robust_errors)
+    job(f"errors {kind} 100kx100x8", kind, 100_000, 100, 8)(robust_errors)
+for name in AFTER_FIT:
+    job(f"inference {name} 1Mx20x4", name)(after_fit)

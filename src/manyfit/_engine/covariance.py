@@ -1,0 +1,92 @@
+"""Robust covariances: a second pass over the rows of fits that are already solved."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels import sandwich as kinds
+from .._kernels.families import NO_FAMILY, Family
+from .._kernels.model import Spread
+from .._kernels.problems import Work
+from .._kernels.results import NOBS, RANK_SHIFT, RESIDUAL
+from .._kernels.sandwich import Sandwich, fit_sandwich
+from .data import NO_FLOATS, NO_TABLE, Data, describe
+from .machine import check_memory
+from .models import unit_contrasts
+from .runner import Runner, call
+from .schedule import for_each
+from .tables import Tables
+
+LINEAR = Family(NO_FAMILY, 0)
+
+
+class Covariance(NamedTuple):
+    kind: int
+    size: int = 0  # lags, or the span of the cluster numbers
+    ways: int = 1  # the last of the data's extra columns that it reads
+
+
+def residual_scale(tables: Tables) -> np.ndarray:
+    """The standard deviation that the classical covariance is scaled by."""
+    if "scale" in tables.extras:
+        return tables.extras["scale"]
+    summary, flags = tables.results.summary, tables.results.flags
+    with np.errstate(all="ignore"):
+        return np.maximum(summary[:, RESIDUAL], 0) / np.sqrt(
+            summary[:, NOBS] - (flags >> RANK_SHIFT)
+        )
+
+
+def add_covariance(
+    runner: Runner, data: Data, tables: Tables, covariance: Covariance, family: Family = LINEAR
+) -> None:
+    """Replace the classical errors. Under KERNEL the last extra column holds the kernel weights."""
+    data = data.as_fitted(tables.regressors, tables.extras.get("basis"))
+    (kind, size, ways), count, terms = covariance, len(tables), data.width + 1
+    shape, problems = (count, terms * (terms + 1) // 2), describe(data, runner.stop)
+    check_memory(8 * shape[0] * shape[1], f"The covariances of {count:,} fits")
+    extras = tables.extras
+    extras["meat"] = np.empty(shape)
+    if kind in (kinds.HC2, kinds.HC3):
+        extras["unknown"] = np.zeros(shape)
+    spread = Spread(residual_scale(tables), extras["meat"], extras.get("unknown", NO_TABLE))
+    tallies = np.empty((count, {kinds.CLUSTER: 1, kinds.KERNEL: 2}.get(kind, 0)))
+    first_extra = problems.columns - (ways if tallies.shape[1] else 0)
+    sandwich = Sandwich(
+        kind, size, first_extra, ways, family, extras.get("dispersion", NO_FLOATS), tallies
+    )
+
+    def run(work: Work) -> int:
+        # Lags reach across the stretches of rows that a spread fit deals to its lanes.
+        work = work._replace(spread=False) if kind == kinds.HAC else work
+        return call(fit_sandwich, problems, work, sandwich, tables.results, spread)
+
+    tables.seen |= for_each(
+        runner, data, run, effort=(8 if kind == kinds.HAC else 2) * ways + size / max(data.rows, 1)
+    )
+    if kind == kinds.CLUSTER and family == LINEAR:
+        extras["df_test"] = np.where(tallies[:, 0] > 1, tallies[:, 0] - 1, np.nan)
+    if kind == kinds.KERNEL:
+        assume_equal_variance(runner, tables, tallies)
+
+
+def assume_equal_variance(runner: Runner, tables: Tables, sums: np.ndarray) -> None:
+    """Scale, degrees of freedom and errors under kernel weights κ, from M, Σκ and Σκ².
+
+    The weighted residual sum of squares has expectation σ²(Σκ − tr M), and the rows count as
+    (Σκ)² / Σκ² of equal weight.
+    """
+    extras, results = tables.extras, tables.results
+    trace = sum(extras["meat"][:, j * (j + 3) // 2] for j in range(tables.regressors + 1))
+    with np.errstate(all="ignore"):
+        spare = np.where(
+            results.summary[:, NOBS] > results.flags >> RANK_SHIFT, sums[:, 0] - trace, np.nan
+        )
+        extras["effective_nobs"] = sums[:, 0] ** 2 / sums[:, 1]
+        extras["df_resid"] = np.where(np.isnan(spare), 0 * trace, spare * sums[:, 0] / sums[:, 1])
+        if "scale" not in extras:
+            extras["scale"] = extras["sigma"] = np.maximum(
+                results.summary[:, RESIDUAL], 0
+            ) / np.sqrt(spare)
+    errors = unit_contrasts(runner, tables, extras["scale"], ["stderr"]).stderr
+    results.stderr[:] = np.where(np.isnan(results.coef), np.nan, errors)

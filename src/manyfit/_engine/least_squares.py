@@ -1,0 +1,176 @@
+"""Least squares for any batch: the fast path first, then QR for what it leaves in doubt."""
+
+import numpy as np
+
+from .._kernels import problems as layout
+from .._kernels.careful import fit_carefully
+from .._kernels.fast import fit_fast
+from .._kernels.lanes import WIDTH
+from .._kernels.problems import Problems, Work, tall_rows
+from .._kernels.results import DOUBTFUL, OWN_ROWS, Results
+from .._kernels.shared import PANEL, fit_shared
+from .._kernels.tall import accumulate_part, fit_parts, table_width
+from .data import NO_INTS, Data, describe
+from .machine import check_memory
+from .runner import TASK_CYCLES, Runner, call
+from .schedule import fit_cycles, for_each, members
+from .tables import Tables, allocate
+
+CAREFUL_EFFORT = 8  # QR and refinement, in fast fits
+_PART_ROWS = 1 << 17  # a taller fit is accumulated in parts, whatever the number of threads
+_MOST_PARTS = 256
+_FEWEST_SHARING = 2 * WIDTH
+_DESIGN_BYTES = 1 << 23  # each thread may copy a shared design of this size, or 1% of the responses
+_SAMPLES = 8
+
+
+def _selected(work: Work, chosen: np.ndarray) -> Work:
+    fits = members(work)[chosen]
+    return Work(fits, 0, len(fits), work.spread)
+
+
+def _doubtful(results: Results, work: Work) -> np.ndarray:
+    fits = members(work) if len(work.fits) else slice(work.first, work.stop)
+    return results.flags[fits] & DOUBTFUL != 0
+
+
+def _fit_in_parts(runner: Runner, problems: Problems, fit: int, rows: int, results: Results) -> int:
+    count = min(-(-2 * rows // _PART_ROWS), _MOST_PARTS)
+    parts, work = (
+        np.empty((count, table_width(problems.regressors))),
+        Work(NO_INTS, fit, fit + 1, True),
+    )
+    cycles = fit_cycles(rows / count, problems.regressors)
+    runner.map(lambda k: call(accumulate_part, problems, work, k, parts), range(count), cycles)
+    return call(fit_parts, problems, work, parts, results)
+
+
+def fit_separately(
+    runner: Runner, data: Data, problems: Problems, results: Results, fits: np.ndarray | None = None
+) -> int:
+    """Fit these problems or all, each with its own factor. Returns the union of their flags."""
+
+    def solve(work: Work) -> int:
+        seen = call(fit_fast, problems, work, results)
+        if seen & DOUBTFUL:  # while the rows are still in cache
+            seen |= call(
+                fit_carefully, problems, _selected(work, _doubtful(results, work)), results
+            )
+        return seen
+
+    if data.rows <= _PART_ROWS:
+        return for_each(runner, data, solve, fits)
+    fits = np.arange(data.count) if fits is None else fits
+    lengths = data.lengths()[fits]
+    very_tall = lengths > _PART_ROWS
+    seen = for_each(
+        runner, data, solve, fits[~very_tall] if very_tall.any() or len(fits) < data.count else None
+    )
+    for fit, rows in zip(fits[very_tall].tolist(), lengths[very_tall].tolist(), strict=True):
+        seen |= _fit_in_parts(runner, problems, fit, rows, results)
+    if very_tall.any():
+        doubtful = fits[very_tall][results.flags[fits[very_tall]] & DOUBTFUL != 0]
+        seen |= _fit_with_care(runner, data, problems, results, doubtful)
+    return seen
+
+
+def _fit_with_care(
+    runner: Runner, data: Data, problems: Problems, results: Results, fits: np.ndarray
+) -> int:
+    return for_each(
+        runner,
+        data,
+        lambda work: call(fit_carefully, problems, work, results),
+        fits,
+        CAREFUL_EFFORT,
+    )
+
+
+def _shares_design(data: Data, problems: Problems) -> bool:
+    """Whether only the response varies along the last axis, often enough to be worth it."""
+    if not len(problems.axes) or problems.axes[-1] < _FEWEST_SHARING or data.starts is not None:
+        return False
+    fields, width = problems.fields, int(problems.axes[-1])
+    design = fields[:, layout.COLUMN] <= problems.regressors
+    copy = 8 * data.rows * (problems.regressors + 1)
+    return (
+        0 < data.rows <= _PART_ROWS
+        and not fields[design, -1].any()
+        and (data.basis is None or problems.basis_repeats % width == 0)
+        and copy <= max(_DESIGN_BYTES, 0.08 * data.rows * data.count)
+    )
+
+
+def _split_roles(data: Data, problems: Problems) -> tuple[Problems, Problems]:
+    """The two views of the batch that `fit_shared` takes."""
+    fields, width = problems.fields, int(problems.axes[-1])
+    is_response = fields[:, layout.COLUMN] > problems.regressors
+    responses = fields[is_response]
+    responses[:, layout.COLUMNS], responses[:, layout.COLUMN_STRIDE] = (
+        PANEL,
+        WIDTH * responses[:, -1],
+    )
+    axes = problems.axes.copy()
+    axes[-1] = 1
+    blank = describe(data.replace(response=data.constant(0.0)), problems.stop)
+    zeros = np.zeros((1, fields.shape[1]), np.int64)
+    zeros[0, : layout.BATCH_STRIDES] = blank.fields[-1, : layout.BATCH_STRIDES]
+    designs = problems._replace(
+        fields=np.concatenate([fields[~is_response], zeros]),
+        axes=axes,
+        basis_repeats=max(problems.basis_repeats // width, 1),
+    )
+    panels = problems._replace(fields=responses)
+    designs.data, panels.data = blank.data, data  # type: ignore[attr-defined]
+    return designs, panels
+
+
+def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | None:
+    """None if most responses have gaps. Either way each response gets the same bits."""
+    count, width, regressors = data.count, int(problems.axes[-1]), problems.regressors
+    designs, responses = _split_roles(data, problems)
+    # Each design has a slot for its Cholesky factor, and one for its QR factor.
+    results = allocate(count, regressors, data.intercept, problems.weighted, 2 * count // width)
+    results.slots.reshape(-1, width)[:] = np.arange(0, len(results.factors), 2)[:, None]
+    spread = data.rows > tall_rows(regressors)
+
+    def solve(first: int, stop: int) -> int:
+        return call(fit_shared, designs, responses, Work(NO_INTS, first, stop, spread), results)
+
+    if count > 256 * _SAMPLES * WIDTH:
+        sample = np.linspace(0, count - WIDTH, _SAMPLES, dtype=np.int64)
+        for first in sample.tolist():
+            solve(first, first + WIDTH)
+        if np.mean(results.flags[sample[:, None] + np.arange(WIDTH)] & OWN_ROWS != 0) > 0.4:
+            return None
+    # A task reads its design anew, so it must hold enough responses to pay for that.
+    cycles = (data.rows + regressors) * (regressors + 8) / WIDTH + 40
+    step = max(int(TASK_CYCLES / cycles), min(32 * (regressors + 8), -(-count // runner.threads)))
+    step = -(-step // (PANEL * WIDTH)) * PANEL * WIDTH
+    seen = 0
+    for flags in runner.map(
+        lambda i: solve(i, min(i + step, count)), range(0, count, step), step * cycles
+    ):
+        seen |= flags
+    if seen & DOUBTFUL:
+        doubtful = np.flatnonzero(results.flags & DOUBTFUL)
+        results.slots[doubtful] += 1
+        seen |= _fit_with_care(runner, data, problems, results, doubtful)
+    if seen & OWN_ROWS:
+        own, (shared, columns) = np.flatnonzero(results.flags & OWN_ROWS), results.factors.shape
+        check_memory(8 * len(own) * columns, f"The factors of {len(own):,} responses with gaps")
+        factors = np.empty((shared + len(own), columns))
+        factors[:shared], results.slots[own] = results.factors, np.arange(shared, len(factors))
+        results = results._replace(factors=factors)
+        seen |= fit_separately(runner, data, problems, results, own)
+    return Tables(results, {}, seen)
+
+
+def least_squares(runner: Runner, data: Data) -> Tables:
+    problems = describe(data, runner.stop)
+    if data.count and _shares_design(data, problems):
+        tables = _fit_sharing(runner, data, problems)
+        if tables is not None:
+            return tables
+    results = allocate(data.count, problems.regressors, data.intercept, problems.weighted)
+    return Tables(results, {}, fit_separately(runner, data, problems, results))

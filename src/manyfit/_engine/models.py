@@ -1,0 +1,170 @@
+"""Runs the kernels that read fitted models: contrasts, rows and tail probabilities."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from .._kernels import evaluate
+from .._kernels.contrasts import Contrasts, Tests, apply_contrasts, invert_factors
+from .._kernels.families import Family, Means, apply_family
+from .._kernels.model import Spread
+from .._kernels.tails import tail_probabilities
+from .data import NO_FLOATS, NO_INTS, NO_TABLE, Data, describe
+from .machine import check_memory
+from .runner import Runner, call
+from .schedule import for_each
+from .tables import Tables
+
+ROW_OUTPUTS = ("fitted", "residual", "leverage", "stderr", "lower", "upper")
+
+
+def _spread(tables: Tables, scale: np.ndarray, robust: bool) -> Spread:
+    extras = tables.extras if robust else {}
+    return Spread(
+        np.ascontiguousarray(scale), extras.get("meat", NO_TABLE), extras.get("unknown", NO_TABLE)
+    )
+
+
+def apply(
+    runner: Runner,
+    tables: Tables,
+    scale: np.ndarray,
+    wanted: Collection[str],
+    weights: np.ndarray,
+    targets: np.ndarray | None = None,
+    robust: bool = True,
+    in_basis: bool = False,
+    given: int = 0,
+) -> Tests:
+    """`weights` is ([fits,] contrasts, terms). `wanted` names fields of the answer.
+
+    With `in_basis`, a polynomial's terms are those that were fitted, rather than powers of x.
+    """
+    count, (size, terms) = len(tables), weights.shape[-2:]
+    widths = dict.fromkeys(Tests._fields, size) | {"covariance": size * size, "joint": 2}
+    check_memory(8 * count * sum(widths[name] for name in wanted), f"That table for {count:,} fits")
+    tests = Tests(
+        *(np.empty((count, widths[name])) if name in wanted else NO_TABLE for name in Tests._fields)
+    )
+    padded = np.zeros((*weights.shape[:-1], tables.regressors + 1))
+    padded[..., -terms:] = weights
+    contrasts = Contrasts(
+        padded.reshape(-1, size * (tables.regressors + 1)),
+        np.zeros((1, size))
+        if targets is None
+        else np.array(targets, np.float64, order="C", ndmin=2),
+        NO_TABLE if in_basis else tables.extras.get("basis", NO_TABLE),
+        given,
+    )
+    spread = _spread(tables, scale, robust)
+    cycles = 30 + size * terms * (terms + size) / 2
+    runner.split(
+        lambda i, j: call(apply_contrasts, tables.results, spread, contrasts, i, j, tests),
+        count,
+        cycles,
+    )
+    return tests
+
+
+def unit_contrasts(
+    runner: Runner, tables: Tables, scale: np.ndarray, wanted: Collection[str], robust: bool = True
+) -> Tests:
+    """Each term on its own."""
+    return apply(runner, tables, scale, wanted, np.eye(tables.results.coef.shape[1]), robust=robust)
+
+
+def lower_factors(runner: Runner, tables: Tables) -> np.ndarray:
+    """L, packed by rows, for each row of the factors."""
+    results, terms = tables.results, tables.regressors + 1
+    lowers = np.empty((len(results.factors), terms * (terms + 1) // 2))
+    runner.split(
+        lambda i, j: call(invert_factors, results, i, j, lowers), len(lowers), 10 + terms**3 / 16
+    )
+    return lowers
+
+
+def evaluate_rows(
+    runner: Runner,
+    data: Data,
+    tables: Tables,
+    wanted: Collection[str],
+    models: np.ndarray = NO_INTS,
+    interval: tuple[np.ndarray, np.ndarray, bool] | None = None,
+) -> dict[str, np.ndarray]:
+    """Arrays of (*axes, rows). `interval` is each fit's scale and critical value, and whether
+    the bounds are for a new observation.
+    """
+    check_memory(
+        8 * data.count * data.rows * len(wanted),
+        f"{data.rows:,} rows for each of {data.count:,} fits",
+    )
+    outputs = tuple(
+        np.empty((data.count, data.rows)) if name in wanted else NO_TABLE for name in ROW_OUTPUTS
+    )
+    scale, critical, new = interval or (NO_FLOATS, NO_FLOATS, False)
+    spread = _spread(tables, scale, interval is not None)
+    problems, request = (
+        describe(data, runner.stop),
+        evaluate.Request(models, np.ascontiguousarray(critical), new),
+    )
+    if len(tables):
+        for_each(
+            runner,
+            data,
+            lambda work: call(
+                evaluate.evaluate_rows, problems, work, tables.results, spread, request, outputs
+            ),
+        )
+    named = {
+        name: out.reshape(*data.axes, data.rows)
+        for name, out in zip(ROW_OUTPUTS, outputs, strict=True)
+        if name in wanted
+    }
+    return (
+        named if len(tables) else {name: np.full_like(out, np.nan) for name, out in named.items()}
+    )
+
+
+def tails(
+    runner: Runner,
+    statistics: np.ndarray,
+    df: np.ndarray,
+    tested: np.ndarray = NO_FLOATS,
+    logarithm: bool = False,
+) -> np.ndarray:
+    """Two-sided p-values of t statistics or, given the number `tested`, upper tails of F.
+
+    The first axis runs over fits. Infinite degrees of freedom give the normal and χ²/tested.
+    """
+    out = np.empty(statistics.shape)
+    if out.size:
+        table, rows = (
+            np.ascontiguousarray(statistics).reshape(len(df), -1),
+            out.reshape(len(df), -1),
+        )
+        df, tested = np.ascontiguousarray(df, np.float64), np.ascontiguousarray(tested, np.float64)
+        runner.split(
+            lambda i, j: tail_probabilities(table, tested, df, logarithm, i, j, rows),
+            len(df),
+            100 * rows.shape[1],
+        )
+    return out
+
+
+def family_means(
+    runner: Runner,
+    family: Family,
+    eta: np.ndarray,
+    y: np.ndarray | None = None,
+    dispersion: np.ndarray | None = None,
+) -> Means:
+    """Means and slopes at these linear predictors or, given responses, the residuals too."""
+    flat, y, dispersion = (
+        NO_FLOATS if a is None else np.broadcast_to(a, eta.shape).ravel()
+        for a in (eta, y, dispersion)
+    )
+    out = Means(*(np.empty(size) for size in (eta.size, eta.size, y.size, y.size)))
+    runner.split(lambda i, j: apply_family(family, flat, y, dispersion, i, j, out), eta.size, 30)
+    return Means(
+        *(values.reshape(eta.shape) if values.size == eta.size else values for values in out)
+    )

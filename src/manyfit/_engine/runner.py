@@ -1,0 +1,157 @@
+"""Runs kernels on threads that live for one call.
+
+Numba's own threading layers abort when two threads enter them or after a fork, and a pool that
+outlived the call would hang in a forked child.
+"""
+
+import collections
+import importlib.util
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._extras import require
+from .._kernels.views import ARENA_TOO_SMALL
+from .machine import check_memory, default_threads
+
+Task = TypeVar("Task")
+
+# Work is counted in rough processor cycles. A task takes about a millisecond, which keeps
+# Ctrl-C prompt and the cores evenly loaded, and makes the cost of a thread negligible.
+TASK_CYCLES = 3e6
+_BLOCKING_CYCLES = 1e8  # the calling thread runs no longer task itself: it could not be interrupted
+_ARENA_KEPT = 1 << 17  # elements
+_BAR_DELAY = 2.0  # seconds
+_local = threading.local()
+
+
+def call(kernel: Callable, *arguments: Any) -> int:
+    """Call a kernel with this thread's scratch arena, enlarged if the kernel asks."""
+    arena = _local.__dict__.pop("arena", None)
+    if arena is None:
+        arena = np.empty(_ARENA_KEPT, np.int64)
+    arena[0] = 1
+    flags = kernel(arena, *arguments)
+    if flags == ARENA_TOO_SMALL:
+        check_memory(8 * int(arena[0]), "The workspace for this many terms")
+        arena = np.empty(arena[0] + 8, np.int64)
+        arena[0] = 1
+        flags = kernel(arena, *arguments)
+    _local.arena = arena
+    return flags
+
+
+def _release_arena() -> None:
+    if len(_local.__dict__.get("arena", ())) > _ARENA_KEPT:
+        del _local.arena
+
+
+class Runner:
+    """One call's threads, progress bar and stop signal."""
+
+    __slots__ = ("_progress", "_threads", "stop")
+
+    def __init__(self, threads: int | None = None, progress: bool | None = None) -> None:
+        if threads is not None and (not isinstance(threads, int | np.integer) or threads < 1):
+            raise ValueError(f"threads is {threads!r}; pass a positive integer, or None for all.")
+        if progress not in (None, True, False):
+            raise ValueError(f"progress is {progress!r}; pass True, False or None.")
+        self._threads, self._progress = threads, progress
+        self.stop = np.zeros(1, np.int64)
+
+    @property
+    def threads(self) -> int:
+        return int(self._threads or default_threads())
+
+    def map(self, work: Callable[[Task], Any], tasks: Sequence[Task], cycles: float = 0) -> list:
+        """The results of all tasks, in order. `cycles` is the length of the longest."""
+        try:
+            if len(tasks) <= 1 and cycles < _BLOCKING_CYCLES and not self._progress:
+                return [work(task) for task in tasks]
+            return self._share(work, tasks, joins_in=cycles < _BLOCKING_CYCLES)
+        finally:
+            _release_arena()
+
+    def split(self, work: Callable[[int, int], Any], count: int, cycles: float) -> list:
+        """Call `work(first, stop)` over `count` items that take `cycles` each."""
+        step = max(int(TASK_CYCLES / cycles) & -8, 8)
+        starts = range(0, count, step)
+        return self.map(lambda first: work(first, min(first + step, count)), starts, 8 * cycles)
+
+    def _share(self, work: Callable, tasks: Sequence, joins_in: bool) -> list:
+        count = max(min(self.threads, len(tasks)), 1)
+        results: list = [None] * len(tasks)
+        failures: list[BaseException] = []
+        # Each thread has its own stretch, so that two seldom fault in the same page of results.
+        edges = [len(tasks) * k // count for k in range(count + 1)]
+        queues = [collections.deque(range(*edges[k : k + 2])) for k in range(count)]
+        bar = _Bar(len(tasks), self._progress, lambda: len(tasks) - sum(map(len, queues)))
+
+        def drain(own: int, after_each: Callable[[], None]) -> None:
+            while not self.stop[0] and any(queues):
+                try:
+                    number = queues[own].popleft() if queues[own] else max(queues, key=len).pop()
+                except IndexError:  # another thread was quicker
+                    continue
+                results[number] = work(tasks[number])
+                after_each()
+
+        def assist(own: int) -> None:
+            try:
+                drain(own, lambda: None)
+            except BaseException as failure:
+                failures.append(failure)
+                self.stop[0] = 1
+
+        helpers = [
+            threading.Thread(target=assist, args=(own,), name="manyfit", daemon=True)
+            for own in range(joins_in, count)
+        ]
+        try:
+            for helper in helpers:
+                helper.start()
+            if joins_in:
+                drain(0, bar.update)
+            for helper in helpers:
+                while helper.is_alive():
+                    helper.join(0.1)
+                    bar.update()
+        except BaseException:
+            self.stop[0] = 1
+            raise
+        finally:
+            bar.close()
+        if failures:
+            raise failures[0]
+        return results
+
+
+class _Bar:
+    """A tqdm bar that appears at once if asked for, and otherwise only if someone is watching."""
+
+    def __init__(self, total: int, wanted: bool | None, done: Callable[[], int]) -> None:
+        self._total, self._done = total, done
+        self._due = time.monotonic() + _BAR_DELAY if wanted is None else np.inf
+        self._bar = self._open() if wanted else None
+
+    def _open(self) -> Any:
+        tqdm = require("tqdm.auto", "progress").tqdm
+        layout = "manyfit {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+        return tqdm(total=self._total, initial=self._done(), leave=False, bar_format=layout)
+
+    def update(self) -> None:
+        if time.monotonic() > self._due:
+            self._due = np.inf
+            watched = "ipykernel" in sys.modules or (sys.stderr and sys.stderr.isatty())
+            if watched and importlib.util.find_spec("tqdm"):
+                self._bar = self._open()
+        if self._bar is not None:
+            self._bar.update(self._done() - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,105 @@
+from typing import Any
+
+import numpy as np
+
+from .._engine.covariance import add_covariance
+from .._engine.least_squares import least_squares
+from .._engine.tables import Tables
+from .._engine.windows import moving_least_squares
+from .._inputs.sample import Options, Sample, read_sample
+from .._kernels.results import DOUBTFUL
+from .._results.fit import Fit
+from .common import covariance_of, describe_sample, finish, has_kernel, run, window_axis
+
+
+def _solve(sample: Sample) -> Tables:
+    runner, data, windows = sample.runner, sample.data, sample.windows
+
+    def refit(chosen: np.ndarray | None = None) -> Tables:
+        return run(sample, lambda batch, _: least_squares(runner, batch), chosen=chosen)
+
+    if (
+        windows is None
+        or windows.neighbours
+        or (has_kernel(sample) and sample.options.cov != "classical")
+    ):
+        return refit()
+    axis, covariance = window_axis(sample), covariance_of(sample)
+    tables = moving_least_squares(runner, data, axis, windows)
+    if not has_kernel(sample):
+        if covariance is not None:
+            add_covariance(runner, data, tables, covariance)
+    elif tables.seen & DOUBTFUL:
+        doubtful = (tables.results.flags & DOUBTFUL != 0).reshape(-1, data.axes[axis], data.repeats)
+        chosen = np.flatnonzero(doubtful.any(axis=(0, 2)))
+        tables.put(
+            np.flatnonzero(doubtful), refit(chosen).take(np.flatnonzero(doubtful[:, chosen]))
+        )
+    return tables
+
+
+def ols(
+    X: Any,
+    y: Any = None,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    missing: str = "drop",
+    min_obs: int | None = None,
+    cov: Any = "classical",
+    by: Any = None,
+    window: Any = None,
+    dim: Any = None,
+    time_unit: str = "D",
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Least squares, for one problem or millions.
+
+    Parameters
+    ----------
+    X : (*batch, n, p) array, frame, xarray object or formula
+        The number of batch axes is ``X.ndim - 2``, and a 1-D `X` is one regressor. So a batch of
+        simple regressions is ``ols(x[..., None], y)``.
+    y : (*batch, n, *responses) array, column or frame
+        A 1-D `y` serves every design. After a formula, the frame.
+    intercept : bool
+        Add a first term, "intercept". A formula decides for itself.
+    weights : (n,), (*batch, n) or y's shape, or a column's name
+        Precision weights. A row of weight 0 is absent, also from the degrees of freedom.
+    missing : {"drop", "raise"}
+        What a NaN, null, NaT or masked cell does: drop its row from its own fit, or raise.
+    min_obs : int, optional
+        Fewer usable rows give `TOO_FEW_ROWS`. By default, the number of terms that are not all
+        zero, and a window of rows must then span its full size.
+    cov : "classical", "HC0" to "HC3", Cluster or HAC
+    by : keys, a list of them, or column names
+        One fit for each group, sorted by key.
+    window : int, Rolling, Expanding, Decay or Nearest
+        One fit for each row.
+    dim : str
+        For xarray input, the dimension that holds the observations.
+    time_unit : str
+        A date regressor counts these since 1970-01-01.
+    threads : int, optional
+        By default, all usable cores.
+    progress : bool, optional
+        By default a bar appears on a terminal or in a notebook, after two seconds.
+
+    Returns
+    -------
+    Fit
+        Of shape (*batch, *responses), with an axis of groups or windows between them if any.
+        Trouble in one problem's data sets its `status`, and the call gives one `FitWarning`.
+
+    Examples
+    --------
+    >>> fit = mf.ols([5, 15, 25, 35, 45, 55], [5, 20, 14, 32, 22, 38])
+    >>> fit.coef.round(4)
+    array([5.6333, 0.54  ])
+    """
+    options = Options(
+        intercept, weights, missing, min_obs, cov, by, window, dim, time_unit, threads, progress
+    )
+    sample = read_sample(X, y, options)
+    return finish(sample, _solve(sample), describe_sample(sample, "ols"))

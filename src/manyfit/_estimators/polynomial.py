@@ -1,0 +1,86 @@
+from typing import Any, Unpack
+
+import numpy as np
+
+from .._engine.data import Data, describe
+from .._engine.least_squares import least_squares
+from .._engine.machine import check_memory
+from .._engine.runner import Runner, call
+from .._engine.schedule import for_each
+from .._engine.tables import Tables
+from .._inputs.sample import Keywords, Options, read_sample, without_rows
+from .._kernels.extent import find_extent
+from .._options import is_count
+from .._results.fit import Fit
+from .common import describe_sample, finish, run
+
+# Converting back to powers of x cancels digits. For a low degree on a range that nearly reaches
+# zero it costs more than centring saves, so x is then only scaled.
+_LOW_DEGREE, _NEAR_ZERO = 5, 0.25
+
+
+@np.errstate(all="ignore")
+def _choose_basis(runner: Runner, data: Data, degree: int) -> np.ndarray:
+    """Each fit's centre and scale. They are round, so x − centre is exact and gaps seldom move them."""
+    basis, problems = np.empty((data.count, 2)), describe(data, runner.stop)
+    for_each(runner, data, lambda work: call(find_extent, problems, work, basis))
+    middle, half = basis[:, 0] / 2 + basis[:, 1] / 2, basis[:, 1] / 2 - basis[:, 0] / 2
+    shifts = (np.abs(middle) > (1 + 2 * _NEAR_ZERO) * half) | (degree > _LOW_DEGREE)
+    unit = np.ldexp(
+        1.0, np.frexp(np.where(shifts, half, np.abs(middle) + half))[1].clip(-1000, 1000)
+    )
+    centre = np.where(half > 0, np.rint(8 * middle / unit) * unit / 8, middle)
+    basis[:, 0], basis[:, 1] = (
+        np.where(shifts & data.intercept & np.isfinite(centre), centre, 0),
+        1 / unit,
+    )
+    return basis
+
+
+def _solve(runner: Runner, data: Data, degree: int) -> Tables:
+    if not degree:
+        gaps = data.regressors[0].missing()
+        data = without_rows(data, gaps) if gaps.any() else data
+        return least_squares(runner, data.as_fitted(0, None))
+    basis = _choose_basis(runner, data, degree)
+    sharing = data.axes[-1] if data.axes and data.count and data.starts is None else 1
+    by_design = basis.reshape(-1, sharing, 2)
+    shared = basis[::sharing].copy() if (by_design == by_design[:, :1]).all() else basis
+    tables = least_squares(runner, data.as_fitted(degree, shared))
+    tables.extras["basis"] = basis
+    return tables
+
+
+def polynomial(x: Any, y: Any, degree: int, **options: Unpack[Keywords]) -> Fit:
+    """Least squares on the powers of x, solved in a centred and scaled basis.
+
+    Parameters
+    ----------
+    x : (*batch, n) array, column, or with `dim=` the name of a coordinate
+    y : (*batch, n, *responses) array
+    degree : int
+    **options
+        Those of `ols`.
+
+    Returns
+    -------
+    Fit
+        With the terms "intercept", "x", "x^2" and so on. Its methods take `x` too.
+
+    Examples
+    --------
+    >>> mf.polynomial([0, 1, 2, 3, 4], [1.1, 1.8, 5, 10.2, 16.9], 2).coef.round(2)
+    array([1., 0., 1.])
+    """
+    if not is_count(degree, 0):
+        raise ValueError(f"degree is {degree!r}; pass a whole number, 0 or more.")
+    sample = read_sample(x, y, Options.of("polynomial", options), vector=True)
+    if len(sample.source.names) != 1 or not (degree or sample.data.intercept):
+        raise ValueError(
+            "polynomial needs one regressor x, and a degree of 1 or more if there is no intercept."
+        )
+    check_memory(4 * max(sample.data.count, 32) * degree**2, f"A polynomial of degree {degree:,}")
+    tables = run(sample, lambda data, _: _solve(sample.runner, data, int(degree)))
+    name = "x" if sample.source.names == ("x1",) else sample.source.names[0]
+    sample.source.names = tuple(name if k == 1 else f"{name}^{k}" for k in range(1, degree + 1))
+    return finish(sample, tables, describe_sample(sample, "ols", inputs=1))

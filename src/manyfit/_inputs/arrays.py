@@ -1,0 +1,147 @@
+"""Anything array-like, as a block of real numbers or dates. Arrays are not copied."""
+
+import datetime
+import decimal
+import fractions
+import numbers
+from typing import Any
+
+import numpy as np
+
+from .._engine.data import Block
+
+_SECONDS = {"W": 604800, "D": 86400, "h": 3600, "m": 60, "s": 1} | {
+    unit: fractions.Fraction(1, 1000 ** (k + 1))
+    for k, unit in enumerate(["ms", "us", "ns", "ps", "fs", "as"])
+}
+
+
+def check_time_unit(time_unit: Any) -> None:
+    if time_unit not in _SECONDS:
+        raise ValueError(f"time_unit is {time_unit!r}; pass one of {', '.join(_SECONDS)}.")
+
+
+def is_null(value: Any) -> bool:
+    """None, NaN, NaT, a masked cell or pandas' NA."""
+    if value is None or value is np.ma.masked or type(value).__name__ == "NAType":
+        return True
+    return isinstance(value, numbers.Number | np.generic | datetime.date) and bool(value != value)
+
+
+def _plain_time(value: Any) -> Any:
+    if hasattr(value, "to_numpy"):  # pandas' scalars, which hold nanoseconds
+        return value.to_numpy()
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    is_span = isinstance(value, datetime.timedelta | np.timedelta64)
+    return np.timedelta64(value) if is_span else np.datetime64(value)
+
+
+def narrow_objects(array: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """Python objects as numbers or dates if they all are, and where they are null."""
+    cells = array.ravel().tolist()
+    kinds = set(map(type, cells))
+    if kinds <= {float}:
+        return array.astype(np.float64), None
+    null = np.zeros(len(cells), bool)
+    if not kinds <= {str, int, bool}:
+        null = np.fromiter(map(is_null, cells), bool, len(cells))
+        cells = [cell for cell, gap in zip(cells, null.tolist(), strict=True) if not gap]
+        kinds = set(map(type, cells))
+
+    def all_are(wanted: Any) -> bool:
+        return all(issubclass(kind, wanted) for kind in kinds)
+
+    if kinds and (
+        all_are(datetime.date | np.datetime64) or all_are(datetime.timedelta | np.timedelta64)
+    ):
+        present = np.array([_plain_time(cell) for cell in cells])
+    elif kinds and all_are(bool | np.bool_):
+        present = np.array(cells, bool)
+    elif kinds and all_are(numbers.Integral) and max(map(abs, cells)) < 1 << 63:
+        present = np.array(cells, np.int64)
+    elif all_are(numbers.Real | decimal.Decimal | np.bool_):
+        present = np.array(cells, np.float64)
+    else:
+        return array, null.reshape(array.shape) if null.any() else None
+    values = np.zeros(array.size, present.dtype)
+    values[~null] = present
+    return values.reshape(array.shape), null.reshape(array.shape) if null.any() else None
+
+
+def _holds_masks(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, np.ma.MaskedArray)
+    kinds = set(map(type, value))
+    if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+        return True
+    return (
+        bool(kinds & {list, tuple})
+        and isinstance(value[0], list | tuple)
+        and _holds_masks(value[0])
+    )
+
+
+def _stack_masked(value: Any) -> Any:
+    return (
+        np.ma.stack([_stack_masked(v) for v in value]) if isinstance(value, list | tuple) else value
+    )
+
+
+def as_array(value: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values and the mask, of any dtype."""
+    if type(value) is np.ndarray:
+        array, mask = value, None
+    elif hasattr(value, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray().")
+    else:
+        try:
+            value = _stack_masked(value) if _holds_masks(value) else value
+            array, mask = np.asarray(value), None
+        except ValueError:
+            raise ValueError(
+                f"{name} has rows of different lengths. Pad them with NaN, or join them into "
+                "one long array and pass each row's group as by=."
+            ) from None
+        if isinstance(value, np.ma.MaskedArray) and value.mask is not np.ma.nomask:
+            mask = value.mask
+    if array.dtype == object:
+        array, mask = narrow_objects(array if mask is None else np.where(mask, None, array))  # type: ignore
+    return array, mask
+
+
+def _refuse(array: np.ndarray, name: str) -> TypeError:
+    if array.dtype.kind == "c":
+        return TypeError(
+            f"{name} holds complex numbers; fit the real and imaginary parts separately."
+        )
+    if array.dtype.names:
+        return TypeError(
+            f"{name} is a structured array; make it a data frame, or stack its fields."
+        )
+    odd = next((v for v in array.flat if not is_null(v) and not isinstance(v, numbers.Real)), "")
+    odd = odd.item() if isinstance(odd, np.generic) else odd
+    kind = "text" if isinstance(odd, str | bytes) else f"{type(odd).__name__} objects"
+    return TypeError(
+        f"{name} holds {kind} such as {odd!r:.40}, where numbers or dates are needed. Convert it, "
+        "or use a formula, which codes categories."
+    )
+
+
+def to_block(array: np.ndarray, mask: np.ndarray | None, name: str, time_unit: str) -> Block:
+    kind = array.dtype.kind
+    if kind in "fiub":
+        return Block(array if array.itemsize <= 8 else array.astype(np.float64), mask)
+    if kind not in "mM":
+        raise _refuse(array, name)
+    unit, count = np.datetime_data(array.dtype)
+    if unit not in _SECONDS:  # months and years have no fixed length
+        array, unit, count = array.astype(f"{kind}8[s]"), "s", 1
+    ratio = fractions.Fraction(count * _SECONDS[unit]) / _SECONDS[time_unit]
+    if max(ratio.numerator, ratio.denominator) >= 1 << 63:
+        raise ValueError(f"{name} is stored in {unit!r}, too far from time_unit={time_unit!r}.")
+    return Block(array, mask, (ratio.numerator, ratio.denominator))
+
+
+def as_block(value: Any, name: str, time_unit: str = "D") -> Block:
+    return to_block(*as_array(value, name), name, time_unit)

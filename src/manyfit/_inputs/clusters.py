@@ -1,0 +1,79 @@
+"""Cluster ids, as small numbers that a fit can use as positions in a table."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._engine.data import Block
+from .._engine.grouping import number_integers
+from .._engine.runner import Runner
+from .._options import Cluster
+from .arrays import as_array
+from .frames import is_tabular
+from .keys import Groups, as_key_column, find_groups, key_array, take
+from .shapes import Shapes, fit_rows, resolve
+from .source import Source
+
+
+class Clusters(NamedTuple):
+    ways: int  # columns of numbers: one, or two and their pairs
+    span: int  # more than the difference between any two numbers of one fit
+
+
+def _number(runner: Runner, source: Source, ids: Any, shapes: Shapes) -> tuple[Block, int]:
+    ids, name = resolve(source, ids, "The cluster ids"), "The cluster ids"
+    if is_tabular(ids) or np.ndim(ids) == 1:
+        column = as_key_column(ids, name)
+        shape: tuple = (len(column),)
+    else:
+        values, mask = as_array(ids, name)
+        if (
+            values.dtype.kind in "iu"
+            and values.size
+            and 0 <= values.min() <= (top := values.max()) < 2 * shapes.rows
+        ):
+            return fit_rows(Block(values, mask), name, shapes), int(top) + 1
+        column, shape = np.ma.array(values, mask=mask).ravel(), values.shape
+    groups = find_groups(runner, [column])
+    codes, has_null = (
+        groups.codes().reshape(shape),
+        key_array(take(column, groups.rows))[1] is not None,
+    )
+    return fit_rows(
+        Block(codes, codes == len(groups) - 1 if has_null else None), name, shapes
+    ), len(groups)
+
+
+def _keep_close(
+    runner: Runner, block: Block, count: int, groups: Groups | None
+) -> tuple[Block, int]:
+    """Renumber, if need be, so that each fit's numbers span no more than its rows."""
+    codes, rows = block.values, block.values.shape[-2]
+    if count <= (2 * rows if groups is None else 64) or not codes.size:
+        return block, count
+    owners = np.arange(codes.size // rows).reshape(*codes.shape[:-2], 1, 1)
+    if groups is not None:
+        owners = owners * len(groups) + groups.codes()[:, None]
+    pairs = (owners * count + codes).ravel()
+    coded = number_integers(runner, pairs)
+    span = np.bincount(pairs[coded.rows] // count).max()
+    return block._replace(values=coded.codes.reshape(codes.shape)), int(span)
+
+
+def read_clusters(
+    runner: Runner, source: Source, cov: Cluster, shapes: Shapes, groups: Groups | None
+) -> tuple[Clusters, tuple[Block, ...]]:
+    ways = [_number(runner, source, ids, shapes) for ids in (cov.ids, cov.ids2) if ids is not None]
+    if not ways:
+        raise TypeError("mf.Cluster needs an id for each row, or the name of a column.")
+    if len(ways) == 2:
+        (first, _), (second, count) = ways
+        pairs = first.values.astype(np.int64) * count + second.values.astype(np.int64)
+        coded = number_integers(runner, pairs.ravel())
+        ways.append((Block(coded.codes.reshape(pairs.shape)), len(coded.rows)))
+    ways = [_keep_close(runner, block, count, groups) for block, count in ways]
+    # Floats are packed several times faster than integers.
+    small = [
+        b if b.values.size > 1 << 23 else b._replace(values=b.values.astype(float)) for b, _ in ways
+    ]
+    return Clusters(len(ways), max(span for _, span in ways)), tuple(small)

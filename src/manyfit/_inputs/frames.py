@@ -1,0 +1,155 @@
+"""pandas, Polars and PyArrow columns, through narwhals, as NumPy arrays."""
+
+import functools
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from .._engine.data import Block
+from .._extras import require
+from .arrays import as_array, to_block
+
+LIBRARIES = ("pandas", "polars", "pyarrow")
+
+
+@functools.cache
+def _library_of_class(kind: type) -> str | None:
+    roots = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next(
+        (root for root in roots if root in (*LIBRARIES, "narwhals", "xarray", "dask")), None
+    )
+
+
+def library_of(value: Any) -> str | None:
+    """The library that a value comes from, found without importing any."""
+    return _library_of_class(type(value))
+
+
+def is_tabular(value: Any) -> bool:
+    return library_of(value) in (*LIBRARIES, "narwhals")
+
+
+def narwhals() -> Any:
+    return require("narwhals", "frames")
+
+
+def wrap(value: Any, name: str) -> Any:
+    """A narwhals Series or DataFrame."""
+    nw, library = narwhals(), library_of(value)
+    module = sys.modules[library or "builtins"]
+    if library == "pyarrow" and isinstance(value, module.Array):
+        value = module.chunked_array([value])
+    elif library == "pyarrow" and isinstance(value, module.RecordBatch):
+        value = module.table(value)
+    elif library == "pandas" and isinstance(
+        value, module.Index | module.api.extensions.ExtensionArray
+    ):
+        value = module.Series(value)
+    elif (
+        library == "pandas" and isinstance(value, module.DataFrame) and value.columns.has_duplicates
+    ):
+        twice = value.columns[value.columns.duplicated()][0]
+        raise ValueError(f"{name} has two columns named {twice!r}; rename or drop one.")
+    wrapped = nw.from_native(value, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame; call collect() on it first.")
+    if not isinstance(wrapped, nw.DataFrame | nw.Series):
+        raise TypeError(f"{name} is a {type(value).__name__}; pass a frame, a column or an array.")
+    return wrapped
+
+
+def is_frame(wrapped: Any) -> bool:
+    return hasattr(wrapped, "get_column")
+
+
+def get_column(frame: Any, column: Any, argument: str) -> Any:
+    """By name. An index level of a pandas frame counts as a column."""
+    if column in frame.columns:
+        return frame.get_column(column)
+    index = narwhals().maybe_get_index(frame)
+    if index is not None and column in index.names:
+        return wrap(index.get_level_values(column), argument)
+    import difflib
+
+    names = [str(name) for name in frame.columns]
+    close = difflib.get_close_matches(str(column), names, 1)
+    advice = (
+        f"Did you mean {close[0]!r}?" if close else f"It has {', '.join(map(repr, names[:12]))}."
+    )
+    raise ValueError(f"{argument} names the column {column!r}, which the frame lacks. {advice}")
+
+
+def series_array(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """A column's values and nulls. Plain numbers and dates in one chunk are not copied."""
+    nw, native, dtype = narwhals(), series.to_native(), series.dtype
+    if isinstance(getattr(native, "dtype", None), np.dtype):
+        return as_array(native.to_numpy(), "")
+    if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
+        return series.cast(nw.Float64).to_numpy(), None
+    if dtype == nw.Datetime and dtype.time_zone:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    exact = dtype.is_integer() or dtype == nw.Boolean
+    if exact and series.null_count():  # NaN would turn them into floats, and round the long ones
+        filled = series.fill_null(0 if dtype.is_integer() else False)
+        return filled.to_numpy(), np.asarray(series.is_null().to_numpy(), bool)
+    return as_array(series.to_numpy(), "")
+
+
+def series_block(series: Any, name: str, time_unit: str) -> Block:
+    if series.dtype in (narwhals().Categorical, narwhals().Enum):
+        raise TypeError(
+            f"{name} is categorical, where numbers or dates are needed. Convert it, or use a "
+            "formula, which codes categories."
+        )
+    return to_block(*series_array(series), name, time_unit)
+
+
+def stack_columns(blocks: list[Block]) -> Block:
+    """1-D blocks as the columns of one, which is a copy."""
+    if len({(block.values.dtype, block.ticks) for block in blocks}) == 1:
+        masks = [np.zeros(len(b.values), bool) if b.mask is None else b.mask for b in blocks]
+        mask = np.stack(masks).T if any(block.mask is not None for block in blocks) else None
+        return Block(np.stack([block.values for block in blocks]).T, mask, blocks[0].ticks)
+    return Block(np.stack([block.floats() for block in blocks]).T)
+
+
+def plain_matrix(frame: Any) -> Block | None:
+    """A wide pandas frame of one float dtype is one buffer, and slow to read by columns."""
+    native = frame.to_native()
+    if library_of(native) == "pandas" and native.shape[1] > 16:
+        first, *others = set(native.dtypes)
+        if (
+            not others
+            and isinstance(first, np.dtype)
+            and first.kind in "fiu"
+            and first.itemsize <= 8
+        ):
+            return Block(native.to_numpy())
+    return None
+
+
+def frame_blocks(frame: Any, columns: Iterable, argument: str, time_unit: str) -> list[Block]:
+    """One 1-D block for each of these columns."""
+    return [
+        series_block(
+            get_column(frame, column, argument), f"{argument}'s column {column!r}", time_unit
+        )
+        for column in columns
+    ]
+
+
+def check_indexes(named: Iterable[tuple[str, Any]]) -> None:
+    """Rows are matched by position, which is wrong if pandas' labels disagree."""
+    first = None
+    for name, value in named:
+        if library_of(value) != "pandas" or not hasattr(value, "iloc"):
+            continue
+        first = first or (name, value.index)
+        if len(value) == len(first[1]) and not value.index.equals(first[1]):
+            raise ValueError(
+                f"The index of {name} differs from the index of {first[0]}, so their rows may not "
+                f"match. Use {name}.reindex({first[0]}.index), or pass {name}.to_numpy() to match "
+                "them by position."
+            )

@@ -1,0 +1,273 @@
+"""Key columns of any type, as sorted group numbers. A null key is a group, and comes last.
+
+A key column is a NumPy array, perhaps masked, or a narwhals Series.
+"""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._engine.grouping import Coded, number_integers, number_words, reorder
+from .._engine.runner import Runner
+from .arrays import as_array
+from .frames import is_frame, is_tabular, library_of, narwhals, series_array, wrap
+from .strings import arrow_words, numpy_words
+
+_SAMPLE = 4096  # rows looked at to tell whether keys come in runs
+
+
+class _Words(NamedTuple):
+    """Rows of int64 that are equal just when the keys are."""
+
+    words: np.ndarray
+    null: np.ndarray | None = None
+    sort: Callable[[np.ndarray], np.ndarray] | None = None  # orders rows, if the words do not
+
+
+def as_key_column(value: Any, name: str) -> Any:
+    if is_tabular(value):
+        column = wrap(value, name)
+        if not is_frame(column):
+            return column
+    elif isinstance(value, list | tuple) and len(set(map(type, value))) > 1:
+        value = np.fromiter(
+            value, object, len(value)
+        )  # NumPy would turn a NaN among text into "nan"
+    if not is_tabular(value):
+        array, mask = as_array(value, name)
+        if array.ndim == 1:
+            return array if mask is None else np.ma.array(array, mask=mask)
+    raise ValueError(f"{name} has shape {np.shape(value)}; it needs one value for each row.")
+
+
+def key_array(column: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values, and where they are null if anywhere."""
+    values, null = as_array(column, "") if isinstance(column, np.ndarray) else series_array(column)
+    if values.dtype.kind == "T":
+        values, null = as_array(values.astype(object), "")
+    if values.dtype.kind in "fmM":
+        null = values != values if null is None else null | (values != values)
+    return values, null if null is not None and null.any() else None
+
+
+def take(column: Any, rows: np.ndarray) -> Any:
+    if isinstance(column, np.ndarray):
+        return column[rows]
+    native = column.to_native()
+    if library_of(native) == "pandas":  # the index would be gathered too
+        return wrap(type(native)(native.array.take(rows), name=native.name, dtype=native.dtype), "")
+    return wrap(native.take(rows) if library_of(native) == "pyarrow" else native.gather(rows), "")
+
+
+def _argsort_objects(values: np.ndarray) -> np.ndarray:
+    cells = values.tolist()
+    try:
+        return np.array(sorted(range(len(cells)), key=cells.__getitem__), np.int64)
+    except TypeError:
+        kinds = " and ".join(sorted({type(cell).__name__ for cell in cells}))
+        raise TypeError(
+            f"Keys mix {kinds}, which cannot be sorted; convert them to one type."
+        ) from None
+
+
+def _array_words(runner: Runner, values: np.ndarray, null: np.ndarray | None) -> _Words:
+    kind = values.dtype.kind
+    if kind in "US":
+        return _Words(numpy_words(runner, values), null, lambda rows: np.argsort(values[rows]))
+    if kind == "f":
+        bits = (values.astype(np.float64) + 0.0).view(np.int64)
+        return _Words((bits ^ ((bits >> 63) & np.iinfo(np.int64).max))[:, None], null)
+    if kind == "u" and values.itemsize == 8:
+        return _Words((values.astype(np.int64) ^ np.iinfo(np.int64).min)[:, None], null)
+    if kind in "iubmM":
+        return _Words(values.astype(np.int64, copy=False)[:, None], null)
+    numbers: dict = {}
+    cells = values.tolist() if null is None else np.where(null, None, values).tolist()  # type: ignore
+    words = np.array([numbers.setdefault(cell, len(numbers)) for cell in cells], np.int64)
+    return _Words(words[:, None], null, lambda rows: _argsort_objects(values[rows]))
+
+
+def _argsort_text(column: Any) -> np.ndarray:
+    text = column.cast(narwhals().String)
+    native = text.to_native()
+    if len(text) < 2 or (text[1:] > text[:-1]).all():
+        return np.arange(len(text))
+    if library_of(native) == "polars":
+        return native.arg_sort().to_numpy().astype(np.int64)
+    return sys.modules["pyarrow.compute"].sort_indices(native).to_numpy().astype(np.int64)
+
+
+def _series_words(runner: Runner, column: Any) -> _Words:
+    nw, native = narwhals(), column.to_native()
+    if library_of(native) == "pandas":
+        if native.dtype == "category":
+            codes = native.array.codes
+            return _array_words(runner, codes, codes < 0 if codes.min(initial=0) < 0 else None)
+        arrow_backed = getattr(native.dtype, "storage", None) == "pyarrow"
+        if arrow_backed and column.dtype in (nw.String, nw.Categorical):
+            native = native.array.__arrow_array__()
+            column = wrap(native, "")
+    if library_of(native) == "pandas" or column.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _array_words(runner, *key_array(column))
+    null = column.is_null().to_numpy() if column.null_count() else None
+
+    def sort(rows: np.ndarray) -> np.ndarray:
+        return _argsort_text(take(column, rows))
+
+    if column.dtype == nw.String:
+        filled = column if null is None else column.fill_null("")
+        return _Words(arrow_words(runner, filled.to_native()), null, sort)
+    if library_of(native) == "polars":
+        codes, declared = native.to_physical(), column.dtype == nw.Enum
+    else:
+        chunk = native.combine_chunks()
+        if not chunk.type.ordered:  # its dictionary may repeat a value, or hold a null
+            return _series_words(runner, wrap(chunk.dictionary_decode(), ""))
+        codes, declared = chunk.indices, True
+    words = codes.fill_null(0).to_numpy().astype(np.int64)[:, None]
+    return _Words(words, null, None if declared else sort)
+
+
+def _words(runner: Runner, column: Any) -> _Words:
+    if isinstance(column, np.ndarray):
+        return _array_words(runner, *key_array(column))
+    return _series_words(runner, column)
+
+
+def _number(runner: Runner, column: _Words, rows: np.ndarray | None) -> Coded:
+    """Number one column's keys, at these rows or all."""
+    null = column.null if column.null is None or rows is None else column.null[rows]
+    if null is not None and null.any():
+        present = np.flatnonzero(~null)
+        coded = _number(
+            runner, column._replace(null=None), present if rows is None else rows[present]
+        )
+        codes = np.full(len(null), len(coded.rows))
+        codes[present] = coded.codes
+        return Coded(codes, np.append(present[coded.rows], null.argmax()))
+    words = column.words if rows is None else np.take(column.words, rows, axis=0)
+    if column.sort is None:
+        return number_integers(runner, words[:, 0])
+    coded = number_words(words)
+    return reorder(runner, coded, column.sort(coded.rows if rows is None else rows[coded.rows]))
+
+
+def _changes(runner: Runner, columns: list[_Words], count: int) -> np.ndarray:
+    """The rows, among the first `count`, at which a run of equal keys starts."""
+    arrays = [word for column in columns for word in column.words.T]
+    arrays += [column.null for column in columns if column.null is not None]
+
+    def search(first: int, stop: int) -> np.ndarray:
+        differs = arrays[0][first + 1 : stop + 1] != arrays[0][first:stop]
+        for array in arrays[1:]:
+            differs |= array[first + 1 : stop + 1] != array[first:stop]
+        return np.flatnonzero(differs) + (first + 1)
+
+    found = runner.split(search, max(count - 1, 0), 4 * len(arrays))
+    return np.concatenate([np.arange(min(count, 1)), *found])
+
+
+@dataclasses.dataclass
+class Groups:
+    rows: np.ndarray  # a row of each group
+    starts: np.ndarray | None = None  # with `stops`, if each group's rows lie together
+    stops: np.ndarray | None = None
+    _codes: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def codes(self) -> np.ndarray:
+        """Each row's group. It may be the caller's own key array."""
+        if self._codes is None:
+            assert self.starts is not None and self.stops is not None
+            order = np.argsort(self.starts, kind="stable")
+            self._codes = np.repeat(order, (self.stops - self.starts)[order])
+        return self._codes
+
+
+def find_groups(runner: Runner, keys: Sequence[Any]) -> Groups:
+    columns, count = [_words(runner, key) for key in keys], len(keys[0])
+    sample = min(count, _SAMPLE)
+    in_runs = len(_changes(runner, columns, sample)) <= 0.9 * sample
+    heads = _changes(runner, columns, count) if in_runs else None
+    coded = _number(runner, columns[0], heads)
+    for column in columns[1:]:
+        more = _number(runner, column, heads)
+        coded = number_integers(runner, coded.codes * len(more.rows) + more.codes)
+    if heads is None:
+        return Groups(coded.rows, _codes=coded.codes)
+    ends = np.append(heads[1:], count)
+    if len(coded.rows) == len(heads):
+        return Groups(heads[coded.rows], heads[coded.rows], ends[coded.rows])
+    return Groups(heads[coded.rows], _codes=np.repeat(coded.codes, ends - heads))
+
+
+def plain_keys(column: Any) -> np.ndarray:
+    """As one NumPy array: of objects, with None, if the dtype has no null of its own."""
+    values, null = key_array(column)
+    if null is None:
+        return values
+    if values.dtype.kind in "fmM":
+        return np.where(
+            null, np.array("nan" if values.dtype.kind == "f" else "NaT", values.dtype), values
+        )
+    return np.where(null, None, values.astype(object))  # type: ignore
+
+
+def _join(known: Any, new: Any, name: str) -> np.ndarray:
+    """Both columns in one array, in a dtype that keeps equal keys equal."""
+    parts = [key_array(known), key_array(new)]
+    masks = [np.zeros(len(values), bool) if null is None else null for values, null in parts]
+    old, fresh = (values for values, _ in parts)
+    if masks[0].all() or masks[1].all():
+        old, fresh = (
+            (np.resize(fresh, len(old)), fresh)
+            if masks[0].all() and len(fresh)
+            else (old, np.resize(old, len(fresh)))
+        )
+    families = [
+        {"M": "dates", "m": "durations"}.get(k, "numbers" if k in "fiub" else "text")
+        for k in (old.dtype.kind, fresh.dtype.kind)
+    ]
+    if families[0] == "dates" and families[1] == "text":
+        fresh = np.where(masks[1], "NaT", fresh).astype("M8")
+    elif families[0] != families[1]:
+        raise TypeError(f"{name} held {families[0]} when fitted, and now holds {families[1]}.")
+    elif families[0] == "numbers" and old.dtype.kind != fresh.dtype.kind:
+        wide = max(np.abs(v[np.isfinite(v)]).max(initial=0) for v in (old, fresh)) > 2**53
+        if wide:  # float64 would merge neighbours
+            return np.ma.array(
+                np.array(
+                    [str(int(v) if v % 1 == 0 else v) for v in [*old.tolist(), *fresh.tolist()]]
+                ),
+                mask=np.concatenate(masks),
+            )
+    return np.ma.array(np.concatenate([old, fresh]), mask=np.concatenate(masks))
+
+
+def match_keys(
+    runner: Runner,
+    known: Sequence[Any],
+    new: Sequence[Any],
+    names: Sequence[str],
+    reverse: bool = False,
+) -> np.ndarray:
+    """For each row of `new`, the position of its key among the `known`, or -1; or the reverse."""
+    groups = find_groups(runner, new)
+    joined = [
+        _join(old, take(key, groups.rows), name)
+        for old, key, name in zip(known, new, names, strict=True)
+    ]
+    both, count = find_groups(runner, joined), len(known[0])
+    position = np.full(len(both), -1)
+    if reverse:
+        position[both.codes()[count:]] = groups.rows
+        return position[both.codes()[:count]]
+    position[both.codes()[:count]] = np.arange(count)
+    if np.count_nonzero(position >= 0) < count:
+        raise ValueError("Some keys occur twice among these fits, so a row has no one model.")
+    return position[both.codes()[count:]][groups.codes()]

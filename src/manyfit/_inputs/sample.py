@@ -1,0 +1,302 @@
+"""An estimator's arguments, validated and arranged for the engine."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+
+from .._engine.data import Block, Data
+from .._engine.grouping import gather_groups, take_rows
+from .._engine.runner import Runner
+from .._engine.windows import Windows
+from .._options import HAC, Cluster, Nearest, as_window, check_cov, is_count
+from . import windows
+from .arrays import check_time_unit
+from .clusters import Clusters, read_clusters
+from .cubes import CubeCoding
+from .expressions import LEARNED
+from .formulas import FormulaCoding
+from .frames import check_indexes, library_of
+from .keys import Groups, find_groups, take
+from .labels import Label, position_labels
+from .ordering import Keys, lag_order, read_column, read_keys, sort_rows
+from .shapes import Shapes, match_response, read_rows
+from .source import Coding, PlainCoding, Source
+
+
+class Keywords(TypedDict, total=False):
+    """The keywords of `ols`, which the other estimators share."""
+
+    intercept: bool
+    weights: Any
+    missing: str
+    min_obs: int | None
+    cov: Any
+    by: Any
+    window: Any
+    dim: Any
+    time_unit: str
+    threads: int | None
+    progress: bool | None
+
+
+@dataclasses.dataclass(slots=True)
+class Options:
+    intercept: bool = True
+    weights: Any = None
+    missing: str = "drop"
+    min_obs: int | None = None
+    cov: Any = "classical"
+    by: Any = None
+    window: Any = None
+    dim: Any = None
+    time_unit: str = "D"
+    threads: int | None = None
+    progress: bool | None = None
+    offset: Any = None
+    on: Any = None  # the order of each fit's rows
+
+    @classmethod
+    def of(
+        cls, estimator: str, keywords: Mapping[str, Any], without: tuple[str, ...] = (), **more: Any
+    ) -> "Options":
+        """`without` are the keywords that make no sense for this estimator."""
+        known = [name for name in Keywords.__annotations__ if name not in without]
+        for name in keywords:
+            if name not in known:
+                raise TypeError(
+                    f"mf.{estimator} takes no {name}=. Of the shared options it takes {', '.join(known)}."
+                )
+        return cls(**keywords, **more)
+
+    def __post_init__(self) -> None:
+        if self.intercept not in (True, False):
+            raise TypeError(f"intercept is {self.intercept!r}; pass True or False.")
+        if self.missing not in ("drop", "raise"):
+            raise ValueError(f"missing is {self.missing!r}; pass 'drop' or 'raise'.")
+        if self.min_obs is not None and not is_count(self.min_obs, 0):
+            raise ValueError(f"min_obs is {self.min_obs!r}; pass a number of rows, or None.")
+        check_cov(self.cov)
+        check_time_unit(self.time_unit)
+        self.window = as_window(self.window)
+        for ordered in (self.window, self.cov):
+            if self.on is None:
+                self.on = getattr(ordered, "on", None)
+
+
+@dataclasses.dataclass(slots=True)
+class Sample:
+    """`data.extras` holds the offset if there is one, then the cluster numbers."""
+
+    runner: Runner
+    options: Options
+    source: Source
+    data: Data
+    labels: list[Label]
+    response_axes: int
+    keys: Keys | None = None
+    windows: Windows | None = None
+    clusters: Clusters | None = None
+
+
+def _names(value: Any) -> list[str]:
+    listed = value[:64] if isinstance(value, list | tuple) else [value]
+    return [name for name in listed if isinstance(name, str)]
+
+
+def _choose_coding(X: Any, y: Any, options: Options, vector: bool) -> tuple[Coding, Any, Any]:
+    """The coding, and the X and y to give it."""
+    if options.dim is not None:
+        return CubeCoding(options.time_unit, options.dim), X, y
+    if type(X) is np.ndarray is type(y):
+        return PlainCoding(options.time_unit, vector=vector), X, y
+    if "xarray" in (library_of(X), library_of(y)):
+        raise ValueError("With xarray input, pass dim=, the dimension that holds the observations.")
+    if not isinstance(X, str):
+        return PlainCoding(options.time_unit, vector=vector), X, y
+    if not options.intercept:
+        raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
+    ids = [options.cov.ids, options.cov.ids2] if isinstance(options.cov, Cluster) else []
+    used = [options.by, options.weights, options.offset, options.on, *ids]
+    coding = FormulaCoding.parse(X, y, options.time_unit, [n for u in used for n in _names(u)])
+    if (
+        options.window is not None
+        and not isinstance(options.window, Nearest)
+        and (learned := coding.calls(*LEARNED))
+    ):
+        raise ValueError(
+            f"{learned[0]} learns from the whole table, so in a window it would look ahead. Use a "
+            "fixed transform, such as I(x - 10)."
+        )
+    return coding, y, None
+
+
+def read_source(
+    runner: Runner, coding: Coding, X: Any, y: Any, with_response: bool, used: Mapping[str, Any]
+) -> Source:
+    """`used` has the `by` and `on` that a formula's lags follow, or None where one is now lacking."""
+
+    def ordering(resolve: Any, rows: int) -> Any:
+        for name in used.keys() & {"by", "on"}:
+            if used[name] is None:
+                raise ValueError(f"lag needs the fit's {name}=, which did not name a column.")
+        return lag_order(
+            runner,
+            Source([], None, (), coding, resolve=resolve),
+            rows,
+            used.get("by"),
+            used.get("on"),
+        )
+
+    source = coding.read(X, y, with_response, ordering)
+    if source.indexed:
+        check_indexes(source.indexed)
+    return source
+
+
+def _refuse_gaps(named: list[tuple[str, Block]]) -> None:
+    for name, block in named:
+        shape = block.values.shape
+        axis = int(np.argmax(shape))
+        step = max(shape[axis] * (1 << 20) // max(block.values.size, 1), 1)
+        for start in range(0, shape[axis], step):
+            gaps = block.at((*[slice(None)] * axis, slice(start, start + step))).missing()
+            if gaps.any():
+                row = np.unravel_index(gaps.argmax(), gaps.shape)[-2] + start * (
+                    axis == len(shape) - 2
+                )
+                raise ValueError(
+                    f"{name} has a missing value in row {row}, and missing='raise'. Fill it, or "
+                    "pass missing='drop' to leave the row out of its fit."
+                )
+
+
+def _named_blocks(source: Source, data: Data, options: Options) -> list[tuple[str, Block]]:
+    single = len(source.regressors) == len(source.names) and source.library is not None
+    named = [
+        (f"The column {source.names[k]!r}" if single else "X", b)
+        for k, b in enumerate(data.regressors)
+    ]
+    named.append((source.response_name, data.response))
+    named += [("weights", data.weights)] if data.weights is not None else []
+    extras = ["offset"] * (options.offset is not None) + ["A cluster id"] * 3
+    return named + list(zip(extras, data.extras, strict=False))
+
+
+def without_rows(data: Data, gaps: np.ndarray) -> Data:
+    values, mask, ticks = data.response
+    shape = np.broadcast_shapes(values.shape, gaps.shape)
+    mask = np.broadcast_to(gaps, shape) if mask is None else mask | gaps
+    return data.replace(response=Block(np.broadcast_to(values, shape), mask, ticks))
+
+
+def with_ranges(data: Data, axis: int, starts: np.ndarray, stops: np.ndarray) -> Data:
+    """Add a batch axis whose fits own these ranges of rows."""
+    data = data.map(lambda block: block.at((*[slice(None)] * axis, None)))
+    axes = (*data.axes[:axis], len(starts), *data.axes[axis:])
+    return data.replace(
+        axes=axes, starts=starts, stops=stops, repeats=max(math.prod(data.axes[axis:]), 1)
+    )
+
+
+def _axis_labels(source: Source, shapes: Shapes, middle: list[Label]) -> list[Label]:
+    """`middle` labels the axis of groups or windows, between the batch's and the responses'."""
+    batch, shift = len(shapes.batch), bool(middle)
+    if source.labels is not None:
+        after = [
+            dataclasses.replace(label, codes=label.codes + shift) for label in source.labels[batch:]
+        ]
+        return [*source.labels[:batch], *middle, *after]
+    after = position_labels("response", "response", batch + shift, len(shapes.responses))
+    if source.responses is not None:
+        after = [Label("response", "response", batch + shift, source.responses)]
+    return [*position_labels("fit", "batch", 0, batch), *middle, *after]
+
+
+def _arrange_groups(sample: Sample, shapes: Shapes, groups: Groups | None, on: Any) -> list[Label]:
+    """Bring each fit's rows together, in the order of `on` if there is one."""
+    runner, data, axis = sample.runner, sample.data, len(shapes.batch)
+    starts, stops = (None, None) if groups is None else (groups.starts, groups.stops)
+    if on is not None:
+        codes = None if groups is None else Groups(groups.rows, _codes=groups.codes())
+        series = sort_rows(runner, shapes.rows, codes, on)
+        data = data if series.order is None else take_rows(data, series.order[: series.edges[-1]])
+        starts, stops = series.edges[:-1], series.edges[1:]
+    elif groups is not None and starts is None:
+        data, edges = gather_groups(runner, data, groups.codes(), len(groups))
+        starts, stops = edges[:-1], edges[1:]
+    if groups is None or sample.keys is None:
+        sample.data = data
+        return []
+    assert starts is not None and stops is not None
+    sample.data = with_ranges(data, axis, starts, stops)
+    keys = zip(sample.keys.names, sample.keys.columns, strict=True)
+    return [Label(name, "group", axis, take(column, groups.rows)) for name, column in keys]
+
+
+def read_sample(
+    X: Any, y: Any, options: Options, coding: Coding | None = None, vector: bool = False
+) -> Sample:
+    runner = Runner(options.threads, options.progress)
+    if coding is None:
+        coding, X, y = _choose_coding(X, y, options, vector)
+    source = read_source(
+        runner,
+        coding,
+        X,
+        y,
+        True,
+        {k: v for k, v in (("by", options.by), ("on", options.on)) if v is not None},
+    )
+    shapes, response = match_response(source)
+    intercept = bool(options.intercept) if source.intercept is None else source.intercept
+    if not intercept and not source.names:
+        raise ValueError("There is nothing to fit: X has no columns, and there is no intercept.")
+    data = Data(
+        [shapes.beside_responses(block) for block in source.regressors],
+        shapes.rows_last(response),
+        shapes.batch + shapes.responses,
+        shapes.rows,
+        intercept,
+        None if options.weights is None else read_rows(source, options.weights, "weights", shapes),
+        () if options.offset is None else (read_rows(source, options.offset, "offset", shapes),),
+        options.min_obs,
+    )
+    sample = Sample(runner, options, source, data, [], len(shapes.responses))
+    groups = None
+    if options.by is not None:
+        sample.keys = read_keys(source, options.by, shapes.rows)
+        groups = find_groups(runner, sample.keys.columns)
+    if isinstance(options.cov, Cluster):
+        sample.clusters, numbers = read_clusters(runner, source, options.cov, shapes, groups)
+        data.extras += numbers
+    if options.missing == "raise":
+        _refuse_gaps(_named_blocks(source, data, options))
+    for block in data.extras:
+        if (gaps := block.missing()).any():
+            sample.data = without_rows(sample.data, gaps)
+    on = None if options.on is None else read_column(source, options.on, "on", shapes.rows)
+    middle: list[Label] = []
+    if options.window is not None:
+        middle = _arrange_windows(sample, shapes, groups, on)
+    elif groups is not None or on is not None:
+        middle = _arrange_groups(sample, shapes, groups, on)
+    if sample.data.axes:
+        sample.labels = _axis_labels(source, shapes, middle)
+    return sample
+
+
+def _arrange_windows(sample: Sample, shapes: Shapes, groups: Groups | None, on: Any) -> list[Label]:
+    options, axis = sample.options, len(shapes.batch)
+    if isinstance(options.window, Nearest):
+        if isinstance(options.cov, HAC):
+            raise ValueError("HAC errors need rows in time order, which neighbours do not have.")
+        found = windows.nearest(sample.runner, sample.source, options.window, shapes.rows, groups)
+    else:
+        series = sort_rows(sample.runner, shapes.rows, groups, on)
+        found = windows.in_time(series, options.window, shapes.rows, options.min_obs is None)
+    data = sample.data if found.order is None else take_rows(sample.data, found.order)
+    sample.windows, sample.data = found, with_ranges(data, axis, *found.ranges_by_result())
+    return windows.label(found, axis, len(sample.data.axes), sample.keys, groups, options.on, on)

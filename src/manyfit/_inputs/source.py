@@ -1,0 +1,156 @@
+"""What X and y were, whichever way they were passed."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from .._engine.data import Block
+from . import frames
+from .arrays import as_block
+from .frames import is_frame, is_tabular, library_of, wrap
+from .labels import Label
+
+INTERCEPT = "intercept"
+
+
+@dataclasses.dataclass(slots=True)
+class Source:
+    regressors: list[Block]  # each (*batch, rows, columns)
+    response: Block | None  # (*batch, rows, *responses), or (rows,)
+    names: tuple[str, ...]  # of the regressors
+    coding: "Coding"
+    responses: np.ndarray | None = None  # their names
+    response_name: str = "y"
+    library: str | None = None
+    intercept: bool | None = None  # if a formula decides
+    unseen: np.ndarray | None = None  # rows with a factor level that the coding lacks
+    labels: list[Label] | None = None  # if the axes have names of their own
+    # Turns an argument that goes with the rows (a column's name, a DataArray) into data.
+    resolve: Callable[[Any, str], Any] = lambda value, name: value
+    indexed: list[tuple[str, Any]] = dataclasses.field(default_factory=list)
+    wrap_rows: Callable[[np.ndarray], Any] | None = None  # labels an answer that has a row axis
+
+
+class Coding(Protocol):
+    """What a fit remembers of its input, to read new data the same way."""
+
+    time_unit: str
+
+    def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
+        """`groups(resolve)` gives the rows' groups and their order, if a term needs them."""
+
+
+@functools.lru_cache(64)
+def array_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{j + 1}" for j in range(count))
+
+
+def column_resolver(frame: Any) -> Callable[[Any, str], Any]:
+    def resolve(value: Any, name: str) -> Any:
+        if not isinstance(value, str):
+            return value
+        if frame is None:
+            raise TypeError(
+                f"{name} is the name {value!r}, but there is no frame to look it up in; pass "
+                "the column itself."
+            )
+        return frames.get_column(frame, value, name)
+
+    return resolve
+
+
+_no_frame = column_resolver(None)
+
+
+def read_block(value: Any, name: str, time_unit: str) -> Block:
+    """An array, a column or a whole frame."""
+    if type(value) is np.ndarray or not is_tabular(value):
+        return as_block(value, name, time_unit)
+    table = wrap(value, name)
+    if not is_frame(table):
+        label = f"{name} (the column {table.name!r})" if table.name else name
+        return frames.series_block(table, label, time_unit)
+    if not table.columns:
+        return Block(np.empty((len(table), 0)))
+    return frames.plain_matrix(table) or frames.stack_columns(
+        frames.frame_blocks(table, table.columns, name, time_unit)
+    )
+
+
+def as_columns(block: Block) -> Block:
+    return block.at((..., None))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class PlainCoding:
+    """Regressors given as an array, or as the columns of a frame."""
+
+    time_unit: str
+    columns: tuple | None = None  # a frame's are matched by these names
+    responses: tuple | None = None
+    vector: bool = False  # X is one regressor whatever its axes: (*batch, rows)
+
+    def _read_regressors(self, X: Any) -> tuple[list[Block], tuple | None, Any]:
+        if type(X) is np.ndarray or not is_tabular(X):
+            block = as_block(X, "X", self.time_unit)
+            if block.values.ndim == 0:
+                if not self.vector and self.columns is None and X is None:
+                    raise TypeError("X is None; pass an array, a data frame or a formula.")
+                block = block.at(None)
+            return (
+                [as_columns(block) if block.values.ndim == 1 or self.vector else block],
+                None,
+                None,
+            )
+        table = wrap(X, "X")
+        if not is_frame(table):
+            return (
+                [as_columns(read_block(table, "X", self.time_unit))],
+                (table.name,) if table.name else None,
+                None,
+            )
+        columns = tuple(table.columns) if self.columns is None else self.columns
+        if columns == tuple(table.columns) and (not columns or frames.plain_matrix(table)):
+            return [read_block(table, "X", self.time_unit)], columns, table
+        blocks = frames.frame_blocks(table, columns, "X", self.time_unit)
+        return [as_columns(block) for block in blocks], columns, table
+
+    def read(self, X: Any, y: Any, with_response: bool, groups: Any = None) -> Source:
+        regressors, columns, frame = self._read_regressors(X)
+        width = sum([block.values.shape[-1] for block in regressors])
+        names = array_names(width) if columns is None else tuple(map(str, columns))
+        source = Source(regressors, None, names, self, resolve=_no_frame)
+        if type(X) is np.ndarray and type(y) is np.ndarray:
+            source.response = as_block(y, "y", self.time_unit)
+            return source
+        source.resolve, source.indexed = column_resolver(frame), [("X", X)]
+        responses = None
+        if with_response:
+            if y is None and frame is not None and self.responses is not None:
+                y = self.responses[0] if len(self.responses) == 1 else frame[list(self.responses)]
+            if y is None:
+                raise TypeError("y is missing; pass the response after X.")
+            y = source.resolve(y, "y")
+            source.indexed.append(("y", y))
+            if is_tabular(y):
+                y = wrap(y, "y")
+                if is_frame(y):
+                    y = (
+                        y[list(self.responses)]
+                        if self.responses and set(self.responses) <= set(y.columns)
+                        else y
+                    )
+                    responses = tuple(y.columns)
+                    source.responses = np.array(list(map(str, responses)), object)
+                elif y.name:
+                    responses, source.response_name = (y.name,), str(y.name)
+            source.response = read_block(y, "y", self.time_unit)
+        natives = (
+            value.to_native() if library_of(value) == "narwhals" else value for value in (X, y)
+        )
+        source.library = next((library_of(value) for value in natives if is_tabular(value)), None)
+        source.coding = dataclasses.replace(self, columns=columns, responses=responses)
+        return source

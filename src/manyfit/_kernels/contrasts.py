@@ -1,0 +1,206 @@
+"""Linear combinations of the coefficients: estimates, errors, covariances and Wald statistics."""
+
+from typing import NamedTuple
+
+from .elementary import NAN
+from .jit import entry, inlined
+from .lanes import WIDTH, Integers, Lanes, fma, splat, sqrt, where
+from .memory import load_cells, load_rows, next_eight, store_cells, store_rows
+from .model import (
+    Model,
+    Spread,
+    bilinear,
+    drop_aliased,
+    load_model,
+    load_spread,
+    new_model,
+    normalise,
+    variance_along,
+)
+from .results import Results
+from .triangular import invert_row, multiply_lower, solve_lower
+from .views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Matrix,
+    Table,
+    Triangle,
+    Vector,
+    add_multiple,
+    cells,
+    dot,
+    new_matrix,
+    new_triangle,
+    overdrawn,
+    part,
+)
+
+_REDUNDANT = 1e-26  # the squared share of a contrast that earlier ones may leave by rounding
+_SINGULAR = 1e-12  # the share of a variance that earlier contrasts must leave
+
+
+class Contrasts(NamedTuple):
+    """Each table has one row for all fits, or one for each."""
+
+    weights: Table  # contrasts × terms, flattened, with a place for the intercept
+    targets: Table
+    basis: Table  # centre and scale, if the terms are powers; otherwise empty
+    given: int  # the joint test is of the other contrasts, with this many first ones taken as true
+
+
+class Tests(NamedTuple):
+    """A row per fit; empty if unwanted."""
+
+    estimate: Table
+    stderr: Table
+    identified: Table
+    covariance: Table  # contrasts × contrasts, flattened
+    joint: Table  # the Wald statistic, and the number of independent contrasts
+
+
+@inlined
+def _own_rows(table: Table, fits: Integers) -> Integers:
+    return fits if table.size > 1 else fits & 0
+
+
+@inlined
+def _to_fitted_basis(contrast: Vector, centre: Lanes, scale: Lanes) -> None:
+    """From powers of x to powers of (x − centre)·scale."""
+    for i in range(1, contrast.size):
+        for j in range(contrast.size - 1, i - 1, -1):
+            contrast[j] = fma(-centre, contrast[j - 1], contrast[j])
+    for i in range(1, contrast.size):
+        for j in range(i, contrast.size):
+            contrast[j] *= scale
+
+
+@inlined
+def _estimate(model: Model, intercept: Lanes, contrast: Vector) -> Lanes:
+    """Also moves the contrast to the origin. Of the two forms, uses the one that cancels less."""
+    plain, moved = contrast[0] * intercept, contrast[0] * model.coef[0]
+    plain_size, moved_size = abs(plain), abs(moved)
+    for j in range(1, contrast.size):
+        term = contrast[j] * model.coef[j]
+        plain, plain_size = plain + term, plain_size + abs(term)
+        contrast[j] = fma(-contrast[0], model.origin[j], contrast[j])
+        term = contrast[j] * model.coef[j]
+        moved, moved_size = moved + term, moved_size + abs(term)
+    return where(moved_size < plain_size, moved, plain)
+
+
+@inlined
+def _wald(
+    model: Model, whitened: Matrix, gaps: Vector, given: int, lower: Triangle
+) -> tuple[Lanes, Lanes]:
+    """Contrasts are made orthonormal first, which drops the redundant ones and costs no digits."""
+    count, terms = splat(0.0), whitened.width
+    for i in range(whitened.size):
+        vector, before = whitened[i], dot(whitened[i], whitened[i], terms)
+        for k in range(i):
+            overlap = dot(whitened[k], vector, terms)
+            add_multiple(-overlap, whitened[k], vector, terms)
+            gaps[i] = fma(-overlap, gaps[k], gaps[i])
+        after = dot(vector, vector, terms)
+        kept = after > _REDUNDANT * before
+        scale = where(kept, 1.0 / sqrt(after), 0.0)
+        count += where(kept & (i >= given), 1.0, 0.0)
+        gaps[i] *= scale
+        for j in range(terms):
+            vector[j] *= scale
+        if model.meat.size:
+            row = lower[i]
+            for k in range(i + 1):
+                row[k] = bilinear(model.meat, vector, whitened[k])
+            pivot = row[i] - solve_lower(lower, row, row, i)
+            row[i] = where(kept, where(pivot > _SINGULAR * row[i], 1.0 / sqrt(pivot), NAN), 0.0)
+    if model.meat.size:
+        solve_lower(lower, gaps, gaps, gaps.size)
+    tested = part(gaps, given, gaps.size)
+    return dot(tested, tested, tested.size), count
+
+
+@entry
+def apply_contrasts(
+    arena: Arena,
+    results: Results,
+    spread: Spread,
+    contrasts: Contrasts,
+    first: int,
+    stop: int,
+    tests: Tests,
+) -> int:
+    """Aliased terms count as zero, and `identified` says where that matters."""
+    count = contrasts.targets.width
+    terms = contrasts.weights.width // count
+    model, whitened = new_model(arena, terms, spread), new_matrix(arena, count, terms)
+    values, lower = (
+        new_matrix(arena, 6, count),
+        new_triangle(arena, count if spread.meat.size else 0),
+    )
+    estimate, stderr, identified, units, gaps = (
+        values[0],
+        values[1],
+        values[2],
+        values[3],
+        values[4],
+    )
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    for position in range(first, stop, WIDTH):
+        fits = next_eight(position, stop)
+        flags = load_model(results, fits, True, model)
+        scale = load_spread(spread, fits, flags, model)
+        intercept = load_cells(results.coef, fits, 0) if results.coef.width == terms else splat(0.0)
+        load_rows(contrasts.targets, _own_rows(contrasts.targets, fits), 0, gaps)
+        for i in range(count):
+            vector = whitened[i]
+            load_rows(contrasts.weights, _own_rows(contrasts.weights, fits), i * terms, vector)
+            if contrasts.basis.size:
+                rows = _own_rows(contrasts.basis, fits)
+                _to_fitted_basis(
+                    vector,
+                    load_cells(contrasts.basis, rows, 0),
+                    load_cells(contrasts.basis, rows, 1),
+                )
+            estimate[i] = _estimate(model, intercept, vector)
+            multiply_lower(model.inverse, vector, vector)
+            units[i] = scale * normalise(model, vector)
+            squares, known = drop_aliased(model, vector)
+            identified[i] = where(known, 1.0, 0.0)
+            stderr[i] = units[i] * sqrt(variance_along(model, flags, vector, squares))
+            gaps[i] = (estimate[i] - gaps[i]) / units[i] + (stderr[i] - stderr[i])
+        for table, vector in (
+            (tests.estimate, estimate),
+            (tests.stderr, stderr),
+            (tests.identified, identified),
+        ):
+            if table.size:
+                store_rows(table, fits, 0, vector)
+        for i in range(count if tests.covariance.size else 0):
+            for k in range(count):
+                product = bilinear(model.meat, whitened[max(i, k)], whitened[min(i, k)])
+                known = (stderr[i] == stderr[i]) & (stderr[k] == stderr[k])
+                values[5, k] = where(known, product * (units[i] * units[k]), NAN)
+            store_rows(tests.covariance, fits, i * count, values[5])
+        if tests.joint.size:
+            statistic, independent = _wald(model, whitened, gaps, contrasts.given, lower)
+            store_cells(tests.joint, fits, 0, statistic)
+            store_cells(tests.joint, fits, 1, independent)
+    return 0
+
+
+@entry
+def invert_factors(arena: Arena, results: Results, first: int, stop: int, lowers: Table) -> int:
+    """L = T⁻¹ for each row of the factors, with zeros for an aliased term or an absent intercept."""
+    terms = results.factors.width - lowers.width + 1
+    inverse, lower = new_triangle(arena, terms), new_triangle(arena, terms)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    for position in range(first, stop, WIDTH):
+        slots = next_eight(position, stop)
+        load_rows(results.factors, slots, terms - 1, cells(inverse))
+        for j in range(terms):
+            inverse[j, j] = where(inverse[j, j] <= 0.0, 0.0, 1.0 / inverse[j, j])
+            invert_row(inverse, j, inverse[j, j], lower[j])
+        store_rows(lowers, slots, 0, cells(lower))
+    return 0

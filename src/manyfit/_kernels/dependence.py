@@ -1,0 +1,90 @@
+"""Scores summed over rows that may be correlated: within a cluster, or within some lags."""
+
+from .elementary import INF
+from .jit import inlined, kernel
+from .lanes import WIDTH, Lanes, all_lanes, lane_max, maximum, splat, where
+from .moments import pack_weighed
+from .pack import Tile
+from .problems import BLOCK, Batch, Problems
+from .views import Matrix, Vector, as_floats, fill, submatrix
+
+_FEW_CLUSTERS = 64  # fewer are quicker to clear than to search for
+
+
+@inlined
+def cluster_columns(span: int, spread: bool) -> int:
+    """A spread fit deals its clusters out over the lanes."""
+    return (span + WIDTH - 1) // WIDTH if spread else span
+
+
+@kernel
+def open_clusters(
+    problems: Problems, batch: Batch, tile: Tile, column: int, span: int, table: Matrix
+) -> tuple[Matrix, Lanes]:
+    """The part of the table that the batch needs, cleared, and each lane's lowest cluster number."""
+    below, above = splat(0.0), splat(span - 1.0)
+    if span > _FEW_CLUSTERS:
+        below = above = splat(-INF)
+        for block in range(batch.blocks):
+            weights = pack_weighed(problems, batch, block, tile)[0]
+            for i in range(weights.size):
+                below = maximum(below, where(weights[i] != 0.0, -tile.values[column, i], -INF))
+                above = maximum(above, where(weights[i] != 0.0, tile.values[column, i], -INF))
+        if batch.spread:
+            below, above = lane_max(below), lane_max(above)
+    needed = int(max(lane_max(above + below)[0] + 1.0, 0.0))
+    sums = submatrix(table, 0, table.size, cluster_columns(needed, batch.spread))
+    for j in range(sums.size):
+        fill(sums[j], 0.0)
+    return sums, -below
+
+
+@kernel
+def add_to_clusters(
+    spread: bool, scores: Matrix, weights: Vector, numbers: Vector, lowest: Lanes, sums: Matrix
+) -> None:
+    """The last row of `sums` marks the clusters that have a row."""
+    terms = scores.size
+    for i in range(scores.width):
+        present = weights[i] != 0.0
+        number = where(present, numbers[i] - lowest, -1.0)
+        common = lane_max(number)
+        if not spread and common[0] >= 0.0 and all_lanes(~present | (number == common)):
+            cluster = int(common[0])
+            for j in range(terms):
+                sums[j, cluster] += scores[j, i]
+            sums[terms, cluster] = where(present, 1.0, sums[terms, cluster])
+            continue
+        own = as_floats(numbers)
+        numbers[i] = number
+        for lane in range(WIDTH):
+            cluster = int(own[i * WIDTH + lane])
+            if cluster >= 0:
+                place = cluster if spread else cluster * WIDTH + lane
+                for j in range(terms):
+                    as_floats(sums[j])[place] += as_floats(scores[j])[i * WIDTH + lane]
+                as_floats(sums[terms])[place] = 1.0
+
+
+@kernel
+def sum_lags(batch: Batch, block: int, rows: int, scores: Matrix, ring: Matrix) -> Matrix:
+    """Replace a block's scores by moving sums over lags + 1 rows, which run on past the last row.
+
+    The cross-products of these sums are lags + 1 times the Bartlett-weighted ones. The ring holds
+    the last lags + 1 scores, and then their sum.
+    """
+    size = ring.width - 1
+    width = min(BLOCK, batch.longest + size - 1 - block * BLOCK)
+    for j in range(scores.size):
+        if block == 0:
+            fill(ring[j], 0.0)
+        recent, moving, slot = ring[j], ring[j, size], block * BLOCK % size
+        for i in range(width):
+            score = scores[j, i] if i < rows else splat(0.0)
+            moving, recent[slot] = moving + (score - recent[slot]), score
+            scores[j, i] = moving
+            slot = slot + 1 if slot + 1 < size else 0
+        recent[size] = moving
+        for i in range(width if not all_lanes(batch.length == batch.longest) else 0):
+            scores[j, i] = where(batch.length + (size - 1) > block * BLOCK + i, scores[j, i], 0.0)
+    return submatrix(scores, 0, scores.size, width)

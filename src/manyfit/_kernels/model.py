@@ -1,0 +1,123 @@
+"""Fitted models, read back into lanes from the result tables."""
+
+from typing import NamedTuple
+
+from .elementary import NAN, reciprocal_scale
+from .jit import inlined, kernel
+from .lanes import Integers, Lanes, Mask, any_lane, fma, maximum, splat, where
+from .memory import load_cells, load_rows, take_floats, take_int32s
+from .results import ALIASED, COV_UNDEFINED, LEVEL, Results, load_factors
+from .views import (
+    Arena,
+    Floats,
+    Table,
+    Triangle,
+    Vector,
+    cells,
+    dot,
+    new_triangle,
+    new_vector,
+    part,
+)
+
+# A point may stray this many tolerances from a dependence among the terms, per unit of root
+# leverage, and still count as identified: the dependence is itself known only to one tolerance.
+SLACK = 4.0
+_UNAFFECTED = 1e-13  # the share of a squared length that rounding can put in any direction
+
+
+class Spread(NamedTuple):
+    """The coefficients' covariance is scale²·TᵀMT. Each table has a row per fit, or none."""
+
+    scale: Floats
+    meat: Table  # M, which is the identity if there is none
+    unknown: Table  # Σzzᵀ over the rows whose variance could not be estimated
+
+
+class Model(NamedTuple):
+    coef: Vector  # zero for an aliased term; term 0 is the level at the origin
+    origin: Vector
+    inverse: Triangle
+    meat: Triangle
+    unknown: Triangle
+
+
+@inlined
+def new_model(arena: Arena, terms: int, spread: Spread) -> Model:
+    coef, origin = new_vector(arena, terms), new_vector(arena, terms)
+    meat = new_triangle(arena, terms if spread.meat.size else 0)
+    unknown = new_triangle(arena, terms if spread.unknown.size else 0)
+    return Model(coef, origin, new_triangle(arena, terms), meat, unknown)
+
+
+@kernel
+def load_model(results: Results, fits: Integers, whole: bool, model: Model) -> Integers:
+    """Returns the fits' flags. Unless `whole`, the triangles are read only if a term is aliased."""
+    terms, flags = model.coef.size, take_int32s(results.flags, fits)
+    load_rows(results.coef, fits, 0, part(model.coef, terms - results.coef.width, terms))
+    aliased = any_lane((flags & ALIASED) != 0)
+    load_factors(results, fits, model.origin, model.inverse, whole or aliased)
+    for j in range(1, terms if aliased else 0):
+        model.coef[j] = where(model.inverse[j, j] < 0.0, 0.0, model.coef[j])
+    model.coef[0], model.origin[0] = load_cells(results.summary, fits, LEVEL), 0.0
+    return flags
+
+
+@inlined
+def load_spread(spread: Spread, fits: Integers, flags: Integers, model: Model) -> Lanes:
+    """Returns the scale."""
+    if model.meat.size:
+        load_rows(spread.meat, fits, 0, cells(model.meat))
+    if model.unknown.size and any_lane((flags & COV_UNDEFINED) != 0):
+        load_rows(spread.unknown, fits, 0, cells(model.unknown))
+    return take_floats(spread.scale, fits)
+
+
+@inlined
+def normalise(model: Model, whitened: Vector) -> Lanes:
+    """Scale the vector so that its squares cannot overflow. Returns the inverse of the scale."""
+    largest = splat(0.0)
+    for j in range(whitened.size):
+        largest = maximum(largest, where(model.inverse[j, j] < 0.0, 0.0, abs(whitened[j])))
+    scale = reciprocal_scale(where(largest > 0.0, largest, 1.0))
+    for j in range(whitened.size):
+        whitened[j] *= scale
+    return 1.0 / scale
+
+
+@inlined
+def drop_aliased(model: Model, whitened: Vector) -> tuple[Lanes, Mask]:
+    """Zero the aliased places of T·point, which leaves the point's orthonormal coordinates.
+
+    Returns their sum of squares, the point's leverage, and whether the data identify its value.
+    """
+    squares, strays = splat(0.0), splat(0.0)
+    for j in range(whitened.size):
+        dropped = model.inverse[j, j] < 0.0
+        strays = where(dropped, maximum(strays, abs(whitened[j])), strays)
+        whitened[j] = where(dropped, 0.0, whitened[j])
+        squares = fma(whitened[j], whitened[j], squares)
+    return squares, strays * strays <= SLACK * SLACK * squares
+
+
+@inlined
+def bilinear(matrix: Triangle, a: Vector, b: Vector) -> Lanes:
+    """aᵀMb, for a symmetric M given by its lower triangle. No M stands for the identity."""
+    if not matrix.size:
+        return dot(a, b, a.size)
+    total = splat(0.0)
+    for j in range(matrix.size):
+        total = fma(a[j], dot(matrix[j], b, j + 1), fma(b[j], dot(matrix[j], a, j), total))
+    return total
+
+
+@inlined
+def variance_along(model: Model, flags: Integers, whitened: Vector, squares: Lanes) -> Lanes:
+    """zᵀMz, or NaN where that rests on a variance that is unknown."""
+    if not model.meat.size:
+        return squares
+    variance, undefined = bilinear(model.meat, whitened, whitened), (flags & COV_UNDEFINED) != 0
+    if model.unknown.size and any_lane(undefined):
+        affected = bilinear(model.unknown, whitened, whitened) > _UNAFFECTED * squares
+        return where(undefined & affected, NAN, variance)
+    return variance

@@ -1,0 +1,361 @@
+"""The middle of a robust covariance, from a second pass over a fit's rows.
+
+Scores are formed in the fit's orthonormal coordinates and in units of its scale, so the
+classical covariance is M = I and nothing here depends on the data's units or conditioning.
+"""
+
+from typing import NamedTuple
+
+from .cholesky import decompose
+from .dependence import add_to_clusters, cluster_columns, open_clusters, sum_lags
+from .elementary import INF, NAN
+from .evaluate import centre_rows, whiten_rows, zero_aliased
+from .families import NO_FAMILY, Family, inverse_link, working
+from .jit import entry, inlined, kernel
+from .lanes import (
+    Integers,
+    Lanes,
+    any_lane,
+    choose,
+    fma,
+    minimum,
+    splat,
+    sqrt,
+    to_float,
+    union,
+    where,
+)
+from .lookahead import fetch
+from .memory import load_cells, put_int32s, store_cells, store_rows, take_floats
+from .model import Model, Spread, load_model, new_model, normalise, variance_along
+from .moments import pack_weighed
+from .pack import Tile, clear_low, new_tile
+from .problems import BLOCK, Batch, Problems, Work, anywhere, batch_size, locate, total
+from .products import add_cross_products
+from .results import COV_UNDEFINED, NOBS, RANK_SHIFT, Results
+from .triangular import multiply_lower, multiply_upper
+from .views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Floats,
+    Matrix,
+    Table,
+    Triangle,
+    Vector,
+    cells,
+    dot,
+    fill,
+    new_matrix,
+    new_triangle,
+    new_vector,
+    overdrawn,
+    submatrix,
+)
+
+# KERNEL is for weights that are not precisions: it takes every row to have the same variance.
+HC0, HC1, HC2, HC3, CLUSTER, HAC, KERNEL = range(7)
+LEVERAGE_ONE = 1e-10  # a row this close to leverage 1 has no residual to learn its variance from
+
+
+class Sandwich(NamedTuple):
+    kind: int
+    size: int  # HAC's lags, or the span of the cluster numbers
+    first_extra: int  # the tile's column of cluster numbers or of kernel weights
+    ways: int
+    family: Family  # with a family, an offset is the first column after the response
+    dispersion: Floats  # each fit's, for the negative binomial
+    tallies: Table  # written: the fewest clusters, or the sums of kernel weights and their squares
+
+
+class _Scratch(NamedTuple):
+    tile: Tile
+    scores: Matrix
+    columns: Matrix  # residuals, factors and a spare, for a block's rows
+    sums: Matrix  # by cluster, or the ring of lagged scores
+    piece: Triangle
+    hessian: Triangle
+    square: Matrix
+    point: Vector
+
+
+@inlined
+def _new_scratch(arena: Arena, problems: Problems, sandwich: Sandwich, spread: bool) -> _Scratch:
+    terms, size = problems.regressors + 1, sandwich.size
+    scores, columns = new_matrix(arena, terms, BLOCK), new_matrix(arena, 3, BLOCK)
+    sums = new_matrix(
+        arena, terms + 1, cluster_columns(size, spread) if sandwich.kind == CLUSTER else size + 2
+    )
+    curved = terms if sandwich.family.family != NO_FAMILY and sandwich.kind != KERNEL else 0
+    piece, hessian, square = (
+        new_triangle(arena, terms),
+        new_triangle(arena, curved),
+        new_matrix(arena, curved, curved),
+    )
+    return _Scratch(
+        new_tile(arena, problems),
+        scores,
+        columns,
+        sums,
+        piece,
+        hessian,
+        square,
+        new_vector(arena, terms),
+    )
+
+
+@kernel
+def _add_weighted(scores: Matrix, weights: Vector, sums: Triangle) -> None:
+    """sums += Σ weight·z zᵀ, for weights of either sign."""
+    for j in range(scores.size):
+        for k in range(j + 1):
+            product = splat(0.0)
+            for i in range(scores.width):
+                product = fma(
+                    where(weights[i] != 0.0, scores[j, i] * scores[k, i], 0.0), weights[i], product
+                )
+            sums[j, k] += product
+
+
+@inlined
+def _family_rows(
+    problems: Problems, sandwich: Sandwich, dispersion: Lanes, scratch: _Scratch, rows: int
+) -> None:
+    """Turn residuals into scores per unit of working weight, and prior weights into working ones."""
+    values, residuals, response = scratch.tile.values, scratch.columns[0], problems.regressors + 1
+    for i in range(rows):
+        y, prior = values[response, i], values[0, i]
+        eta = (
+            values[response + 1, i] if sandwich.first_extra > response + 1 else splat(0.0)
+        ) - residuals[i]
+        row = working(sandwich.family, y, inverse_link(sandwich.family.link, eta), dispersion)
+        residuals[i], values[0, i] = (
+            row.score / row.weight,
+            where(prior != 0.0, prior * row.weight, 0.0),
+        )
+        scratch.columns[1, i] = where(prior != 0.0, prior * row.curvature, 0.0)
+
+
+@inlined
+def _adjust_for_leverage(
+    kind: int, weights: Vector, scores: Matrix, columns: Matrix, unknown: Triangle
+) -> None:
+    factors, lost, any_lost = columns[1], columns[2], False
+    for i in range(scores.width):
+        squares = splat(0.0)
+        for j in range(scores.size):
+            squares = fma(scores[j, i], scores[j, i], squares)
+        spare = fma(-squares, weights[i], 1.0)
+        alone = spare < LEVERAGE_ONE
+        factors[i] = where(alone, 0.0, factors[i] / (spare if kind == HC3 else sqrt(spare)))
+        lost[i] = where(alone, weights[i], 0.0)
+        any_lost |= any_lane(alone)
+    if any_lost:
+        _add_weighted(scores, lost, unknown)
+
+
+@inlined
+def _score_block(
+    problems: Problems,
+    batch: Batch,
+    block: int,
+    sandwich: Sandwich,
+    model: Model,
+    reciprocal: Lanes,
+    way: int,
+    scratch: _Scratch,
+) -> Matrix:
+    """Each row's score, which is zero if the row is absent."""
+    values, linear = (
+        pack_weighed(problems, batch, block, scratch.tile),
+        sandwich.family.family == NO_FAMILY,
+    )
+    scores = submatrix(scratch.scores, 0, scratch.scores.size, values.width)
+    weights, residuals, factors = values[0], scratch.columns[0], scratch.columns[1]
+    centre_rows(scratch.tile, model, values, linear, residuals)
+    whiten_rows(model.inverse, values, scores)
+    zero_aliased(model.inverse, scores)
+    if not linear:
+        dispersion = (
+            take_floats(sandwich.dispersion, batch.fits) if sandwich.dispersion.size else splat(0.0)
+        )
+        _family_rows(problems, sandwich, dispersion, scratch, values.width)
+        if scratch.hessian.size and way == 0:
+            _add_weighted(scores, factors, scratch.hessian)
+    for i in range(values.width):
+        if sandwich.kind == KERNEL:
+            factors[i] = sqrt(weights[i] * scratch.tile.values[sandwich.first_extra, i])
+        else:
+            factors[i] = weights[i] * (residuals[i] * reciprocal)
+    if sandwich.kind == HC2 or sandwich.kind == HC3:
+        _adjust_for_leverage(sandwich.kind, weights, scores, scratch.columns, model.unknown)
+    for j in range(scores.size):
+        fetch(scratch.tile.ahead, 2)
+        for i in range(values.width):
+            scores[j, i] = where(weights[i] != 0.0, scores[j, i] * factors[i], 0.0)
+    return scores
+
+
+@inlined
+def _one_way(
+    problems: Problems,
+    batch: Batch,
+    sandwich: Sandwich,
+    model: Model,
+    reciprocal: Lanes,
+    way: int,
+    scratch: _Scratch,
+) -> tuple[Lanes, Lanes]:
+    """Sum the scores' products into `scratch.piece`. Returns the sandwich's two tallies."""
+    kind, tile, terms = sandwich.kind, scratch.tile, scratch.scores.size
+    column, sums, lowest, blocks = (
+        sandwich.first_extra + way,
+        scratch.sums,
+        splat(0.0),
+        batch.blocks,
+    )
+    if kind == CLUSTER:
+        sums, lowest = open_clusters(problems, batch, tile, column, sandwich.size, sums)
+    elif kind == HAC:
+        blocks = (batch.longest + sandwich.size + BLOCK - 1) // BLOCK
+    fill(cells(scratch.piece), 0.0)
+    tally, squares = splat(0.0), splat(0.0)
+    for block in range(blocks):
+        scores = submatrix(scratch.scores, 0, terms, 0)
+        if block < batch.blocks:
+            scores = _score_block(problems, batch, block, sandwich, model, reciprocal, way, scratch)
+        if kind == CLUSTER:
+            add_to_clusters(batch.spread, scores, tile.values[0], tile.values[column], lowest, sums)
+            continue
+        if kind == HAC:
+            scores = sum_lags(batch, block, scores.width, scratch.scores, sums)
+        for i in range(scores.width if kind == KERNEL else 0):
+            share = where(tile.values[0, i] != 0.0, tile.values[column, i], 0.0)
+            tally, squares = tally + share, fma(share, share, squares)
+        add_cross_products(scores, 0, scratch.piece, tile.ahead)
+    if kind == CLUSTER:
+        add_cross_products(submatrix(sums, 0, terms, sums.width), 0, scratch.piece, tile.ahead)
+        for cluster in range(sums.width):
+            tally += sums[terms, cluster]
+    return total(batch, tally), total(batch, squares)
+
+
+@inlined
+def _correction(sandwich: Sandwich, count: Lanes, spare: Lanes, clusters: Lanes) -> Lanes:
+    if sandwich.kind == CLUSTER:
+        return where(clusters > 1.0, clusters / (clusters - 1.0) * (count - 1.0) / spare, NAN)
+    return count / spare if sandwich.kind == HC1 else splat(1.0 / (sandwich.size + 1))
+
+
+@kernel
+def _use_observed_information(batch: Batch, scratch: _Scratch, model: Model) -> None:
+    """M becomes H⁻¹MH⁻¹. H is the identity when the link is canonical."""
+    hessian, meat, square = scratch.hessian, model.meat, scratch.square
+    for j in range(meat.size):
+        for k in range(j + 1):
+            hessian[j, k] = total(batch, hessian[j, k])
+            square[j, k] = square[k, j] = meat[j, k]
+        hessian[j, j] = where(model.inverse[j, j] > 0.0, hessian[j, j], 1.0)
+    decompose(hessian, 0, scratch.piece, hessian)
+    for _ in range(2):
+        for j in range(meat.size):
+            multiply_lower(hessian, square[j], square[j])
+            multiply_upper(hessian, square[j], square[j])
+        for j in range(meat.size):
+            for k in range(j + 1):
+                square[j, k], square[k, j] = square[k, j], square[j, k]
+                meat[j, k] = square[j, k]
+
+
+@inlined
+def _standard_errors(
+    model: Model, flags: Integers, scale: Lanes, point: Vector, errors: Vector
+) -> Integers:
+    """Returns the flags, with COV_UNDEFINED where an error is."""
+    inverse, first = model.inverse, point.size - errors.size
+    for k in range(first, point.size):
+        for j in range(point.size):
+            value = inverse[j, k] if j >= k else splat(0.0)
+            for m in range(1, j + 1 if k == 0 else 0):
+                value = fma(-model.origin[m], inverse[j, m], value)
+            point[j] = where(inverse[j, j] < 0.0, 0.0, value)
+        unit = scale * normalise(model, point)
+        error = unit * sqrt(variance_along(model, flags, point, dot(point, point, point.size)))
+        errors[k - first] = where(inverse[k, k] < 0.0, NAN, error)
+        flags |= choose((error != error) & (unit == unit) & (inverse[k, k] > 0.0), COV_UNDEFINED, 0)
+    return flags
+
+
+@inlined
+def _store_unknown(batch: Batch, scale: Lanes, unknown: Triangle, spread: Spread) -> Integers:
+    """Few fits have a row of leverage 1, so most of their table is never touched."""
+    trace = splat(0.0)
+    for j in range(unknown.size):
+        trace += unknown[j, j]
+    lacking = anywhere(batch, trace > 0.0) & (scale == scale)
+    if any_lane(lacking):
+        for k in range(cells(unknown).size):
+            cells(unknown)[k] = total(batch, cells(unknown)[k])
+        store_rows(spread.unknown, batch.fits, 0, cells(unknown))
+    return choose(lacking, COV_UNDEFINED, 0)
+
+
+@entry
+def fit_sandwich(
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    sandwich: Sandwich,
+    results: Results,
+    spread: Spread,
+) -> int:
+    """Fills the spread's tables and the standard errors. Returns the union of the fits' flags."""
+    terms = problems.regressors + 1
+    scratch, model = (
+        _new_scratch(arena, problems, sandwich, work.spread),
+        new_model(arena, terms, spread),
+    )
+    errors, meat, piece = (
+        new_vector(arena, results.stderr.width),
+        cells(model.meat),
+        cells(scratch.piece),
+    )
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    clear_low(scratch.tile)
+    seen = 0
+    for position in range(work.first, work.stop, batch_size(work)):
+        batch = locate(problems, work, position, scratch.tile.places)
+        flags = load_model(results, batch.fits, True, model)
+        scale, count = (
+            take_floats(spread.scale, batch.fits),
+            load_cells(results.summary, batch.fits, NOBS),
+        )
+        spare, reciprocal = (
+            count - to_float(flags >> RANK_SHIFT),
+            where(scale > 0.0, 1.0 / scale, 0.0),
+        )
+        for vector in (meat, cells(model.unknown), cells(scratch.hessian)):
+            fill(vector, 0.0)
+        fewest = squares = splat(INF)
+        for way in range(
+            sandwich.ways
+        ):  # two ways are the first, plus the second, less their pairs
+            tally, squares = _one_way(problems, batch, sandwich, model, reciprocal, way, scratch)
+            correction = _correction(sandwich, count, spare, tally) * (-1.0 if way == 2 else 1.0)
+            fewest = minimum(fewest, tally)
+            for k in range(meat.size):
+                meat[k] = fma(correction, total(batch, piece[k]), meat[k])
+        if scratch.hessian.size:
+            _use_observed_information(batch, scratch, model)
+        if any_lane(scale == 0.0) and sandwich.kind != KERNEL:  # a perfect fit's scores are zero
+            for j in range(terms):
+                model.meat[j, j] += where(scale == 0.0, 1.0, 0.0)
+        flags |= _store_unknown(batch, scale, model.unknown, spread)
+        flags = _standard_errors(model, flags, scale, scratch.point, errors)
+        store_rows(results.stderr, batch.fits, 0, errors)
+        store_rows(spread.meat, batch.fits, 0, meat)
+        put_int32s(results.flags, batch.fits, flags)
+        for k in range(sandwich.tallies.width):
+            store_cells(sandwich.tallies, batch.fits, k, squares if k else fewest)
+        seen |= union(flags)
+    return seen

@@ -1,0 +1,189 @@
+"""The values that `window=` and `cov=` take."""
+
+import dataclasses
+import datetime
+import numbers
+import re
+from typing import Any
+
+import numpy as np
+
+_SECOND = 10**9
+_SPAN_UNITS = {
+    "w": 604800 * _SECOND,
+    "d": 86400 * _SECOND,
+    "h": 3600 * _SECOND,
+    "min": 60 * _SECOND,
+}
+_SPAN_UNITS |= {"s": _SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
+_SPAN_NAMES = {"week": "w", "day": "d", "hour": "h", "minute": "min", "second": "s", "sec": "s"}
+KERNELS = ("bisquare", "tricube", "gaussian", "uniform")
+
+
+def is_span(size: Any) -> bool:
+    return isinstance(size, str | datetime.timedelta | np.timedelta64)
+
+
+def is_count(value: Any, least: int) -> bool:
+    is_integer = isinstance(value, numbers.Integral) and not isinstance(
+        value, bool | np.timedelta64
+    )
+    return is_integer and value >= least
+
+
+def span_nanoseconds(span: Any, name: str) -> int:
+    """From a timedelta, or text such as "365d" or "1h30min"."""
+    total = 0
+    if isinstance(span, str):
+        for piece in re.findall(r"[\d.]*\s*[^\d.\s]*", span.strip())[:-1]:
+            number, unit = re.fullmatch(r"([\d.]*)\s*(.*)", piece).groups()  # type: ignore[union-attr]
+            unit = _SPAN_NAMES.get(unit.lower().removesuffix("s"), unit.lower())
+            if piece.strip() and (
+                unit not in _SPAN_UNITS
+                or piece.endswith("MS")
+                or not re.fullmatch(r"\d+(\.\d+)?", number)
+            ):
+                raise ValueError(
+                    f"{name} is {span!r}; write a positive span in {', '.join(_SPAN_UNITS)}, such as "
+                    "'365d' or '1h30min'. Months and years have no fixed length."
+                )
+            whole, _, decimals = number.partition(".")
+            total += int(whole + decimals or 0) * _SPAN_UNITS.get(unit, 0) // 10 ** len(decimals)
+    else:
+        span = np.timedelta64(span.to_numpy() if hasattr(span, "to_numpy") else span)
+        unit, count = np.datetime_data(span.dtype)
+        unit = {"m": "min", "W": "w", "D": "d"}.get(unit, unit)
+        total = int(span.astype(np.int64)) * count * _SPAN_UNITS.get(unit, 0)
+    if total <= 0:
+        raise ValueError(f"{name} is {span!r}; it must be a positive span of fixed length.")
+    return total
+
+
+def _check_length(length: Any, name: str, on: Any, whole: bool) -> None:
+    if is_span(length):
+        span_nanoseconds(length, name)
+        if on is None:
+            raise ValueError(f"{name} is the time span {length!r}, so pass the rows' dates as on=.")
+    elif not (
+        is_count(length, 1) if whole else isinstance(length, numbers.Real) and 0 < length < np.inf
+    ):
+        kind = "whole number" if whole else "number"
+        raise ValueError(
+            f"{name} is {length!r}; pass a positive {kind} of rows, or a span like '30d'."
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rolling:
+    """A window of the last `size` rows, or of a time span, that ends at each row.
+
+    Parameters
+    ----------
+    size : int, str or timedelta
+        A number of rows, or a span such as "365d" or "1h30min".
+    on : array or column name, optional
+        The rows' dates, in any order; numbers too if `size` counts rows. Tied rows share a window.
+    closed : {"right", "left", "both", "neither"}
+        Which ends of the window belong to it, as in pandas.
+    step : int, optional
+        Fit only every `step`-th window of each series, starting with the first.
+    """
+
+    size: Any
+    on: Any = None
+    closed: str = "right"
+    step: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_length(self.size, "The window's size", self.on, whole=True)
+        if self.closed not in ("right", "left", "both", "neither"):
+            raise ValueError(
+                f"closed is {self.closed!r}; pass 'right', 'left', 'both' or 'neither'."
+            )
+        if self.step is not None and not is_count(self.step, 1):
+            raise ValueError(f"step is {self.step!r}; pass a positive integer.")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Expanding:
+    """A window of each row and all earlier ones, in the order of `on` if that is given."""
+
+    on: Any = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Decay:
+    """An expanding window in which a row's weight halves every `halflife` rows, or time span."""
+
+    halflife: Any
+    on: Any = None
+
+    def __post_init__(self) -> None:
+        _check_length(self.halflife, "halflife", self.on, whole=False)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Nearest:
+    """Geographically weighted regression: each row is fitted on its `k` nearest, itself included.
+
+    Parameters
+    ----------
+    coords : (n, d) array or frame, or a list of column names
+        Positions, compared by Euclidean distance.
+    k : int
+    kernel : {"bisquare", "tricube", "gaussian", "uniform"}
+        The weight of a neighbour, by its distance over that of the k-th.
+    """
+
+    coords: Any
+    k: int
+    kernel: str = "bisquare"
+
+    def __post_init__(self) -> None:
+        if not is_count(self.k, 1):
+            raise ValueError(f"k is {self.k!r}; pass a positive number of neighbours.")
+        if self.kernel not in KERNELS:
+            raise ValueError(f"kernel is {self.kernel!r}; pass one of {', '.join(KERNELS)}.")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cluster:
+    """Errors that allow any correlation among rows with the same id, in one way or two."""
+
+    ids: Any
+    ids2: Any = None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class HAC:
+    """Newey–West errors with Bartlett weights over `lags` rows, ordered by `on` if given."""
+
+    lags: int
+    on: Any = None
+
+    def __post_init__(self) -> None:
+        if not is_count(self.lags, 0):
+            raise ValueError(f"lags is {self.lags!r}; pass a number of rows, 0 or more.")
+
+
+Window = Rolling | Expanding | Decay | Nearest
+COV_NAMES = ("classical", "HC0", "HC1", "HC2", "HC3")
+
+
+def as_window(window: Any) -> Window | None:
+    if window is None or isinstance(window, Window):
+        return window
+    if isinstance(window, numbers.Real) or is_span(window):
+        return Rolling(window)
+    raise TypeError(
+        f"window is {window!r:.40}; pass a number of rows, or mf.Rolling, mf.Expanding, mf.Decay "
+        "or mf.Nearest."
+    )
+
+
+def check_cov(cov: Any) -> None:
+    if not (cov in COV_NAMES if isinstance(cov, str) else isinstance(cov, Cluster | HAC)):
+        raise ValueError(
+            f"cov is {cov!r:.40}; pass one of {', '.join(COV_NAMES)}, mf.Cluster(ids) or "
+            "mf.HAC(lags)."
+        )

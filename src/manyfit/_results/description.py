@@ -1,0 +1,95 @@
+"""Everything about a fit that is not a number per fit: names, layout and method."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._inputs.labels import Label
+from .._inputs.source import Coding
+from .._kernels.families import FAMILIES, LINKS, Family
+from .._status import UnavailableError
+
+KERNEL_COV = "equal-variance sandwich"
+_SQUARES = frozenset({"rss", "sigma", "r2", "r2_adj", "standardized_coef", "anova"})
+_LIKELIHOOD = frozenset({"loglik", "aic", "bic", "compare"})
+_F_TEST = frozenset({"fstat", "f_pvalue"})
+_P_VALUES = frozenset({"tstat", "pvalue", "log_pvalue", "test", "anova"}) | _F_TEST
+_ERRORS = frozenset({"stderr", "cov", "conf_int", "predict_interval"}) | _P_VALUES
+_DESIGN = frozenset({"vif", "condition_number", "standardized_coef"})
+_INFLUENCE = frozenset({"diagnostics"})
+_NEW_ROW = frozenset({"a prediction interval for a new observation"})
+
+
+class Estimator(NamedTuple):
+    title: str
+    lacks: frozenset[str] = frozenset()
+    normal: bool = False  # tests use z rather than t
+
+
+ESTIMATORS = {
+    "ols": Estimator("Least squares"),
+    "gls": Estimator("Generalised least squares", _INFLUENCE),
+    "glm": Estimator("Generalised linear model", _SQUARES - {"anova"} | _INFLUENCE | _NEW_ROW, True),
+    "robust": Estimator("Robust regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW, True),
+    "quantile": Estimator("Quantile regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW),
+    "ridge": Estimator("Ridge regression", _ERRORS | _LIKELIHOOD | _DESIGN | _INFLUENCE),
+    "bayes": Estimator("Bayesian regression", _P_VALUES | _LIKELIHOOD | _DESIGN | _INFLUENCE | {"r2_adj"}),
+    "tls": Estimator("Errors-in-variables regression", _SQUARES - {"sigma", "rss"} | _LIKELIHOOD | _DESIGN | _INFLUENCE | _NEW_ROW),
+    "curve_fit": Estimator("Nonlinear least squares", _F_TEST | _INFLUENCE | {"vif", "standardized_coef", "anova"}),
+    "fama_macbeth": Estimator("Fama–MacBeth regression", _SQUARES - {"r2"} | _LIKELIHOOD | _DESIGN | _INFLUENCE | _NEW_ROW),
+}  # fmt: skip
+
+
+class RowOrder(NamedTuple):
+    """How the rows of a windowed fit follow each other. The fields are those of `Windows`."""
+
+    rows: int
+    order: np.ndarray | None
+    edges: np.ndarray | None  # None for neighbourhoods, which have no past
+    tied: np.ndarray | None
+
+
+@dataclasses.dataclass(slots=True)
+class Description:
+    estimator: str
+    shape: tuple[int, ...]
+    response_axes: int
+    labels: list[Label]
+    terms: tuple[str, ...]
+    intercept: bool
+    coding: Coding
+    response_name: str = "y"
+    library: str | None = None
+    cov: str = "classical"
+    # The arguments that went with the rows, each with its column's name if it can be found by one.
+    used: dict[str, Any] = dataclasses.field(default_factory=dict)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # such as a GLM's family
+    row_order: RowOrder | None = None
+
+    def replace(self, **changes: Any) -> "Description":
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def family(self) -> Family | None:
+        if "family" not in self.settings:
+            return None
+        return Family(FAMILIES.index(self.settings["family"]), LINKS.index(self.settings["link"]))
+
+    def lacks(self, name: str) -> bool:
+        if "kernel" in self.settings and name in _LIKELIHOOD | _INFLUENCE:
+            return True
+        return name in ESTIMATORS[self.estimator].lacks
+
+    def require(self, name: str) -> None:
+        if self.lacks(name):
+            raise self.unavailable(name)
+
+    def unavailable(self, name: str) -> UnavailableError:
+        weighted = " with decay or distance weights" * ("kernel" in self.settings)
+        return UnavailableError(f"mf.{self.estimator}{weighted} does not define {name}.")
+
+    def varying(self, role: str) -> list[Label]:
+        """The labels of this role that differ between the fits."""
+        labels = [label for label in self.labels if label.role == role]
+        return [label for label in labels if isinstance(label.codes, int) or label.codes.ndim]

@@ -1,0 +1,298 @@
+"""The one result type."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._engine.tables import Tables
+from .._inputs.keys import plain_keys, take
+from . import display, hypotheses, prediction, selection, tables
+from .description import Description
+from .diagnostics import Diagnostics
+from .hypotheses import Anova, Test
+from .new_rows import read_new_rows
+from .prediction import RESIDUAL_KINDS, Prediction
+from .statistics import Statistics, check_level
+
+
+def _frozen(array: np.ndarray) -> Any:
+    array.flags.writeable = False
+    return array if array.ndim else array[()]
+
+
+class _Statistic:
+    """A read-only array with the batch's axes first, computed on first use."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, fit: "Fit | None", owner: type | None = None) -> Any:
+        if fit is None:
+            return self
+        description = fit._statistics.description
+        description.require(self._name)
+        flat = getattr(fit._statistics, self._name)
+        value = fit.__dict__[self._name] = _frozen(flat.reshape(description.shape + flat.shape[1:]))
+        return value
+
+
+class Fit:
+    """The results of one regression or of millions. Estimators return it.
+
+    Per-fit statistics have the shape `fit.shape`, and per-term ones a last axis over `fit.terms`.
+    A fit is immutable and holds none of the caller's data, so methods that need rows take them
+    again: as arrays, as a frame, or as xarray objects, whichever the estimator took.
+    """
+
+    _statistics: Statistics
+
+    coef = _Statistic("The coefficients.")
+    stderr = _Statistic("Their standard errors.")
+    tstat = _Statistic("Each coefficient over its standard error.")
+    pvalue = _Statistic("Two-sided p-values for coefficients of zero.")
+    log_pvalue = _Statistic("Their natural logarithms, which do not underflow.")
+    estimable = _Statistic("False for each term that is part of a dependence among the terms.")
+    cov = _Statistic("The coefficients' covariance, with two axes over the terms.")
+    vif = _Statistic("Variance inflation factors; NaN for a constant term.")
+    standardized_coef = _Statistic(
+        "Slopes in standard deviations of y per standard deviation of x."
+    )
+
+    status = _Statistic("The bits of `Status`.")
+    nobs = _Statistic("The rows used.")
+    rank = _Statistic("The number of terms that are not aliased.")
+    df_resid = _Statistic("The residual degrees of freedom.")
+    rss = _Statistic("The weighted residual sum of squares.")
+    sigma = _Statistic("The residual standard deviation of a row of weight 1.")
+    scale = _Statistic("The standard deviation that the errors are scaled by: a robust fit's MAD.")
+    r2 = _Statistic("R², centred if the terms span a constant.")
+    r2_adj = _Statistic("R² adjusted for the degrees of freedom.")
+    fstat = _Statistic("The F statistic for all terms but the constant.")
+    f_pvalue = _Statistic("Its p-value.")
+    loglik = _Statistic("The maximised log-likelihood.")
+    aic = _Statistic("Akaike's information criterion.")
+    bic = _Statistic("The Bayesian information criterion.")
+    condition_number = _Statistic("The weighted design's largest singular value over its smallest.")
+
+    ar1 = _Statistic("`gls`: the errors' lag-one correlation.")
+    deviance = _Statistic("`glm`: twice the log-likelihood's shortfall from a saturated model's.")
+    null_deviance = _Statistic("`glm`: the deviance with an intercept and the offset alone.")
+    pseudo_r2 = _Statistic("`glm`: the share of the null deviance that is explained.")
+    dispersion = _Statistic("`glm`: the negative binomial's, or else the square of `scale`.")
+    iterations = _Statistic("Iterative estimators: the steps taken.")
+    loss = _Statistic("`robust` and `quantile`: the minimised sum.")
+    alpha = _Statistic("`ridge`: the penalty used.")
+    df_effective = _Statistic("`ridge`: the trace of the hat matrix.")
+    log_evidence = _Statistic("`bayes`: the log marginal likelihood.")
+
+    def __init__(
+        self, tables: Tables, description: Description, threads: int | None = None
+    ) -> None:
+        self.__dict__["_statistics"] = Statistics(tables, description, threads)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A Fit is immutable.")
+
+    def __delattr__(self, name: str) -> None:
+        raise AttributeError("A Fit is immutable.")
+
+    def __reduce__(self) -> tuple:
+        return Fit, (self._statistics.tables, self._statistics.description)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a per-fit statistic; () for a single fit."""
+        return self._statistics.description.shape
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The coefficients' names."""
+        return self._statistics.description.terms
+
+    @property
+    def responses(self) -> tuple[str, ...] | None:
+        """The names along the axis of responses, or of the one response; None if they have none."""
+        description = self._statistics.description
+        labels = [label for label in description.labels if label.role == "response"]
+        if len(labels) != 1 or labels[0].values is None:
+            return None if labels else (description.response_name,)
+        return tuple(
+            plain_keys(take(labels[0].values, labels[0].code_array(self.shape).ravel())).tolist()
+        )
+
+    @property
+    def keys(self) -> Any:
+        """Each group's key, as records if it has several parts; for windows, each one's input row."""
+        if "keys" not in self.__dict__:
+            keys = selection.keys(self._statistics.description)
+            self.__dict__["keys"] = None if keys is None else _frozen(keys)
+        return self.__dict__["keys"]
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A single fit has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator["Fit"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Select fits as from an array of shape `fit.shape`."""
+        statistics = self._statistics
+        fits, description = selection.select(statistics.description, index)
+        return Fit(statistics.tables.take(fits), description, statistics.threads)
+
+    def group(self, key: Any) -> "Fit":
+        """One group's fits. The key is a tuple if it has several parts, and None if null."""
+        return self[selection.find_group(self._statistics.description, key)]
+
+    def conf_int(self, level: float = 0.95) -> np.ndarray:
+        """Confidence intervals, as (*shape, terms, 2)."""
+        self._statistics.description.require("conf_int")
+        bounds = self._statistics.bounds(level)
+        return np.moveaxis(bounds.reshape(2, *self.shape, len(self.terms)), 0, -1)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        by: Any = None,
+        ahead: bool = False,
+    ) -> Any:
+        """The fitted mean at new rows.
+
+        `X` of (m, p) or (*batch, m, p) gives (*batch, m, *responses). With groups each row gets
+        its own group's model. With windows, `X` is the fitted rows, and each gets its own window's
+        model or, if `ahead`, that of the last window that ended strictly before it.
+        """
+        rows = read_new_rows(self._statistics, X, offset=offset, by=by, ahead=ahead)
+        return rows.label(prediction.predict(rows))
+
+    def predict_interval(
+        self,
+        X: Any,
+        kind: str | None = None,
+        level: float = 0.95,
+        *,
+        weights: Any = None,
+        offset: Any = None,
+        by: Any = None,
+        ahead: bool = False,
+    ) -> Prediction:
+        """`predict`, with bounds for a new observation ("prediction") or the mean ("confidence").
+
+        The default is "prediction" if the estimator models a row's noise, as least squares does.
+        """
+        description, new_row = (
+            self._statistics.description,
+            "a prediction interval for a new observation",
+        )
+        if kind not in (None, "prediction", "confidence"):
+            raise ValueError(f"kind is {kind!r}; pass 'prediction' or 'confidence'.")
+        description.require("predict_interval")
+        new = kind == "prediction" or (kind is None and not description.lacks(new_row))
+        if new:
+            description.require(new_row)
+        level = check_level(level)
+        rows = read_new_rows(
+            self._statistics,
+            X,
+            weights=weights,
+            needs_weights=new or weights is not None,
+            offset=offset,
+            by=by,
+            ahead=ahead,
+        )
+        return prediction.predict_interval(rows, new, level)
+
+    def residuals(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        kind: str = "response",
+        weights: Any = None,
+        offset: Any = None,
+        by: Any = None,
+        ahead: bool = False,
+    ) -> Any:
+        """y less `predict(X)`. The kinds "pearson" and "deviance" are scaled by √weight."""
+        if kind not in RESIDUAL_KINDS:
+            raise ValueError(f"kind is {kind!r}; pass one of {', '.join(RESIDUAL_KINDS)}.")
+        rows = read_new_rows(
+            self._statistics,
+            X,
+            y,
+            with_response=True,
+            weights=weights,
+            needs_weights=kind != "response",
+            offset=offset,
+            by=by,
+            ahead=ahead,
+        )
+        return rows.label(prediction.residuals(rows, kind))
+
+    def diagnostics(
+        self, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, by: Any = None
+    ) -> Diagnostics:
+        """Leverage, influence and tests of the residuals, given the rows that were fitted."""
+        self._statistics.description.require("diagnostics")
+        return Diagnostics(
+            read_new_rows(
+                self._statistics,
+                X,
+                y,
+                with_response=True,
+                weights=weights,
+                needs_weights=True,
+                offset=offset,
+                by=by,
+            )
+        )
+
+    def test(self, R: Any, q: Any = 0) -> Test:
+        """The Wald test of Rβ = q, under the fit's covariance.
+
+        `R` is a vector or a matrix over the terms; text such as "x1 = x2" or "x1 = 0, x2 = 1"; or
+        the name of a formula's term, for all its coefficients.
+        """
+        self._statistics.description.require("test")
+        return hypotheses.test(self._statistics, R, q)
+
+    def anova(self, type: int = 2) -> Anova:
+        """Test each term after the earlier ones (type 1), after those that do not contain it
+        (type 2), or after all others (type 3).
+        """
+        self._statistics.description.require("anova")
+        return hypotheses.anova(self._statistics, type)
+
+    def tidy(self, level: float = 0.95) -> Any:
+        """A row per fit and term, in the input's frame library, or in pandas for arrays."""
+        return tables.tidy(self._statistics, level)
+
+    def glance(self) -> Any:
+        """A row per fit, in the same library."""
+        return tables.glance(self._statistics)
+
+    def to_xarray(self, level: float = 0.95) -> Any:
+        """The per-term and per-fit statistics as a Dataset, with the input's other coordinates."""
+        return tables.to_xarray(self._statistics, level)
+
+    def summary(self) -> str:
+        """The classic table for one fit; quantiles and status counts for many."""
+        return display.summary(self._statistics)
+
+    def __repr__(self) -> str:
+        return display.one_line(self._statistics)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._statistics)

@@ -1,0 +1,298 @@
+"""Statistics derived from a solver's tables, each on first use, with a row per fit."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._engine import models
+from .._engine.covariance import residual_scale
+from .._engine.runner import Runner
+from .._engine.tables import Tables
+from .._kernels import results as fields
+from . import collinearity
+from .description import ESTIMATORS, Description
+
+
+class derived:
+    """Computed once, unless the estimator supplied it. A NaN is an answer here, never a warning."""
+
+    def __init__(self, compute: Callable[[Any], Any]) -> None:
+        self._compute, self.__doc__ = np.errstate(all="ignore")(compute), compute.__doc__
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        value = instance.__dict__[self._name] = self._compute(instance)
+        return value
+
+
+def check_level(level: Any) -> float:
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise ValueError(f"level is {level!r}; pass a probability between 0 and 1, such as 0.95.")
+    return float(level)
+
+
+class Statistics:
+    def __init__(
+        self, tables: Tables, description: Description, threads: int | None = None
+    ) -> None:
+        self.__dict__.update(tables.extras)
+        self.tables, self.description, self.threads = tables, description, threads
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise self.description.unavailable(name)
+
+    def runner(self) -> Runner:
+        return Runner(self.threads)
+
+    def has(self, flag: int) -> np.ndarray:
+        return self.tables.results.flags & flag != 0
+
+    def _reported(self, values: np.ndarray) -> np.ndarray:
+        """Terms that a missing reference level has re-based must not be read as they are named."""
+        rebased = self.rebased
+        return values if rebased is None else np.where(rebased, np.nan, values)
+
+    @derived
+    def rebased(self) -> np.ndarray | None:
+        return collinearity.rebased_terms(self) if self.tables.seen & fields.ALIASED else None
+
+    @derived
+    def status(self) -> np.ndarray:
+        return self.tables.results.flags.astype(np.uint8)
+
+    @derived
+    def failed(self) -> np.ndarray:
+        return self.has(fields.TOO_FEW_ROWS | fields.INVALID_DATA)
+
+    @derived
+    def count(self) -> np.ndarray:
+        return self.tables.results.summary[:, fields.NOBS]
+
+    @derived
+    def nobs(self) -> np.ndarray:
+        return self.count.astype(np.int64)
+
+    @derived
+    def effective_nobs(self) -> np.ndarray:
+        return self.count
+
+    @derived
+    def rank(self) -> np.ndarray:
+        return self.tables.results.flags >> fields.RANK_SHIFT
+
+    @derived
+    def df_resid(self) -> np.ndarray:
+        spare = self.count - self.rank
+        if self.tables.seen & (fields.TOO_FEW_ROWS | fields.INVALID_DATA):
+            spare[self.failed] = np.nan
+        return spare
+
+    @derived
+    def df_test(self) -> np.ndarray:
+        """Of the t and F distributions."""
+        if ESTIMATORS[self.description.estimator].normal:
+            return np.broadcast_to(np.inf, len(self.tables))
+        return self.df_resid
+
+    @derived
+    def scale(self) -> np.ndarray:
+        return residual_scale(self.tables)
+
+    @derived
+    def _in_powers(self) -> Any:
+        return models.unit_contrasts(self.runner(), self.tables, self.scale, ["estimate", "stderr"])
+
+    def _per_term(self, table: np.ndarray, field: str) -> np.ndarray:
+        if "basis" in self.tables.extras:
+            table = np.where(
+                np.isnan(self.tables.results.coef), np.nan, getattr(self._in_powers, field)
+            )
+        return self._reported(table)
+
+    @derived
+    def coef(self) -> np.ndarray:
+        return self._per_term(self.tables.results.coef, "estimate")
+
+    @derived
+    def stderr(self) -> np.ndarray:
+        return self._per_term(self.tables.results.stderr, "stderr")
+
+    def perfect_fits(self) -> tuple[np.ndarray, Tables, np.ndarray]:
+        """Their numbers, their tables, and the size of their residuals' rounding noise."""
+        fits = np.flatnonzero(self.has(fields.PERFECT_FIT))
+        tables = self.tables.take(fits)
+        return fits, tables, -tables.results.summary[:, fields.RESIDUAL]
+
+    @derived
+    def tstat(self) -> np.ndarray:
+        ratio = self.coef / self.stderr
+        if self.tables.seen & fields.PERFECT_FIT:
+            fits, tables, noise = self.perfect_fits()
+            floor = models.unit_contrasts(
+                self.runner(), tables, noise, ["stderr"], robust=False
+            ).stderr
+            ratio[fits] = np.where(np.abs(self.coef[fits]) <= floor, np.nan, ratio[fits])
+        return ratio
+
+    @derived
+    def pvalue(self) -> np.ndarray:
+        return models.tails(self.runner(), self.tstat, self.df_test)
+
+    @derived
+    def log_pvalue(self) -> np.ndarray:
+        return models.tails(self.runner(), self.tstat, self.df_test, logarithm=True)
+
+    @derived
+    def estimable(self) -> np.ndarray:
+        estimable = ~np.isnan(self.coef)
+        fits = np.flatnonzero(self.has(fields.ALIASED))
+        if len(fits):
+            tests = models.unit_contrasts(
+                self.runner(), self.tables.take(fits), np.ones(len(fits)), ["identified"]
+            )
+            estimable[fits] &= tests.identified > 0
+        return estimable
+
+    @derived
+    def cov(self) -> np.ndarray:
+        terms = self.coef.shape[1]
+        tests = models.unit_contrasts(self.runner(), self.tables, self.scale, ["covariance"])
+        cov, unknown = tests.covariance.reshape(-1, terms, terms), np.isnan(self.stderr)
+        if unknown.any():
+            cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
+        return cov
+
+    def critical(self, level: float) -> np.ndarray:
+        """Each fit's two-sided quantile, from SciPy, once for each distinct degrees of freedom."""
+        from scipy.special import stdtrit
+
+        df, tail = self.df_test, (1 - check_level(level)) / 2
+        if not len(df) or df.min() == df.max():
+            return np.broadcast_to(-stdtrit(df[:1], tail), len(df))
+        whole = np.nan_to_num(df, posinf=0).astype(np.int64)
+        if 0 <= whole.min() <= whole.max() <= len(df) and np.array_equal(whole, np.nan_to_num(df)):
+            used = np.flatnonzero(np.bincount(whole))
+            table = np.empty(used[-1] + 1)
+            table[used] = -stdtrit(used.astype(float), tail)
+            return table[whole]
+        distinct, which = np.unique(df, return_inverse=True)
+        return -stdtrit(distinct, tail)[which]
+
+    def bounds(self, level: float) -> np.ndarray:
+        """The lower and the upper confidence limits."""
+        coef, stderr, critical = self.coef, self.stderr, self.critical(level)[:, None]
+        bounds = np.empty((2, *coef.shape))
+
+        @np.errstate(all="ignore")
+        def fill(first: int, stop: int) -> None:
+            margin = stderr[first:stop] * critical[first:stop]
+            np.subtract(coef[first:stop], margin, out=bounds[0, first:stop])
+            np.add(coef[first:stop], margin, out=bounds[1, first:stop])
+
+        self.runner().split(fill, len(coef), 30 * coef.shape[1])
+        return bounds
+
+    @derived
+    def residual_norm(self) -> np.ndarray:
+        return np.maximum(self.tables.results.summary[:, fields.RESIDUAL], 0)
+
+    @derived
+    def explained_norm(self) -> np.ndarray:
+        return self.tables.results.summary[:, fields.EXPLAINED]
+
+    @derived
+    def total_norm(self) -> np.ndarray:
+        return np.hypot(self.residual_norm, self.explained_norm)
+
+    @derived
+    def rss(self) -> np.ndarray:
+        return self.residual_norm**2
+
+    @derived
+    def sigma(self) -> np.ndarray:
+        return self.scale
+
+    @derived
+    def r2(self) -> np.ndarray:
+        return (self.explained_norm / self.total_norm) ** 2
+
+    @derived
+    def r2_adj(self) -> np.ndarray:
+        unexplained = (self.residual_norm / self.total_norm) ** 2
+        adjusted = (
+            1 - (self.effective_nobs - self.has(fields.CENTRED)) / self.df_resid * unexplained
+        )
+        return np.where(self.df_resid > 0, adjusted, np.nan)
+
+    @derived
+    def df_model(self) -> np.ndarray:
+        return np.where(
+            self.rank > (centred := self.has(fields.CENTRED)), self.rank - centred, np.nan
+        )
+
+    @derived
+    def fstat(self) -> np.ndarray:
+        if self.description.estimator in ("ols", "gls") and "meat" not in self.tables.extras:
+            return (self.explained_norm / self.scale) ** 2 / self.df_model
+        weights = collinearity.non_constant_contrasts(self)
+        if not weights.shape[-2]:
+            return self.df_model
+        joint = models.apply(
+            self.runner(), self.tables, self.scale, ["joint"], weights, in_basis=True
+        ).joint
+        perfect = self.has(fields.PERFECT_FIT) & (self.scale == 0)
+        return np.where(perfect, self.explained_norm / self.scale, joint[:, 0]) / self.df_model
+
+    @derived
+    def f_pvalue(self) -> np.ndarray:
+        return models.tails(self.runner(), self.fstat, self.df_test, self.df_model)
+
+    @derived
+    def loglik(self) -> np.ndarray:
+        count, summary = self.count, self.tables.results.summary
+        value = -count * (np.log(self.residual_norm) + 0.5 * (np.log(2 * math.pi / count) + 1))
+        if summary.shape[1] > fields.LOG_WEIGHTS:
+            value += 0.5 * summary[:, fields.LOG_WEIGHTS]
+        return np.where(self.df_resid > 0, value, np.nan)
+
+    @derived
+    def parameters(self) -> np.ndarray:
+        """As the information criteria count them."""
+        return self.rank + bool(self.description.settings.get("estimates_dispersion"))
+
+    @derived
+    def aic(self) -> np.ndarray:
+        return 2 * self.parameters - 2 * self.loglik
+
+    @derived
+    def bic(self) -> np.ndarray:
+        return np.log(self.count) * self.parameters - 2 * self.loglik
+
+    @derived
+    def column_norms(self) -> np.ndarray:
+        """About the mean if the terms span a constant, and otherwise about zero."""
+        return collinearity.column_norms(self)
+
+    @derived
+    def vif(self) -> np.ndarray:
+        unit = np.ones(len(self.tables))
+        errors = models.unit_contrasts(
+            self.runner(), self.tables, unit, ["stderr"], robust=False
+        ).stderr
+        return np.where(np.isnan(self.coef), np.nan, (errors * self.column_norms) ** 2)
+
+    @derived
+    def standardized_coef(self) -> np.ndarray:
+        return self.coef * (self.column_norms / self.total_norm[:, None])
+
+    @derived
+    def condition_number(self) -> np.ndarray:
+        return collinearity.condition_numbers(self)

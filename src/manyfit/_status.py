@@ -1,0 +1,46 @@
+"""What can go wrong with one problem's data."""
+
+import enum
+import operator
+import sys
+from typing import Any
+
+from ._kernels import results
+
+
+class Status(enum.IntFlag):
+    """The bits of `Fit.status`. Their values never change."""
+
+    OK = 0
+    TOO_FEW_ROWS = results.TOO_FEW_ROWS
+    INVALID_DATA = results.INVALID_DATA
+    ALIASED = results.ALIASED
+    NO_RESIDUAL_DF = results.NO_RESIDUAL_DF
+    COV_UNDEFINED = results.COV_UNDEFINED
+    PERFECT_FIT = results.PERFECT_FIT
+    NOT_CONVERGED = results.NOT_CONVERGED
+    SEPARATED = results.SEPARATED
+
+    @classmethod
+    def _missing_(cls, value: Any) -> Any:
+        return super()._missing_(operator.index(value))  # an element of `Fit.status`
+
+
+class FitWarning(UserWarning):
+    """Some problems' data had trouble. `Fit.status` says which, and what kind."""
+
+
+class UnavailableError(AttributeError, ValueError):
+    """The estimator that made a fit does not define this statistic."""
+
+
+def user_stacklevel() -> int:
+    """Makes a warning point at the line that called manyfit."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("manyfit.", "numpy.")):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def status_name(status: int) -> str:
+    return Status(status).name or "OK"
