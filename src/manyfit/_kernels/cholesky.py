@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from .jit import inlined
 from .lanes import Integers, Lanes, Mask, choose, fma, maximum, splat, sqrt, where
+from .lookahead import Lookahead, fetch
 from .moments import COUNT, LOG_WEIGHT, Moments
 from .problems import Problems
 from .results import (
@@ -46,9 +47,11 @@ def new_cholesky(arena: Arena, terms: int) -> Cholesky:
 
 
 @inlined
-def decompose(products: Triangle, first: int, lower: Triangle, inverse: Triangle) -> None:
+def decompose(products: Triangle, first: int, lower: Triangle, inverse: Triangle, ahead: Lookahead) -> None:
     """Factor the leading terms of `products`, leaving out those before `first`."""
     for j in range(lower.size):
+        if j:
+            fetch(ahead, 1)
         row = lower[j]
         pivot = products[j, j] - solve_lower(lower, products[j], row, j)
         row[j] = 1.0 / sqrt(pivot) if j >= first else splat(0.0)
@@ -78,12 +81,12 @@ def _spans_constant(moments: Moments, cholesky: Cholesky, work: Vector) -> tuple
 
 @inlined
 def factor_design(
-    problems: Problems, moments: Moments, cholesky: Cholesky, solution: Solution
+    problems: Problems, moments: Moments, cholesky: Cholesky, solution: Solution, ahead: Lookahead
 ) -> Integers:
     """Everything that does not depend on the response. Returns the fits' flags so far."""
     products, terms = moments.products, problems.regressors + 1
     first = 0 if problems.intercept else 1
-    decompose(products, first, cholesky.lower, solution.inverse)
+    decompose(products, first, cholesky.lower, solution.inverse, ahead)
     at_zero = unit_variances(solution.inverse, moments.origin, cholesky.variances)
     weight, count = products[0, 0], moments.tallies[COUNT]
     inflation, smallest, largest = weight * cholesky.variances[0], weight, weight
@@ -95,7 +98,7 @@ def factor_design(
         inflation = fma(size, cholesky.variances[j], inflation)
         smallest, largest = where(size < smallest, size, smallest), largest + size
     accepted = (inflation < MAX_INFLATION + terms) & (smallest > _SMALLEST) & (largest < _LARGEST)
-    accepted &= count >= max(terms - first + 1, problems.min_obs)
+    accepted &= (count > terms - first) & (count >= problems.min_obs)
     centred = accepted
     if first:
         centred, certain = _spans_constant(moments, cholesky, solution.constant)

@@ -3,22 +3,27 @@
 from .cholesky import Cholesky, factor_design, new_cholesky, solve_response
 from .jit import entry, inlined
 from .lanes import Integers, union
-from .lookahead import fetch
-from .moments import Moments, add_block, clear, combine_lanes, new_moments
+from .lookahead import Lookahead, fetch
+from .moments import Moments, accumulate, combine_lanes, new_moments
 from .pack import clear_low, new_tile
 from .problems import Problems, Work, batch_size, locate
 from .results import Results, Solution, new_solution, store_factors, store_fits
+from .unroll import unrolled
 from .views import ARENA_TOO_SMALL, Arena, overdrawn
 
 
 @inlined
 def solve_moments(
-    problems: Problems, moments: Moments, cholesky: Cholesky, solution: Solution
+    problems: Problems, moments: Moments, cholesky: Cholesky, solution: Solution, ahead: Lookahead
 ) -> Integers:
     response = problems.regressors + 1
-    flags = factor_design(problems, moments, cholesky, solution)
+    flags = factor_design(problems, moments, cholesky, solution, ahead)
+    fetch(ahead, 1)
     products, origin = moments.products[response], moments.origin[response]
     return solve_response(problems, moments, cholesky, products, origin, flags, solution)
+
+
+_solve = unrolled(solve_moments, 5, Solution, [fetch, Lookahead])
 
 
 @entry
@@ -33,15 +38,13 @@ def fit_fast(arena: Arena, problems: Problems, work: Work, results: Results) -> 
     seen, gaps = 0, False
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, tile.places)
-        clear(problems, moments)
-        for block in range(batch.blocks):
-            _, gaps = add_block(problems, batch, block, tile, moments, gaps)
+        gaps = accumulate(problems, batch, 0, batch.blocks, tile, moments, gaps)
         if batch.spread:
             combine_lanes(batch, moments)
-        fetch(tile.ahead, 3)
-        flags = solve_moments(problems, moments, cholesky, solution)
-        fetch(tile.ahead, 3)
+        flags = _solve(problems, moments, cholesky, solution, tile.ahead)
+        fetch(tile.ahead, 1)
         store_fits(results, batch.fits, solution, flags)
+        fetch(tile.ahead, 1)
         store_factors(results, batch.fits, moments.origin, solution)
         seen |= union(flags)
     return seen

@@ -21,6 +21,8 @@ from numba.extending import lower_builtin
 from .compiler import BOUNDSCHECK, compile_entry, compile_helper
 
 Builder = Any  # llvmlite's IRBuilder
+KERNELS: set[Callable] = set()
+NATIVES: set[Callable] = set()
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
 
 
@@ -37,12 +39,12 @@ def numba_type(annotation: Any) -> types.Type:
     return types.BaseTuple.from_types(members, annotation)
 
 
-def _signature(function: Callable, skip: int = 0) -> Any:
+def signature_of(function: Callable, skip: int = 0) -> Any:
     *arguments, returns = list(function.__annotations__.values())[skip:]
     return numba_type(returns)(*map(numba_type, arguments))
 
 
-def _declare(function: Callable, signature: Any, lower: Callable) -> Any:
+def declare(function: Callable, signature: Any, lower: Callable) -> Any:
     template = type(function.__name__, (ConcreteTemplate,), {"key": function, "cases": [signature]})
     infer_global(function, types.Function(template))
     lower_builtin(function, *signature.args)(lower)
@@ -50,14 +52,15 @@ def _declare(function: Callable, signature: Any, lower: Callable) -> Any:
 
 
 def kernel(function: Callable, inline: bool = False) -> Any:
-    signature = _signature(function)
+    signature = signature_of(function)
 
     def lower(context: Any, builder: Builder, _: Any, values: Any) -> Any:
         helper = compile_helper(function, signature, inline)
         context.add_linking_libs([helper.library])
         return context.call_internal(builder, helper.fndesc, signature, values)
 
-    return _declare(function, signature, lower)
+    KERNELS.add(function)
+    return declare(function, signature, lower)
 
 
 def inlined(function: Callable) -> Any:
@@ -67,7 +70,7 @@ def inlined(function: Callable) -> Any:
 
 def native(emit: Callable) -> Any:
     """`emit(builder, *values)` writes the instructions; kernels call it without the builder."""
-    signature = _signature(emit, skip=1)
+    signature = signature_of(emit, skip=1)
 
     def lower(context: Any, builder: Builder, _: Any, values: Any) -> Any:
         result = emit(builder, *values)
@@ -75,7 +78,8 @@ def native(emit: Callable) -> Any:
             return context.make_tuple(builder, signature.return_type, result)
         return context.get_dummy_value() if result is None else result
 
-    return _declare(emit, signature, lower)
+    NATIVES.add(emit)
+    return declare(emit, signature, lower)
 
 
 def check_bounds(builder: Builder, inside: Any) -> None:
@@ -97,7 +101,7 @@ class Entry:
         with global_compiler_lock:
             if self._compiled is None:
                 self._result = compile_entry(
-                    self._function, _signature(self._function), self._cached
+                    self._function, signature_of(self._function), self._cached
                 )
                 self._compiled = self._result.entry_point
             return self._compiled

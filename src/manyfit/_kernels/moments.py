@@ -12,7 +12,7 @@ from .lanes import Lanes, Mask, all_lanes, any_lane, first_lane, fma, splat, sqr
 from .lookahead import Lookahead, fetch
 from .pack import Tile, pack, pack_block
 from .problems import Batch, Problems, total
-from .products import add_cross_products
+from .products import add_cross_products, add_shifted_products
 from .views import (
     Arena,
     Matrix,
@@ -34,7 +34,6 @@ class Moments(NamedTuple):
     tallies: Vector  # rows used, and the sum of their log weights
     anchor: Vector  # the first usable row, whose element 0 is 1 once it is found
     varies: Vector  # without an intercept: positive if the column is not constant
-    sums: Vector  # of the current block
 
 
 @inlined
@@ -44,7 +43,7 @@ def new_moments(arena: Arena, problems: Problems) -> Moments:
     origin = anchor if problems.intercept else new_vector(arena, size)
     products, tallies = new_triangle(arena, size), new_vector(arena, 2)
     return Moments(
-        origin, products, tallies, anchor, new_vector(arena, size), new_vector(arena, size)
+        origin, products, tallies, anchor, new_vector(arena, size)
     )
 
 
@@ -127,28 +126,12 @@ def shifted(tile: Tile, j: int, i: int, origin: Lanes) -> Lanes:
 
 
 @inlined
-def _shift_plain(values: Matrix, moments: Moments, ahead: Lookahead) -> Mask:
-    """Subtract the origin from complete, unweighted rows. Returns the lanes that had a gap."""
-    check = splat(0.0)
-    for j in range(1, values.size):
-        fetch(ahead, 1 + (values.width >> 5))
-        column, origin, column_sum = values[j], moments.origin[j], splat(0.0)
-        for i in range(values.width):
-            value = column[i] = column[i] - origin
-            column_sum += value
-        moments.sums[j] = column_sum
-        check += column_sum
-    moments.sums[0] = values.width
-    return check != check
-
-
-@inlined
 def _shift_weighted(tile: Tile, values: Matrix, moments: Moments) -> None:
-    """Subtract the origin and scale by the root weights. Weights of 1 give `_shift_plain`'s bits."""
+    """Subtract the origin and scale by the root weights. Weights of 1 give the plain rows' bits."""
     roots, weight = values[0], splat(0.0)
     for i in range(values.width):
         weight = fma(roots[i], roots[i], weight)
-    moments.sums[0] = weight
+    moments.products[0, 0] += weight
     for j in range(1, values.size):
         fetch(tile.ahead, 1 + (values.width >> 5))
         origin, column_sum = moments.origin[j], splat(0.0)
@@ -156,48 +139,64 @@ def _shift_weighted(tile: Tile, values: Matrix, moments: Moments) -> None:
             root = roots[i]
             value = values[j, i] = where(root != 0.0, shifted(tile, j, i, origin) * root, 0.0)
             column_sum = fma(root, value, column_sum)
-        moments.sums[j] = column_sum
+        moments.products[j, 0] += column_sum
 
 
 @inlined
-def add_block(
-    problems: Problems, batch: Batch, block: int, tile: Tile, moments: Moments, gaps: bool
-) -> tuple[int, bool]:
-    """Add one block, and leave its shifted rows in the tile.
+def add_block(problems: Problems, batch: Batch, block: int, tile: Tile, moments: Moments, masked: bool) -> tuple[int, bool]:
+    """Add one block. Returns its rows, and whether some lane has a gap or has ended.
 
-    `gaps` says whether to expect any, which changes only the time taken. Returns the block's
-    rows and whether it had gaps.
+    Unless `masked`, rows are taken to be complete, and a gap leaves NaN in the moments. If
+    `masked`, the tile is left holding the root weights and the shifted, weighted rows.
     """
-    masked = gaps or problems.weighted or problems.long_integers
-    while True:
-        rows, ragged = pack(problems, batch, block, tile)
-        values = submatrix(tile.values, 0, problems.regressors + 2, rows)
-        masked |= ragged or rows == 0 or (block > 0 and any_lane(moments.anchor[0] == 0.0))
-        count = splat(rows)
-        if masked:
-            count = weigh_rows(values, problems.weighted)
-            _find_anchor(values, batch.spread, moments.anchor)
-        elif block == 0:
-            for j in range(1, values.size):
-                moments.anchor[j] = values[j, 0][0] if batch.spread else values[j, 0]
-        if not problems.intercept:
-            _note_variation(values, masked, moments)
-        if masked:
-            if problems.weighted:
-                moments.tallies[LOG_WEIGHT] += take_roots(values[0])
-            _shift_weighted(tile, values, moments)
-            break
-        if not any_lane(_shift_plain(values, moments, tile.ahead)):
-            moments.anchor[0] = 1.0
-            break
-        masked = True
-        if block == 0 and not problems.intercept:
-            fill(moments.varies, 0.0)
+    rows, ragged = pack(problems, batch, block, tile)
+    values = submatrix(tile.values, 0, problems.regressors + 2, rows)
+    masked |= ragged or rows == 0 or problems.weighted or problems.long_integers
+    count = splat(rows)
+    if masked:
+        count = weigh_rows(values, problems.weighted)
+        _find_anchor(values, batch.spread, moments.anchor)
+    elif block == 0:
+        for j in range(1, values.size):
+            moments.anchor[j] = values[j, 0]
+        for j in range(1, values.size if batch.spread else 0):
+            moments.anchor[j] = moments.anchor[j][0]
+        moments.anchor[0] = 1.0
+    if not problems.intercept:
+        _note_variation(values, masked, moments)
     moments.tallies[COUNT] += count
-    for j in range(values.size):
-        moments.products[j, 0] += moments.sums[j]
+    if not masked:
+        moments.products[0, 0] += count
+        add_shifted_products(values, moments.origin, moments.products, tile.ahead)
+        return rows, False
+    if problems.weighted:
+        moments.tallies[LOG_WEIGHT] += take_roots(values[0])
+    _shift_weighted(tile, values, moments)
     add_cross_products(values, 1, moments.products, tile.ahead)
     return rows, any_lane(count != rows)
+
+
+@inlined
+def accumulate(problems: Problems, batch: Batch, first: int, stop: int, tile: Tile, moments: Moments, masked: bool) -> bool:
+    """The moments of these blocks, about the fit's first usable row. Returns whether it met gaps.
+
+    `masked` says whether to expect any, which changes only the time taken.
+    """
+    clear(problems, moments)
+    block, gaps = 0, False
+    while block < stop:
+        gaps |= add_block(problems, batch, block, tile, moments, masked or gaps)[1]
+        block, check = block + 1, splat(0.0)
+        for j in range(1, 0 if masked else moments.products.size):
+            check += moments.products[j, 0]
+        if any_lane(check != check):
+            clear(problems, moments)
+            block, masked = 0, True
+        elif block <= first and all_lanes(moments.anchor[0] != 0.0):  # it was read for the origin
+            fill(cells(moments.products), 0.0)
+            fill(moments.tallies, 0.0)
+            block = first
+    return gaps
 
 
 @kernel

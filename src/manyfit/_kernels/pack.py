@@ -243,7 +243,7 @@ def pack(problems: Problems, batch: Batch, block: int, tile: Tile) -> tuple[int,
         upcoming = addresses + step * down if left > step else tile.places.upcoming[f]
         coming = left - step if left > step else batch.longest
         expect_field(tile.ahead, field, upcoming, min(coming, batch.height))
-        fetch(tile.ahead, 2)
+        fetch(tile.ahead, 2 if f == 0 else 1)
         low = submatrix(tile.low, start, stop, BLOCK) if tile.low.size else tile.low
         at, width = 0, inside
         while at < rows:

@@ -147,8 +147,9 @@ def locate(problems: Problems, work: Work, position: int, places: Places) -> Bat
 @inlined
 def block_rows(batch: Batch, block: int) -> tuple[Integers, Integers]:
     """Each lane's first row in this block, counted from its fit's first, and how many it has."""
-    number = lane_numbers() + block * WIDTH if batch.spread else splat_int(block)
-    first = number * batch.height
+    first = splat_int(block * batch.height)
+    if batch.spread:
+        first = (lane_numbers() + block * WIDTH) * batch.height
     return first, minimum(maximum(batch.length - first, 0), batch.height)
 
 

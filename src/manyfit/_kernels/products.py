@@ -10,10 +10,10 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from .compiler import processor
-from .jit import Builder, kernel, native
+from .jit import Builder, inlined, kernel, native
 from .lanes import F64, I64, WIDTH, call_llvm, repeat
 from .lookahead import Lookahead, fetch
-from .views import Matrix, Table, Triangle
+from .views import Matrix, Table, Triangle, Vector
 
 _LANE_BYTES = 8 * WIDTH
 _SUMS_IN_REGISTERS = 12  # of the 16 that x86 has without AVX-512
@@ -24,10 +24,12 @@ def _register_width() -> int:
     return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
 
 
-def _sum_products(builder: Builder, rows: Any, left: list, right: list, targets: dict) -> None:
+def _sum_products(builder: Builder, rows: Any, left: list, right: list, targets: dict, origins: list | None = None) -> None:
     """Add Σᵢ left[a][i]·right[b][i] to the lanes at targets[a, b].
 
-    Operands are (address, step) pairs; a step of 8 bytes is a column of scalars.
+    Operands are (address, step) pairs; a step of 8 bytes is a column of scalars. With
+    `origins`, the left operands are first shifted by them, in memory too, and the
+    target (a, -1) gets the sum of the a-th.
     """
     width = WIDTH
     while (
@@ -52,10 +54,16 @@ def _sum_products(builder: Builder, rows: Any, left: list, right: list, targets:
         sums = {key: cgutils.alloca_once_value(builder, kind(None)) for key in targets}
         with cgutils.for_range(builder, rows) as row:
             lefts = [load(operand, row.index, lanes) for operand in left]
+            for a, origin in enumerate(origins or []):
+                cell, lefts[a] = lefts[a].operands[0], builder.fsub(lefts[a], builder.load(at(origin, lanes)))
+                builder.store(lefts[a], cell)
             rights = lefts if right is left else [load(op, row.index, lanes) for op in right]
             for (a, b), total in sorted(sums.items(), key=lambda item: item[0][::-1]):
-                product = call_llvm(builder, "fmuladd", lefts[a], rights[b], builder.load(total))
-                builder.store(product, total)
+                so_far = builder.load(total)
+                if b < 0:
+                    builder.store(builder.fadd(so_far, lefts[a]), total)
+                else:
+                    builder.store(call_llvm(builder, "fmuladd", lefts[a], rights[b], so_far), total)
         for key, address in targets.items():
             target = at(address, lanes)
             builder.store(builder.fadd(builder.load(target), builder.load(sums[key])), target)
@@ -96,6 +104,24 @@ def _diagonal_block(builder: Builder, columns: Matrix, k: int, sums: Triangle) -
 
 
 @native
+def _shifted_block(builder: Builder, columns: Matrix, k: int, origin: Vector, sums: Triangle) -> None:
+    """`_diagonal_block`, which also shifts its columns and adds them up into sums[:, 0]."""
+    size, rows = builder.extract_value(columns, 1), builder.extract_value(columns, 2)
+
+    for count in _each_count(builder, builder.sub(size, k), 4):
+        operands = _operands(builder, columns, k, count, _LANE_BYTES)
+        first = builder.add(builder.extract_value(origin, 0), builder.mul(k, I64(_LANE_BYTES)))
+        origins = [builder.add(first, I64(a * _LANE_BYTES)) for a in range(count)]
+        targets = {(a, b): _cell(builder, sums, k, a, k, b) for a in range(count) for b in range(a + 1)}
+        targets |= {(a, -1): _cell(builder, sums, k, a, I64(0), 0) for a in range(count)}
+        # Without AVX-512's registers, a fourth column's products need a second pass.
+        later = {(3, b): targets.pop((3, b)) for b in range(4 * (count == 4 and _register_width() < WIDTH))}
+        _sum_products(builder, rows, operands, operands, targets, origins)
+        if later:
+            _sum_products(builder, rows, operands, operands, later)
+
+
+@native
 def _lower_block(builder: Builder, columns: Matrix, j: int, k: int, sums: Triangle) -> None:
     size, rows = builder.extract_value(columns, 1), builder.extract_value(columns, 2)
     right = _operands(builder, columns, k, 4, _LANE_BYTES)
@@ -121,10 +147,21 @@ def _design_block(
 def add_cross_products(columns: Matrix, first: int, sums: Triangle, ahead: Lookahead) -> None:
     """sums[j, k] += columns[j] · columns[k], for first ≤ k ≤ j."""
     for k in range(first, columns.size, 4):
-        fetch(ahead, 3)
+        fetch(ahead, (columns.width + 8) >> 4)
         _diagonal_block(columns, k, sums)
         for j in range(k + 4, columns.size, 3):
-            fetch(ahead, 3)
+            fetch(ahead, (columns.width + 8) >> 4)
+            _lower_block(columns, j, k, sums)
+
+
+@inlined
+def add_shifted_products(columns: Matrix, origin: Vector, sums: Triangle, ahead: Lookahead) -> None:
+    """`add_cross_products` from column 1 on, measured from the origin, with column 0 all ones."""
+    for k in range((columns.size - 2) // 4 * 4 + 1, 0, -4):
+        fetch(ahead, (columns.width + 12) >> 4)
+        _shifted_block(columns, k, origin, sums)
+        for j in range(k + 4, columns.size, 3):
+            fetch(ahead, (columns.width + 8) >> 4)
             _lower_block(columns, j, k, sums)
 
 

@@ -197,7 +197,7 @@ def polish(
         for k in range(j + 1):
             products[j, k] = total(batch, products[j, k])
         products[j, j] = where(inverse[j, j] == 0.0, 1.0, products[j, j])
-    decompose(products, 0, scratch.lower, products)
+    decompose(products, 0, scratch.lower, products, rows.tile.ahead)
     compose(products, inverse)
     for k in range(cells(inverse).size):
         cells(inverse)[k] = where(wanted, cells(products)[k], cells(inverse)[k])

@@ -255,7 +255,7 @@ def _use_observed_information(batch: Batch, scratch: _Scratch, model: Model) -> 
             hessian[j, k] = total(batch, hessian[j, k])
             square[j, k] = square[k, j] = meat[j, k]
         hessian[j, j] = where(model.inverse[j, j] > 0.0, hessian[j, j], 1.0)
-    decompose(hessian, 0, scratch.piece, hessian)
+    decompose(hessian, 0, scratch.piece, hessian, scratch.tile.ahead)
     for _ in range(2):
         for j in range(meat.size):
             multiply_lower(hessian, square[j], square[j])

@@ -23,7 +23,8 @@ from .problems import (
     new_places,
 )
 from .products import add_design_products
-from .results import OWN_ROWS, Results, new_solution, store_factors, store_fits
+from .results import OWN_ROWS, Results, Solution, new_solution, store_factors, store_fits
+from .unroll import unrolled
 from .views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -41,6 +42,8 @@ from .views import (
 )
 
 PANEL = 6  # vectors of responses packed together; an even number
+
+_solve = unrolled(solve_response, 8, Solution)
 
 
 class Panel(NamedTuple):
@@ -68,7 +71,7 @@ def _read_design(
     clear(problems, moments)
     lanes = WIDTH if batch.spread else 1
     for block in range(batch.blocks):
-        rows, _ = add_block(problems, batch, block, tile, moments, True)
+        rows = add_block(problems, batch, block, tile, moments, True)[0]
         for lane in range(lanes):
             start = (block * lanes + lane) * batch.height
             for j in range(design.size):
@@ -161,7 +164,7 @@ def fit_shared(
     for d in range(work.first // width, (work.stop - 1) // width + 1):
         batch = locate(designs, Work(work.fits, d, d + 1, work.spread), d, tile.places)
         masked = _read_design(designs, batch, tile, moments, design)
-        design_flags = factor_design(designs, moments, cholesky, solution)
+        design_flags = factor_design(designs, moments, cholesky, solution, tile.ahead)
         position, end = max(work.first, d * width), (d + 1) * width
         first_fit = splat_int(position)
         store_factors(results, first_fit, moments.origin, solution)
@@ -177,7 +180,7 @@ def fit_shared(
             for v in range(vectors):
                 fetch(panel.tile.ahead, 3)
                 products, origin = panel.sums[v], panel.origins[v]
-                flags = solve_response(
+                flags = _solve(
                     designs, moments, cholesky, products, origin, design_flags, solution
                 )
                 flags = choose(products[terms] < INF, flags, OWN_ROWS)

@@ -5,7 +5,7 @@ from .fast import solve_moments
 from .jit import entry, inlined
 from .lanes import all_lanes, splat_int, union
 from .memory import load_rows, store_rows
-from .moments import Moments, add_block, clear, combine_lanes, new_moments
+from .moments import Moments, accumulate, combine_lanes, new_moments
 from .pack import clear_low, new_tile
 from .problems import Problems, Work, locate
 from .results import Results, new_solution, store_factors, store_fits
@@ -32,16 +32,8 @@ def accumulate_part(arena: Arena, problems: Problems, work: Work, part: int, par
     clear_low(tile)
     batch = locate(problems, work, work.first, tile.places)
     first, stop = batch.blocks * part // parts.size, batch.blocks * (part + 1) // parts.size
-    clear(problems, moments)
     fill(moments.varies, 0.0)
-    block, gaps = 0, False
-    while block < stop:
-        _, gaps = add_block(problems, batch, block, tile, moments, gaps)
-        block += 1
-        if block <= first and all_lanes(moments.anchor[0] != 0.0):  # it was read for the origin
-            fill(cells(moments.products), 0.0)
-            fill(moments.tallies, 0.0)
-            block = first
+    accumulate(problems, batch, first, stop, tile, moments, False)
     combine_lanes(batch, moments)
     column = 0
     for piece in _pieces(moments):
@@ -69,7 +61,7 @@ def fit_parts(arena: Arena, problems: Problems, work: Work, parts: Table, result
             load_rows(parts, splat_int(part), column, piece)
             add_multiple(1.0, piece, sums[k], piece.size)
         column += piece.size
-    flags = solve_moments(problems, moments, cholesky, solution)
+    flags = solve_moments(problems, moments, cholesky, solution, tile.ahead)
     store_fits(results, fits, solution, flags)
     store_factors(results, fits, moments.origin, solution)
     return union(flags)
