@@ -24,9 +24,9 @@ from .results import (
 from .triangular import invert_row, solve_lower, solve_upper, unit_variances
 from .views import Arena, Triangle, Vector, new_triangle, new_vector
 
-# Normal equations lose a digit for each digit of the variance inflation factors. Their sum may
-# exceed its floor, the number of terms, by this much.
-MAX_INFLATION = 1e3
+# Normal equations lose a digit for each digit of the variance inflation factors. About a row of
+# the data rather than the mean, even independent terms add about 3 each to their sum.
+MAX_INFLATION, INFLATION_PER_TERM = 1e3, 8.0
 # The residual sum of squares is a difference, and may be this small a share of its operands.
 MIN_RESIDUAL_SHARE = 1e-4
 # Sums of squares in this range leave room for their products and reciprocals.
@@ -62,7 +62,7 @@ def decompose(products: Triangle, first: int, lower: Triangle, inverse: Triangle
 def _gate_size(problems: Problems, j: int, squares: Lanes, weight: Lanes, origin: Lanes) -> Lanes:
     """Inflated so that whatever passes the gate is far from QR's threshold for aliasing."""
     terms = problems.regressors + 2
-    noise = 2.0 * terms * (MAX_INFLATION + terms) * (NOISE_MULTIPLE * problems.precision[j]) ** 2
+    noise = 2.0 * terms * (MAX_INFLATION + INFLATION_PER_TERM * terms) * (NOISE_MULTIPLE * problems.precision[j]) ** 2
     return fma(fma(weight * origin, origin, squares), noise, squares)
 
 
@@ -97,7 +97,7 @@ def factor_design(
         )
         inflation = fma(size, cholesky.variances[j], inflation)
         smallest, largest = where(size < smallest, size, smallest), largest + size
-    accepted = (inflation < MAX_INFLATION + terms) & (smallest > _SMALLEST) & (largest < _LARGEST)
+    accepted = (inflation < MAX_INFLATION + INFLATION_PER_TERM * terms) & (smallest > _SMALLEST) & (largest < _LARGEST)
     accepted &= (count > terms - first) & (count >= problems.min_obs)
     centred = accepted
     if first:

@@ -130,12 +130,14 @@ def _copy_coded(field: Ints, addresses: Integers, values: Matrix, low: Matrix, a
 
 
 @inlined
-def _copy_floats(field: Ints, addresses: Integers, values: Matrix, at: int) -> None:
+def _copy_floats(field: Ints, addresses: Integers, values: Matrix, at: int, ahead: Lookahead) -> None:
     """Native floats, by the widest reads that the strides allow."""
     size, down, across = field[SIZE], field[ROW_STRIDE], field[COLUMN_STRIDE]
     rows, columns = values.width - at, values.size
     if all_lanes(addresses == lane_numbers() * size + addresses[0]):
         for i in range(rows):
+            if not i & 7:
+                fetch(ahead, min(columns, 2))
             for j in range(columns):
                 values[j, at + i] = read_adjacent(addresses[0] + i * down + j * across, size)
         return
@@ -147,25 +149,29 @@ def _copy_floats(field: Ints, addresses: Integers, values: Matrix, at: int) -> N
             first, second = int(k >= columns), int(k + 1 >= columns)
             a = part(values[k - first * columns], at + first, at + paired_rows)
             b = part(values[k + 1 - second * columns], at + second, at + paired_rows)
+            fetch(ahead, (rows + 12) >> 5)
             copy_pairs(addresses, k * size, 2 * down, size, a, b, 2)
     elif across == size and columns > 1:
         paired_columns = columns & -2
         for j in range(0, paired_columns, 2):
             a, b = part(values[j], at, values.width), part(values[j + 1], at, values.width)
+            fetch(ahead, (rows + 12) >> 5)
             copy_pairs(addresses, j * size, down, size, a, b, 1)
     elif down == size:
         paired_rows = rows & -2
         for j in range(columns):
             a, b = part(values[j], at, at + paired_rows), part(values[j], at + 1, values.width)
+            fetch(ahead, (rows + 12) >> 5)
             copy_pairs(addresses, j * across, 2 * size, size, a, b, 2)
     if paired_rows < rows:
         for j in range(paired_columns, columns):
             rest = part(values[j], at + paired_rows, values.width)
+            fetch(ahead, (rows + 12) >> 5)
             copy_singles(addresses, paired_rows * down + j * across, down, size, rest)
 
 
 @kernel
-def copy_field(field: Ints, addresses: Integers, values: Matrix, low: Matrix, at: int) -> None:
+def copy_field(field: Ints, addresses: Integers, values: Matrix, low: Matrix, at: int, ahead: Lookahead) -> None:
     """Fill each column of `values`, from row `at` on, with the cells that start at `addresses`."""
     down = (values.width - at - 1) * field[ROW_STRIDE]
     across = (values.size - 1) * field[COLUMN_STRIDE]
@@ -174,7 +180,7 @@ def copy_field(field: Ints, addresses: Integers, values: Matrix, low: Matrix, at
     if field[KIND] != FLOAT or field[SWAPPED] or field[SIZE] == 2:
         _copy_coded(field, addresses, values, low, at)
     else:
-        _copy_floats(field, addresses, values, at)
+        _copy_floats(field, addresses, values, at, ahead)
 
 
 @inlined
@@ -243,13 +249,12 @@ def pack(problems: Problems, batch: Batch, block: int, tile: Tile) -> tuple[int,
         upcoming = addresses + step * down if left > step else tile.places.upcoming[f]
         coming = left - step if left > step else batch.longest
         expect_field(tile.ahead, field, upcoming, min(coming, batch.height))
-        fetch(tile.ahead, 2 if f == 0 else 1)
         low = submatrix(tile.low, start, stop, BLOCK) if tile.low.size else tile.low
         at, width = 0, inside
         while at < rows:
             if at:  # rows that would pass the end of the field go one by one, held back
                 addresses = base + minimum(first + at, problems.rows - 1 - batch.start) * down
-            copy_field(field, addresses, submatrix(tile.values, start, stop, width), low, at)
+            copy_field(field, addresses, submatrix(tile.values, start, stop, width), low, at, tile.ahead)
             at, width = width, width + 1
     if problems.basis.size:
         _raise_powers(problems, batch.fits, tile, rows)

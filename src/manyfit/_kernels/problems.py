@@ -25,7 +25,7 @@ ADDRESS, KIND, SIZE, SWAPPED, COLUMN, COLUMNS, ROW_STRIDE, COLUMN_STRIDE = range
 MULTIPLIER, DIVISOR, FIRST_BYTE, END_BYTE, BATCH_STRIDES = range(8, 13)
 FLOAT, SIGNED, UNSIGNED, TIME, MASK = range(5)
 
-BLOCK = 64  # rows packed at a time: enough to amortise loops, few enough to stay in cache
+BLOCK = 40  # rows packed at a time: enough to amortise loops, few enough to stay in cache
 # A problem with more rows, or a wide one with more work, has its rows spread over the lanes.
 # The choice depends on the problem alone, so neighbours never change the order of its sums.
 _TALL_ROWS, _TALL_WORK = 4096, 1 << 22

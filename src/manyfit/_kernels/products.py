@@ -147,10 +147,10 @@ def _design_block(
 def add_cross_products(columns: Matrix, first: int, sums: Triangle, ahead: Lookahead) -> None:
     """sums[j, k] += columns[j] · columns[k], for first ≤ k ≤ j."""
     for k in range(first, columns.size, 4):
-        fetch(ahead, (columns.width + 8) >> 4)
+        fetch(ahead, min((columns.width + 8) >> 4, 3))
         _diagonal_block(columns, k, sums)
         for j in range(k + 4, columns.size, 3):
-            fetch(ahead, (columns.width + 8) >> 4)
+            fetch(ahead, min((columns.width + 8) >> 4, 3))
             _lower_block(columns, j, k, sums)
 
 
@@ -158,10 +158,10 @@ def add_cross_products(columns: Matrix, first: int, sums: Triangle, ahead: Looka
 def add_shifted_products(columns: Matrix, origin: Vector, sums: Triangle, ahead: Lookahead) -> None:
     """`add_cross_products` from column 1 on, measured from the origin, with column 0 all ones."""
     for k in range((columns.size - 2) // 4 * 4 + 1, 0, -4):
-        fetch(ahead, (columns.width + 12) >> 4)
+        fetch(ahead, min((columns.width + 12) >> 4, 3))
         _shifted_block(columns, k, origin, sums)
         for j in range(k + 4, columns.size, 3):
-            fetch(ahead, (columns.width + 8) >> 4)
+            fetch(ahead, min((columns.width + 8) >> 4, 3))
             _lower_block(columns, j, k, sums)
 
 

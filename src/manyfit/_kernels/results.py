@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from .jit import inlined
-from .lanes import Integers
+from .lanes import WIDTH, Integers
+from .lookahead import prefetch
 from .memory import load_rows, put_int32s, store_rows, take_ints
 from .views import (
     Arena,
@@ -27,6 +28,7 @@ CENTRED = 256  # the terms span a constant
 DOUBTFUL = 512  # left for QR
 OWN_ROWS = 1024  # a gap in the response keeps it from sharing its design's factor
 RANK_SHIFT = 12
+_MOST_LINES = 24  # more would stall, and a fit that large hardly notices its stores
 
 # Columns of `summary`. Norms are kept in place of sums of squares, which can overflow. A perfect
 # fit has minus its rounding noise as RESIDUAL. LEVEL is the fitted value at the origin.
@@ -68,6 +70,14 @@ def new_solution(arena: Arena, terms: int) -> Solution:
 
 
 @inlined
+def _expect_rows(table: Table, last: int) -> None:
+    """Start fetching the rows that follow, which the next batch will most likely write."""
+    start = table.address + 8 * table.stride * (last + 1)
+    for line in range(min(table.stride, _MOST_LINES)):
+        prefetch(start + 64 * line)
+
+
+@inlined
 def store_fits(results: Results, fits: Integers, solution: Solution, flags: Integers) -> None:
     terms = solution.coef.size
     first = terms - results.coef.width
@@ -75,6 +85,8 @@ def store_fits(results: Results, fits: Integers, solution: Solution, flags: Inte
     store_rows(results.stderr, fits, 0, part(solution.stderr, first, terms))
     store_rows(results.summary, fits, 0, part(solution.summary, 0, results.summary.width))
     put_int32s(results.flags, fits, flags)
+    for table in (results.coef, results.stderr, results.summary):
+        _expect_rows(table, fits[WIDTH - 1])
 
 
 @inlined
@@ -88,6 +100,7 @@ def store_factors(results: Results, fits: Integers, origin: Vector, solution: So
     head = origin if results.coef.width == inverse.size else solution.constant
     store_rows(results.factors, slots, 0, part(head, 1, inverse.size))
     store_rows(results.factors, slots, inverse.size - 1, cells(inverse))
+    _expect_rows(results.factors, slots[WIDTH - 1])
 
 
 @inlined

@@ -92,10 +92,8 @@ def _pack_panel(responses: Problems, vectors: int, start: int, rows: int, tile: 
         upcoming = base + (PANEL * field[COLUMN_STRIDE] if last else (start + rows) * down)
         coming = responses.rows if last else responses.rows - start - rows
         expect_field(tile.ahead, field, upcoming, min(coming, BLOCK))
-        fetch(tile.ahead, 3)
         copy_field(
-            field, base + start * down, submatrix(tile.values, 0, vectors, rows), tile.low, 0
-        )
+            field, base + start * down, submatrix(tile.values, 0, vectors, rows), tile.low, 0, tile.ahead)
 
 
 @inlined

@@ -170,7 +170,9 @@ def new_ints(builder: Builder, arena: Arena, size: int) -> Ints:
 
 @native
 def new_matrix(builder: Builder, arena: Arena, size: int, width: int) -> Matrix:
-    stride = builder.or_(width, I64(1))  # an odd stride spreads the rows over the cache's sets
+    # Rows a multiple of 4 kB apart, or nearly, would compete for the same sets of the cache.
+    round_width = builder.icmp_signed("==", builder.and_(width, I64(31)), I64(0))
+    stride = builder.select(round_width, builder.add(width, I64(21)), width)
     return _struct(builder, _take(builder, arena, builder.mul(size, stride)), size, width, stride)
 
 
