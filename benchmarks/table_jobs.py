@@ -22,7 +22,9 @@ def make_table(rows, keys=None):
 def make_groups(order, text=False):
     import polars as pl
 
-    table = make_table(ROWS, {"g": np.random.default_rng(5).integers(0, GROUPS, ROWS)})
+    rng = np.random.default_rng(5)  # polars-ds aborts on a tiny group, so each has 5 rows or more
+    keys = np.append(np.arange(5 * GROUPS) % GROUPS, rng.integers(0, GROUPS, ROWS - 5 * GROUPS))
+    table = make_table(ROWS, {"g": rng.permutation(keys)})
     table = table.with_columns(g="sku-" + pl.col("g").cast(pl.String)) if text else table
     return (table.sort("g") if order == "sorted" else table).rechunk()
 

@@ -10,7 +10,8 @@ from .._kernels.model import Spread
 from .._kernels.problems import Work
 from .._kernels.results import NOBS, RANK_SHIFT, RESIDUAL
 from .._kernels.sandwich import Sandwich, fit_sandwich
-from .data import NO_FLOATS, NO_TABLE, Data, describe
+from .data import NO_FLOATS, NO_TABLE, Data
+from .describe import describe
 from .machine import check_memory
 from .models import unit_contrasts
 from .runner import Runner, call

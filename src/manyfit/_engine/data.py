@@ -1,4 +1,4 @@
-"""A batch of problems as NumPy arrays, and its translation into the kernels' descriptors."""
+"""A batch of problems as NumPy arrays."""
 
 import dataclasses
 import math
@@ -6,22 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
-
-from .._kernels import problems as layout
-from .._kernels.compiler import BOUNDSCHECK
-from .._kernels.problems import Problems
 
 NO_INTS, NO_FLOATS, NO_TABLE = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
-_KINDS = {
-    "f": layout.FLOAT,
-    "i": layout.SIGNED,
-    "u": layout.UNSIGNED,
-    "b": layout.UNSIGNED,
-    "M": layout.TIME,
-    "m": layout.TIME,
-}
-_FLOAT_PRECISION = {2: 2.0**-10, 4: 2.0**-23, 8: 2.0**-52}
 
 
 class Block(NamedTuple):
@@ -127,76 +113,3 @@ class Data:
         for block in (self.response, *self.extras):
             yield column, block
             column += block.values.shape[-1]
-
-
-class Described(Problems):
-    """Keeps the arrays alive for as long as any thread holds their addresses."""
-
-    data: Data
-
-
-def _field(array: np.ndarray, kind: int, column: int, ticks: tuple[int, int]) -> list[int]:
-    *axes, _, width = array.shape
-    *strides, down, across = array.strides
-    size = array.itemsize
-    return [
-        array.ctypes.data, kind, size, not array.dtype.isnative, column, width, down,
-        across if width > 1 else size, *ticks, *(byte_bounds(array) if BOUNDSCHECK else (0, 0)),
-        *[stride if length > 1 else 0 for length, stride in zip(axes, strides, strict=True)],
-    ]  # fmt: skip
-
-
-def _merge_axes(axes: tuple[int, ...], fields: list[list[int]]) -> list[int]:
-    """Join the axes that every field walks as one, since each further axis costs a division."""
-    merged, first = list(axes), layout.BATCH_STRIDES
-    for axis in range(len(axes) - 1, 0, -1):
-        outer, inner = first + axis - 1, first + axis
-        if merged[axis] == 1:
-            dropped = inner
-        elif merged[axis - 1] == 1 or all(f[outer] == f[inner] * merged[axis] for f in fields):
-            dropped = outer
-        else:
-            continue
-        merged[axis - 1 : axis + 1] = [merged[axis - 1] * merged[axis]]
-        for field in fields:
-            del field[dropped]
-    return merged
-
-
-def describe(data: Data, stop: np.ndarray) -> Problems:
-    fields, precision, long_integers, end = [], [0.0], False, 0
-    for column, (values, mask, ticks) in data.columns():
-        dtype, end = values.dtype, column + values.shape[-1]
-        if end == column:
-            continue
-        fields.append(_field(values, _KINDS[dtype.kind], column, ticks))
-        if mask is not None:
-            fields.append(_field(mask, layout.MASK, column, ticks))
-        exact = dtype.kind != "f"
-        long_integers |= exact and dtype.itemsize == 8
-        precision += [_FLOAT_PRECISION[8]] * (column - len(precision))
-        precision[column:end] = [0.0 if exact else _FLOAT_PRECISION[dtype.itemsize]] * (
-            end - column
-        )
-    axes = _merge_axes(data.axes, fields) if len(data.axes) > 1 else data.axes
-    ranged = data.starts is not None
-    problems = Described(
-        np.array(fields, np.int64),
-        np.array(axes, np.int64) if axes else NO_INTS,
-        data.starts if ranged else NO_INTS,
-        data.stops if ranged else NO_INTS,
-        data.repeats,
-        data.rows,
-        data.width,
-        end,
-        data.intercept,
-        data.weights is not None,
-        long_integers,
-        NO_TABLE if data.basis is None else data.basis,
-        1 if data.basis is None else max(data.count // max(len(data.basis), 1), 1),
-        -1 if data.min_obs is None else data.min_obs,
-        np.array(precision),
-        stop,
-    )
-    problems.data = data
-    return problems

@@ -10,11 +10,13 @@ from .._kernels.problems import Problems, Work, tall_rows
 from .._kernels.results import DOUBTFUL, OWN_ROWS, Results
 from .._kernels.shared import PANEL, fit_shared
 from .._kernels.tall import accumulate_part, fit_parts, table_width
-from .data import NO_INTS, Data, describe
+from .data import NO_INTS, Data
+from .describe import describe
 from .machine import check_memory
 from .runner import TASK_CYCLES, Runner, call
 from .schedule import fit_cycles, for_each, members
 from .tables import Tables, allocate
+from .wide import fit_wide
 
 CAREFUL_EFFORT = 8  # QR and refinement, in fast fits
 _PART_ROWS = 1 << 17  # a taller fit is accumulated in parts, whatever the number of threads
@@ -58,20 +60,23 @@ def fit_separately(
             )
         return seen
 
-    if data.rows <= _PART_ROWS:
+    wide = problems.regressors >= layout.WIDE
+    if data.rows <= _PART_ROWS and not wide:
+        return for_each(runner, data, solve, fits)
+    lengths = data.lengths() if fits is None else data.lengths()[fits]
+    large = (lengths > _PART_ROWS) | wide  # each of these has all the threads to itself
+    if not large.any():
         return for_each(runner, data, solve, fits)
     fits = np.arange(data.count) if fits is None else fits
-    lengths = data.lengths()[fits]
-    very_tall = lengths > _PART_ROWS
-    seen = for_each(
-        runner, data, solve, fits[~very_tall] if very_tall.any() or len(fits) < data.count else None
-    )
-    for fit, rows in zip(fits[very_tall].tolist(), lengths[very_tall].tolist(), strict=True):
-        seen |= _fit_in_parts(runner, problems, fit, rows, results)
-    if very_tall.any():
-        doubtful = fits[very_tall][results.flags[fits[very_tall]] & DOUBTFUL != 0]
-        seen |= _fit_with_care(runner, data, problems, results, doubtful)
-    return seen
+    seen = for_each(runner, data, solve, fits[~large])
+    for fit, rows in zip(fits[large].tolist(), lengths[large].tolist(), strict=True):
+        seen |= (
+            fit_wide(problems, fit, results)
+            if wide
+            else _fit_in_parts(runner, problems, fit, rows, results)
+        )
+    doubtful = fits[large][results.flags[fits[large]] & DOUBTFUL != 0]
+    return seen | _fit_with_care(runner, data, problems, results, doubtful)
 
 
 def _fit_with_care(
@@ -168,7 +173,7 @@ def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | Non
 
 def least_squares(runner: Runner, data: Data) -> Tables:
     problems = describe(data, runner.stop)
-    if data.count and _shares_design(data, problems):
+    if data.axes and data.count and _shares_design(data, problems):
         tables = _fit_sharing(runner, data, problems)
         if tables is not None:
             return tables

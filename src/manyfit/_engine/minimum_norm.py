@@ -1,9 +1,17 @@
 """Least squares by the singular value decomposition, as `numpy.linalg.lstsq` defines it."""
 
-import numpy as np
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from .._kernels.problems import Work, tall_rows
 from .._kernels.svd import Answers, least_squares
-from .data import Block, Data, describe
+from .data import NO_INTS, Block, Data
+from .describe import describe, place
 from .machine import check_memory
 from .runner import Runner, call
 from .schedule import for_each
@@ -40,19 +48,55 @@ def _by_lapack(runner: Runner, data: Data, rcond: float, answers: Answers) -> No
         solve(problem)
 
 
+def _allocate(count: int, rows: int, unknowns: int, responses: int) -> Answers:
+    solution, residuals = np.empty((count, unknowns * responses)), np.empty((count, responses))
+    return Answers(
+        solution, residuals, np.empty((count, min(rows, unknowns))), np.empty((count, 1))
+    )
+
+
+def _fits_lanes(unknowns: int, responses: int) -> bool:
+    return unknowns <= _MOST_UNKNOWNS and unknowns + responses <= _MOST_COLUMNS
+
+
+@functools.lru_cache(128)
+def single_solver(*layouts: Any) -> Callable[[np.ndarray, np.ndarray, float], Answers] | None:
+    """For one small float64 problem with the shapes, strides and dtypes of a and b; else None.
+
+    Describing such a problem takes longer than solving it, so that is done once per layout.
+    """
+    (a, a_strides, a_type), (b, b_strides, b_type) = layouts[:3], layouts[3:]
+    if not (len(a) == 2 >= len(b) and a[:1] == b[:1] and a_type == np.float64 == b_type):
+        return None
+    (rows, unknowns), responses = a, math.prod(b[1:])
+    if not (
+        0 < rows <= tall_rows(unknowns)
+        and unknowns
+        and responses
+        and _fits_lanes(unknowns, responses)
+    ):
+        return None
+    shapes = (a, a_strides), ((rows, responses), (*b_strides, 8)[:2])
+    design, response = (Block(as_strided(np.empty(1), *shape)) for shape in shapes)
+    fields, *rest = describe(Data([design], response, (), rows), np.zeros(1, np.int64))
+    work = Work(NO_INTS, 0, 1, False)
+
+    def solve(a: np.ndarray, b: np.ndarray, rcond: float) -> Answers:
+        answers = _allocate(1, rows, unknowns, responses)
+        call(least_squares, (place(fields, [a, b]), *rest), work, rcond, answers)
+        return answers
+
+    return solve
+
+
 def minimum_norm(runner: Runner, data: Data, rcond: float) -> Answers:
     """The response block may have several columns. There must be rows and unknowns."""
     count, unknowns, responses = data.count, data.width, data.response.values.shape[-1]
     check_memory(
         8 * count * (unknowns + 1) * (responses + 1), f"The solutions of {count:,} problems"
     )
-    answers = Answers(
-        np.empty((count, unknowns * responses)),
-        np.empty((count, responses)),
-        np.empty((count, min(data.rows, unknowns))),
-        np.empty((count, 1)),
-    )
-    if unknowns > _MOST_UNKNOWNS or unknowns + responses > _MOST_COLUMNS:
+    answers = _allocate(count, data.rows, unknowns, responses)
+    if not _fits_lanes(unknowns, responses):
         _by_lapack(runner, data, rcond, answers)
     else:
         problems = describe(data, runner.stop)

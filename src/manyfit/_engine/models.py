@@ -9,7 +9,8 @@ from .._kernels.contrasts import Contrasts, Tests, apply_contrasts, invert_facto
 from .._kernels.families import Family, Means, apply_family
 from .._kernels.model import Spread
 from .._kernels.tails import tail_probabilities
-from .data import NO_FLOATS, NO_INTS, NO_TABLE, Data, describe
+from .data import NO_FLOATS, NO_INTS, NO_TABLE, Data
+from .describe import describe
 from .machine import check_memory
 from .runner import Runner, call
 from .schedule import for_each

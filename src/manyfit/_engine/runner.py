@@ -5,11 +5,12 @@ outlived the call would hang in a forked child.
 """
 
 import collections
+import contextlib
 import importlib.util
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,13 +42,19 @@ def call(kernel: Callable, *arguments: Any) -> int:
         arena = np.empty(arena[0] + 8, np.int64)
         arena[0] = 1
         flags = kernel(arena, *arguments)
-    _local.arena = arena
+    if len(arena) <= _ARENA_KEPT or "tasks" in _local.__dict__:
+        _local.arena = arena
     return flags
 
 
-def _release_arena() -> None:
-    if len(_local.__dict__.get("arena", ())) > _ARENA_KEPT:
-        del _local.arena
+@contextlib.contextmanager
+def _keeping_arena() -> Iterator[None]:
+    """A large arena lasts only from one task to the next."""
+    _local.tasks = True
+    try:
+        yield
+    finally:
+        _local.__dict__.clear()
 
 
 class Runner:
@@ -69,15 +76,14 @@ class Runner:
 
     def map(self, work: Callable[[Task], Any], tasks: Sequence[Task], cycles: float = 0) -> list:
         """The results of all tasks, in order. `cycles` is the length of the longest."""
-        try:
-            if len(tasks) <= 1 and cycles < _BLOCKING_CYCLES and not self._progress:
-                return [work(task) for task in tasks]
-            return self._share(work, tasks, joins_in=cycles < _BLOCKING_CYCLES)
-        finally:
-            _release_arena()
+        if len(tasks) <= 1 and cycles < _BLOCKING_CYCLES and not self._progress:
+            return [work(task) for task in tasks]
+        return self._share(work, tasks, joins_in=cycles < _BLOCKING_CYCLES)
 
     def split(self, work: Callable[[int, int], Any], count: int, cycles: float) -> list:
         """Call `work(first, stop)` over `count` items that take `cycles` each."""
+        if 0 < count * cycles < TASK_CYCLES:
+            return [work(0, count)]
         step = max(int(TASK_CYCLES / cycles) & -8, 8)
         starts = range(0, count, step)
         return self.map(lambda first: work(first, min(first + step, count)), starts, 8 * cycles)
@@ -91,6 +97,7 @@ class Runner:
         queues = [collections.deque(range(*edges[k : k + 2])) for k in range(count)]
         bar = _Bar(len(tasks), self._progress, lambda: len(tasks) - sum(map(len, queues)))
 
+        @_keeping_arena()
         def drain(own: int, after_each: Callable[[], None]) -> None:
             while not self.stop[0] and any(queues):
                 try:

@@ -11,6 +11,9 @@ from .._kernels.problems import Work, tall_rows
 from .data import NO_INTS, Data
 from .runner import TASK_CYCLES, Runner
 
+_ONLY_FIT = Work(NO_INTS, 0, 1, False)
+_TINY = 200_000  # such a fit is neither tall nor long, and planning would double its time
+
 
 def fit_cycles(rows: Any, regressors: int) -> Any:
     """A rough cost of one fit on the fast path."""
@@ -74,6 +77,8 @@ def for_each(
     effort: float = 1,
 ) -> int:
     """Call `run` over these fits or all. Returns the union of what it returns."""
+    if not data.axes and fits is None and data.rows * (data.width + 8) ** 2 < _TINY:
+        return run(_ONLY_FIT)
     tasks, cycles = plan(data, fits, effort)
     seen = 0
     for flags in runner.map(lambda work: run(like_sizes_together(data, work)), tasks, cycles):

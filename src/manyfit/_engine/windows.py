@@ -21,7 +21,8 @@ from .._kernels.windows import (
     search_starts,
 )
 from .covariance import assume_equal_variance
-from .data import NO_FLOATS, NO_INTS, NO_TABLE, Block, Data, describe
+from .data import NO_FLOATS, NO_INTS, NO_TABLE, Block, Data
+from .describe import describe
 from .least_squares import fit_separately
 from .machine import check_memory
 from .runner import Runner, call

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.data import Block, Data
-from .._engine.minimum_norm import minimum_norm
+from .._engine.minimum_norm import minimum_norm, single_solver
 from .._engine.runner import Runner
 from .._inputs.arrays import as_block
 from .._inputs.shapes import broadcast
@@ -46,6 +46,21 @@ def _empty(a: Block, b: Block, batch: tuple) -> tuple:
     )
 
 
+def _cutoff(rcond: float | None, shape: tuple) -> float:
+    if rcond is None:
+        return _EPSILON * max(shape[-2:])
+    return float(rcond) if 0 < rcond < 1 else _EPSILON / 2  # LAPACK's reading
+
+
+def _of_one(residuals: np.ndarray, ranks: np.ndarray, shape: tuple) -> tuple:
+    rank = ranks.item()
+    if rank != rank:
+        raise np.linalg.LinAlgError(
+            "SVD did not converge in Linear Least Squares: a has a NaN or an infinity."
+        )
+    return residuals if rank == shape[1] < shape[0] else residuals[:0], np.int32(rank)
+
+
 def lstsq(
     a: Any, b: Any, rcond: float | None = None, *, threads: int | None = None
 ) -> tuple[Any, Any, Any, Any]:
@@ -81,20 +96,25 @@ def lstsq(
     >>> mf.lstsq([[1, 0], [1, 1], [1, 2]], [1, 2, 4])[0].round(4)
     array([0.8333, 1.5   ])
     """
+    if type(a) is np.ndarray is type(b) and threads is None:
+        solve = single_solver(a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype)
+        if solve is not None:
+            x, residuals, singular, rank = solve(a, b, _cutoff(rcond, a.shape))
+            return (
+                x[0] if b.ndim == 1 else x.reshape(a.shape[1], -1),
+                *_of_one(residuals[0], rank, a.shape),
+                singular[0],
+            )
     a, b = _read(a, "a"), _read(b, "b")
     shape, vectors = a.values.shape, b.values.ndim < a.values.ndim
     batch, (rows, unknowns) = _batch_shape(shape, b.values.shape), shape[-2:]
     b = b.at((..., None)) if vectors else b
     responses = b.values.shape[-1]
-    if rcond is None:
-        rcond = _EPSILON * max(rows, unknowns)
-    elif not 0 < rcond < 1:  # LAPACK's reading
-        rcond = _EPSILON / 2
     if rows and unknowns:
         data = Data(
             [a], b if responses else Block(np.zeros((*b.values.shape[:-1], 1))), batch, rows
         )
-        x, residuals, singular, rank = minimum_norm(Runner(threads), data, float(rcond))
+        x, residuals, singular, rank = minimum_norm(Runner(threads), data, _cutoff(rcond, shape))
         if not responses:
             x, residuals = x[:, :0], residuals[:, :0]
     else:
@@ -106,12 +126,8 @@ def lstsq(
     )
     if batch:
         rank = np.fmax(rank, 0).astype(np.int32).reshape(batch)
-    elif (rank := rank.item()) != rank:
-        raise np.linalg.LinAlgError(
-            "SVD did not converge in Linear Least Squares: a has a NaN or an infinity."
-        )
     else:
-        residuals, rank = residuals if rank == unknowns < rows else residuals[:0], np.int32(rank)
+        residuals, rank = _of_one(residuals, rank, shape)
     if a.values.dtype.char == "f" == b.values.dtype.char:
         with np.errstate(over="ignore"):
             x, residuals, singular = (

@@ -2,7 +2,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from .._engine.data import Data, describe
+from .._engine.data import Data
+from .._engine.describe import describe
 from .._engine.least_squares import least_squares
 from .._engine.machine import check_memory
 from .._engine.runner import Runner, call

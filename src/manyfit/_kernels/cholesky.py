@@ -47,7 +47,9 @@ def new_cholesky(arena: Arena, terms: int) -> Cholesky:
 
 
 @inlined
-def decompose(products: Triangle, first: int, lower: Triangle, inverse: Triangle, ahead: Lookahead) -> None:
+def decompose(
+    products: Triangle, first: int, lower: Triangle, inverse: Triangle, ahead: Lookahead
+) -> None:
     """Factor the leading terms of `products`, leaving out those before `first`."""
     for j in range(lower.size):
         if j:
@@ -62,7 +64,12 @@ def decompose(products: Triangle, first: int, lower: Triangle, inverse: Triangle
 def _gate_size(problems: Problems, j: int, squares: Lanes, weight: Lanes, origin: Lanes) -> Lanes:
     """Inflated so that whatever passes the gate is far from QR's threshold for aliasing."""
     terms = problems.regressors + 2
-    noise = 2.0 * terms * (MAX_INFLATION + INFLATION_PER_TERM * terms) * (NOISE_MULTIPLE * problems.precision[j]) ** 2
+    noise = (
+        2.0
+        * terms
+        * (MAX_INFLATION + INFLATION_PER_TERM * terms)
+        * (NOISE_MULTIPLE * problems.precision[j]) ** 2
+    )
     return fma(fma(weight * origin, origin, squares), noise, squares)
 
 
@@ -84,9 +91,18 @@ def factor_design(
     problems: Problems, moments: Moments, cholesky: Cholesky, solution: Solution, ahead: Lookahead
 ) -> Integers:
     """Everything that does not depend on the response. Returns the fits' flags so far."""
+    decompose(
+        moments.products, 0 if problems.intercept else 1, cholesky.lower, solution.inverse, ahead
+    )
+    return gate_design(problems, moments, cholesky, solution)
+
+
+@inlined
+def gate_design(
+    problems: Problems, moments: Moments, cholesky: Cholesky, solution: Solution
+) -> Integers:
     products, terms = moments.products, problems.regressors + 1
     first = 0 if problems.intercept else 1
-    decompose(products, first, cholesky.lower, solution.inverse, ahead)
     at_zero = unit_variances(solution.inverse, moments.origin, cholesky.variances)
     weight, count = products[0, 0], moments.tallies[COUNT]
     inflation, smallest, largest = weight * cholesky.variances[0], weight, weight
@@ -97,7 +113,11 @@ def factor_design(
         )
         inflation = fma(size, cholesky.variances[j], inflation)
         smallest, largest = where(size < smallest, size, smallest), largest + size
-    accepted = (inflation < MAX_INFLATION + INFLATION_PER_TERM * terms) & (smallest > _SMALLEST) & (largest < _LARGEST)
+    accepted = (
+        (inflation < MAX_INFLATION + INFLATION_PER_TERM * terms)
+        & (smallest > _SMALLEST)
+        & (largest < _LARGEST)
+    )
     accepted &= (count > terms - first) & (count >= problems.min_obs)
     centred = accepted
     if first:

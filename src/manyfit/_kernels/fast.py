@@ -30,7 +30,7 @@ _solve = unrolled(solve_moments, 5, Solution, [fetch, Lookahead])
 def fit_fast(arena: Arena, problems: Problems, work: Work, results: Results) -> int:
     """Returns the union of the fits' flags."""
     terms = problems.regressors + 1
-    tile, moments = new_tile(arena, problems), new_moments(arena, problems)
+    tile, moments = new_tile(arena, problems), new_moments(arena, problems, True)
     cholesky, solution = new_cholesky(arena, terms), new_solution(arena, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL

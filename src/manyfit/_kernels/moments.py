@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from .elementary import LOG_2, log, split_exponent
 from .jit import inlined, kernel
-from .lanes import Lanes, Mask, all_lanes, any_lane, first_lane, fma, splat, sqrt, where
-from .lookahead import Lookahead, fetch
+from .lanes import Lanes, all_lanes, any_lane, first_lane, fma, splat, sqrt, where
+from .lookahead import fetch
 from .pack import Tile, pack, pack_block
 from .problems import Batch, Problems, total
 from .products import add_cross_products, add_shifted_products
@@ -34,16 +34,17 @@ class Moments(NamedTuple):
     tallies: Vector  # rows used, and the sum of their log weights
     anchor: Vector  # the first usable row, whose element 0 is 1 once it is found
     varies: Vector  # without an intercept: positive if the column is not constant
+    sums: Vector  # of a masked block
 
 
 @inlined
-def new_moments(arena: Arena, problems: Problems) -> Moments:
+def new_moments(arena: Arena, problems: Problems, with_products: bool) -> Moments:
     size = problems.regressors + 2
     anchor = new_vector(arena, size)
     origin = anchor if problems.intercept else new_vector(arena, size)
-    products, tallies = new_triangle(arena, size), new_vector(arena, 2)
+    products, tallies = new_triangle(arena, size * with_products), new_vector(arena, 2)
     return Moments(
-        origin, products, tallies, anchor, new_vector(arena, size)
+        origin, products, tallies, anchor, new_vector(arena, size), new_vector(arena, size)
     )
 
 
@@ -131,7 +132,7 @@ def _shift_weighted(tile: Tile, values: Matrix, moments: Moments) -> None:
     roots, weight = values[0], splat(0.0)
     for i in range(values.width):
         weight = fma(roots[i], roots[i], weight)
-    moments.products[0, 0] += weight
+    moments.sums[0] = weight
     for j in range(1, values.size):
         fetch(tile.ahead, 1 + (values.width >> 5))
         origin, column_sum = moments.origin[j], splat(0.0)
@@ -139,15 +140,17 @@ def _shift_weighted(tile: Tile, values: Matrix, moments: Moments) -> None:
             root = roots[i]
             value = values[j, i] = where(root != 0.0, shifted(tile, j, i, origin) * root, 0.0)
             column_sum = fma(root, value, column_sum)
-        moments.products[j, 0] += column_sum
+        moments.sums[j] = column_sum
 
 
 @inlined
-def add_block(problems: Problems, batch: Batch, block: int, tile: Tile, moments: Moments, masked: bool) -> tuple[int, bool]:
-    """Add one block. Returns its rows, and whether some lane has a gap or has ended.
+def read_block(
+    problems: Problems, batch: Batch, block: int, tile: Tile, moments: Moments, masked: bool
+) -> tuple[Matrix, bool, bool]:
+    """Pack and tally a block. Returns it, whether it was masked, and whether some lane has a gap.
 
-    Unless `masked`, rows are taken to be complete, and a gap leaves NaN in the moments. If
-    `masked`, the tile is left holding the root weights and the shifted, weighted rows.
+    A masked block holds the root weights and the shifted, weighted rows. Otherwise its rows are
+    taken to be complete, and are left for `add_shifted_products`.
     """
     rows, ragged = pack(problems, batch, block, tile)
     values = submatrix(tile.values, 0, problems.regressors + 2, rows)
@@ -166,18 +169,39 @@ def add_block(problems: Problems, batch: Batch, block: int, tile: Tile, moments:
         _note_variation(values, masked, moments)
     moments.tallies[COUNT] += count
     if not masked:
-        moments.products[0, 0] += count
-        add_shifted_products(values, moments.origin, moments.products, tile.ahead)
-        return rows, False
+        return values, False, False
     if problems.weighted:
         moments.tallies[LOG_WEIGHT] += take_roots(values[0])
     _shift_weighted(tile, values, moments)
-    add_cross_products(values, 1, moments.products, tile.ahead)
-    return rows, any_lane(count != rows)
+    return values, True, any_lane(count != rows)
 
 
 @inlined
-def accumulate(problems: Problems, batch: Batch, first: int, stop: int, tile: Tile, moments: Moments, masked: bool) -> bool:
+def add_block(
+    problems: Problems, batch: Batch, block: int, tile: Tile, moments: Moments, masked: bool
+) -> tuple[int, bool]:
+    """Returns the block's rows, and whether it had gaps. Unless `masked`, a gap leaves NaN."""
+    values, masked, gaps = read_block(problems, batch, block, tile, moments, masked)
+    if masked:
+        for j in range(values.size):
+            moments.products[j, 0] += moments.sums[j]
+        add_cross_products(values, 1, moments.products, tile.ahead)
+    else:
+        moments.products[0, 0] += values.width
+        add_shifted_products(values, moments.origin, moments.products, tile.ahead)
+    return values.width, gaps
+
+
+@inlined
+def accumulate(
+    problems: Problems,
+    batch: Batch,
+    first: int,
+    stop: int,
+    tile: Tile,
+    moments: Moments,
+    masked: bool,
+) -> bool:
     """The moments of these blocks, about the fit's first usable row. Returns whether it met gaps.
 
     `masked` says whether to expect any, which changes only the time taken.

@@ -130,7 +130,9 @@ def _copy_coded(field: Ints, addresses: Integers, values: Matrix, low: Matrix, a
 
 
 @inlined
-def _copy_floats(field: Ints, addresses: Integers, values: Matrix, at: int, ahead: Lookahead) -> None:
+def _copy_floats(
+    field: Ints, addresses: Integers, values: Matrix, at: int, ahead: Lookahead
+) -> None:
     """Native floats, by the widest reads that the strides allow."""
     size, down, across = field[SIZE], field[ROW_STRIDE], field[COLUMN_STRIDE]
     rows, columns = values.width - at, values.size
@@ -171,7 +173,9 @@ def _copy_floats(field: Ints, addresses: Integers, values: Matrix, at: int, ahea
 
 
 @kernel
-def copy_field(field: Ints, addresses: Integers, values: Matrix, low: Matrix, at: int, ahead: Lookahead) -> None:
+def copy_field(
+    field: Ints, addresses: Integers, values: Matrix, low: Matrix, at: int, ahead: Lookahead
+) -> None:
     """Fill each column of `values`, from row `at` on, with the cells that start at `addresses`."""
     down = (values.width - at - 1) * field[ROW_STRIDE]
     across = (values.size - 1) * field[COLUMN_STRIDE]
@@ -254,7 +258,9 @@ def pack(problems: Problems, batch: Batch, block: int, tile: Tile) -> tuple[int,
         while at < rows:
             if at:  # rows that would pass the end of the field go one by one, held back
                 addresses = base + minimum(first + at, problems.rows - 1 - batch.start) * down
-            copy_field(field, addresses, submatrix(tile.values, start, stop, width), low, at, tile.ahead)
+            copy_field(
+                field, addresses, submatrix(tile.values, start, stop, width), low, at, tile.ahead
+            )
             at, width = width, width + 1
     if problems.basis.size:
         _raise_powers(problems, batch.fits, tile, rows)

@@ -29,6 +29,8 @@ BLOCK = 40  # rows packed at a time: enough to amortise loops, few enough to sta
 # A problem with more rows, or a wide one with more work, has its rows spread over the lanes.
 # The choice depends on the problem alone, so neighbours never change the order of its sums.
 _TALL_ROWS, _TALL_WORK = 4096, 1 << 22
+_ROWS_PER_TERM = 24  # with fewer, factoring the same triangle in every lane would dominate
+WIDE = 128  # with this many regressors, BLAS and LAPACK do the cubic work
 
 
 class Problems(NamedTuple):
@@ -85,7 +87,9 @@ _FITS, _START, _LENGTH = range(3)
 
 def tall_rows(regressors: int) -> int:
     """The most rows that a problem may have and still keep to one lane."""
-    return max(min(_TALL_ROWS, _TALL_WORK // (regressors + 1) ** 2), BLOCK)
+    if regressors >= WIDE:
+        return 0
+    return max(min(_TALL_ROWS, _TALL_WORK // (regressors + 1) ** 2), _ROWS_PER_TERM * regressors)
 
 
 @inlined

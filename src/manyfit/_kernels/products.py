@@ -24,7 +24,9 @@ def _register_width() -> int:
     return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
 
 
-def _sum_products(builder: Builder, rows: Any, left: list, right: list, targets: dict, origins: list | None = None) -> None:
+def _sum_products(
+    builder: Builder, rows: Any, left: list, right: list, targets: dict, origins: list | None = None
+) -> None:
     """Add Σᵢ left[a][i]·right[b][i] to the lanes at targets[a, b].
 
     Operands are (address, step) pairs; a step of 8 bytes is a column of scalars. With
@@ -55,7 +57,10 @@ def _sum_products(builder: Builder, rows: Any, left: list, right: list, targets:
         with cgutils.for_range(builder, rows) as row:
             lefts = [load(operand, row.index, lanes) for operand in left]
             for a, origin in enumerate(origins or []):
-                cell, lefts[a] = lefts[a].operands[0], builder.fsub(lefts[a], builder.load(at(origin, lanes)))
+                cell, lefts[a] = (
+                    lefts[a].operands[0],
+                    builder.fsub(lefts[a], builder.load(at(origin, lanes))),
+                )
                 builder.store(lefts[a], cell)
             rights = lefts if right is left else [load(op, row.index, lanes) for op in right]
             for (a, b), total in sorted(sums.items(), key=lambda item: item[0][::-1]):
@@ -104,7 +109,9 @@ def _diagonal_block(builder: Builder, columns: Matrix, k: int, sums: Triangle) -
 
 
 @native
-def _shifted_block(builder: Builder, columns: Matrix, k: int, origin: Vector, sums: Triangle) -> None:
+def _shifted_block(
+    builder: Builder, columns: Matrix, k: int, origin: Vector, sums: Triangle
+) -> None:
     """`_diagonal_block`, which also shifts its columns and adds them up into sums[:, 0]."""
     size, rows = builder.extract_value(columns, 1), builder.extract_value(columns, 2)
 
@@ -112,10 +119,15 @@ def _shifted_block(builder: Builder, columns: Matrix, k: int, origin: Vector, su
         operands = _operands(builder, columns, k, count, _LANE_BYTES)
         first = builder.add(builder.extract_value(origin, 0), builder.mul(k, I64(_LANE_BYTES)))
         origins = [builder.add(first, I64(a * _LANE_BYTES)) for a in range(count)]
-        targets = {(a, b): _cell(builder, sums, k, a, k, b) for a in range(count) for b in range(a + 1)}
+        targets = {
+            (a, b): _cell(builder, sums, k, a, k, b) for a in range(count) for b in range(a + 1)
+        }
         targets |= {(a, -1): _cell(builder, sums, k, a, I64(0), 0) for a in range(count)}
         # Without AVX-512's registers, a fourth column's products need a second pass.
-        later = {(3, b): targets.pop((3, b)) for b in range(4 * (count == 4 and _register_width() < WIDTH))}
+        later = {
+            (3, b): targets.pop((3, b))
+            for b in range(4 * (count == 4 and _register_width() < WIDTH))
+        }
         _sum_products(builder, rows, operands, operands, targets, origins)
         if later:
             _sum_products(builder, rows, operands, operands, later)

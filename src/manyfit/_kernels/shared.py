@@ -93,7 +93,13 @@ def _pack_panel(responses: Problems, vectors: int, start: int, rows: int, tile: 
         coming = responses.rows if last else responses.rows - start - rows
         expect_field(tile.ahead, field, upcoming, min(coming, BLOCK))
         copy_field(
-            field, base + start * down, submatrix(tile.values, 0, vectors, rows), tile.low, 0, tile.ahead)
+            field,
+            base + start * down,
+            submatrix(tile.values, 0, vectors, rows),
+            tile.low,
+            0,
+            tile.ahead,
+        )
 
 
 @inlined
@@ -151,7 +157,7 @@ def fit_shared(
     columns are vectors of eight along its last axis. Returns the union of the fits' flags.
     """
     terms, width = designs.regressors + 1, responses.axes[responses.axes.size - 1]
-    tile, moments = new_tile(arena, designs), new_moments(arena, designs)
+    tile, moments = new_tile(arena, designs), new_moments(arena, designs, True)
     cholesky, solution = new_cholesky(arena, terms), new_solution(arena, terms)
     design, panel = new_table(arena, terms, designs.rows), _new_panel(arena, responses, terms)
     if overdrawn(arena):
@@ -178,9 +184,7 @@ def fit_shared(
             for v in range(vectors):
                 fetch(panel.tile.ahead, 3)
                 products, origin = panel.sums[v], panel.origins[v]
-                flags = _solve(
-                    designs, moments, cholesky, products, origin, design_flags, solution
-                )
+                flags = _solve(designs, moments, cholesky, products, origin, design_flags, solution)
                 flags = choose(products[terms] < INF, flags, OWN_ROWS)
                 store_fits(results, fits + v * WIDTH, solution, flags)
                 seen |= union(flags)

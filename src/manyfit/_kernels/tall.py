@@ -3,7 +3,7 @@
 from .cholesky import new_cholesky
 from .fast import solve_moments
 from .jit import entry, inlined
-from .lanes import all_lanes, splat_int, union
+from .lanes import splat_int, union
 from .memory import load_rows, store_rows
 from .moments import Moments, accumulate, combine_lanes, new_moments
 from .pack import clear_low, new_tile
@@ -26,7 +26,7 @@ def _pieces(moments: Moments) -> tuple[Vector, Vector, Vector, Vector]:
 @entry
 def accumulate_part(arena: Arena, problems: Problems, work: Work, part: int, parts: Table) -> int:
     """Write the moments of one part of one fit to its row of `parts`."""
-    tile, moments = new_tile(arena, problems), new_moments(arena, problems)
+    tile, moments = new_tile(arena, problems), new_moments(arena, problems, True)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     clear_low(tile)
@@ -47,8 +47,8 @@ def fit_parts(arena: Arena, problems: Problems, work: Work, parts: Table, result
     terms = problems.regressors + 1
     tile, moments, other = (
         new_tile(arena, problems),
-        new_moments(arena, problems),
-        new_moments(arena, problems),
+        new_moments(arena, problems, True),
+        new_moments(arena, problems, True),
     )
     cholesky, solution = new_cholesky(arena, terms), new_solution(arena, terms)
     if overdrawn(arena):

@@ -31,7 +31,9 @@ class _Value:
 
 def _forward(name: str, reflected: bool) -> Callable:
     function = getattr(operator, f"__{name}__")
-    return lambda self, *rest: self.trace.call(function, *((*rest, self) if reflected else (self, *rest)))
+    return lambda self, *rest: self.trace.call(
+        function, *((*rest, self) if reflected else (self, *rest))
+    )
 
 
 for _name in ("add", "sub", "mul", "truediv", "and", "or"):
@@ -65,7 +67,9 @@ class _Registers:
 
 
 class _Trace:
-    def __init__(self, context: Any, builder: Builder, regressors: int, output: type, opaque: Collection) -> None:
+    def __init__(
+        self, context: Any, builder: Builder, regressors: int, output: type, opaque: Collection
+    ) -> None:
         self.context, self.builder, self.output, self.opaque = context, builder, output, opaque
         self.known = {"regressors": regressors, "intercept": True}
 
@@ -73,14 +77,24 @@ class _Trace:
         if not isinstance(value, _Value):
             own = self.context.typing_context.resolve_value_type(value)
             value = _Value(self, own, self.context.get_constant(own, value))
-        return value if kind is None else _Value(self, kind, self.context.cast(self.builder, value.value, value.kind, kind))
+        return (
+            value
+            if kind is None
+            else _Value(self, kind, self.context.cast(self.builder, value.value, value.kind, kind))
+        )
 
     def call(self, function: Callable, *arguments: Any) -> _Value:
         typing = self.context.typing_context
         kind = typing.resolve_value_type(function)
         signature = kind.get_call_type(typing, tuple(self.cast(a).kind for a in arguments), {})
-        values = [self.cast(a, wanted).value for a, wanted in zip(arguments, signature.args, strict=True)]
-        return _Value(self, signature.return_type, self.context.get_function(kind, signature)(self.builder, values))
+        values = [
+            self.cast(a, wanted).value for a, wanted in zip(arguments, signature.args, strict=True)
+        ]
+        return _Value(
+            self,
+            signature.return_type,
+            self.context.get_function(kind, signature)(self.builder, values),
+        )
 
     def run(self, function: Any, *arguments: Any) -> Any:
         """Run a kernel as Python, with the kernels that it calls."""
@@ -97,8 +111,15 @@ class _Trace:
             return _Registers(_Value(self, kind, value), self.known["regressors"] + 1, kept)
         if not isinstance(kind, types.BaseNamedTuple) or kind.instance_class in self.opaque:
             return _Value(self, kind, value)
-        members = zip(kind.fields, kind.types, cgutils.unpack_tuple(self.builder, value), strict=True)
-        return kind.instance_class(*(self.known.get(name) or self.unpack(*rest, kind.instance_class is self.output) for name, *rest in members))
+        members = zip(
+            kind.fields, kind.types, cgutils.unpack_tuple(self.builder, value), strict=True
+        )
+        return kind.instance_class(
+            *(
+                self.known.get(name) or self.unpack(*rest, kind.instance_class is self.output)
+                for name, *rest in members
+            )
+        )
 
 
 def unrolled(function: Callable, most: int, output: type, opaque: Collection = ()) -> Any:
@@ -110,18 +131,28 @@ def unrolled(function: Callable, most: int, output: type, opaque: Collection = (
     signature = signature_of(function)
 
     def lower(context: Any, builder: Builder, _: Any, values: Any) -> Any:
-        problems = dict(zip(signature.args[0].fields, cgutils.unpack_tuple(builder, values[0]), strict=True))
+        problems = dict(
+            zip(signature.args[0].fields, cgutils.unpack_tuple(builder, values[0]), strict=True)
+        )
         general, done = builder.append_basic_block(), builder.append_basic_block()
-        switch = builder.switch(builder.select(problems["intercept"], problems["regressors"], I64(0)), general)
+        switch = builder.switch(
+            builder.select(problems["intercept"], problems["regressors"], I64(0)), general
+        )
         result = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
         for regressors in range(most + 1):
-            trace, block = _Trace(context, builder, regressors, output, opaque), builder.append_basic_block() if regressors else general
+            trace, block = (
+                _Trace(context, builder, regressors, output, opaque),
+                builder.append_basic_block() if regressors else general,
+            )
             builder.position_at_end(block)
             if regressors:
                 switch.add_case(I64(regressors), block)
                 returned = trace.run(function, *map(trace.unpack, signature.args, values))
             else:
-                returned = trace.call(function, *(_Value(trace, *pair) for pair in zip(signature.args, values, strict=True)))
+                returned = trace.call(
+                    function,
+                    *(_Value(trace, *pair) for pair in zip(signature.args, values, strict=True)),
+                )
             builder.store(returned.value, result)
             builder.branch(done)
         builder.position_at_end(done)

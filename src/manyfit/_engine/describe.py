@@ -1,0 +1,123 @@
+"""Translates a batch into the kernels' table of fields."""
+
+import ctypes
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from .._kernels import problems as layout
+from .._kernels.compiler import BOUNDSCHECK
+from .._kernels.problems import Problems
+from .data import NO_INTS, NO_TABLE, Data
+
+_KINDS = dict(f=layout.FLOAT, i=layout.SIGNED, u=layout.UNSIGNED, b=layout.UNSIGNED)  # noqa: C408
+_FLOAT_PRECISION = {2: 2.0**-10, 4: 2.0**-23, 8: 2.0**-52}
+_word_at, _DATA_OFFSET = ctypes.c_ssize_t.from_address, object.__basicsize__
+
+
+class Described(Problems):
+    """Keeps the arrays alive for as long as any thread holds their addresses."""
+
+    data: Any
+
+
+def address(array: np.ndarray) -> int:
+    """NumPy's PyArray_DATA. `array.ctypes.data` would take a tenth of a small fit's time."""
+    return _word_at(id(array) + _DATA_OFFSET).value
+
+
+def _field(
+    column: int, shape: tuple, strides: tuple, dtype: np.dtype, ticks: tuple | None
+) -> list[int]:
+    """A row of the table, with its addresses counted from zero. A mask has no ticks."""
+    size, width = dtype.itemsize, shape[-1]
+    kind = layout.MASK if ticks is None else _KINDS.get(dtype.kind, layout.TIME)
+    steps = [stride if length > 1 else 0 for length, stride in zip(shape, strides, strict=True)]
+    reach = [(length - 1) * step for length, step in zip(shape, steps, strict=True)]
+    return [
+        0, kind, size, not dtype.isnative, column, width, steps[-2], steps[-1] if width > 1 else size,
+        *(ticks or (1, 1)), sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + size, *steps[:-2],
+    ]  # fmt: skip
+
+
+def _merge_axes(axes: tuple[int, ...], fields: list[list[int]]) -> list[int]:
+    """Join the axes that every field walks as one, since each further axis costs a division."""
+    merged, first = list(axes), layout.BATCH_STRIDES
+    for axis in range(len(axes) - 1, 0, -1):
+        outer, inner = first + axis - 1, first + axis
+        if merged[axis] == 1:
+            dropped = inner
+        elif merged[axis - 1] == 1 or all(f[outer] == f[inner] * merged[axis] for f in fields):
+            dropped = outer
+        else:
+            continue
+        merged[axis - 1 : axis + 1] = [merged[axis - 1] * merged[axis]]
+        for field in fields:
+            del field[dropped]
+    return merged
+
+
+@functools.lru_cache(128)
+def _lay_out(axes: tuple[int, ...], arrays: tuple) -> tuple:
+    """All that follows from shapes, strides and dtypes, which repeated calls have in common."""
+    fields, long_integers = [_field(*array) for array in arrays], False
+    precision = np.full(arrays[-1][0] + arrays[-1][1][-1], _FLOAT_PRECISION[8])
+    for column, shape, _, dtype, ticks in arrays:
+        if ticks is not None:
+            exact = dtype.kind != "f"
+            precision[column : column + shape[-1]] = (
+                0 if exact else _FLOAT_PRECISION[dtype.itemsize]
+            )
+            long_integers |= exact and dtype.itemsize == 8
+    merged = np.array(_merge_axes(axes, fields), np.int64)
+    return np.array(fields, np.int64), merged, precision, long_integers
+
+
+def place(template: np.ndarray, arrays: list[np.ndarray]) -> np.ndarray:
+    """A table of fields for other arrays of the same layout."""
+    fields = template.copy()
+    for k, array in enumerate(arrays):
+        fields[k, layout.ADDRESS] = address(array)
+    if BOUNDSCHECK:
+        moved = fields[:, layout.ADDRESS] - template[:, layout.ADDRESS]
+        fields[:, layout.FIRST_BYTE : layout.END_BYTE + 1] += moved[:, None]
+    return fields
+
+
+def describe(data: Data, stop: np.ndarray) -> Problems:
+    arrays, layouts, regressors = [], [], data.width
+    for column, (values, mask, ticks) in data.columns():
+        if values.shape[-1]:
+            arrays.append(values)
+            layouts.append((column, values.shape, values.strides, values.dtype, ticks))
+            if mask is not None:
+                arrays.append(mask)
+                layouts.append((column, mask.shape, mask.strides, mask.dtype, None))
+    template, axes, precision, long_integers = _lay_out(data.axes, tuple(layouts))
+    if data.degree:  # powers are rounded to float64, whatever x is stored in
+        precision = np.where(
+            np.arange(len(precision)) <= regressors, _FLOAT_PRECISION[8], precision
+        )
+    ranged, basis = data.starts is not None, data.basis
+    problems = Described(
+        place(template, arrays),
+        axes,
+        data.starts if ranged else NO_INTS,
+        data.stops if ranged else NO_INTS,
+        data.repeats,
+        data.rows,
+        regressors,
+        len(precision),
+        data.intercept,
+        data.weights is not None,
+        long_integers,
+        NO_TABLE if basis is None else basis,
+        1 if basis is None else max(math.prod(data.axes) // max(len(basis), 1), 1),
+        -1 if data.min_obs is None else data.min_obs,
+        precision,
+        stop,
+    )
+    problems.data = data
+    return problems

@@ -1,0 +1,173 @@
+"""Reference data, seeded problems, and one problem placed in every layout."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import manyfit as mf
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = Path(os.environ.get("MANYFIT_TEST_DATA", ROOT.parent / "shared" / "data"))
+
+# The base problem of the hard cases, and its exact answers.
+I6 = np.arange(6.0)
+Y6 = np.array([1.0, 3, 2, 5, 4, 7])
+Z6 = np.array([1.0, 0, 0, 1, 1, 0])
+SLOPE, SLOPE_ERROR, SLOPE_P, R2 = 36 / 35, 0.2623805203, 0.01724548115, 972 / 1225
+
+quiet = pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
+
+
+def data_file(name):
+    if not (DATA / name).exists():
+        pytest.skip(f"the reference data set {name} is absent; set MANYFIT_TEST_DATA")
+    return DATA / name
+
+
+def read_csv(name):
+    return pd.read_csv(data_file(f"real/{name}.csv")).drop(columns="rownames", errors="ignore")
+
+
+def close(actual, expected, rtol=1e-9, atol=0.0):
+    assert np.shape(actual) == np.shape(expected) or not np.shape(expected)
+    np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
+
+
+def same_bits(a, b, names=("coef", "stderr", "status", "r2")):
+    for name in names:
+        np.testing.assert_array_equal(getattr(a, name), getattr(b, name), err_msg=name)
+
+
+def problem(seed, *shape, gaps=0.0):
+    """X of this shape and a y that depends on it, with unequal variance."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=shape) + rng.normal(size=shape[-1])
+    y = 1 + X @ rng.normal(size=shape[-1]) + rng.normal(size=shape[:-1]) * (1 + abs(X[..., 0]))
+    X[rng.random(shape) < gaps / shape[-1] / 2] = np.nan
+    y[rng.random(y.shape) < gaps / 2] = np.nan
+    return X, y
+
+
+def some_weights(seed, *shape):
+    rng = np.random.default_rng(seed)
+    return rng.uniform(0.2, 3, shape) * (rng.random(shape) > 0.1)
+
+
+def usable(X, y, weights=None):
+    return ~np.isnan(X).any(axis=1) & ~np.isnan(y) & (True if weights is None else weights > 0)
+
+
+def with_ones(X):
+    return np.column_stack([np.ones(len(X)), X])
+
+
+def reference(X, y, weights=None, intercept=True, **options):
+    """statsmodels on the usable rows."""
+    keep = usable(X, y, weights)
+    design = with_ones(X[keep]) if intercept else X[keep]
+    return sm.WLS(y[keep], design, 1.0 if weights is None else weights[keep]).fit(use_t=True, **options)
+
+
+def matches_statsmodels(fit, expected, rtol=1e-9):
+    pairs = {
+        "coef": "params", "stderr": "bse", "tstat": "tvalues", "pvalue": "pvalues", "nobs": "nobs",
+        "df_resid": "df_resid", "rss": "ssr", "r2": "rsquared", "r2_adj": "rsquared_adj",
+        "loglik": "llf", "aic": "aic", "bic": "bic", "fstat": "fvalue", "f_pvalue": "f_pvalue",
+    }  # fmt: skip
+    for ours, theirs in pairs.items():
+        np.testing.assert_allclose(getattr(fit, ours), np.squeeze(getattr(expected, theirs)), rtol, 1e-300, err_msg=ours)
+    close(fit.sigma, np.sqrt(expected.scale), rtol)
+    close(fit.conf_int(0.9), np.asarray(expected.conf_int(0.1)), rtol, 1e-3 * rtol * np.max(fit.stderr))
+    close(fit.cov / np.outer(fit.stderr, fit.stderr), np.asarray(expected.cov_params()) / np.outer(expected.bse, expected.bse), 0, rtol)
+
+
+def _columns(X):
+    X = np.asanyarray(X)
+    return X[:, None] if X.ndim == 1 else X
+
+
+def _join(parts):
+    masked = any(isinstance(part, np.ma.MaskedArray) for part in parts)
+    return (np.ma if masked else np).concatenate(parts)
+
+
+def _other(values):
+    """Like these values, in another order."""
+    return np.asanyarray(values)[np.random.default_rng(1).permutation(len(values))]
+
+
+def single(estimator, X, y, **options):
+    return estimator(X, y, **options)
+
+
+def stack(estimator, X, y, **options):
+    X, y = _columns(X), np.asanyarray(y)
+    designs = _join([(X if k == 9 else _other(X))[None] for k in range(11)])
+    return estimator(designs, _join([y[None]] * 11), **options)[9]
+
+
+def responses(estimator, X, y, **options):
+    columns = _join([np.asanyarray(y if k == 17 else _other(y))[None] for k in range(21)])
+    return estimator(X, columns.T, **options)[17]
+
+
+def _interleaved(X, y, options):
+    """Three groups' rows in turn. Group 1 is the problem."""
+    order = np.arange(3 * len(y)).reshape(3, -1).T.ravel()
+
+    def spread(values):
+        return _join([_other(values), np.asanyarray(values), _other(values)])[order]
+
+    for name in options.keys() & {"weights", "offset"}:
+        options[name] = spread(options[name])
+    if isinstance(cov := options.get("cov"), mf.Cluster):
+        options["cov"] = mf.Cluster(*(spread(ids) for ids in (cov.ids, cov.ids2) if ids is not None))
+    return spread(X), spread(y), np.tile([0, 1, 2], len(y))
+
+
+def groups(estimator, X, y, **options):
+    X, y, keys = _interleaved(X, y, options)
+    return estimator(X, y, by=keys, **options).group(1)
+
+
+def rolling(estimator, X, y, **options):
+    size = len(y)
+    X, y, keys = _interleaved(X, y, options)
+    return estimator(X, y, by=keys, window=mf.Rolling(size), **options)[-2]
+
+
+def expanding(estimator, X, y, **options):
+    return estimator(X, y, window=mf.Expanding(), **options)[-1]
+
+
+def fit_in(layout, estimator=mf.ols):
+    """A function that fits one problem among others, and returns its own result."""
+
+    def fit(X, y, **options):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", mf.FitWarning)
+            return layout(estimator, X, y, **options)
+
+    return fit
+
+
+BATCHES = [single, stack, responses, groups]
+WINDOWS = [rolling, expanding]
+
+
+def run_python(code, timeout=300, **environment):
+    """Run a script in a new process, and return what it prints."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=os.environ | environment, capture_output=True, text=True, timeout=timeout,
+    )  # fmt: skip
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
