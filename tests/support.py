@@ -127,7 +127,7 @@ def _interleaved(X, y, options):
         return _join([_other(values), np.asanyarray(values), _other(values)])[order]
 
     for name in options.keys() & {"weights", "offset"}:
-        options[name] = spread(options[name])
+        options[name] = None if options[name] is None else spread(options[name])
     if isinstance(cov := options.get("cov"), mf.Cluster):
         options["cov"] = mf.Cluster(*(spread(ids) for ids in (cov.ids, cov.ids2) if ids is not None))
     return spread(X), spread(y), np.tile([0, 1, 2], len(y))

@@ -1,11 +1,24 @@
 """Millions of small regressions, with full inference, in one call."""
 
+from ._estimators.bayes import NormalInverseGamma, bayes
+from ._estimators.curve_fit import curve_fit
+from ._estimators.fama_macbeth import fama_macbeth
+from ._estimators.glm import glm
+from ._estimators.gls import gls
 from ._estimators.linregress import linregress
+from ._estimators.loess import loess
 from ._estimators.lstsq import lstsq
 from ._estimators.ols import ols
 from ._estimators.polynomial import polynomial
+from ._estimators.quantile import quantile
+from ._estimators.ridge import ridge
+from ._estimators.robust import robust
+from ._estimators.tls import tls
 from ._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
+from ._results.combine import compare
 from ._results.fit import Fit
+from ._results.multiple import adjust_pvalues
+from ._results.power import power, sample_size
 from ._status import FitWarning, Status
 
 __version__ = "0.1.0"
@@ -18,10 +31,25 @@ __all__ = [
     "Fit",
     "FitWarning",
     "Nearest",
+    "NormalInverseGamma",
     "Rolling",
     "Status",
+    "adjust_pvalues",
+    "bayes",
+    "compare",
+    "curve_fit",
+    "fama_macbeth",
+    "glm",
+    "gls",
     "linregress",
+    "loess",
     "lstsq",
     "ols",
     "polynomial",
+    "power",
+    "quantile",
+    "ridge",
+    "robust",
+    "sample_size",
+    "tls",
 ]

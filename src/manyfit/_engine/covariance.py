@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels import sandwich as kinds
-from .._kernels.families import NO_FAMILY, Family
+from .._kernels.families import NEGATIVE_BINOMIAL, NO_FAMILY, Family
 from .._kernels.model import Spread
 from .._kernels.problems import Work
 from .._kernels.results import NOBS, RANK_SHIFT, RESIDUAL
@@ -29,8 +29,8 @@ class Covariance(NamedTuple):
 
 def residual_scale(tables: Tables) -> np.ndarray:
     """The standard deviation that the classical covariance is scaled by."""
-    if "scale" in tables.extras:
-        return tables.extras["scale"]
+    if "error_scale" in tables.extras:
+        return tables.extras["error_scale"]
     summary, flags = tables.results.summary, tables.results.flags
     with np.errstate(all="ignore"):
         return np.maximum(summary[:, RESIDUAL], 0) / np.sqrt(
@@ -50,12 +50,15 @@ def add_covariance(
     extras["meat"] = np.empty(shape)
     if kind in (kinds.HC2, kinds.HC3):
         extras["unknown"] = np.zeros(shape)
-    spread = Spread(residual_scale(tables), extras["meat"], extras.get("unknown", NO_TABLE))
+    spread = Spread(
+        np.ascontiguousarray(residual_scale(tables)),
+        extras["meat"],
+        extras.get("unknown", NO_TABLE),
+    )
     tallies = np.empty((count, {kinds.CLUSTER: 1, kinds.KERNEL: 2}.get(kind, 0)))
     first_extra = problems.columns - (ways if tallies.shape[1] else 0)
-    sandwich = Sandwich(
-        kind, size, first_extra, ways, family, extras.get("dispersion", NO_FLOATS), tallies
-    )
+    dispersion = np.array(extras["dispersion"]) if family.family == NEGATIVE_BINOMIAL else NO_FLOATS
+    sandwich = Sandwich(kind, size, first_extra, ways, family, dispersion, tallies)
 
     def run(work: Work) -> int:
         # Lags reach across the stretches of rows that a spread fit deals to its lanes.
@@ -85,9 +88,9 @@ def assume_equal_variance(runner: Runner, tables: Tables, sums: np.ndarray) -> N
         )
         extras["effective_nobs"] = sums[:, 0] ** 2 / sums[:, 1]
         extras["df_resid"] = np.where(np.isnan(spare), 0 * trace, spare * sums[:, 0] / sums[:, 1])
-        if "scale" not in extras:
-            extras["scale"] = extras["sigma"] = np.maximum(
+        if "error_scale" not in extras:
+            extras["error_scale"] = extras["sigma"] = np.maximum(
                 results.summary[:, RESIDUAL], 0
             ) / np.sqrt(spare)
-    errors = unit_contrasts(runner, tables, extras["scale"], ["stderr"]).stderr
+    errors = unit_contrasts(runner, tables, extras["error_scale"], ["stderr"]).stderr
     results.stderr[:] = np.where(np.isnan(results.coef), np.nan, errors)

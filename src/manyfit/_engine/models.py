@@ -106,7 +106,7 @@ def evaluate_rows(
     spread = _spread(tables, scale, interval is not None)
     problems, request = (
         describe(data, runner.stop),
-        evaluate.Request(models, np.ascontiguousarray(critical), new),
+        evaluate.Request(models, np.ascontiguousarray(critical), new, NO_FLOATS),
     )
     if len(tables):
         for_each(
@@ -124,6 +124,22 @@ def evaluate_rows(
     return (
         named if len(tables) else {name: np.full_like(out, np.nan) for name, out in named.items()}
     )
+
+
+def leave_one_out(runner: Runner, data: Data, tables: Tables) -> np.ndarray:
+    """Each fit's weighted sum of squared errors in predicting a row from the others."""
+    problems, request = (
+        describe(data, runner.stop),
+        evaluate.Request(NO_INTS, NO_FLOATS, False, np.empty(data.count)),
+    )
+    arguments = (
+        tables.results,
+        _spread(tables, NO_FLOATS, False),
+        request,
+        (NO_TABLE,) * len(ROW_OUTPUTS),
+    )
+    for_each(runner, data, lambda work: call(evaluate.evaluate_rows, problems, work, *arguments))
+    return request.press
 
 
 def tails(

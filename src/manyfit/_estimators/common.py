@@ -1,5 +1,6 @@
 """The steps that estimators share: run a solver in any layout, and wrap what it leaves."""
 
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,12 @@ from .._engine.data import Data
 from .._engine.tables import Tables
 from .._engine.windows import on_neighbourhoods
 from .._inputs.sample import Sample
-from .._inputs.source import INTERCEPT
+from .._inputs.shapes import broadcast
+from .._inputs.source import INTERCEPT, read_block
 from .._kernels import sandwich
 from .._kernels.families import Family
 from .._kernels.results import STATUS_BITS
-from .._options import HAC, Cluster
+from .._options import HAC, Cluster, is_count
 from .._results.description import KERNEL_COV, Description, RowOrder
 from .._results.display import warn_of_trouble
 from .._results.fit import Fit
@@ -22,6 +24,33 @@ from .._results.fit import Fit
 # Fits a batch. It also gets the fits' numbers in the whole call, if it is given only some.
 Solver = Callable[[Data, np.ndarray | None], Tables]
 _LONGEST_LAG = 10_000
+
+
+def check_max_iter(max_iter: Any) -> int:
+    if not is_count(max_iter, 1):
+        raise ValueError(f"max_iter is {max_iter!r}; pass a positive integer.")
+    return min(int(max_iter), 1 << 40)
+
+
+def check_positive(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} is {value!r}; pass a positive number.")
+    return float(value)
+
+
+def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:
+    """A number for all fits, or one for each, as a new flat array."""
+    values, axes = read_block(value, name, "D").floats(), sample.data.axes
+    if values.ndim and (values.ndim != len(axes) or broadcast(values.shape, axes) != axes):
+        raise ValueError(
+            f"{name} has shape {values.shape}; pass one number, or one for each fit: {axes}."
+        )
+    return np.broadcast_to(values, axes).flatten()
+
+
+def unpenalised(data: Data) -> Data:
+    """The least squares that a penalty or a prior is added to, for which one row is enough."""
+    return data.replace(min_obs=1 if data.min_obs is None else data.min_obs)
 
 
 def has_kernel(sample: Sample) -> bool:
@@ -50,15 +79,19 @@ def covariance_of(sample: Sample) -> Covariance | None:
 
 
 def run(
-    sample: Sample, solve: Solver, family: Family = LINEAR, chosen: np.ndarray | None = None
+    sample: Sample,
+    solve: Solver,
+    family: Family = LINEAR,
+    chosen: np.ndarray | None = None,
+    errors: bool = True,
 ) -> Tables:
-    """Solve, and add the covariance. Windows are refitted from their rows."""
+    """Solve, and add the covariance if there are `errors`. Windows are refitted from their rows."""
     covariance, kernel = covariance_of(sample), has_kernel(sample)
 
     def solve_fully(data: Data, fits: np.ndarray | None) -> Tables:
         plain = data.replace(extras=data.extras[:-1]) if kernel else data
         tables = solve(plain, fits)
-        if kernel:
+        if kernel and errors:
             add_covariance(sample.runner, data, tables, Covariance(sandwich.KERNEL), family)
         if covariance is not None and covariance.kind != sandwich.KERNEL:
             add_covariance(sample.runner, plain, tables, covariance, family)

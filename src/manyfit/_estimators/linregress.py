@@ -109,11 +109,8 @@ def linregress(
         (slope, fit.coef[:, 0], rvalue, pvalue, *fit.stderr.T[::-1]),
         has_nan | np.isnan(slope),
     )
-    single = data.regressors[0].values.dtype == np.float32 == data.response.values.dtype
     *five, last = (
-        np.where(undefined, np.nan, values)
-        .astype(np.float32 if single else float, copy=False)
-        .reshape(kept if keepdims else data.axes)[()]
+        np.where(undefined, np.nan, values).reshape(kept if keepdims else data.axes)[()]
         for values in fields
     )
     result = LinregressResult(*five)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Role = Literal["batch", "group", "date", "row", "response"]
+Role = Literal["batch", "group", "date", "row", "response", "setting"]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from .._engine.data import Block, Data
 from .._engine.grouping import gather_groups, take_rows
 from .._engine.runner import Runner
 from .._engine.windows import Windows
-from .._options import HAC, Cluster, Nearest, as_window, check_cov, is_count
+from .._options import HAC, Cluster, Decay, Nearest, as_window, check_cov, is_count
 from . import windows
 from .arrays import check_time_unit
 from .clusters import Clusters, read_clusters
@@ -22,7 +22,7 @@ from .frames import check_indexes, library_of
 from .keys import Groups, find_groups, take
 from .labels import Label, position_labels
 from .ordering import Keys, lag_order, read_column, read_keys, sort_rows
-from .shapes import Shapes, match_response, read_rows
+from .shapes import Shapes, fit_rows, match_response, read_rows
 from .source import Coding, PlainCoding, Source
 
 
@@ -57,6 +57,8 @@ class Options:
     progress: bool | None = None
     offset: Any = None
     on: Any = None  # the order of each fit's rows
+    numbered: bool = False  # each row's number in the input is an extra column
+    kernels: bool = True  # the estimator can weigh rows by age or distance
 
     @classmethod
     def of(
@@ -81,6 +83,11 @@ class Options:
         check_cov(self.cov)
         check_time_unit(self.time_unit)
         self.window = as_window(self.window)
+        if not self.kernels and isinstance(self.window, Decay | Nearest):
+            raise ValueError(
+                "This estimator has no standard errors for weights that are not precisions, so it "
+                "takes a Rolling or an Expanding window only."
+            )
         for ordered in (self.window, self.cov):
             if self.on is None:
                 self.on = getattr(ordered, "on", None)
@@ -93,6 +100,7 @@ class Sample:
     runner: Runner
     options: Options
     source: Source
+    shapes: Shapes
     data: Data
     labels: list[Label]
     response_axes: int
@@ -264,7 +272,9 @@ def read_sample(
         () if options.offset is None else (read_rows(source, options.offset, "offset", shapes),),
         options.min_obs,
     )
-    sample = Sample(runner, options, source, data, [], len(shapes.responses))
+    sample = Sample(runner, options, source, shapes, data, [], len(shapes.responses))
+    if options.numbered:
+        data.extras = (fit_rows(Block(np.arange(float(shapes.rows))), "rows", shapes),)
     groups = None
     if options.by is not None:
         sample.keys = read_keys(source, options.by, shapes.rows)

@@ -164,7 +164,7 @@ def apply_contrasts(
                 )
             estimate[i] = _estimate(model, intercept, vector)
             multiply_lower(model.inverse, vector, vector)
-            units[i] = scale * normalise(model, vector)
+            units[i] = scale * normalise(model.inverse, vector)
             squares, known = drop_aliased(model, vector)
             identified[i] = where(known, 1.0, 0.0)
             stderr[i] = units[i] * sqrt(variance_along(model, flags, vector, squares))

@@ -6,11 +6,11 @@ from .elementary import NAN
 from .jit import entry, inlined, kernel
 from .lanes import WIDTH, Integers, all_lanes, any_lane, fma, maximum, splat, sqrt, where
 from .lookahead import fetch
-from .memory import store_rows, take_floats, take_ints
+from .memory import put_floats, store_rows, take_floats, take_ints
 from .model import Model, Spread, drop_aliased, load_model, load_spread, new_model, variance_along
 from .moments import shifted
 from .pack import Tile, clear_low, new_tile, pack
-from .problems import BLOCK, Batch, Problems, Work, batch_size, block_rows, locate
+from .problems import BLOCK, Batch, Problems, Work, batch_size, block_rows, locate, total
 from .results import ALIASED, Results
 from .views import (
     ARENA_TOO_SMALL,
@@ -38,6 +38,7 @@ class Request(NamedTuple):
     models: Ints  # each problem's fit, or -1 for none; empty when that is the problem's number
     critical: Floats  # each fit's multiple of the standard error, for the bounds
     new_observation: bool  # the errors include the noise of one more row
+    press: Floats  # written, unless empty: each problem's weighted leave-one-out sum of squares
 
 
 @inlined
@@ -133,7 +134,7 @@ def evaluate_rows(
         return ARENA_TOO_SMALL
     clear_low(tile)
     bounds = outputs[STDERR].size > 0
-    measured = bounds or outputs[LEVERAGE].size > 0
+    measured = bounds or outputs[LEVERAGE].size > 0 or request.press.size > 0
     scale, critical = splat(0.0), splat(0.0)
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, tile.places)
@@ -146,6 +147,7 @@ def evaluate_rows(
                 load_spread(spread, fits, flags, model),
                 take_floats(request.critical, fits),
             )
+        press = splat(0.0)
         for block in range(batch.blocks):
             rows, _ = pack(problems, batch, block, tile)
             values = submatrix(tile.values, 0, terms + 1, rows)
@@ -165,8 +167,13 @@ def evaluate_rows(
                         out[LOWER, i] = fma(-critical, error, fitted)
                         out[UPPER, i] = fma(critical, error, fitted)
                     out[LEVERAGE, i] = fma(out[LEVERAGE, i], weight, gap)
+                    if request.press.size:
+                        left_out = fitted / maximum(1.0 - out[LEVERAGE, i], 1e-12)
+                        press += where(gap == 0.0, weight * left_out * left_out, 0.0)
             for k in range(len(outputs)):
                 if outputs[k].size:
                     fetch(tile.ahead, 2)
                     store_block(outputs[k], batch, block, out[k])
+        if request.press.size:
+            put_floats(request.press, batch.fits, total(batch, press))
     return 0

@@ -50,6 +50,14 @@ def new_model(arena: Arena, terms: int, spread: Spread) -> Model:
     return Model(coef, origin, new_triangle(arena, terms), meat, unknown)
 
 
+@inlined
+def new_plain_model(arena: Arena, terms: int) -> Model:
+    none = new_triangle(arena, 0)
+    return Model(
+        new_vector(arena, terms), new_vector(arena, terms), new_triangle(arena, terms), none, none
+    )
+
+
 @kernel
 def load_model(results: Results, fits: Integers, whole: bool, model: Model) -> Integers:
     """Returns the fits' flags. Unless `whole`, the triangles are read only if a term is aliased."""
@@ -74,15 +82,26 @@ def load_spread(spread: Spread, fits: Integers, flags: Integers, model: Model) -
 
 
 @inlined
-def normalise(model: Model, whitened: Vector) -> Lanes:
+def normalise(inverse: Triangle, whitened: Vector) -> Lanes:
     """Scale the vector so that its squares cannot overflow. Returns the inverse of the scale."""
     largest = splat(0.0)
     for j in range(whitened.size):
-        largest = maximum(largest, where(model.inverse[j, j] < 0.0, 0.0, abs(whitened[j])))
+        largest = maximum(largest, where(inverse[j, j] < 0.0, 0.0, abs(whitened[j])))
     scale = reciprocal_scale(where(largest > 0.0, largest, 1.0))
     for j in range(whitened.size):
         whitened[j] *= scale
     return 1.0 / scale
+
+
+@inlined
+def whiten_term(inverse: Triangle, origin: Vector, k: int, point: Vector) -> Lanes:
+    """The orthonormal coordinates of term k's contrast, over the unit that is returned."""
+    for j in range(point.size):
+        value = inverse[j, k] if j >= k else splat(0.0)
+        for m in range(1, j + 1 if k == 0 else 0):
+            value = fma(-origin[m], inverse[j, m], value)
+        point[j] = where(inverse[j, j] < 0.0, 0.0, value)
+    return normalise(inverse, point)
 
 
 @inlined

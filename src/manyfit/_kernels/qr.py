@@ -14,7 +14,7 @@ Reflector = tuple[Lanes, Lanes, Lanes]
 
 
 @inlined
-def _long_dot(a: Vector, b: Vector, spread: bool) -> Lanes:
+def long_dot(a: Vector, b: Vector, spread: bool) -> Lanes:
     """Even and odd rows form two chains, which halves the latency."""
     even, odd = splat(0.0), splat(0.0)
     for i in range(0, a.size - 1, 2):
@@ -54,9 +54,9 @@ def absorb(lower: Triangle, columns: Matrix, first: int, stop: int, spread: bool
     """
     for k in range(first, stop):
         pivot = columns[k]
-        reflector = _reflector(lower, k, _long_dot(pivot, pivot, spread))
+        reflector = _reflector(lower, k, long_dot(pivot, pivot, spread))
         for j in range(k + 1, columns.size):
-            share = _reflect(lower, j, k, reflector, _long_dot(pivot, columns[j], spread))
+            share = _reflect(lower, j, k, reflector, long_dot(pivot, columns[j], spread))
             add_multiple(share, pivot, columns[j], pivot.size)
 
 

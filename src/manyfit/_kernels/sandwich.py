@@ -27,7 +27,7 @@ from .lanes import (
 )
 from .lookahead import fetch
 from .memory import load_cells, put_int32s, store_cells, store_rows, take_floats
-from .model import Model, Spread, load_model, new_model, normalise, variance_along
+from .model import Model, Spread, load_model, new_model, variance_along, whiten_term
 from .moments import pack_weighed
 from .pack import Tile, clear_low, new_tile
 from .problems import BLOCK, Batch, Problems, Work, anywhere, batch_size, locate, total
@@ -273,12 +273,7 @@ def _standard_errors(
     """Returns the flags, with COV_UNDEFINED where an error is."""
     inverse, first = model.inverse, point.size - errors.size
     for k in range(first, point.size):
-        for j in range(point.size):
-            value = inverse[j, k] if j >= k else splat(0.0)
-            for m in range(1, j + 1 if k == 0 else 0):
-                value = fma(-model.origin[m], inverse[j, m], value)
-            point[j] = where(inverse[j, j] < 0.0, 0.0, value)
-        unit = scale * normalise(model, point)
+        unit = scale * whiten_term(inverse, model.origin, k, point)
         error = unit * sqrt(variance_along(model, flags, point, dot(point, point, point.size)))
         errors[k - first] = where(inverse[k, k] < 0.0, NAN, error)
         flags |= choose((error != error) & (unit == unit) & (inverse[k, k] > 0.0), COV_UNDEFINED, 0)

@@ -105,7 +105,7 @@ def _rotate(a: Vector, b: Vector, size: int) -> bool:
 
 
 @inlined
-def _diagonalise(lower: Triangle, rows: Matrix) -> None:
+def diagonalise(lower: Triangle, rows: Matrix) -> None:
     """Turn [R | QᵀB] into [ΣVᵀ | UᵀB]."""
     size = rows.size
     for i in range(size):
@@ -145,7 +145,7 @@ def least_squares(
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, tile.places)
         finite = _triangularise(problems, batch, tile, scales, lower, left)
-        _diagonalise(lower, rows)
+        diagonalise(lower, rows)
         _sort_singular(rows, singular)
         fill(solution, where(finite, 0.0, NAN))
         rank = where(finite, 0.0, NAN)

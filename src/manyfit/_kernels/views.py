@@ -140,6 +140,14 @@ def _advance(builder: Builder, view: Any, count: Any, element: Any = FLOAT_VECTO
     return builder.ptrtoint(builder.gep(pointer, [count]), I64)
 
 
+def _cut(builder: Builder, matrix: Any, start: Any, stop: Any, element: Any) -> Any:
+    check_bounds(builder, builder.icmp_unsigned("<=", stop, builder.extract_value(matrix, 2)))
+    size, stride = builder.extract_value(matrix, 1), builder.extract_value(matrix, 3)
+    return _struct(
+        builder, _advance(builder, matrix, start, element), size, builder.sub(stop, start), stride
+    )
+
+
 def _take(builder: Builder, arena: Any, count: Any) -> Any:
     """The aligned address of `count` more lane vectors."""
     cursor = builder.inttoptr(builder.extract_value(arena, 0), I64.as_pointer())
@@ -215,12 +223,13 @@ def submatrix(builder: Builder, matrix: Matrix, start: int, stop: int, width: in
 
 
 @native
+def columns_of(builder: Builder, matrix: Matrix, start: int, stop: int) -> Matrix:
+    return _cut(builder, matrix, start, stop, FLOAT_VECTOR)
+
+
+@native
 def table_columns(builder: Builder, table: Table, start: int, stop: int) -> Table:
-    check_bounds(builder, builder.icmp_unsigned("<=", stop, builder.extract_value(table, 2)))
-    size, stride = builder.extract_value(table, 1), builder.extract_value(table, 3)
-    return _struct(
-        builder, _advance(builder, table, start, I64), size, builder.sub(stop, start), stride
-    )
+    return _cut(builder, table, start, stop, I64)
 
 
 @native
@@ -228,6 +237,12 @@ def as_triangle(builder: Builder, vector: Vector, size: int) -> Triangle:
     needed = _triangular_number(builder, size)
     check_bounds(builder, builder.icmp_unsigned("<=", needed, builder.extract_value(vector, 1)))
     return _struct(builder, builder.extract_value(vector, 0), size)
+
+
+@native
+def as_row(builder: Builder, vector: Vector) -> Matrix:
+    address, size = (builder.extract_value(vector, i) for i in range(2))
+    return _struct(builder, address, I64(1), size, size)
 
 
 @native

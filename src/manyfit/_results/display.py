@@ -169,27 +169,29 @@ def _name_fit(description: Description, fit: int) -> str:
     return " ".join(parts)
 
 
-def warn_of_trouble(description: Description, status: np.ndarray) -> None:
+def warn_of_trouble(
+    description: Description, status: np.ndarray, advice: str = "See fit.status."
+) -> None:
     """One warning, with the count and the first few names for each kind."""
     troubled = np.flatnonzero(status)
     if not len(troubled):
         return
     lines, status = [], status[troubled]
-    for flag, advice in _ADVICE.items():
+    for flag, meaning in _ADVICE.items():
         fits = troubled[status & flag.value != 0]
         names = "; ".join(
             _name_fit(description, fit) for fit in fits[:_NAMED_IN_WARNING]
         ) + "; ..." * (len(fits) > _NAMED_IN_WARNING)
         if len(fits):
             lines.append(
-                f"{len(fits):,} {flag.name} ({advice}): {names}"
+                f"{len(fits):,} {flag.name} ({meaning}): {names}"
                 if description.shape
-                else f"{flag.name} ({advice})"
+                else f"{flag.name} ({meaning})"
             )
     total = int(np.prod(description.shape))
     lead = f"{len(troubled):,} of {total:,} fits have" if description.shape else "The fit has"
     warnings.warn(
-        f"{lead} a status other than OK; see fit.status.\n  " + "\n  ".join(lines),
+        f"{lead} a status other than OK. {advice}\n  " + "\n  ".join(lines),
         FitWarning,
         stacklevel=user_stacklevel(),
     )

@@ -67,14 +67,16 @@ def _wald(
     """As `models.apply`. A perfect fit's statistic is infinite, or NaN if within rounding of 0."""
     runner = statistics.runner()
     tests = models.apply(
-        runner, statistics.tables, statistics.scale, wanted, weights, targets, given=given
+        runner, statistics.tables, statistics.error_scale, wanted, weights, targets, given=given
     )
     if statistics.tables.seen & PERFECT_FIT and "joint" in wanted:
         fits, perfect, noise = statistics.perfect_fits()
         size = models.apply(
             runner, perfect, noise, ["joint"], weights, targets, robust=False, given=given
         ).joint[:, 0]
-        tests.joint[fits, 0] = np.where((size > 1) & (statistics.scale[fits] == 0), np.inf, np.nan)
+        tests.joint[fits, 0] = np.where(
+            (size > 1) & (statistics.error_scale[fits] == 0), np.inf, np.nan
+        )
     return tests
 
 
@@ -130,7 +132,7 @@ def anova(statistics: Statistics, kind: int) -> Anova:
             statistics, columns[name], [j for n in left_out for j in columns[n]]
         )
     df[statistics.failed] = np.nan
-    squares, stat = stat * statistics.scale[:, None] ** 2, stat / np.where(df > 0, df, np.nan)
+    squares, stat = stat * statistics.error_scale[:, None] ** 2, stat / np.where(df > 0, df, np.nan)
     pvalue = models.tails(
         statistics.runner(), stat.ravel(), np.repeat(statistics.df_test, len(names)), df.ravel()
     )
@@ -206,13 +208,15 @@ def compare(small: Statistics, big: Statistics) -> Test:
     )
     if big.description.family is None:
         gain = small.rss - big.rss
-        ratio = (small.residual_norm / big.scale) ** 2 - (big.residual_norm / big.scale) ** 2
-        ratio = np.where(big.scale == 0, small.residual_norm / big.scale, ratio)
+        ratio = (small.residual_norm / big.error_scale) ** 2 - (
+            big.residual_norm / big.error_scale
+        ) ** 2
+        ratio = np.where(big.error_scale == 0, small.residual_norm / big.error_scale, ratio)
     elif big.description.settings.get("estimates_dispersion"):
         gain = ratio = 2 * (big.loglik - small.loglik)
     else:
         gain = small.deviance - big.deviance
-        ratio = gain / big.scale**2 + 0 * small.scale
+        ratio = gain / big.error_scale**2 + 0 * small.error_scale
     ratio = np.where(
         ratio < -1e-6 * big.count, np.nan, np.maximum(ratio, 0)
     )  # they were not nested

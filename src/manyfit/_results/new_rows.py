@@ -10,7 +10,9 @@ import numpy as np
 
 from .._engine import models
 from .._engine.data import NO_INTS, Block, Data
+from .._engine.iteration import apply_curves
 from .._engine.runner import Runner
+from .._inputs.curves import CurveCoding
 from .._inputs.keys import match_keys
 from .._inputs.ordering import read_keys
 from .._inputs.sample import read_source
@@ -68,14 +70,48 @@ class NewRows:
             fits = np.broadcast_to(self.fits(), data.axes).ravel()
         elif data.count != len(tables):
             fits = np.broadcast_to(self.fits().squeeze(axis), data.axes).ravel()
-        basis = tables.extras.get("basis") if len(tables) else None
-        data = data.as_fitted(
-            tables.regressors, basis[fits] if basis is not None and len(fits) else basis
-        )
-        found = models.evaluate_rows(statistics.runner(), data, tables, wanted, fits, interval)
+        if isinstance(coding := statistics.description.coding, CurveCoding):
+            found = _evaluate_curves(statistics, coding, data, wanted, fits, interval)
+        else:
+            basis = tables.extras.get("basis") if len(tables) else None
+            data = data.as_fitted(
+                tables.regressors, basis[fits] if basis is not None and len(fits) else basis
+            )
+            found = models.evaluate_rows(statistics.runner(), data, tables, wanted, fits, interval)
         if self.positions is not None:
             return {name: values[..., 0] for name, values in found.items()}
         return {name: np.moveaxis(values, -1, axis) for name, values in found.items()}
+
+
+def _evaluate_curves(
+    statistics: Statistics,
+    coding: CurveCoding,
+    data: Data,
+    wanted: Collection[str],
+    fits: np.ndarray,
+    interval: Any,
+) -> dict[str, np.ndarray]:
+    """Errors are those of the linear model whose regressors are the curve's derivatives."""
+    runner, tables, blind = (
+        statistics.runner(),
+        statistics.tables,
+        data.replace(response=data.constant(0.0), weights=None),
+    )
+    chosen = fits if len(fits) else np.arange(data.count)
+    columns = apply_curves(
+        runner, blind, coding.curve(), tables.results.coef, chosen, interval is not None
+    )
+    found = {"fitted": columns[..., 0, :]}
+    if "residual" in wanted:
+        found["residual"] = data.response.floats()[..., 0] - found["fitted"]
+    if interval is not None:
+        linear = data.replace(regressors=[Block(columns[..., 1:, :].mT)])
+        found |= models.evaluate_rows(
+            runner, linear, tables, ["stderr", "leverage"], fits, interval
+        )
+        margin = found["stderr"] * np.append(interval[1], np.nan)[chosen].reshape(*data.axes, 1)
+        found |= {"lower": found["fitted"] - margin, "upper": found["fitted"] + margin}
+    return found
 
 
 def _recall(description: Description, source: Source, name: str, given: Any, needed: bool) -> Any:
@@ -214,6 +250,8 @@ def read_new_rows(
     data = Data(
         blocks, blocks[0], shapes.batch + shapes.responses, shapes.rows, description.intercept
     )
+    if source.response is not None and description.varying("setting"):  # one y serves each quantile
+        source.response = source.response.at((..., None))
     data.response = (
         data.constant(0.0) if source.response is None else fit_rows(source.response, "y", shapes)
     )

@@ -21,12 +21,7 @@ class Prediction(NamedTuple):
 
 
 def _evaluate(rows: NewRows, wanted: list[str], interval: Any = None) -> dict[str, np.ndarray]:
-    """Of the linear predictor, or of a curve."""
-    coding = rows.statistics.description.coding
-    if hasattr(coding, "model"):
-        from .curves import evaluate_curve
-
-        return evaluate_curve(rows, wanted, interval)
+    """Of the linear predictor, with the offset."""
     found = rows.evaluate(wanted, interval)
     if rows.offset is not None:
         for name in found.keys() & {"fitted", "lower", "upper"}:
@@ -45,7 +40,9 @@ def predict(rows: NewRows) -> np.ndarray:
 
 def predict_interval(rows: NewRows, new_observation: bool, level: float) -> Prediction:
     statistics, names = rows.statistics, ["fitted", "lower", "upper", "stderr", "leverage"]
-    found = _evaluate(rows, names, (statistics.scale, statistics.critical(level), new_observation))
+    found = _evaluate(
+        rows, names, (statistics.error_scale, statistics.critical(level), new_observation)
+    )
     mean, lower, upper, stderr, leverage = (found[name] for name in names)
     if (family := statistics.description.family) is not None:
         means = [

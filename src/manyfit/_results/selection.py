@@ -83,7 +83,7 @@ def select(description: Description, index: Any) -> tuple[np.ndarray, Descriptio
     labels = []
     for label in description.labels:
         codes = label.code_array(shape)
-        on_responses = label.role == "response"
+        on_responses = label.role in ("response", "setting")
         constant = fits.size > 0 and (
             not codes.ndim or (response_axes == fits.ndim and not on_responses)
         )

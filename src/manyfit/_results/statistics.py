@@ -103,12 +103,14 @@ class Statistics:
         return self.df_resid
 
     @derived
-    def scale(self) -> np.ndarray:
+    def error_scale(self) -> np.ndarray:
         return residual_scale(self.tables)
 
     @derived
     def _in_powers(self) -> Any:
-        return models.unit_contrasts(self.runner(), self.tables, self.scale, ["estimate", "stderr"])
+        return models.unit_contrasts(
+            self.runner(), self.tables, self.error_scale, ["estimate", "stderr"]
+        )
 
     def _per_term(self, table: np.ndarray, field: str) -> np.ndarray:
         if "basis" in self.tables.extras:
@@ -164,7 +166,7 @@ class Statistics:
     @derived
     def cov(self) -> np.ndarray:
         terms = self.coef.shape[1]
-        tests = models.unit_contrasts(self.runner(), self.tables, self.scale, ["covariance"])
+        tests = models.unit_contrasts(self.runner(), self.tables, self.error_scale, ["covariance"])
         cov, unknown = tests.covariance.reshape(-1, terms, terms), np.isnan(self.stderr)
         if unknown.any():
             cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
@@ -217,8 +219,12 @@ class Statistics:
         return self.residual_norm**2
 
     @derived
+    def scale(self) -> np.ndarray:
+        return self.error_scale
+
+    @derived
     def sigma(self) -> np.ndarray:
-        return self.scale
+        return self.error_scale
 
     @derived
     def r2(self) -> np.ndarray:
@@ -241,15 +247,17 @@ class Statistics:
     @derived
     def fstat(self) -> np.ndarray:
         if self.description.estimator in ("ols", "gls") and "meat" not in self.tables.extras:
-            return (self.explained_norm / self.scale) ** 2 / self.df_model
+            return (self.explained_norm / self.error_scale) ** 2 / self.df_model
         weights = collinearity.non_constant_contrasts(self)
         if not weights.shape[-2]:
             return self.df_model
         joint = models.apply(
-            self.runner(), self.tables, self.scale, ["joint"], weights, in_basis=True
+            self.runner(), self.tables, self.error_scale, ["joint"], weights, in_basis=True
         ).joint
-        perfect = self.has(fields.PERFECT_FIT) & (self.scale == 0)
-        return np.where(perfect, self.explained_norm / self.scale, joint[:, 0]) / self.df_model
+        perfect = self.has(fields.PERFECT_FIT) & (self.error_scale == 0)
+        return (
+            np.where(perfect, self.explained_norm / self.error_scale, joint[:, 0]) / self.df_model
+        )
 
     @derived
     def f_pvalue(self) -> np.ndarray:
@@ -261,7 +269,7 @@ class Statistics:
         value = -count * (np.log(self.residual_norm) + 0.5 * (np.log(2 * math.pi / count) + 1))
         if summary.shape[1] > fields.LOG_WEIGHTS:
             value += 0.5 * summary[:, fields.LOG_WEIGHTS]
-        return np.where(self.df_resid > 0, value, np.nan)
+        return np.where(self.error_scale >= 0, value, np.nan)
 
     @derived
     def parameters(self) -> np.ndarray:

@@ -1,0 +1,144 @@
+import inspect
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import numpy as np
+
+from .._engine.data import Data
+from .._engine.iteration import fit_curves
+from .._inputs.arrays import as_block
+from .._inputs.cubes import CubeCoding
+from .._inputs.curves import CurveCoding, parameter_names
+from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.source import PlainCoding
+from .._results.fit import Fit
+from .common import check_max_iter, describe_sample, finish, run
+
+_TRIAL_ROWS = 1000
+
+
+def _read_bounds(bounds: Any, starts: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    pair = (
+        (bounds.lb, bounds.ub)
+        if hasattr(bounds, "lb")
+        else (-np.inf, np.inf)
+        if bounds is None
+        else bounds
+    )
+    try:
+        lower, upper = table = np.array(
+            [np.broadcast_to(np.asarray(side, float), len(names)) for side in pair]
+        )
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"bounds must be (lower, upper), each a number or one for each of {', '.join(names)}."
+        ) from None
+    for k, name in enumerate(names):
+        if not lower[k] < upper[k]:
+            raise ValueError(f"The lower bound of {name} must be less than its upper bound.")
+        if ((starts[..., k] < lower[k]) | (starts[..., k] > upper[k])).any():
+            raise ValueError(f"p0 starts {name} outside its bounds, [{lower[k]}, {upper[k]}].")
+    return table
+
+
+def _check_output(function: Any, name: str, data: Data, start: np.ndarray, shape: tuple) -> None:
+    """In compiled code a wrong shape would only look like a fit that fails."""
+    rows = (
+        slice(_TRIAL_ROWS)
+        if data.starts is None or data.stops is None
+        else slice(data.starts[-1], data.stops[-1])
+    )
+    x = np.concatenate(
+        [block.at((*[0] * len(data.axes), rows)).floats() for block in data.regressors], axis=1
+    ).T.copy()
+    try:
+        with np.errstate(all="ignore"):
+            found = np.shape(
+                getattr(function, "py_func", function)(x[0] if len(x) == 1 else x, *start)
+            )
+    except Exception:  # it may take only scalars, or refuse these rows
+        return
+    if found not in ((), (1,), (x.shape[1], *shape)):
+        raise ValueError(
+            f"The {name} returns shape {found} for {x.shape[1]} rows; it must return {(x.shape[1], *shape)}."
+        )
+
+
+def curve_fit(
+    model: Callable,
+    x: Any,
+    y: Any,
+    p0: Any = None,
+    bounds: Any = None,
+    jac: Callable | None = None,
+    *,
+    max_iter: int = 2000,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Nonlinear least squares by Levenberg–Marquardt.
+
+    Parameters
+    ----------
+    model : function
+        ``model(x, a, b, ...)`` as for SciPy. Numba compiles it once for each set of values of the
+        globals and closure variables that it uses. It sees only a fit's usable rows.
+    x : (*batch, n) array or column; a tuple of them, or a frame, for several predictors
+    y : (*batch, n, *responses) array
+    p0 : (parameters,) or (*fits, parameters) array
+        By default all 1. A start that is not finite leaves that fit `NOT_CONVERGED`.
+    bounds : (lower, upper), each a number or one per parameter
+    jac : function, optional
+        Like `model`, returning (n, parameters). By default, finite differences.
+    max_iter : int
+    **options
+        Those of `ols`, without `intercept` and `cov`.
+
+    Returns
+    -------
+    Fit
+        Its terms are named after the model's parameters. A fit that overflows, stalls or ends where
+        the data do not determine every parameter is `NOT_CONVERGED`.
+
+    Examples
+    --------
+    >>> def decay(t, height, rate):
+    ...     return height * np.exp(-rate * t)
+    >>> mf.curve_fit(decay, [0, 1, 2, 3, 4], [5.1, 3.0, 1.8, 1.2, 0.6], p0=[1, 1]).coef.round(2)
+    array([5.08, 0.51])
+    """
+    settings, max_iter = (
+        Options.of("curve_fit", options, without=("intercept", "cov"), kernels=False),
+        check_max_iter(max_iter),
+    )
+    if not callable(model) or not (jac is None or callable(jac)):
+        raise TypeError("model, and jac if given, must be functions of (x, a, b, ...).")
+    starts = (
+        np.ones(len(inspect.signature(model).parameters) - 1)
+        if p0 is None
+        else np.atleast_1d(as_block(p0, "p0").floats())
+    )
+    names = parameter_names(model, starts.shape[-1])
+    if not names:
+        raise ValueError("The model has no parameters after x.")
+    unit, bounds = settings.time_unit, _read_bounds(bounds, starts, names)
+    reader = (
+        PlainCoding(unit, vector=True) if settings.dim is None else CubeCoding(unit, settings.dim)
+    )
+    coding = CurveCoding(unit, reader, model, jac, bounds)
+    sample = read_sample(x, y, settings, coding)
+    data = sample.data
+    try:
+        starts = np.broadcast_to(starts, (*data.axes, len(names))).reshape(-1, len(names))
+    except ValueError:
+        raise ValueError(
+            f"p0 has shape {starts.shape}; it must be {(len(names),)} or {(*data.axes, len(names))}."
+        ) from None
+    for function, name, shape in (model, "model", ()), (jac, "Jacobian", (len(names),)):
+        if function is not None and data.count:
+            _check_output(function, name, data, starts[0], shape)
+    curve = coding.curve()
+    tables = run(sample, lambda batch, _: fit_curves(sample.runner, batch, curve, starts, max_iter))
+    description = describe_sample(sample, "curve_fit", inputs=coding.inputs).replace(
+        terms=names, intercept=False
+    )
+    return finish(sample, tables, description)

@@ -1,0 +1,104 @@
+import numbers
+from typing import Any, Unpack
+
+import numpy as np
+
+from .._engine.data import Data
+from .._engine.iteration import fit_glm
+from .._engine.tables import Tables
+from .._inputs.sample import Keywords, Options, read_sample
+from .._kernels.families import FAMILIES, LINKS, Family
+from .._kernels.iterate import Method
+from .._results.fit import Fit
+from .common import check_max_iter, describe_sample, finish, run
+
+# The first is the default, as in R.
+_LINKS = {
+    "binomial": ("logit", "probit", "cloglog"),
+    "poisson": ("log", "identity", "sqrt"),
+    "negative_binomial": ("log", "identity", "sqrt"),
+    "gamma": ("inverse", "log", "identity"),
+    "gaussian": ("identity", "log", "inverse"),
+}
+
+
+def _check(family: Any, link: Any, dispersion: Any) -> str:
+    if family not in _LINKS:
+        raise ValueError(f"family is {family!r}; pass one of {', '.join(_LINKS)}.")
+    if link is not None and link not in _LINKS[family]:
+        raise ValueError(
+            f"link is {link!r}; the {family} family takes {', '.join(_LINKS[family])}."
+        )
+    if dispersion is not None and family != "negative_binomial":
+        raise ValueError("dispersion= is for the negative binomial family alone.")
+    if dispersion is not None and not (
+        isinstance(dispersion, numbers.Real) and 0 <= float(dispersion) < np.inf
+    ):
+        raise ValueError(
+            f"dispersion is {dispersion!r}; pass a number, 0 or more, or None to estimate it."
+        )
+    return link or _LINKS[family][0]
+
+
+def glm(
+    X: Any,
+    y: Any = None,
+    family: str = "gaussian",
+    link: str | None = None,
+    *,
+    offset: Any = None,
+    dispersion: float | None = None,
+    max_iter: int = 100,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Generalised linear models, by Newton's method with step halving.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`. A binomial `y` is 0 or 1, boolean, or a proportion with its trials as
+        `weights`.
+    family : {"gaussian", "binomial", "poisson", "negative_binomial", "gamma"}
+    link : str, optional
+        Binomial: "logit", "probit" or "cloglog". Poisson and negative binomial: "log", "identity"
+        or "sqrt". Gamma: "inverse", "log" or "identity". Gaussian: "identity", "log" or
+        "inverse". The first is the default.
+    offset : shaped like `weights`, or a column's name
+        Added to the linear predictor.
+    dispersion : float, optional
+        The negative binomial's variance is μ + dispersion·μ². By default each fit estimates its
+        own by maximum likelihood.
+    max_iter : int
+
+    Returns
+    -------
+    Fit
+        With z tests, and also `deviance`, `null_deviance`, `pseudo_r2`, `dispersion` and
+        `iterations`. A fit with no finite estimate is `SEPARATED`, and has no inference.
+
+    Examples
+    --------
+    >>> mf.glm([0, 1, 2, 3, 4, 5], [0, 0, 1, 0, 1, 1], family="binomial").coef.round(3)
+    array([-3.035,  1.214])
+    """
+    link = _check(family, link, dispersion)
+    model, estimated = (
+        Family(FAMILIES.index(family), LINKS.index(link)),
+        family == "negative_binomial" and dispersion is None,
+    )
+    method = Method(model, 0.0, check_max_iter(max_iter), True)
+    sample = read_sample(X, y, Options.of("glm", options, offset=offset))
+
+    def solve(data: Data, _: Any) -> Tables:
+        own = data.replace(extras=data.extras[: offset is not None])
+        tables = fit_glm(sample.runner, own, method, -1.0 if estimated else float(dispersion or 0))
+        with np.errstate(all="ignore"):
+            tables.extras["pseudo_r2"] = (
+                1 - tables.extras["deviance"] / tables.extras["null_deviance"]
+            )
+        return tables
+
+    description = describe_sample(
+        sample, "glm", family=family, link=link, estimates_dispersion=estimated
+    )
+    return finish(sample, run(sample, solve, model), description)

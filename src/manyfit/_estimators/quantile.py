@@ -1,0 +1,52 @@
+from typing import Any, Unpack
+
+import numpy as np
+
+from .._engine.iteration import fit_quantile
+from .._inputs.arrays import as_block
+from .._inputs.labels import Label
+from .._inputs.sample import Keywords, Options, read_sample
+from .._results.fit import Fit
+from .common import check_max_iter, describe_sample, finish, run
+
+
+def quantile(
+    X: Any, y: Any = None, q: Any = 0.5, *, max_iter: int = 200, **options: Unpack[Keywords]
+) -> Fit:
+    """Quantile regression, solved to the optimum by an interior-point method.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. Weights multiply each row's loss.
+    q : float or sequence of floats
+        Between 0 and 1; 0.5 is least absolute deviations. A sequence adds a last axis of fits.
+    max_iter : int
+
+    Returns
+    -------
+    Fit
+        With kernel sandwich errors, and also `loss` and `iterations`. Where the optimum is not
+        unique, the coefficients are in the middle of those that reach it.
+
+    Examples
+    --------
+    >>> mf.quantile([0, 1, 2, 3, 4, 5, 6], [0, 1.2, 2, 30, 3.7, 4.9, 6]).coef.round(6) + 0
+    array([0., 1.])
+    """
+    levels, max_iter = np.array(as_block(q, "q").floats()), check_max_iter(max_iter)
+    if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
+        raise ValueError(f"q is {q!r}; pass a number strictly between 0 and 1, or a list of them.")
+    sample = read_sample(X, y, Options.of("quantile", options, without=("cov",), kernels=False))
+    if levels.ndim:
+        data = sample.data.map(lambda block: block.at((..., None, slice(None), slice(None))))
+        sample.labels.append(Label("q", "setting", len(data.axes), levels))
+        sample.data = data.replace(
+            axes=(*data.axes, len(levels)), repeats=data.repeats * len(levels)
+        )
+        sample.response_axes += 1
+    tables = run(
+        sample,
+        lambda data, _: fit_quantile(sample.runner, data, np.resize(levels, data.count), max_iter),
+    )
+    return finish(sample, tables, describe_sample(sample, "quantile"))

@@ -1,0 +1,90 @@
+from typing import Any, Unpack
+
+import numpy as np
+
+from .._engine.data import Data
+from .._engine.iteration import fit_shrunk
+from .._engine.least_squares import least_squares
+from .._engine.models import leave_one_out
+from .._engine.runner import Runner
+from .._engine.tables import Tables
+from .._inputs.arrays import as_block
+from .._inputs.sample import Keywords, Options, read_sample
+from .._kernels.shrink import Prior
+from .._results.fit import Fit
+from .common import describe_sample, finish, per_fit, run, unpenalised
+
+
+def _penalty(terms: int, alpha: np.ndarray) -> Prior:
+    rows = np.eye(terms, terms + 1)
+    rows[0] = 0
+    return Prior(rows, alpha, 0, 0.0, 0.0, 0.0)
+
+
+def _best_of(runner: Runner, data: Data, fitted: Tables, grid: np.ndarray) -> np.ndarray:
+    best, least = np.full(len(fitted), grid.max()), np.full(len(fitted), np.inf)
+    for alpha in grid:
+        tables = fit_shrunk(
+            runner, fitted, _penalty(data.width + 1, np.full(len(fitted), alpha)), True, reuse=False
+        )
+        error = leave_one_out(runner, data, tables)
+        best[error < least], least = alpha, np.fmin(least, error)
+    return best
+
+
+def ridge(
+    X: Any, y: Any = None, alpha: Any = None, *, grid: Any = None, **options: Unpack[Keywords]
+) -> Fit:
+    """Least squares plus `alpha` times the slopes' sum of squares. The intercept is free.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. There may be more terms than rows. X is not standardised.
+    alpha : float, array or list
+        One penalty, by default 1; an array with the shape of the fits, one for each; or a list
+        or any other 1-D array, a grid from which each fit takes the one of least leave-one-out error.
+    grid : sequence of floats, optional
+        In place of `alpha`: a grid, even if it has as many values as there are fits.
+
+    Returns
+    -------
+    Fit
+        With `alpha` and `df_effective`. Shrunk coefficients are biased, so it has no standard
+        errors or p-values.
+
+    Examples
+    --------
+    >>> mf.ridge([0, 1, 2, 3, 4, 5], [1, 3, 2, 5, 4, 7], alpha=0.5).coef.round(4)
+    array([1.1667, 1.    ])
+    """
+    if alpha is not None and grid is not None:
+        raise TypeError("Pass alpha= or grid=, not both.")
+    given = grid if grid is not None else 1.0 if alpha is None else alpha
+    values = np.array(as_block(given, "alpha").floats())
+    if not ((values >= 0) & (values < np.inf)).all() or (grid is not None and not values.size):
+        raise ValueError(f"alpha is {given!r:.40}; a penalty must be finite and 0 or more.")
+    sample = read_sample(X, y, Options.of("ridge", options, without=("cov",)))
+    searches = grid is not None or (
+        values.ndim == 1 and (isinstance(given, list | tuple) or values.shape != sample.data.axes)
+    )
+    if searches and not values.size:
+        raise ValueError("The grid of penalties is empty.")
+    penalties = values.ravel() if searches else per_fit(sample, values, "alpha")
+
+    def solve(data: Data, fits: np.ndarray | None) -> Tables:
+        fitted = least_squares(sample.runner, unpenalised(data))
+        chosen = (
+            _best_of(sample.runner, data, fitted, penalties)
+            if searches
+            else penalties
+            if fits is None
+            else penalties[fits]
+        )
+        tables = fit_shrunk(
+            sample.runner, fitted, _penalty(data.width + 1, chosen), shared=not values.ndim
+        )
+        tables.extras["alpha"] = chosen
+        return tables
+
+    return finish(sample, run(sample, solve, errors=False), describe_sample(sample, "ridge"))

@@ -1,0 +1,51 @@
+from typing import Any, Unpack
+
+from .._engine.iteration import fit_robust
+from .._inputs.sample import Keywords, Options, read_sample
+from .._kernels.families import NO_FAMILY, Family
+from .._kernels.iterate import LOSSES, Method
+from .._results.fit import Fit
+from .common import check_max_iter, check_positive, describe_sample, finish, run
+
+_TUNING = {"huber": 1.345, "tukey": 4.685}  # 95% efficiency under normal errors
+
+
+def robust(
+    X: Any,
+    y: Any = None,
+    loss: str = "huber",
+    *,
+    tuning: float | None = None,
+    max_iter: int = 500,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """M-estimates by reweighted least squares, with the residuals' MAD as their scale.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. Weights scale the rows by their square roots.
+    loss : {"huber", "tukey"}
+    tuning : float, optional
+        Where the loss bends, in units of the scale: by default 1.345 for Huber's and 4.685 for
+        Tukey's.
+    max_iter : int
+
+    Returns
+    -------
+    Fit
+        With z tests, and also `scale`, `loss` and `iterations`. It is a `PERFECT_FIT` if most rows
+        lie exactly on it.
+
+    Examples
+    --------
+    >>> mf.robust([0, 1, 2, 3, 4, 5, 6], [0.1, 0.9, 2.1, 30, 3.9, 5.1, 5.9], loss="tukey").coef.round(1)
+    array([0., 1.])
+    """
+    if loss not in LOSSES:
+        raise ValueError(f"loss is {loss!r}; pass 'huber' or 'tukey'.")
+    tuning = _TUNING[loss] if tuning is None else check_positive(tuning, "tuning")
+    method = Method(Family(NO_FAMILY, LOSSES.index(loss)), tuning, check_max_iter(max_iter), True)
+    sample = read_sample(X, y, Options.of("robust", options, without=("cov",), kernels=False))
+    tables = run(sample, lambda data, _: fit_robust(sample.runner, data, method))
+    return finish(sample, tables, describe_sample(sample, "robust", loss=loss))

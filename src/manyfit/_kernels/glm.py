@@ -1,0 +1,396 @@
+"""Generalised linear models: starts, the dispersion, and the statistics of the finished fit."""
+
+from .elementary import INF, NAN, exp
+from .families import (
+    BINOMIAL,
+    GAMMA,
+    GAUSSIAN,
+    IDENTITY,
+    LOG,
+    LOGIT,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    Family,
+    in_range,
+    inverse_link,
+    rough_link,
+    unit_deviance,
+    variance,
+)
+from .iterate import ETA, ROOT, SCORE, STATES, Method, Progress, descend, new_steps, weigh
+from .jit import entry, inlined, kernel
+from .lanes import (
+    Lanes,
+    Mask,
+    any_lane,
+    choose,
+    fma,
+    maximum,
+    minimum,
+    splat,
+    splat_int,
+    sqrt,
+    to_float,
+    where,
+)
+from .likelihood import saturated, size_derivatives
+from .model import Model, new_plain_model
+from .pack import clear_low
+from .problems import Problems, Work, batch_size, locate
+from .resident import (
+    EXTRA,
+    RESIDUAL,
+    RESPONSE,
+    WEIGHT,
+    Resident,
+    Solver,
+    close_fits,
+    combine,
+    factor_weighted,
+    first_term,
+    load_resident,
+    new_resident,
+    new_solver,
+    open_fits,
+    over_rows,
+    project,
+    rebase,
+)
+from .results import (
+    FAILED,
+    INVALID_DATA,
+    NOBS,
+    NOT_CONVERGED,
+    PERFECT_FIT,
+    POSTPONED,
+    RANK_SHIFT,
+    SEPARATED,
+    Results,
+)
+from .results import RESIDUAL as RESIDUAL_NORM
+from .views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Matrix,
+    Table,
+    Vector,
+    dot,
+    fill,
+    new_vector,
+    overdrawn,
+    part,
+    submatrix,
+)
+
+STATISTICS = (
+    "error_scale",
+    "deviance",
+    "null_deviance",
+    "loglik",
+    "dispersion",
+    "iterations",
+    "response_checksum",
+)
+_SCALE, _DEVIANCE, _NULL_DEVIANCE, _LOGLIK, _DISPERSION, _ITERATIONS, _CHECKSUM, _STATISTICS = (
+    range(8)
+)
+_TOLERANCE = 1e-15  # on Newton's decrement: steps under 3e-8 standard errors end the iteration
+_LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise
+
+
+@inlined
+def _survey(family: int, rows: Resident) -> tuple[Lanes, Lanes, Lanes, Mask]:
+    """The total weight, the means of y and of the offset, and whether y is out of range."""
+    data, weight, outside = rows.data, splat(0.0), splat(0.0)
+    for i in range(data.width):
+        valid = in_range(family, data[RESPONSE, i]) & (abs(data[EXTRA, i]) < INF)
+        weight, outside = (
+            weight + data[WEIGHT, i],
+            where(valid | (data[WEIGHT, i] == 0.0), outside, 1.0),
+        )
+    weight = over_rows(rows, weight)
+    mean = over_rows(rows, dot(data[WEIGHT], data[RESPONSE], data.width)) / weight
+    offset = over_rows(rows, dot(data[WEIGHT], data[EXTRA], data.width)) / weight
+    return weight, mean, offset, over_rows(rows, outside) > 0.0
+
+
+@kernel
+def _null_model(
+    problems: Problems,
+    method: Method,
+    rows: Resident,
+    model: Model,
+    solver: Solver,
+    mean: Lanes,
+    level: Lanes,
+    dispersion: Lanes,
+    active: Mask,
+    steps: Matrix,
+) -> tuple[Lanes, Lanes]:
+    """The level and deviance of a constant beside the offset. `level` is a start."""
+    data, family = rows.data, method.family
+    if problems.columns == problems.regressors + 2:
+        deviance, fitted = splat(0.0), inverse_link(IDENTITY, mean)
+        for i in range(data.width):
+            unit = unit_deviance(family.family, data[RESPONSE, i], fitted, dispersion)
+            deviance += where(
+                (data[WEIGHT, i] != 0.0) & (data[RESPONSE, i] != mean), data[WEIGHT, i] * unit, 0.0
+            )
+        return level, over_rows(rows, deviance)
+    for i in range(data.width):
+        data[RESIDUAL, i] = where(data[WEIGHT, i] != 0.0, 1.0, 0.0)
+    ones, coef = (
+        Resident(submatrix(data, RESIDUAL, RESIDUAL + 1, data.width), data, rows.spread),
+        part(steps[2], 0, 1),
+    )
+    corner, coef[0], model.inverse[0, 0] = model.inverse[0, 0], level, 1.0
+    start = Progress(splat(INF), dispersion, splat(0.0), splat_int(0))
+    end = descend(
+        problems,
+        Method(family, 0.0, 200, True),
+        ones,
+        model,
+        first_term(solver),
+        0.0,
+        1e-12,
+        active,
+        start,
+        coef,
+        steps,
+    )
+    model.inverse[0, 0] = corner
+    return where(end.flags == 0, coef[0], level), where(
+        end.flags == NOT_CONVERGED, NAN, where(end.flags == 0, end.loss, 0.0)
+    )
+
+
+@inlined
+def _start(
+    method: Method,
+    rows: Resident,
+    has_offset: bool,
+    flat: Lanes,
+    level: Lanes,
+    dispersion: Lanes,
+    coef: Vector,
+    other: Vector,
+) -> None:
+    """The null model or, if it is better, the fit that cancels most of the offset."""
+    data = rows.data
+    for i in range(data.width):
+        data[SCORE, i] = data[WEIGHT, i] * level
+    project(rows, data[SCORE], coef)
+    if not has_offset:
+        return
+    for i in range(data.width):
+        data[SCORE, i] = data[WEIGHT, i] * (flat - data[EXTRA, i])
+    project(rows, data[SCORE], other)
+    combine(rows, coef, data[EXTRA], data[ETA])
+    loss = weigh(method, rows, dispersion, False)[0]
+    combine(rows, other, data[EXTRA], data[ETA])
+    keep = loss <= weigh(method, rows, dispersion, False)[0]
+    for j in range(coef.size):
+        coef[j] = where(keep, coef[j], other[j])
+
+
+@kernel
+def _update_dispersion(family: Family, rows: Resident, dispersion: Lanes) -> Lanes:
+    """From zero a moment estimate, and from there one Newton step in its logarithm."""
+    data, size = rows.data, 1.0 / maximum(dispersion, _LEAST_DISPERSION)
+    first, second, excess, squares = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+    for i in range(data.width):
+        weight, y = data[WEIGHT, i], data[RESPONSE, i]
+        mean = where(weight != 0.0, inverse_link(family.link, data[ETA, i]).value, 1.0)
+        slope, bend = size_derivatives(y, mean, size)
+        first, second = fma(weight, slope, first), fma(weight, bend, second)
+        excess, squares = (
+            fma(weight, (y - mean) * (y - mean) - y, excess),
+            fma(weight * mean, mean, squares),
+        )
+    slope = over_rows(rows, first) * size
+    bend = fma(over_rows(rows, second) * size, size, slope)
+    change = minimum(
+        maximum(where(bend < 0.0, slope / bend, where(slope > 0.0, -2.0, 2.0)), -2.0), 2.0
+    )
+    moved = where(
+        dispersion > 0.0,
+        dispersion * exp(change),
+        over_rows(rows, excess) / over_rows(rows, squares),
+    )
+    return where(moved > _LEAST_DISPERSION, moved, 0.0)
+
+
+@kernel
+def _describe(
+    family: Family,
+    rows: Resident,
+    count: Lanes,
+    spare: Lanes,
+    deviance: Lanes,
+    noise: Lanes,
+    dispersion: Lanes,
+    out: Vector,
+) -> Mask:
+    """Fill the statistics that need the rows. Returns where the fit is perfect."""
+    data, kind, pearson = rows.data, family.family, splat(0.0)
+    free = kind == GAUSSIAN or kind == GAMMA
+    for i in range(data.width if free else 0):
+        mean = inverse_link(family.link, data[ETA, i])
+        residual = data[RESPONSE, i] - mean.value
+        pearson += where(
+            data[WEIGHT, i] != 0.0,
+            data[WEIGHT, i] * residual * residual / variance(kind, mean, 0.0)[0],
+            0.0,
+        )
+    pearson = over_rows(rows, pearson)
+    perfect = (pearson <= noise * noise) & (spare > 0.0) & free
+    scale = where(perfect, 0.0, pearson / spare) if free else splat(1.0)
+    out[_SCALE] = where(spare > 0.0, sqrt(scale), NAN)
+    out[_DISPERSION] = dispersion if kind == NEGATIVE_BINOMIAL else scale
+    if kind == GAUSSIAN and family.link == IDENTITY:
+        scale = deviance / count
+    loglik, checksum = splat(0.0), splat(0.0)
+    for i in range(data.width):
+        weight, y = data[WEIGHT, i], data[RESPONSE, i]
+        loglik += where(
+            weight != 0.0, saturated(kind, y, weight, scale if free else dispersion), 0.0
+        )
+        checksum = fma(weight, abs(y) + y * y, checksum)
+    out[_LOGLIK] = where(perfect, INF, over_rows(rows, loglik) - 0.5 * deviance / scale)
+    out[_DEVIANCE], out[_CHECKSUM] = deviance, over_rows(rows, checksum)
+    return perfect
+
+
+@entry
+def fit_glm(
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    capacity: int,
+    method: Method,
+    given: float,
+    results: Results,
+    statistics: Table,
+) -> int:
+    """Continues from least squares. `given` is the dispersion, or negative to estimate it."""
+    terms, family, has_offset = (
+        problems.regressors + 1,
+        method.family,
+        problems.columns > problems.regressors + 2,
+    )
+    room, solver = (
+        new_resident(arena, terms, STATES, capacity, work.spread),
+        new_solver(arena, problems),
+    )
+    model, steps, coef = (
+        new_plain_model(arena, terms),
+        new_steps(arena, terms),
+        new_vector(arena, terms),
+    )
+    out, solution = new_vector(arena, _STATISTICS), solver.solution
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    clear_low(solver.tile)
+    seen = 0
+    for position in range(work.first, work.stop, batch_size(work)):
+        batch = locate(problems, work, position, solver.tile.places)
+        flags = open_fits(results, batch.fits, model, solution) & ~(PERFECT_FIT | POSTPONED)
+        rows, count = (
+            load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room),
+            solution.summary[NOBS],
+        )
+        weight, mean, offset, invalid = _survey(family.family, rows)
+        flags |= choose(invalid, INVALID_DATA, 0)
+        live, dispersion = (flags & FAILED) == 0, splat(max(given, 0.0))
+        inside = where(
+            mean > 0.0, where((mean < 1.0) | (family.family != BINOMIAL), mean, 0.99), 0.01
+        )
+        flat = rough_link(family.link, mean if family.link == IDENTITY else inside)
+        level, null = _null_model(
+            problems, method, rows, model, solver, mean, flat - offset, dispersion, live, steps
+        )
+        _start(method, rows, has_offset, flat, level, dispersion, coef, steps[2])
+        unit = where(null > 0.0, null, 0.0) / count
+        unit = (
+            unit
+            if family.family == GAUSSIAN or family.family == GAMMA
+            else minimum(unit, weight / count)
+        )
+        state, active, total_steps = (
+            Progress(splat(NAN), dispersion, splat(0.0), flags),
+            live,
+            splat(0.0),
+        )
+        for _ in range(method.max_iter):
+            start = Progress(state.loss, dispersion, splat(0.0), state.flags)
+            end = descend(
+                problems,
+                method,
+                rows,
+                model,
+                solver,
+                count,
+                _TOLERANCE * unit,
+                active,
+                start,
+                coef,
+                steps,
+            )
+            state, total_steps = (
+                Progress(
+                    where(active, end.loss, state.loss), dispersion, end.iterations, end.flags
+                ),
+                total_steps + end.iterations,
+            )
+            active &= ((state.flags & (NOT_CONVERGED | SEPARATED | POSTPONED)) == 0) & (given < 0.0)
+            if not any_lane(active):
+                break
+            moved = _update_dispersion(family, rows, dispersion)
+            active &= ~(abs(moved - dispersion) <= 1e-8 * dispersion + 1e-12)
+            dispersion = where(active, moved, dispersion)
+        flags = state.flags | choose(active, NOT_CONVERGED, 0)
+        unsure = (flags & (NOT_CONVERGED | SEPARATED)) != 0
+        for j in range(terms):
+            coef[j] += where(unsure, 0.0, steps[0, j])
+        if given < 0.0:
+            null = _null_model(
+                problems, method, rows, model, solver, mean, level, dispersion, live, steps
+            )[1]
+        noise = splat(0.0)
+        if family.link != LOGIT and (family.family != POISSON or family.link != LOG):
+            combine(rows, coef, rows.data[EXTRA], rows.data[ETA])
+            deviance, size = weigh(method, rows, dispersion, True)
+            factor_weighted(rows, rows.data[ROOT], model, live, solver)
+            state, noise = Progress(deviance, dispersion, total_steps, flags), 1e-15 * sqrt(size)
+        perfect = (
+            _describe(
+                family,
+                rows,
+                count,
+                count - to_float(flags >> RANK_SHIFT),
+                state.loss,
+                noise,
+                dispersion,
+                out,
+            )
+            & ~unsure
+        )
+        out[_SCALE], out[_NULL_DEVIANCE], out[_ITERATIONS] = (
+            where(unsure, NAN, out[_SCALE]),
+            null,
+            total_steps,
+        )
+        out[_LOGLIK] = where((flags & NOT_CONVERGED) != 0, NAN, out[_LOGLIK])
+        solution.summary[RESIDUAL_NORM] = -noise
+        fill(model.coef, 0.0)
+        rebase(model, solver, True, coef, out[_SCALE])
+        seen |= close_fits(
+            results,
+            batch.fits,
+            model,
+            flags | choose(perfect, PERFECT_FIT, 0),
+            solution,
+            out,
+            statistics,
+        )
+    return seen

@@ -1,0 +1,63 @@
+"""Order statistics of each lane's rows, by counting rather than by moving values."""
+
+from .elementary import INF
+from .jit import inlined, kernel
+from .lanes import Lanes, Mask, any_lane, fma, lane_max, lane_sum, maximum, minimum, splat, where
+from .views import Vector
+
+
+@inlined
+def _split(values: Vector, pivot: Lanes, spread: bool) -> tuple[Lanes, Lanes, Lanes]:
+    """How many values are at most the pivot, the greatest of them, and the least of the rest."""
+    count, below, above = splat(0.0), splat(-INF), splat(INF)
+    for i in range(values.size):
+        under = values[i] <= pivot
+        count += where(under, 1.0, 0.0)
+        below, above = (
+            maximum(below, where(under, values[i], -INF)),
+            minimum(above, where(under, INF, values[i])),
+        )
+    return (
+        (lane_sum(count), lane_max(below), -lane_max(-above)) if spread else (count, below, above)
+    )
+
+
+@kernel
+def percentile(
+    values: Vector, count: Lanes, share: float, guess: Lanes, active: Mask, spread: bool
+) -> Lanes:
+    """As `numpy.quantile` of `count` finite values; the absent ones must be +∞.
+
+    Each pass narrows a bracket to values that occur, so it ends. A good guess saves passes.
+    """
+    position = share * (count - 1.0)
+    wanted = (
+        position - 0.5 + 2.0**52 * 1.5
+    ) - 2.0**52 * 1.5  # its floor, or on a whole number one less
+    wanted = maximum(wanted, 0.0) + 1.0
+    low, high, low_count, high_count = splat(-INF), splat(INF), splat(0.0), count
+    pivot, result = guess, guess
+    for step in range(values.size * 8 + 4):
+        under, below, above = _split(values, pivot, spread)
+        fraction = position - (wanted - 1.0)
+        between = where(fraction > 0.0, fma(fraction, above - below, below), below)
+        result = where(active & (under == wanted), between, result)
+        active &= under != wanted
+        high, high_count = (
+            where(under > wanted, below, high),
+            where(under > wanted, under, high_count),
+        )
+        low, low_count = where(under < wanted, above, low), where(under < wanted, under, low_count)
+        result = where(active, low, result)  # a tie covers both neighbours
+        active &= low < high
+        if not any_lane(active):
+            break
+        share_in = (wanted - low_count) / (high_count - low_count) if step % 3 < 2 else splat(0.5)
+        pivot = fma(share_in, high - low, low)
+        reach = (
+            (abs(below) + abs(above)) * (2.0 * abs(under - wanted) / count) * 2.0 ** min(step, 500)
+        )
+        pivot = where(high == INF, low + where(reach < INF, reach, 0.0), pivot)
+        pivot = where(low == -INF, high - where(reach < INF, reach, abs(high) + 1.0), pivot)
+        pivot = where(pivot < high, pivot, where(low > -INF, low, high - abs(high) - 1.0))
+    return result

@@ -1,0 +1,245 @@
+"""Each window gives the answer of a fresh fit on its rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from statsmodels.nonparametric.smoothers_lowess import lowess
+from statsmodels.regression.rolling import RollingOLS
+from support import Y6, close, problem, quiet, read_csv, reference, same_bits, some_weights, with_ones
+
+import manyfit as mf
+
+Y10 = np.array([*Y6, 6, 9, 8, 12])
+
+
+def rough_series(seed, rows=700):
+    """Spikes, a level shift, a constant stretch, gaps, an infinity and a raw timestamp."""
+    X, y = problem(seed, rows, 3, gaps=0.05)
+    X[:, 2] = 1.7e9 + 60 * np.arange(rows)
+    X[[0, 90], 0], y[200], y[-20] = 1e12, -1e11, np.inf
+    X[300:, 0] += 1e6
+    X[400:480, 1] = 0.1
+    y[500:580] = 2 * X[500:580, 1]
+    return X, y
+
+
+def fresh_fits(X, y, members, weights=None, **options):
+    """A stack in which problem i has only the rows in members[i]."""
+    return mf.ols(X[None], y[None], weights=members * (1 if weights is None else weights), **options)
+
+
+def same_fits(ours, fresh):
+    assert (ours.status == fresh.status).all() and (ours.nobs == fresh.nobs).all()
+    errors = np.nan_to_num(np.abs(ours.coef - fresh.coef) / (np.abs(fresh.coef) + np.fmax(fresh.stderr, 0) + 1e-5))
+    assert errors.max() < 1e-9 and (np.isnan(ours.coef) == np.isnan(fresh.coef)).all()
+    for name in "stderr", "sigma", "loglik":
+        close(getattr(ours, name), getattr(fresh, name))
+    close(ours.r2, fresh.r2, 1e-9, 1e-12)
+
+
+@quiet
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"weights": some_weights(0, 700)}, {"cov": "HC1"}])
+@pytest.mark.parametrize("size", [5, 39, 41, 252, 400, None])
+def test_every_window_equals_a_fresh_fit(size, options):
+    X, y = rough_series(size or 0)
+    age = np.arange(700)[:, None] - np.arange(700)
+    fit = mf.ols(X, y, window=size or mf.Expanding(), min_obs=4, **options)
+    same_fits(fit, fresh_fits(X, y, (age >= 0) & (age < (size or 700)), min_obs=4, **options))
+
+
+@quiet
+@pytest.mark.parametrize("closed", ["right", "left", "both", "neither"])
+@pytest.mark.parametrize("days", [20, 500])
+def test_time_spans_in_any_order_with_ties_groups_and_null_dates(closed, days):
+    rng = np.random.default_rng(0)
+    (X, y), keys = problem(0, 900, 2, gaps=0.05), rng.integers(0, 2, 900)
+    dates = np.datetime64("2020-01-01") + rng.integers(0, 700, 900)
+    dates[:5] = "NaT"
+    age = (dates[:, None] - dates) / np.timedelta64(1, "D")
+    inside = (age >= 0 if closed in ("right", "both") else age > 0) & (age <= days if closed in ("left", "both") else age < days)
+    window = mf.Rolling(f"{days}d", on=dates, closed=closed)
+    fit = mf.ols(X, y, by=keys, window=window)
+    same_fits(fit, fresh_fits(X, y, inside & (keys[:, None] == keys)))
+    stepped = mf.ols(X, y, by=keys, window=mf.Rolling(pd.Timedelta(days=days), dates.astype("M8[ns]"), closed, step=7))
+    ranks = pd.Series(dates).groupby(keys).rank(method="first")
+    assert stepped.keys.tolist() == np.flatnonzero(ranks % 7 == 1).tolist()
+    same_fits(stepped, fit[stepped.keys])
+
+
+@pytest.mark.parametrize("closed", ["right", "left", "both", "neither"])
+def test_row_counts_close_as_in_pandas(closed):
+    y = problem(0, 30, 1)[1]
+    fit = mf.ols(np.empty((30, 0)), y, window=mf.Rolling(5, closed=closed, step=2), min_obs=3)
+    close(fit.coef[:, 0], pd.Series(y).rolling(5, min_periods=3, closed=closed, step=2).mean().to_numpy())
+
+
+def test_stacks_and_many_responses():
+    X, Y = problem(0, 3, 330, 2)[0], np.random.default_rng(0).normal(size=(3, 330, 5))
+    for window in 20, 300, mf.Decay(50):
+        fit = mf.ols(X, Y, window=window)
+        assert fit.coef.shape == (3, 330, 5, 3)
+        same_bits(fit[2, :, 3], mf.ols(X[2], Y[2, :, 3], window=window))
+        close(fit.predict(X, ahead=True)[2, :, 3], fit[2, :, 3].predict(X[2], ahead=True), 0)
+
+
+@quiet
+@pytest.mark.parametrize(("x1", "y1"), [(1e12, 3), (1, np.nan), (1, np.inf), (1e300, 3)])
+def test_a_bad_value_leaves_with_its_window(x1, y1):
+    x, y = np.arange(10.0), Y10.copy()
+    x[1], y[1] = x1, y1
+    close(mf.ols(x, y, window=4).coef[-4:, 1], [0.6, 1.4, 0.6, 1.7], 1e-13)
+
+
+def test_singular_window():
+    with pytest.warns(mf.FitWarning, match="^1 of 10"):
+        fit = mf.ols([0.3, 0.7, 0.1, 0.1, 0.1, 0.1, 0.5, 0.9, 0.2, 0.6], Y10, window=4)
+    assert fit.status.tolist() == [1, 1, 1, 0, 0, mf.Status.ALIASED, 0, 0, 0, 0]
+    close(fit.coef[-1, 1], 2.6)
+
+
+def test_a_short_series_and_the_warm_up_do_not_warn():
+    (X, y), keys = problem(0, 120, 1), np.arange(120) % 6 == 0
+    fit = mf.ols(X, y, by=keys, window=60)
+    assert np.isnan(fit.coef[keys]).all()
+    same_bits(fit[~keys], mf.ols(X[~keys], y[~keys], window=60))
+    y[70:100] = np.nan
+    with pytest.warns(mf.FitWarning, match="TOO_FEW_ROWS"):
+        mf.ols(X, y, window=10)
+
+
+@quiet
+@pytest.mark.parametrize("window", [30, 300, mf.Expanding(), mf.Decay(20)])
+def test_later_rows_change_no_earlier_result(window):
+    X, y = rough_series(1)
+    whole, changed = mf.ols(X, y, window=window), y.copy()
+    changed[457:] = 1e200
+    same_bits(mf.ols(X, changed, window=window, threads=1)[:457], whole[:457])
+    same_bits(mf.ols(X[:457], y[:457], window=window), whole[:457])
+
+
+def test_rolling_betas_match_statsmodels():
+    table = read_csv("french_monthly")
+    fit = mf.ols("NoDur + Enrgy ~ MktRF + SMB + HML", table, window=mf.Rolling(60, on="dates"))
+    expected = RollingOLS(table["Enrgy"], sm.add_constant(table[["MktRF", "SMB", "HML"]]), 60).fit(use_t=True)
+    close(fit.coef[:, 1], expected.params.to_numpy(), 1e-8)
+    close(fit.pvalue[:, 1], np.asarray(expected.pvalues), 1e-8)
+
+
+def test_predictions_in_sample_and_ahead(convert):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"id": rng.choice(["a", "b"], 120), "day": pd.to_datetime(rng.integers(0, 50, 120), unit="D"), "x": rng.normal(size=120), "y": rng.normal(size=120)})
+    frame = convert(table)
+    fit = mf.ols("y ~ x", frame, by="id", window=mf.Expanding(on="day"), min_obs=5)
+    inside, ahead = fit.predict(frame), fit.residuals(frame, ahead=True)
+    for k, row in table.iterrows():
+        own = table[table["id"] == row["id"]]
+        for rows, found in (own[own["day"] <= row["day"]], inside[k]), (own[own["day"] < row["day"]], row["y"] - ahead[k]):
+            close(found, np.polyval(np.polyfit(rows["x"], rows["y"], 1), row["x"]) if len(rows) >= 5 else np.nan)
+    tidy = fit.tidy()
+    assert list(getattr(tidy, "column_names", None) or tidy.columns)[:4] == ["id", "day", "row", "term"]
+    assert np.asarray(tidy["id"]).tolist() == table["id"].repeat(2).tolist()
+    assert fit.group("b").keys.tolist() == np.flatnonzero(table["id"] == "b").tolist()
+
+
+def equal_variance_errors(X, y, kernel):
+    design = with_ones(X)
+    bread = np.linalg.inv(design.T * kernel @ design)
+    meat, residuals = design.T * kernel**2 @ design, y - design @ bread @ (design.T * kernel) @ y
+    return np.sqrt(np.diag(bread @ meat @ bread) * (kernel @ residuals**2) / (kernel.sum() - np.trace(bread @ meat)))
+
+
+@quiet
+@pytest.mark.parametrize("by_time", [False, True])
+def test_decay_is_weighted_least_squares(by_time):
+    X, y = problem(0, 600, 2)
+    X[:, 1] += 1.7e9 + np.arange(600)
+    X[50, 0] = 1e9
+    time = np.cumsum(np.random.default_rng(0).integers(0, 3, 600)) if by_time else np.arange(600)
+    window = mf.Decay("7h", on=time.astype("M8[h]")) if by_time else mf.Decay(7)
+    age = time[:, None] - time
+    kernel = np.where(age >= 0, 0.5 ** (age / 7), 0)
+    for fit in mf.ols(X, y, window=window), mf.glm(X, y, window=window):
+        close(fit.coef[5:, 1:], fresh_fits(X, y, kernel).coef[5:, 1:], 1e-7, 1e-10)
+    robust = mf.ols(X, y, window=window, cov="HC0")
+    close(robust.stderr[-1, 1:], reference(X - X[-1], y, kernel[-1], cov_type="HC0").bse[1:], 1e-7)
+    close(mf.ols(X, y, window=window).stderr[-1, 1:], equal_variance_errors(X - X[-1], y, kernel[-1])[1:], 1e-7)
+
+
+@pytest.mark.parametrize("kernel", ["bisquare", "gaussian"])
+def test_nearest_is_weighted_least_squares(kernel):
+    (X, y), rng = problem(0, 150, 2), np.random.default_rng(1)
+    coords, keys = rng.random((150, 2)), rng.integers(0, 2, 150)
+    coords[3] = np.nan
+    with pytest.warns(mf.FitWarning, match="1 TOO_FEW_ROWS"):
+        fit = mf.ols(X, y, by=keys, window=mf.Nearest(coords, 25, kernel))
+    for k in 0, 77:
+        distance = np.where(keys == keys[k], np.linalg.norm(coords - coords[k], axis=1), np.inf)
+        u = np.nan_to_num(distance / np.sort(distance)[24], nan=2, posinf=2)
+        weights = (u <= 1) * ((1 - u * u) ** 2 if kernel == "bisquare" else np.exp(-u * u / 2))
+        close(fit.coef[k], reference(X, y, weights).params)
+        close(fit.stderr[k], equal_variance_errors(X, y, weights))
+        close(fit.predict(X)[k], fit.coef[k] @ [1, *X[k]])
+
+
+@pytest.mark.parametrize("window", [mf.Decay(8), mf.Nearest(np.arange(80.0), 30)])
+def test_kernel_weighted_intervals_cover(window):
+    x, noise = np.random.default_rng(0).normal(size=(2, 1500, 80))
+    lower, upper = mf.ols(x[..., None], 2 * x + noise, window=window).conf_int()[:, 40::13, 1].T
+    assert 0.94 < np.mean((lower < 2) & (2 < upper)) < 0.96
+
+
+@pytest.mark.parametrize("make", [lambda: 0, lambda: -3, lambda: 2.5, lambda: "30d", lambda: mf.Rolling("0d", on=Y6), lambda: mf.Rolling("-1d", on=Y6), lambda: mf.Rolling("3M", on=Y6), lambda: mf.Rolling("3d", on=Y6), lambda: mf.Decay(0), lambda: mf.Rolling(3, step=0)])
+def test_bad_windows(make):
+    with pytest.raises((ValueError, TypeError), match="positive|on"):
+        mf.ols(Y6, Y6, window=make())
+
+
+def test_fama_macbeth_with_newey_west_errors():
+    table = read_csv("petersen").sample(frac=1, random_state=0)
+    table.loc[table.index[:50], "year"] = np.nan
+    slopes = mf.ols("y ~ x", table.dropna(), by="year").coef
+    fit = mf.fama_macbeth("y ~ x", table, time="year", lags=2)
+    for k in 0, 1:
+        expected = sm.OLS(slopes[:, k], np.ones(10)).fit(cov_type="HAC", cov_kwds={"maxlags": 2, "use_correction": True}, use_t=True)
+        close([fit.coef[k], fit.stderr[k], fit.pvalue[k]], [*expected.params, *expected.bse, *expected.pvalues])
+    close(mf.fama_macbeth("y ~ x", table, time="year").cov, np.cov(slopes.T) / 10)
+    close(fit.test("x = 1").stat, (fit.coef[1] - 1) / fit.stderr[1])
+
+
+@pytest.mark.parametrize("iterations", [0, 3])
+def test_loess_matches_statsmodels(iterations):
+    rng = np.random.default_rng(0)
+    x, at = rng.uniform(0, 10, 300).round(1), np.linspace(-1, 11, 7)
+    Y = np.sin(x)[:, None] + rng.standard_t(2, (300, 3)) / 5
+    Y[:30, 1] = np.nan
+    ours, elsewhere = (mf.loess(x, Y, 0.2, 1, points, iterations).values for points in (None, at))
+    for k in range(3):
+        known = ~np.isnan(Y[:, k])
+        close(ours[known, k], lowess(Y[known, k], x[known], 0.2, iterations, return_sorted=False), 1e-8)
+        close(elsewhere[:, k], lowess(Y[known, k], x[known], 0.2, iterations, xvals=at), 1e-8)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 2])
+def test_loess_matches_its_definition(degree):
+    rng = np.random.default_rng(0)
+    x, y, weights = rng.uniform(0, 10, 60), rng.normal(size=60), rng.uniform(1, 3, 60)
+    smoother = np.empty((60, 60))
+    for k in range(60):
+        distance = abs(x - x[k])
+        roots = np.sqrt(weights * (1 - np.minimum(distance / np.sort(distance)[23], 1) ** 3) ** 3)
+        smoother[k] = np.linalg.pinv(np.vander(x - x[k], degree + 1) * roots[:, None])[-1] * roots
+    rest = (np.eye(60) - smoother) * np.sqrt(weights[:, None] / weights)
+    variance = weights @ (y - smoother @ y) ** 2 / (rest**2).sum()
+    values, stderr = mf.loess(np.stack([x[::-1], x]), y, 0.4, degree, weights=weights)
+    close(values[1], smoother @ y)
+    close(stderr[1], np.sqrt(variance * smoother**2 @ (1 / weights)))
+
+
+def test_loess_with_dates_ties_and_bad_series():
+    ticks, y = np.arange(40) // 2, np.sin(np.arange(40.0))
+    close(mf.loess(np.datetime64("2024-01-01", "ns") + ticks, y).values, mf.loess(ticks, y).values)
+    close(mf.loess(np.ones(40), y).values, y.mean())
+    with pytest.warns(mf.FitWarning, match="1 of 2 series"):
+        values = mf.loess(ticks, np.column_stack([y, np.where(ticks == 3, np.inf, y)])).values
+    assert np.isfinite(values[:, 0]).all() and np.isnan(values[:, 1]).all()
