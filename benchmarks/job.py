@@ -61,5 +61,7 @@ def loop(name, fit_one, count, sample, target=None):
 
 
 def size_name(count, rows, terms):
-    short = f"{count // 10**6}M" if count >= 10**6 else f"{count // 1000}k" if count >= 1000 else count
+    short = (
+        f"{count // 10**6}M" if count >= 10**6 else f"{count // 1000}k" if count >= 1000 else count
+    )
     return f"{short}x{rows}x{terms}"

@@ -53,5 +53,7 @@ def newton_steps(design, y, weigh, steps=6):
     coef = np.zeros((len(design), design.shape[2], 1))
     for _ in range(steps):
         weight, score = weigh((design @ coef)[..., 0], y)
-        coef += np.linalg.solve((design * weight[..., None]).mT @ design, design.mT @ score[..., None])
+        coef += np.linalg.solve(
+            (design * weight[..., None]).mT @ design, design.mT @ score[..., None]
+        )
     return coef

@@ -32,7 +32,11 @@ def start_up(warm):
         if not script.exists():
             script.write_text(code)
         cache = folder.name if keep_cache else tempfile.mkdtemp(dir=folder.name)
-        subprocess.run([sys.executable, script], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True)
+        subprocess.run(
+            [sys.executable, script], env=os.environ | {"NUMBA_CACHE_DIR": cache}, check=True
+        )
 
-    floor = beat("one cached kernel", lambda: run("floor.py", ONE_KERNEL, True), 1 / (1.5 if warm else 15))
+    floor = beat(
+        "one cached kernel", lambda: run("floor.py", ONE_KERNEL, True), 1 / (1.5 if warm else 15)
+    )
     return Case(lambda: run("first.py", FIRST_CALL, warm), [floor])

@@ -35,7 +35,9 @@ def groups(library, order, formula):
     table = make_groups(order, text=formula)
     frame = table.to_pandas() if library == "pandas" else table
     model = polars_ds.lin_reg(*NAMES, target="y", add_bias=True)
-    peer = beat("polars-ds", lambda: table.group_by("g").agg(model), 30 if order == "sorted" else 12)
+    peer = beat(
+        "polars-ds", lambda: table.group_by("g").agg(model), 30 if order == "sorted" else 12
+    )
     if formula:
         return Case(lambda: mf.ols("y ~ a + b + c", frame, by="g").stderr, [peer])
     return Case(lambda: mf.ols(frame[NAMES], frame["y"], by=frame["g"]).stderr, [peer])
@@ -94,9 +96,14 @@ def rolling_peers(table, size, by=None, scale=1.0):
 
     models = {
         "polars-ds": polars_ds.rolling_lin_reg(*NAMES, target="y", add_bias=True, window_size=size),
-        "polars-ols": pl.col("y").least_squares.rolling_ols(*NAMES, add_intercept=True, window_size=size, mode="coefficients"),
+        "polars-ols": pl.col("y").least_squares.rolling_ols(
+            *NAMES, add_intercept=True, window_size=size, mode="coefficients"
+        ),
     }
-    runs = {name: lambda m=model: table.select(m.over(by) if by else m) for name, model in models.items()}
+    runs = {
+        name: lambda m=model: table.select(m.over(by) if by else m)
+        for name, model in models.items()
+    }
     return Baseline(runs, 15, scale)
 
 
@@ -105,7 +112,9 @@ def rolling_peers(table, size, by=None, scale=1.0):
 @job("rolling 1M window 252", 252)
 def rolling(size):
     table = make_table(1_000_000)
-    return Case(lambda: mf.ols(table[NAMES], table["y"], window=size).stderr, [rolling_peers(table, size)])
+    return Case(
+        lambda: mf.ols(table[NAMES], table["y"], window=size).stderr, [rolling_peers(table, size)]
+    )
 
 
 @job("rolling 2000 stocks x 2500 days")
@@ -118,5 +127,7 @@ def rolling_panel():
 @job("rolling 2000 responses x 2500 days")
 def rolling_responses():
     factors, returns = noise(0, 2500, 3), noise(1, 2500, 2000)
-    peers = rolling_peers(make_table(1_000_000, {"g": np.repeat(np.arange(400), 2500)}), 252, "g", scale=5)
+    peers = rolling_peers(
+        make_table(1_000_000, {"g": np.repeat(np.arange(400), 2500)}), 252, "g", scale=5
+    )
     return Case(lambda: mf.ols(factors, returns, window=252).stderr, [peers])

@@ -1,8 +1,27 @@
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 from support import BATCHES, WINDOWS, fit_in
+
+from manyfit._kernels.jit import Entry
+
+
+@pytest.fixture(autouse=True, scope="session")
+def dirty_scratch():
+    """A kernel that reads scratch memory before writing it then fails every time."""
+    junk, call = np.random.default_rng(0).integers(-(2**62), 2**62, 1 << 14), Entry.__call__
+    junk[::3] = np.array(np.nan).view(np.int64)
+
+    def dirty_call(kernel, *arguments):
+        if "arena" in kernel._function.__annotations__:
+            arguments[0][1 : len(junk)] = junk[1 : len(arguments[0])]
+        return call(kernel, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Entry, "__call__", dirty_call)
+        yield
 
 
 @pytest.fixture(params=BATCHES + WINDOWS)

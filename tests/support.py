@@ -73,7 +73,9 @@ def reference(X, y, weights=None, intercept=True, **options):
     """statsmodels on the usable rows."""
     keep = usable(X, y, weights)
     design = with_ones(X[keep]) if intercept else X[keep]
-    return sm.WLS(y[keep], design, 1.0 if weights is None else weights[keep]).fit(use_t=True, **options)
+    return sm.WLS(y[keep], design, 1.0 if weights is None else weights[keep]).fit(
+        use_t=True, **options
+    )
 
 
 def matches_statsmodels(fit, expected, rtol=1e-9):
@@ -83,10 +85,22 @@ def matches_statsmodels(fit, expected, rtol=1e-9):
         "loglik": "llf", "aic": "aic", "bic": "bic", "fstat": "fvalue", "f_pvalue": "f_pvalue",
     }  # fmt: skip
     for ours, theirs in pairs.items():
-        np.testing.assert_allclose(getattr(fit, ours), np.squeeze(getattr(expected, theirs)), rtol, 1e-300, err_msg=ours)
+        np.testing.assert_allclose(
+            getattr(fit, ours), np.squeeze(getattr(expected, theirs)), rtol, 1e-300, err_msg=ours
+        )
     close(fit.sigma, np.sqrt(expected.scale), rtol)
-    close(fit.conf_int(0.9), np.asarray(expected.conf_int(0.1)), rtol, 1e-3 * rtol * np.max(fit.stderr))
-    close(fit.cov / np.outer(fit.stderr, fit.stderr), np.asarray(expected.cov_params()) / np.outer(expected.bse, expected.bse), 0, rtol)
+    close(
+        fit.conf_int(0.9),
+        np.asarray(expected.conf_int(0.1)),
+        rtol,
+        1e-3 * rtol * np.max(fit.stderr),
+    )
+    close(
+        fit.cov / np.outer(fit.stderr, fit.stderr),
+        np.asarray(expected.cov_params()) / np.outer(expected.bse, expected.bse),
+        0,
+        rtol,
+    )
 
 
 def _columns(X):
@@ -129,7 +143,9 @@ def _interleaved(X, y, options):
     for name in options.keys() & {"weights", "offset"}:
         options[name] = None if options[name] is None else spread(options[name])
     if isinstance(cov := options.get("cov"), mf.Cluster):
-        options["cov"] = mf.Cluster(*(spread(ids) for ids in (cov.ids, cov.ids2) if ids is not None))
+        options["cov"] = mf.Cluster(
+            *(spread(ids) for ids in (cov.ids, cov.ids2) if ids is not None)
+        )
     return spread(X), spread(y), np.tile([0, 1, 2], len(y))
 
 

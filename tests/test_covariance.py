@@ -4,12 +4,29 @@ import numpy as np
 import pytest
 import scipy.linalg
 import statsmodels.api as sm
-from support import BATCHES, I6, Y6, close, fit_in, matches_statsmodels, problem, quiet, read_csv, reference, single, some_weights, stack, usable, with_ones
+from support import (
+    BATCHES,
+    I6,
+    Y6,
+    close,
+    fit_in,
+    matches_statsmodels,
+    problem,
+    quiet,
+    read_csv,
+    reference,
+    single,
+    some_weights,
+    usable,
+    with_ones,
+)
 
 import manyfit as mf
 
 
-@pytest.fixture(params=[(60, False), (95, True), (4300, True)], ids=["plain", "weights and gaps", "tall"])
+@pytest.fixture(
+    params=[(60, False), (95, True), (4300, True)], ids=["plain", "weights and gaps", "tall"]
+)
 def case(request):
     rows, awkward = request.param
     return *problem(1, rows, 3, gaps=0.1 * awkward), some_weights(1, rows) if awkward else None
@@ -19,7 +36,11 @@ def case(request):
 def test_heteroskedasticity(case, layout, cov):
     X, y, weights = case
     if len(y) < 100 or layout in BATCHES:
-        matches_statsmodels(fit_in(layout)(X, y, weights=weights, cov=cov), reference(X, y, weights, cov_type=cov), 1e-8)
+        matches_statsmodels(
+            fit_in(layout)(X, y, weights=weights, cov=cov),
+            reference(X, y, weights, cov_type=cov),
+            1e-8,
+        )
 
 
 @pytest.mark.parametrize("counts", [(9,), (200,), (11, 14)])
@@ -29,7 +50,9 @@ def test_clusters(case, layout, counts):
         ids = [np.random.default_rng(count).integers(0, count, len(y)) for count in counts]
         groups = np.column_stack(ids)[usable(X, y, weights)].squeeze()
         expected = reference(X, y, weights, cov_type="cluster", cov_kwds={"groups": groups})
-        matches_statsmodels(fit_in(layout)(X, y, weights=weights, cov=mf.Cluster(*ids)), expected, 1e-8)
+        matches_statsmodels(
+            fit_in(layout)(X, y, weights=weights, cov=mf.Cluster(*ids)), expected, 1e-8
+        )
 
 
 def test_each_problem_may_have_its_own_clusters():
@@ -37,13 +60,19 @@ def test_each_problem_may_have_its_own_clusters():
     ids = np.random.default_rng(0).integers(0, 7, (13, 40))
     for spelt in ids, ids + 100 * np.arange(13)[:, None], np.char.add("firm", ids.astype(str)):
         for k, fit in enumerate(mf.ols(X, y, cov=mf.Cluster(spelt))):
-            close(fit.stderr, reference(X[k], y[k], cov_type="cluster", cov_kwds={"groups": ids[k]}).bse)
+            close(
+                fit.stderr,
+                reference(X[k], y[k], cov_type="cluster", cov_kwds={"groups": ids[k]}).bse,
+            )
 
 
 def test_a_null_cluster_is_a_missing_row():
     X, y = problem(0, 30, 2)
     ids = [None, *"abcde" * 6][:30]
-    close(mf.ols(X, y, cov=mf.Cluster(ids)).stderr, mf.ols(X[1:], y[1:], cov=mf.Cluster(ids[1:])).stderr)
+    close(
+        mf.ols(X, y, cov=mf.Cluster(ids)).stderr,
+        mf.ols(X[1:], y[1:], cov=mf.Cluster(ids[1:])).stderr,
+    )
 
 
 @pytest.mark.parametrize("lags", [0, 3, 70])
@@ -52,32 +81,51 @@ def test_newey_west_leaves_a_gap_for_a_dropped_row(case, layout, lags):
     if len(y) < 100 or layout in BATCHES:
         roots = np.sqrt(usable(X, y, weights) * (1 if weights is None else weights))
         zeroed = sm.OLS(np.nan_to_num(y) * roots, np.nan_to_num(with_ones(X)) * roots[:, None])
-        expected = zeroed.fit(cov_type="HAC", cov_kwds={"maxlags": min(lags, len(y) - 1), "kernel": lambda n: 1 - np.arange(n + 1) / (lags + 1)})
-        close(fit_in(layout)(X, y, weights=weights, cov=mf.HAC(lags)).cov, expected.cov_params(), 1e-8)
+        expected = zeroed.fit(
+            cov_type="HAC",
+            cov_kwds={
+                "maxlags": min(lags, len(y) - 1),
+                "kernel": lambda n: 1 - np.arange(n + 1) / (lags + 1),
+            },
+        )
+        close(
+            fit_in(layout)(X, y, weights=weights, cov=mf.HAC(lags)).cov, expected.cov_params(), 1e-8
+        )
 
 
 def test_newey_west_orders_rows_by_on():
     X, y = problem(0, 80, 2)
     order, keys = np.random.default_rng(0).permutation(80), np.arange(80) % 2
     for by in None, keys:
-        shuffled = mf.ols(X[order], y[order], by=by if by is None else by[order], cov=mf.HAC(4, on=order))
+        shuffled = mf.ols(
+            X[order], y[order], by=by if by is None else by[order], cov=mf.HAC(4, on=order)
+        )
         close(shuffled.stderr, mf.ols(X, y, by=by, cov=mf.HAC(4)).stderr)
-    matches_statsmodels(mf.ols(X, y, cov=mf.HAC(4)), reference(X, y, cov_type="HAC", cov_kwds={"maxlags": 4}), 1e-8)
+    matches_statsmodels(
+        mf.ols(X, y, cov=mf.HAC(4)), reference(X, y, cov_type="HAC", cov_kwds={"maxlags": 4}), 1e-8
+    )
 
 
 def test_petersen_to_the_printed_digits():
     table, published = read_csv("petersen"), read_csv("petersen_published")
     covs = ["classical", "HC1", mf.Cluster("firm"), mf.Cluster("year"), mf.Cluster("firm", "year")]
-    fits = [mf.ols("y ~ x", table, cov=cov) for cov in covs] + [mf.fama_macbeth("y ~ x", table, time="year")]
+    fits = [mf.ols("y ~ x", table, cov=cov) for cov in covs] + [
+        mf.fama_macbeth("y ~ x", table, time="year")
+    ]
     for fit, (method, rows) in zip(fits, published.groupby("method", sort=False), strict=True):
-        assert np.allclose(fit.coef.round(4), rows["coef"]) and np.allclose(fit.stderr.round(4), rows["se"]), method
+        assert np.allclose(fit.coef.round(4), rows["coef"]) and np.allclose(
+            fit.stderr.round(4), rows["se"]
+        ), method
 
 
 @pytest.mark.parametrize("step", [1, -1])
 def test_leverage_one(ols, step):
     fit = ols(np.column_stack([I6, I6 == 5])[::step], Y6[::step], cov="HC3")
     assert fit.status == mf.Status.COV_UNDEFINED
-    close([fit.cov[1, 1], fit.stderr[1] ** 2, fit.stderr[2], fit.cov[1, 2], fit.fstat], [169 / 980] * 2 + [np.nan] * 3)
+    close(
+        [fit.cov[1, 1], fit.stderr[1] ** 2, fit.stderr[2], fit.cov[1, 2], fit.fstat],
+        [169 / 980] * 2 + [np.nan] * 3,
+    )
 
 
 def test_one_cluster(ols):
@@ -91,7 +139,10 @@ def test_negative_and_singular_covariances():
     X, y = problem(0, 400, 12, 3)
     two_way = mf.ols(X, y, cov=mf.Cluster(np.arange(12) % 3, np.arange(12) % 4))
     undefined = np.isnan(two_way.stderr).any(axis=1)
-    assert 0 < undefined.sum() < 400 and (undefined == (two_way.status == mf.Status.COV_UNDEFINED)).all()
+    assert (
+        0 < undefined.sum() < 400
+        and (undefined == (two_way.status == mf.Status.COV_UNDEFINED)).all()
+    )
     few = mf.ols(X, y, cov=mf.Cluster(np.arange(12) % 3))
     assert np.isfinite(few.stderr).all() and np.isnan(few.fstat).all()
 
@@ -99,7 +150,11 @@ def test_negative_and_singular_covariances():
 @pytest.mark.parametrize("cov", ["HC3", mf.HAC(1), mf.Cluster(I6 // 2)])
 def test_robust_errors_survive_the_hard_cases(ols, cov):
     base = ols(I6, Y6, cov=cov)
-    for X, y in (I6 + 1.7e9, Y6), (I6 * 2.0**600, Y6 * 2.0**600), (np.column_stack([I6, 2 * I6 + 1]), Y6):
+    for X, y in (
+        (I6 + 1.7e9, Y6),
+        (I6 * 2.0**600, Y6 * 2.0**600),
+        (np.column_stack([I6, 2 * I6 + 1]), Y6),
+    ):
         fit = ols(X, y, cov=cov)
         close([fit.stderr[1], fit.fstat], [base.stderr[1], base.fstat])
     close(ols(I6, 2 * I6, cov=cov).pvalue, [np.nan, 0])
@@ -109,14 +164,21 @@ def test_robust_f_without_an_intercept():
     X, y = problem(0, 50, 2)
     dummy, usual = (X[:, 1] > X[:, 1].mean()) * 1.0, mf.ols(X, y, cov="HC1")
     close(mf.ols(np.insert(X, 1, 5, axis=1), y, intercept=False, cov="HC1").fstat, usual.fstat)
-    close(mf.ols(np.c_[X[:, 0], dummy, 1 - dummy], y, intercept=False, cov="HC1").fstat, mf.ols(np.c_[X[:, 0], dummy], y, cov="HC1").fstat)
-    matches_statsmodels(mf.ols(X, y, intercept=False, cov="HC1"), reference(X, y, None, False, cov_type="HC1"))
+    close(
+        mf.ols(np.c_[X[:, 0], dummy, 1 - dummy], y, intercept=False, cov="HC1").fstat,
+        mf.ols(np.c_[X[:, 0], dummy], y, cov="HC1").fstat,
+    )
+    matches_statsmodels(
+        mf.ols(X, y, intercept=False, cov="HC1"), reference(X, y, None, False, cov_type="HC1")
+    )
 
 
 def gls_reference(X, y, weights, sigma):
     keep = usable(X, y, weights)
     roots = np.ones(keep.sum()) if weights is None else np.sqrt(weights[keep])
-    return sm.GLS(y[keep], with_ones(X[keep]), sigma[np.ix_(keep, keep)] / np.outer(roots, roots)).fit()
+    return sm.GLS(
+        y[keep], with_ones(X[keep]), sigma[np.ix_(keep, keep)] / np.outer(roots, roots)
+    ).fit()
 
 
 @pytest.mark.parametrize("rho", [0.7, -0.4, "estimate"])
@@ -128,7 +190,9 @@ def test_ar1(layout, rho):
         residuals[usable(X, y, weights)] = reference(X, y, weights).wresid
         rho = residuals[1:] @ residuals[:-1] / (residuals @ residuals)
     close(fit.ar1, rho)
-    matches_statsmodels(fit, gls_reference(X, y, weights, scipy.linalg.toeplitz(rho ** np.arange(70))), 1e-8)
+    matches_statsmodels(
+        fit, gls_reference(X, y, weights, scipy.linalg.toeplitz(rho ** np.arange(70))), 1e-8
+    )
 
 
 @pytest.mark.parametrize("gaps", [0, 0.1])
@@ -136,7 +200,9 @@ def test_known_error_covariance(gaps):
     X, y = problem(3, 19, 45, 2, gaps=gaps)
     noise = np.random.default_rng(0).normal(size=(19, 45, 60))
     sigmas, keys = noise @ noise.mT, np.arange(45) % 2
-    shared, own, grouped = mf.gls(X, y, error_cov=sigmas[0]), mf.gls(X, y, error_cov=sigmas), mf.gls(X[0], y[0], error_cov=sigmas[0], by=keys)
+    shared = mf.gls(X, y, error_cov=sigmas[0])
+    own = mf.gls(X, y, error_cov=sigmas)
+    grouped = mf.gls(X[0], y[0], error_cov=sigmas[0], by=keys)
     for k in range(0, 19, 3):
         matches_statsmodels(shared[k], gls_reference(X[k], y[k], None, sigmas[0]), 1e-8)
         matches_statsmodels(own[k], gls_reference(X[k], y[k], None, sigmas[k]), 1e-8)
@@ -145,12 +211,20 @@ def test_known_error_covariance(gaps):
 
 def test_gls_hard_cases():
     gls, base = fit_in(single, mf.gls), mf.gls(I6, Y6, ar1=0.5)
-    for X, y in (I6 + 1.7e9, Y6 + 1e9), (I6 * 2.0**600, Y6 * 2.0**600), (np.column_stack([I6, 2 * I6 + 1]), Y6):
+    for X, y in (
+        (I6 + 1.7e9, Y6 + 1e9),
+        (I6 * 2.0**600, Y6 * 2.0**600),
+        (np.column_stack([I6, 2 * I6 + 1]), Y6),
+    ):
         fit = gls(X, y, ar1=0.5)
         close([fit.coef[1], fit.stderr[1], fit.r2], [base.coef[1], base.stderr[1], base.r2], 1e-7)
     assert gls(I6, 2 * I6, ar1="estimate").status == mf.Status.PERFECT_FIT
     close(mf.gls(I6[::-1], Y6[::-1], ar1=0.5, on=I6[::-1]).coef, base.coef)
-    for options, message in [({"error_cov": np.ones((6, 6))}, "positive definite"), ({"error_cov": np.eye(5)}, "6 rows"), ({"ar1": 1}, "between")]:
+    for options, message in [
+        ({"error_cov": np.ones((6, 6))}, "positive definite"),
+        ({"error_cov": np.eye(5)}, "6 rows"),
+        ({"ar1": 1}, "between"),
+    ]:
         with pytest.raises(ValueError, match=message):
             mf.gls(I6, Y6, **options)
 

@@ -42,14 +42,19 @@ def matches_scipy(fit, model, x, y, p0, **options):
 def test_layouts_with_weights_and_gaps(layout, jac):
     y, weights = decays(), some_weights(0, 40)
     y[::7] = np.nan
-    estimator = lambda X, y, **options: mf.curve_fit(decay, X[..., 0] if X.ndim > 1 else X, y, [1, 1, 1], jac=jac, **options)  # noqa: E731
+
+    def estimator(X, y, **options):
+        return mf.curve_fit(decay, X[..., 0] if X.ndim > 1 else X, y, [1, 1, 1], jac=jac, **options)
+
     fit, keep = fit_in(layout, estimator)(T, y, weights=weights), ~np.isnan(y) & (weights > 0)
     assert fit.terms == ("height", "rate", "floor")
     matches_scipy(fit, decay, T[keep], y[keep], [1, 1, 1], sigma=weights[keep] ** -0.5)
     close(fit.residuals(T, y), y - decay(T, *fit.coef))
     band, gradient = fit.predict_interval(T, "confidence"), decay_jacobian(T, *fit.coef)
     close(band.stderr, np.sqrt(np.einsum("ij,jk,ik->i", gradient, fit.cov, gradient)), 1e-6)
-    close(band.upper - band.mean, band.stderr * (fit.conf_int()[0, 1] - fit.coef[0]) / fit.stderr[0])
+    close(
+        band.upper - band.mean, band.stderr * (fit.conf_int()[0, 1] - fit.coef[0]) / fit.stderr[0]
+    )
 
 
 def michaelis_menten(conc, top, half):
@@ -59,25 +64,47 @@ def michaelis_menten(conc, top, half):
 def test_puromycin_by_state(convert):
     table = read_csv("puromycin")
     frame = convert(table)
-    fits = mf.curve_fit(michaelis_menten, frame["conc"], frame["rate"], [200, 0.1], by=frame["state"])
+    fits = mf.curve_fit(
+        michaelis_menten, frame["conc"], frame["rate"], [200, 0.1], by=frame["state"]
+    )
     for state, rows in table.groupby("state"):
         matches_scipy(fits.group(state), michaelis_menten, rows["conc"], rows["rate"], [200, 0.1])
-        close(pickle.loads(pickle.dumps(fits)).predict(table["conc"], by=table["state"])[rows.index], michaelis_menten(rows["conc"], *fits.group(state).coef).to_numpy())
+        close(
+            pickle.loads(pickle.dumps(fits)).predict(table["conc"], by=table["state"])[rows.index],
+            michaelis_menten(rows["conc"], *fits.group(state).coef).to_numpy(),
+        )
 
 
 def test_bounds():
     Y, bounds = decays(30), ([0, 0, 0.5], [2.95, 5, 1])
     for y, fit in zip(Y, mf.curve_fit(decay, T[None], Y, [1, 1, 1], bounds), strict=True):
         assert fit.status == mf.Status.OK
-        close(fit.coef, scipy.optimize.curve_fit(decay, T, y, [1, 1, 0.9], bounds=bounds, **TIGHT)[0], 1e-6)
+        close(
+            fit.coef,
+            scipy.optimize.curve_fit(decay, T, y, [1, 1, 0.9], bounds=bounds, **TIGHT)[0],
+            1e-6,
+        )
 
 
 @quiet
 def test_a_fit_that_fails_fails_alone():
     Y, starts = decays(12), np.ones((12, 3))
-    starts[2, 1], starts[3, 1], Y[4, 0], Y[5, 2:], Y[6], Y[7] = -500, np.nan, np.inf, np.nan, T, decay(T, 2, 1, 3)
+    starts[2, 1] = -500
+    starts[3, 1] = np.nan
+    Y[4, 0] = np.inf
+    Y[5, 2:] = np.nan
+    Y[6] = T
+    Y[7] = decay(T, 2, 1, 3)
     fits = mf.curve_fit(decay, T[None], Y, starts)
-    assert [mf.Status(status).name for status in fits.status[1:8]] == ["OK", "NOT_CONVERGED", "NOT_CONVERGED", "INVALID_DATA", "TOO_FEW_ROWS", "NOT_CONVERGED", "PERFECT_FIT"]
+    assert [mf.Status(status).name for status in fits.status[1:8]] == [
+        "OK",
+        "NOT_CONVERGED",
+        "NOT_CONVERGED",
+        "INVALID_DATA",
+        "TOO_FEW_ROWS",
+        "NOT_CONVERGED",
+        "PERFECT_FIT",
+    ]
     assert np.isnan(fits.pvalue[2:7]).all()
     same_bits(fits[8:], mf.curve_fit(decay, T[None], Y[8:], [1, 1, 1]))
 
@@ -111,8 +138,20 @@ def test_scalar_code_and_several_predictors():
         t, z = x
         return p[0] * np.exp(-p[1] * t) + p[2] * z
 
-    matches_scipy(mf.curve_fit(kinked, T, decays()), lambda t, a, b: np.array([kinked(v, a, b) for v in t]), T, decays(), [1, 1])
-    matches_scipy(mf.curve_fit(surface, (T, np.cos(T)), decays(), [1, 1, 1]), surface, (T, np.cos(T)), decays(), [1, 1, 1])
+    matches_scipy(
+        mf.curve_fit(kinked, T, decays()),
+        lambda t, a, b: np.array([kinked(v, a, b) for v in t]),
+        T,
+        decays(),
+        [1, 1],
+    )
+    matches_scipy(
+        mf.curve_fit(surface, (T, np.cos(T)), decays(), [1, 1, 1]),
+        surface,
+        (T, np.cos(T)),
+        decays(),
+        [1, 1, 1],
+    )
 
 
 def test_bad_calls():
@@ -149,7 +188,15 @@ def cubics(x, a, b, c, d, e, f, g):
 
 def enso(x, a, b, c, d, e, f, g, h, i):
     w = 2 * pi * x
-    return a + b * cos(w / 12) + c * sin(w / 12) + e * cos(w / d) + f * sin(w / d) + h * cos(w / g) + i * sin(w / g)
+    return (
+        a
+        + b * cos(w / 12)
+        + c * sin(w / 12)
+        + e * cos(w / d)
+        + f * sin(w / d)
+        + h * cos(w / g)
+        + i * sin(w / g)
+    )
 
 
 NIST = {
@@ -179,10 +226,14 @@ def test_nist():
     found = {}
     for name, model in NIST.items():
         text, table = read(f"nonlinear/{name}")
-        *starts, coef, stderr = np.array(re.findall(r"^\s+b\d+\s+=\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)", text, re.M), float).T
+        *starts, coef, stderr = np.array(
+            re.findall(r"^\s+b\d+\s+=\s+(\S+)\s+(\S+)\s+(\S+)\s+(\S+)", text, re.M), float
+        ).T
         y, x = np.log(table[:, 0]) if name == "Nelson" else table[:, 0], tuple(table[:, 1:].T)
         fits = mf.curve_fit(model, x, np.column_stack([y, y]), starts)
-        found[name] = [round(digits(fit.coef, coef), 1) if fit.status == mf.Status.OK else 0 for fit in fits]
+        found[name] = [
+            round(digits(fit.coef, coef), 1) if fit.status == mf.Status.OK else 0 for fit in fits
+        ]
         assert name == "Lanczos1" or not found[name][1] or digits(fits.stderr[1], stderr) > 4, name
     assert len(found) == 27 and min(second for _, second in found.values()) >= 6, found
     assert sum(first >= 6 for first, _ in found.values()) >= 24, found

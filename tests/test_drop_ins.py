@@ -6,7 +6,18 @@ import warnings
 import numpy as np
 import pytest
 import scipy.stats
-from support import I6, SLOPE, SLOPE_P, Y6, close, matches_statsmodels, problem, quiet, reference, some_weights
+from support import (
+    I6,
+    SLOPE,
+    SLOPE_P,
+    Y6,
+    close,
+    matches_statsmodels,
+    problem,
+    quiet,
+    reference,
+    some_weights,
+)
 
 import manyfit as mf
 
@@ -39,14 +50,24 @@ def test_lstsq_rank_rule(rcond, scale):
     same_answers(mf.lstsq(a, b, rcond), np.linalg.lstsq(a, b, rcond), 1e-9)
 
 
-@pytest.mark.parametrize("types", [("f4", "f4"), ("f4", "f8"), ("i8", "i2"), ("f4", "i1"), ("?", "f4")])
+@pytest.mark.parametrize(
+    "types", [("f4", "f4"), ("f4", "f8"), ("i8", "i2"), ("f4", "i1"), ("?", "f4")]
+)
 def test_lstsq_dtypes(types):
-    a, b = (np.round(3 * values).astype(kind) for values, kind in zip(problem(0, 30, 3), types, strict=True))
+    a, b = (
+        np.round(3 * values).astype(kind)
+        for values, kind in zip(problem(0, 30, 3), types, strict=True)
+    )
     same_answers(mf.lstsq(a, b), np.linalg.lstsq(a, b), 1e-6)
 
 
 def test_lstsq_errors():
-    for a, b in (np.ones(3), np.ones(3)), (np.eye(3), np.ones(4)), (np.eye(3), np.ones((3, 1, 1))), (np.full((3, 2), np.nan), np.ones(3)):
+    for a, b in (
+        (np.ones(3), np.ones(3)),
+        (np.eye(3), np.ones(4)),
+        (np.eye(3), np.ones((3, 1, 1))),
+        (np.full((3, 2), np.nan), np.ones(3)),
+    ):
         with pytest.raises(np.linalg.LinAlgError):
             mf.lstsq(a, b)
     for dtype in complex, np.float16:
@@ -61,10 +82,15 @@ def test_lstsq_stack(unknowns):
     a, b = problem(0, 2, 6, 50, unknowns)
     a[0, 1, :, 2], a[1, 2, 0, 0] = a[0, 1, :, 0], np.inf
     x, residuals, rank, singular = mf.lstsq(a, b)
-    assert np.isnan([*x[1, 2], *singular[1, 2], *residuals[1, 2], *residuals[0, 1]]).all() and rank[1, 2] == 0
+    assert (
+        np.isnan([*x[1, 2], *singular[1, 2], *residuals[1, 2], *residuals[0, 1]]).all()
+        and rank[1, 2] == 0
+    )
     for place in (0, 0), (0, 1), (1, 5):
         expected = np.linalg.lstsq(a[place], b[place])
-        same_answers((x[place], residuals[place][: len(expected[1])], rank[place], singular[place]), expected)
+        same_answers(
+            (x[place], residuals[place][: len(expected[1])], rank[place], singular[place]), expected
+        )
     close(mf.lstsq(a[:1], b[..., None])[0][0, ..., 0], x[0])
 
 
@@ -74,19 +100,43 @@ def same_line(ours, theirs, rtol=1e-10):
         close(getattr(ours, name), getattr(theirs, name), rtol)
 
 
-@pytest.mark.parametrize("options", [{}, {"axis": -1}, {"axis": None}, {"axis": 1, "keepdims": True}, {"axis": (0, 2)}, {"alternative": "less"}, {"alternative": "greater"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"axis": -1},
+        {"axis": None},
+        {"axis": 1, "keepdims": True},
+        {"axis": (0, 2)},
+        {"alternative": "less"},
+        {"alternative": "greater"},
+    ],
+)
 @pytest.mark.parametrize("nan_policy", ["propagate", "omit"])
 def test_linregress_matches_scipy(options, nan_policy):
     x, y = np.random.default_rng(0).normal(size=(2, 9, 6, 7))
     y[2, 3, 4] = np.nan
-    same_line(mf.linregress(x, y, nan_policy=nan_policy, **options), scipy.stats.linregress(x, y, nan_policy=nan_policy, **options))
+    same_line(
+        mf.linregress(x, y, nan_policy=nan_policy, **options),
+        scipy.stats.linregress(x, y, nan_policy=nan_policy, **options),
+    )
 
 
 def test_linregress_edges():
     slope, _, _, pvalue, _ = line = mf.linregress(1.7e9 + I6, Y6)
-    close([slope, pvalue, pickle.loads(pickle.dumps(line)).intercept_stderr], [SLOPE, SLOPE_P, line.intercept_stderr])
-    same_line(mf.linregress(I6[:, None], np.c_[Y6, -Y6]), scipy.stats.linregress(I6[:, None], np.c_[Y6, -Y6]))
-    same_line(mf.linregress(I6.astype("f4"), Y6.astype("f4")), scipy.stats.linregress(I6.astype("f4"), Y6.astype("f4")), 1e-5)
+    close(
+        [slope, pvalue, pickle.loads(pickle.dumps(line)).intercept_stderr],
+        [SLOPE, SLOPE_P, line.intercept_stderr],
+    )
+    same_line(
+        mf.linregress(I6[:, None], np.c_[Y6, -Y6]),
+        scipy.stats.linregress(I6[:, None], np.c_[Y6, -Y6]),
+    )
+    same_line(
+        mf.linregress(I6.astype("f4"), Y6.astype("f4")),
+        scipy.stats.linregress(I6.astype("f4"), Y6.astype("f4")),
+        1e-5,
+    )
     with warnings.catch_warnings(action="ignore"):
         same_line(mf.linregress([], []), scipy.stats.linregress([], []))
     close(mf.linregress([1, 3], [2, 7]), [2.5, -0.5, 1, np.nan, np.nan])
@@ -108,7 +158,9 @@ def test_polynomial_matches_ols_on_powers(degree, cov):
     fit = mf.polynomial(x, Y, degree, weights=weights, cov=cov)
     for b, k in (0, 0), (1, 17), (2, 1):
         powers = x[b, :, None] ** np.arange(1, degree + 1)
-        expected = reference(powers, Y[b, :, k], weights[b], **({} if cov == "classical" else {"cov_type": cov}))
+        expected = reference(
+            powers, Y[b, :, k], weights[b], **({} if cov == "classical" else {"cov_type": cov})
+        )
         matches_statsmodels(fit[b, k], expected, 1e-8)
         close(fit.predict(x)[b, :, k], expected.params[0] + powers @ expected.params[1:], 1e-8)
         close(fit[b, k].vif, mf.ols(powers, Y[b, :, k], weights=weights[b]).vif, 1e-7)
@@ -119,9 +171,14 @@ def test_polynomial_edges(layout):
     x = 1.7e9 + np.arange(30.0)
     y = np.sin(x - x[0])
     expected = np.polynomial.Polynomial.fit(x - x[0], y, 6)(x - x[0])
-    fit = layout(lambda X, y, **options: mf.polynomial(X[..., 0] if X.ndim > 1 else X, y, 6, **options), x, y)
+    fit = layout(
+        lambda X, y, **options: mf.polynomial(X[..., 0] if X.ndim > 1 else X, y, 6, **options), x, y
+    )
     close(fit.predict(x), expected)
     assert fit.terms[:3] == ("intercept", "x", "x^2")
     close(mf.polynomial(np.where(I6 == 2, np.nan, I6), Y6, 0).coef, [4.0])
     close(mf.polynomial(I6 % 2, Y6, 2).coef, [7 / 3, 8 / 3, np.nan])
-    close(mf.polynomial(np.append(I6, 1e30), np.append(Y6, np.nan), 2).coef, np.polyfit(I6, Y6, 2)[::-1])
+    close(
+        mf.polynomial(np.append(I6, 1e30), np.append(Y6, np.nan), 2).coef,
+        np.polyfit(I6, Y6, 2)[::-1],
+    )

@@ -4,13 +4,11 @@ import concurrent.futures
 import multiprocessing
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-from support import ROOT, problem, run_python, same_bits
+from support import problem, run_python, same_bits
 
 import manyfit as mf
 from manyfit._engine import machine
@@ -43,7 +41,9 @@ def test_workers_after_use_in_the_parent(method):
 def test_a_cold_cache_shared_by_processes_and_then_damaged(tmp_path):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda _: run_python(TEXTBOOK, NUMBA_CACHE_DIR=str(tmp_path)), range(2)))
-    assert "data loaded" in run_python(TEXTBOOK, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1")
+    assert "data loaded" in run_python(
+        TEXTBOOK, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1"
+    )
     for path in tmp_path.rglob("*.nbi"):
         path.write_bytes(path.read_bytes()[:40])
     run_python(TEXTBOOK, NUMBA_CACHE_DIR=str(tmp_path))
@@ -55,7 +55,9 @@ def test_no_writable_cache_directory(tmp_path):
     for path in blocked, package / "_kernels" / "__pycache__":  # a file in the way stops root too
         path.touch()
     places = dict.fromkeys(("NUMBA_CACHE_DIR", "HOME", "XDG_CACHE_HOME"), str(blocked))
-    assert str(package) in run_python(TEXTBOOK + "print(mf.__file__)", PYTHONPATH=str(tmp_path), **places)
+    assert str(package) in run_python(
+        TEXTBOOK + "print(mf.__file__)", PYTHONPATH=str(tmp_path), **places
+    )
     assert not list(tmp_path.rglob("*.nbi"))
 
 
@@ -69,8 +71,9 @@ def test_ctrl_c_stops_a_long_call():
         rng = np.random.default_rng(0)
         X, y = rng.normal(size=(4000, 2)), rng.normal(size=4000)
         mf.ols(X, y), mf.ols(X * 0, y), mf.ols(np.ones((200_000, 1)), np.ones(200_000))
+        many = np.lib.stride_tricks.sliding_window_view(rng.normal(size=2_004_000), 4000)
         calls = (
-            lambda: mf.ols(np.lib.stride_tricks.sliding_window_view(rng.normal(size=2_004_000), 4000)[..., None], y),
+            lambda: mf.ols(many[..., None], y),
             lambda: mf.ols(np.broadcast_to(1.0, (10**11, 3)), np.broadcast_to(1.0, 10**11)),
         )
         for call in calls:
@@ -105,4 +108,6 @@ def test_thread_count_follows_the_environment(monkeypatch, tmp_path):
 
 def test_the_main_job_imports_no_optional_package():
     loaded = run_python(TEXTBOOK + "import sys; print(*sys.modules)").split()
-    assert not {"pandas", "narwhals", "formulaic", "xarray", "matplotlib", "scipy.special"} & set(loaded)
+    assert not {"pandas", "narwhals", "formulaic", "xarray", "matplotlib", "scipy.special"} & set(
+        loaded
+    )

@@ -22,7 +22,10 @@ def test_one_warning_with_counts_and_names():
 
 
 def test_status_values_never_change():
-    names = "TOO_FEW_ROWS INVALID_DATA ALIASED NO_RESIDUAL_DF COV_UNDEFINED PERFECT_FIT NOT_CONVERGED SEPARATED"
+    names = (
+        "TOO_FEW_ROWS INVALID_DATA ALIASED NO_RESIDUAL_DF COV_UNDEFINED PERFECT_FIT NOT_CONVERGED "
+        "SEPARATED"
+    )
     assert [mf.Status[name] for name in names.split()] == [1, 2, 4, 8, 16, 32, 64, 128]
 
 
@@ -45,11 +48,20 @@ def test_is_immutable_picklable_and_holds_no_data():
 @pytest.mark.parametrize(
     ("index", "shape"),
     [
-        (1, (9, 4)), ((1, 2), (9,)), ((..., 0), (3, 9)), (slice(1, None), (2, 9, 4)), ([2, 0], (2, 9, 4)),
-        ((slice(None), [3, 1]), (3, 9, 2)), (np.array([True, False, True]), (2, 9, 4)), (np.eye(3, 4) > 0, (3, 9)),
-        (-1, (9, 4)), ([], (0, 9, 4)), (None, (1, 3, 9, 4)), (([0, 1], [1, 2]), (2, 9)),
+        (1, (9, 4)),
+        ((1, 2), (9,)),
+        ((..., 0), (3, 9)),
+        (slice(1, None), (2, 9, 4)),
+        ([2, 0], (2, 9, 4)),
+        ((slice(None), [3, 1]), (3, 9, 2)),
+        (np.array([True, False, True]), (2, 9, 4)),
+        (np.eye(3, 4) > 0, (3, 9)),
+        (-1, (9, 4)),
+        ([], (0, 9, 4)),
+        (None, (1, 3, 9, 4)),
+        (([0, 1], [1, 2]), (2, 9)),
     ],
-)  # fmt: skip
+)
 def test_indexing(index, shape):
     X, Y = problem(0, 3, 9, 2)[0], np.random.default_rng(0).normal(size=(3, 9, 4))
     fit = mf.ols(X, Y)
@@ -57,7 +69,11 @@ def test_indexing(index, shape):
     close(chosen.r2, fit.r2[index], 0)
     assert chosen.predict(X[0]).shape == shape
     table, everything = chosen.glance(), fit.glance().set_index(["fit", "response"])
-    close(table["r2"], everything.loc[list(zip(table["fit"], table["response"], strict=True)), "r2"].to_numpy(), 0)
+    close(
+        table["r2"],
+        everything.loc[list(zip(table["fit"], table["response"], strict=True)), "r2"].to_numpy(),
+        0,
+    )
 
 
 def test_a_single_fit_has_no_items():
@@ -69,7 +85,8 @@ def test_a_single_fit_has_no_items():
 
 @pytest.mark.parametrize("rows", [7, 90, 4500])
 def test_predict_and_residuals(rows):
-    X, Y = problem(0, 11, rows, 2, gaps=0.05 * (rows > 7))[0], np.random.default_rng(0).normal(size=(11, rows, 3))
+    X = problem(0, 11, rows, 2, gaps=0.05 * (rows > 7))[0]
+    Y = np.random.default_rng(0).normal(size=(11, rows, 3))
     fit = mf.ols(X, Y)
     fitted = fit.coef[:, None, :, 0] + X @ fit.coef[..., 1:].mT
     close(fit.predict(X), fitted, 1e-9, 1e-13)
@@ -81,7 +98,11 @@ def test_predict_and_residuals(rows):
 def test_predict_refuses_the_wrong_shape():
     X, y = problem(0, 4, 9, 2)
     fit = mf.ols(X, y)
-    for wrong, message in (np.ones((5, 3)), "3 columns"), (X[0, 0], r"X\[None, :\]"), (X[:3], "batch axes"):
+    for wrong, message in (
+        (np.ones((5, 3)), "3 columns"),
+        (X[0, 0], r"X\[None, :\]"),
+        (X[:3], "batch axes"),
+    ):
         with pytest.raises(ValueError, match=message):
             fit.predict(wrong)
 

@@ -17,28 +17,53 @@ from manyfit._inputs.sample import Options, read_sample
 def table():
     rng = np.random.default_rng(0)
     numbers = {name: rng.uniform(1, 3, 90) for name in ("y", "x", "z", "unit price", "größe")}
-    return pd.DataFrame(numbers | {"s": rng.choice(list("cab"), 90), "t": rng.choice(["u", "v"], 90), "k": rng.integers(1, 4, 90)})
+    return pd.DataFrame(
+        numbers
+        | {
+            "s": rng.choice(list("cab"), 90),
+            "t": rng.choice(["u", "v"], 90),
+            "k": rng.integers(1, 4, 90),
+        }
+    )
 
 
 @pytest.mark.parametrize(
     "terms",
     [
-        "x * s", "s:t + x", "0 + s + x:t", "(x + z + t)**2", "C(k) + log(x) + I(x**2) - 1", "s / x",
-        "C(s, Treatment('b')) + C(t, contr.sum)", "C(s, levels=['c', 'b', 'a']):z", "bs(x, df=5) + t", "cr(x, df=4) - 1",
-        "bs(x, df=4, include_intercept=True):t", "poly(x, 3) + center(z) + scale(größe)", "`unit price` + log(`unit price`):größe",
+        "x * s",
+        "s:t + x",
+        "0 + s + x:t",
+        "(x + z + t)**2",
+        "C(k) + log(x) + I(x**2) - 1",
+        "s / x",
+        "C(s, Treatment('b')) + C(t, contr.sum)",
+        "C(s, levels=['c', 'b', 'a']):z",
+        "bs(x, df=5) + t",
+        "cr(x, df=4) - 1",
+        "bs(x, df=4, include_intercept=True):t",
+        "poly(x, 3) + center(z) + scale(größe)",
+        "`unit price` + log(`unit price`):größe",
         "Q('unit price') + {x / z}",
     ],
-)  # fmt: skip
+)
 def test_designs_match_formulaic_on_clean_data(convert, table, terms):
     design = formulaic.model_matrix(terms, table)
     fit = mf.ols(f"y ~ {terms}", convert(table))
     assert fit.terms == tuple(name.replace("Intercept", "intercept") for name in design)
-    close(fit.coef, reference(design.to_numpy(), table["y"].to_numpy(), intercept=False).params, 1e-8)
-    close(pickle.loads(pickle.dumps(fit)).predict(convert(table[:3])), design.to_numpy()[:3] @ fit.coef)
+    close(
+        fit.coef, reference(design.to_numpy(), table["y"].to_numpy(), intercept=False).params, 1e-8
+    )
+    close(
+        pickle.loads(pickle.dumps(fit)).predict(convert(table[:3])),
+        design.to_numpy()[:3] @ fit.coef,
+    )
 
 
 def test_a_dot_stands_for_the_other_columns(table):
-    assert mf.ols("y ~ . - z", table[["y", "x", "z", "k", "t"]], by="t", weights="k").terms == ("intercept", "x")
+    assert mf.ols("y ~ . - z", table[["y", "x", "z", "k", "t"]], by="t", weights="k").terms == (
+        "intercept",
+        "x",
+    )
 
 
 def test_plain_columns_are_not_copied(convert, table):
@@ -56,7 +81,10 @@ def test_numbers_become_float64_before_arithmetic(convert):
     close([mf.ols(f"y ~ {term}", frame).coef[1] for term in ("day", "I(day - 19723)")], SLOPE)
 
 
-@pytest.mark.parametrize("term", ["s", "C(s)", "I(s == 'a')", "C(k)", "C(x > 2)", "I(x > 2)", "x:s", "center(x)", "bs(x, df=4)"])
+@pytest.mark.parametrize(
+    "term",
+    ["s", "C(s)", "I(s == 'a')", "C(k)", "C(x > 2)", "I(x > 2)", "x:s", "center(x)", "bs(x, df=4)"],
+)
 def test_a_null_drops_its_row_and_is_no_reference_level(convert, table, term):
     gappy = table.astype({"k": "Int64"})
     gappy.loc[:9, ["s", "k", "x"]] = None
@@ -74,11 +102,26 @@ def test_an_expression_may_fill_gaps_itself(table):
 def test_unseen_level_at_prediction(convert, table):
     fit = mf.ols("y ~ s", convert(table))
     with pytest.warns(mf.FitWarning, match="1 rows have a factor level") as caught:
-        close(fit.predict(convert({"s": ["b", "new", "a"]})), [fit.coef[:2].sum(), np.nan, fit.coef[0]])
+        close(
+            fit.predict(convert({"s": ["b", "new", "a"]})),
+            [fit.coef[:2].sum(), np.nan, fit.coef[0]],
+        )
     assert len(caught) == 1
 
 
-@pytest.mark.parametrize("formula", ["y - z ~ x", "y/x ~ z", "y ~ x**2", "y ~ x^2", "y ~ log(x)**2", "y ~ x - z", "y ~ 2*x", "2*y ~ x"])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y - z ~ x",
+        "y/x ~ z",
+        "y ~ x**2",
+        "y ~ x^2",
+        "y ~ log(x)**2",
+        "y ~ x - z",
+        "y ~ 2*x",
+        "2*y ~ x",
+    ],
+)
 def test_arithmetic_that_means_something_else_is_refused(table, formula):
     with pytest.raises(ValueError, match=r"I\("):
         mf.ols(formula, table)
@@ -86,7 +129,15 @@ def test_arithmetic_that_means_something_else_is_refused(table, formula):
 
 @pytest.mark.parametrize(
     ("formula", "message"),
-    [("y ~ xx", "Did you mean 'x'"), ("y ~ log(w)", "'w', which the frame lacks"), ("x + z", "no response"), ("y ~ (x", "cannot be read"), ("s ~ x", "holds text"), ("y ~ log(s)", "cannot be evaluated"), ("y ~ x | s", "by=")],
+    [
+        ("y ~ xx", "Did you mean 'x'"),
+        ("y ~ log(w)", "'w', which the frame lacks"),
+        ("x + z", "no response"),
+        ("y ~ (x", "cannot be read"),
+        ("s ~ x", "holds text"),
+        ("y ~ log(s)", "cannot be evaluated"),
+        ("y ~ x | s", "by="),
+    ],
 )
 def test_mistakes(table, formula, message):
     with pytest.raises((ValueError, TypeError), match=message):
@@ -99,7 +150,9 @@ def test_a_formula_decides_on_its_intercept(table):
 
 
 @quiet
-@pytest.mark.parametrize("formula", ["y ~ log(x)", "log(x) ~ y", "y ~ center(log(x))", "y ~ sqrt(x):s"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ log(x)", "log(x) ~ y", "y ~ center(log(x))", "y ~ sqrt(x):s"]
+)
 def test_a_nan_that_a_transform_makes_is_invalid_data(table, formula):
     table.loc[table.index[table["t"] == "u"][0], "x"] = -1
     assert mf.ols(formula, table, by="t").status.tolist() == [mf.Status.INVALID_DATA, mf.Status.OK]
@@ -121,12 +174,18 @@ def test_lag_never_crosses_groups(convert, table):
 
 
 @quiet
-@pytest.mark.parametrize("formula", ["y ~ x + C(s)", "y ~ x + C(s, contr.sum)", "y ~ x + 0 + t + s"])
+@pytest.mark.parametrize(
+    "formula", ["y ~ x + C(s)", "y ~ x + C(s, contr.sum)", "y ~ x + 0 + t + s"]
+)
 def test_a_missing_reference_level_is_never_rebased(convert, table, formula):
     table["g"] = np.where((table["s"] != "a") & (table.index < 50), "lacks", "whole")
     fit, own = mf.ols(formula, convert(table), by="g").group("lacks"), table[table["g"] == "lacks"]
     alone, x = mf.ols(formula, own), fit.terms.index("x")
-    assert np.isnan(fit.coef).tolist() == np.isnan(fit.stderr).tolist() == [term != "x" for term in fit.terms]
+    assert (
+        np.isnan(fit.coef).tolist()
+        == np.isnan(fit.stderr).tolist()
+        == [term != "x" for term in fit.terms]
+    )
     close([fit.coef[x], fit.stderr[x]], [alone.coef[x], alone.stderr[x]])
     close(fit.predict(own), alone.predict(own))
     assert np.isnan(fit.predict(table[table["s"] == "a"])).all()
@@ -135,7 +194,12 @@ def test_a_missing_reference_level_is_never_rebased(convert, table, formula):
 @quiet
 def test_another_missing_level_costs_only_its_own_term(table):
     table["g"] = (table["s"] != "b") & (table.index < 50)
-    assert np.isnan(mf.ols("y ~ x + s", table, by="g").group(True).coef).tolist() == [False, False, True, False]
+    assert np.isnan(mf.ols("y ~ x + s", table, by="g").group(True).coef).tolist() == [
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_the_callers_functions_and_constants_are_kept(table):

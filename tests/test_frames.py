@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
-from support import I6, SLOPE, Y6, close, matches_statsmodels, problem, quiet, read_csv, run_python, same_bits
+from support import I6, SLOPE, Y6, close, problem, quiet, read_csv, run_python, same_bits
 
 import manyfit as mf
 
@@ -39,12 +39,18 @@ def test_real_data_matches_a_statsmodels_loop(convert, name, formula, key):
     table = read_csv(name).sample(frac=1, random_state=0)
     fits = mf.ols(formula, convert(table), by=key)
     assert fits.keys.tolist() == sorted(table[key].unique())
-    for fit, (value, rows) in list(zip(fits, table.groupby(key), strict=True))[:: 1 + len(fits) // 30]:
+    for fit, (value, rows) in list(zip(fits, table.groupby(key), strict=True))[
+        :: 1 + len(fits) // 30
+    ]:
         if len(rows) == 2:
             assert fit.status == mf.Status.NO_RESIDUAL_DF
             continue
         expected = smf.ols(formula, rows).fit(method="qr")
-        close([*fit.coef, *fit.stderr, *fit.pvalue], [*expected.params, *expected.bse, *expected.pvalues], 1e-9)
+        close(
+            [*fit.coef, *fit.stderr, *fit.pvalue],
+            [*expected.params, *expected.bse, *expected.pvalues],
+            1e-9,
+        )
         close([fit.r2, fit.aic, fit.fstat], [expected.rsquared, expected.aic, expected.fvalue])
         same_bits(fits.group(value), fit)
 
@@ -73,7 +79,10 @@ def test_a_transformed_response_is_not_mistaken_for_its_column():
 
 COLUMNS = {
     "nullable": (pd.array([0, 1, None, 3, 4, 5], "Int64"), 85 / 86),
-    "long nullable": (pd.array([None if k == 2 else 2**62 + k for k in range(6)], "Int64"), 85 / 86),
+    "long nullable": (
+        pd.array([None if k == 2 else 2**62 + k for k in range(6)], "Int64"),
+        85 / 86,
+    ),
     "nullable float": (pd.array([0, 1, None, 3, 4, 5], "Float32"), 85 / 86),
     "arrow": (pd.array([0, 1, None, 3, 4, 5], "int16[pyarrow]"), 85 / 86),
     "decimal": ([None if k == 2 else decimal.Decimal(k) / 10 for k in range(6)], 850 / 86),
@@ -81,7 +90,11 @@ COLUMNS = {
     "nullable boolean": (pd.array([False, False, None, True, True, True]), 10 / 3),
     "date": ([None if k == 2 else datetime.date(2024, 1, k + 1) for k in range(6)], 85 / 86),
     "duration": (pd.to_timedelta(I6, "D"), SLOPE),
-    **{f"{unit} {zone}": (pd.date_range("2024-01-01", periods=6, unit=unit, tz=zone), SLOPE) for unit in ("s", "us", "ns") for zone in (None, "Asia/Tokyo")},
+    **{
+        f"{unit} {zone}": (pd.date_range("2024-01-01", periods=6, unit=unit, tz=zone), SLOPE)
+        for unit in ("s", "us", "ns")
+        for zone in (None, "Asia/Tokyo")
+    },
     "NaT": (pd.date_range("2024-01-01", periods=6, tz="UTC").where(I6 != 2), 85 / 86),
 }
 
@@ -89,26 +102,42 @@ COLUMNS = {
 @pytest.mark.parametrize(("x", "slope"), COLUMNS.values(), ids=COLUMNS)
 def test_column_types(convert, x, slope):
     frame = convert({"x": x, "y": Y6})
-    for fit in mf.ols(frame["x"], frame["y"]), mf.ols(select(frame, ["x"]), Y6), mf.ols("y ~ x", frame):
+    for fit in (
+        mf.ols(frame["x"], frame["y"]),
+        mf.ols(select(frame, ["x"]), Y6),
+        mf.ols("y ~ x", frame),
+    ):
         close(fit.coef[1], slope)
 
 
 def test_time_zones_count_from_the_same_instant(convert):
     dates = pd.date_range("2024-01-01", periods=6, tz="UTC")
-    fits = [mf.ols("y ~ x", convert({"x": x, "y": Y6})) for x in (dates, dates.tz_convert("Asia/Tokyo"), dates.tz_localize(None))]
+    fits = [
+        mf.ols("y ~ x", convert({"x": x, "y": Y6}))
+        for x in (dates, dates.tz_convert("Asia/Tokyo"), dates.tz_localize(None))
+    ]
     close([fit.coef[0] for fit in fits], 23 / 21 - SLOPE * 19723)
 
 
 def test_chunked_and_sliced_columns():
-    table = pa.concat_tables([pa.table({"x": I6, "y": Y6, "g": [text] * 6}) for text in ("a", "a longer key than sixteen bytes", "b")])
-    for frame in table.slice(6), pl.from_arrow(table, rechunk=False).slice(6), table.slice(6).to_pandas():
+    table = pa.concat_tables(
+        [
+            pa.table({"x": I6, "y": Y6, "g": [text] * 6})
+            for text in ("a", "a longer key than sixteen bytes", "b")
+        ]
+    )
+    for frame in (
+        table.slice(6),
+        pl.from_arrow(table, rechunk=False).slice(6),
+        table.slice(6).to_pandas(),
+    ):
         fit = mf.ols("y ~ x", frame, by="g")
         assert fit.keys.tolist() == ["a longer key than sixteen bytes", "b"]
         close(fit.coef[:, 1], SLOPE)
 
 
 def test_text_where_numbers_are_needed_is_named(convert):
-    frame = convert({"x": I6, "city": list("abcabc"), "kind": pd.Categorical([1, 2] * 3)})
+    frame = convert({"x": I6, "city": list("abcabc"), "kind": pd.Categorical(["1", "2"] * 3)})
     for name in "city", "kind":
         with pytest.raises(TypeError, match=f"'{name}'.*formula"):
             mf.ols(select(frame, ["x", name]), Y6)
@@ -116,7 +145,10 @@ def test_text_where_numbers_are_needed_is_named(convert):
 
 @pytest.mark.parametrize("name", ["y", "weights", "by"])
 def test_indexes_that_disagree(name):
-    given = {key: pd.Series(values) for key, values in {"X": I6, "y": Y6, "weights": I6 + 1, "by": I6 * 0}.items()}
+    given = {
+        key: pd.Series(values)
+        for key, values in {"X": I6, "y": Y6, "weights": I6 + 1, "by": I6 * 0}.items()
+    }
     given[name] = given[name][::-1]
     with pytest.raises(ValueError, match=f"index of {name}"):
         mf.ols(**given)
@@ -128,7 +160,9 @@ KEYS = {
     "integers": pd.array([7, -3, 2**62, None], "Int64"),
     "unsigned": np.array([2**64 - 1, 0, 5, 2**63], np.uint64),
     "floats": [0.5, -2.0, -0.25, np.nan],
-    "dates": pd.to_datetime(["2024-03-01", "1960-01-01", "2024-01-01", None]).tz_localize("Europe/Paris"),
+    "dates": pd.to_datetime(["2024-03-01", "1960-01-01", "2024-01-01", None]).tz_localize(
+        "Europe/Paris"
+    ),
     "categories": pd.Categorical(["b", "c", "a", None]),
 }
 
@@ -136,7 +170,11 @@ KEYS = {
 @pytest.mark.parametrize("order", ["shuffled", "runs", "repeated runs"])
 @pytest.mark.parametrize("keys", KEYS.values(), ids=KEYS)
 def test_key_types(convert, keys, order):
-    codes = {"shuffled": np.arange(48) % 4, "runs": np.arange(48) // 12, "repeated runs": np.arange(48) // 6 % 4}[order]
+    codes = {
+        "shuffled": np.arange(48) % 4,
+        "runs": np.arange(48) // 12,
+        "repeated runs": np.arange(48) // 6 % 4,
+    }[order]
     X, y = problem(0, 48, 1)
     frame = convert({"x": X[:, 0], "y": y, "g": pd.Series(keys).take(codes).array})
     fit, ranking = mf.ols("y ~ x", frame, by="g"), pd.Series(keys).sort_values().index
@@ -145,25 +183,49 @@ def test_key_types(convert, keys, order):
         same_bits(fit.group(pd.Series(keys)[code]), fit[position])
         close(fit.predict(frame)[codes == code], fit[position].predict(frame)[codes == code], 0)
     for table in fit.tidy(), pickle.loads(pickle.dumps(fit)).glance():
-        assert type(table) is type(frame) and nw.from_native(table).schema["g"] == nw.from_native(frame).schema["g"]
+        assert (
+            type(table) is type(frame)
+            and nw.from_native(table).schema["g"] == nw.from_native(frame).schema["g"]
+        )
     assert to_pandas(fit.glance())["g"].isna().tolist() == pd.Series(keys)[ranking].isna().tolist()
 
 
-@pytest.mark.parametrize("keys", [["a"] * 3 + [None] * 3, ["a"] * 3 + [np.nan] * 3, np.ma.array([1] * 6, mask=I6 > 2), np.array(["a"] * 3 + ["b"] * 3), np.array([b"a"] * 3 + [b"b"] * 3), np.array(["a"] * 3 + ["b"] * 3, "T"), I6 > 2])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ["a"] * 3 + [None] * 3,
+        ["a"] * 3 + [np.nan] * 3,
+        np.ma.array([1] * 6, mask=I6 > 2),
+        np.array(["a"] * 3 + ["b"] * 3),
+        np.array([b"a"] * 3 + [b"b"] * 3),
+        np.array(["a"] * 3 + ["b"] * 3, "T"),
+        I6 > 2,
+    ],
+)
 def test_array_keys_with_the_null_last(keys):
     close(mf.ols(I6, Y6, by=keys).coef[:, 1], [0.5, 1])
 
 
 def test_declared_order_of_categories():
-    for keys in pd.Categorical(list("aaazzz"), ["z", "unused", "a"]), pl.Series(list("aaazzz"), dtype=pl.Enum(["z", "a"])):
+    for keys in (
+        pd.Categorical(list("aaazzz"), ["z", "unused", "a"]),
+        pl.Series(list("aaazzz"), dtype=pl.Enum(["z", "a"])),
+    ):
         assert mf.ols(I6, Y6, by=keys).keys.tolist() == ["z", "a"]
 
 
 @quiet
 def test_many_keys_of_several_columns(convert):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"store": rng.integers(0, 9000, 120_000).astype(str), "sku": rng.integers(0, 3, 120_000) * 10**15, "y": rng.normal(size=120_000)})
-    fit, expected = mf.ols("y ~ 1", convert(table), by=["store", "sku"]), table.groupby(["store", "sku"])["y"].mean()
+    table = pd.DataFrame(
+        {
+            "store": rng.integers(0, 9000, 120_000).astype(str),
+            "sku": rng.integers(0, 3, 120_000) * 10**15,
+            "y": rng.normal(size=120_000),
+        }
+    )
+    fit = mf.ols("y ~ 1", convert(table), by=["store", "sku"])
+    expected = table.groupby(["store", "sku"])["y"].mean()
     close(fit.coef[:, 0], expected.to_numpy(), 1e-9, 1e-14)
     assert fit.keys.tolist() == expected.index.tolist()
     close(fit.group(expected.index[77]).coef[0], expected.iloc[77])
@@ -185,7 +247,19 @@ def test_tidy_and_glance(convert):
     fit = mf.ols("a + b ~ x", frame, by=["term", "r2"])
     assert fit.shape == (2, 2) and fit.responses == ("a", "b")
     tidy, glance = to_pandas(fit.tidy()), to_pandas(fit.glance())
-    assert list(tidy) == ["term", "r2", "response", "term_", "coef", "stderr", "tstat", "pvalue", "lower", "upper", "estimable"]
+    assert list(tidy) == [
+        "term",
+        "r2",
+        "response",
+        "term_",
+        "coef",
+        "stderr",
+        "tstat",
+        "pvalue",
+        "lower",
+        "upper",
+        "estimable",
+    ]
     assert tidy.iloc[6, :4].tolist() == [1, "k", "b", "intercept"]
     close(tidy[["lower", "upper"]].to_numpy(), fit.conf_int().reshape(-1, 2), 0)
     close(glance["r2_"].to_numpy(), fit.r2.ravel(), 0)
@@ -196,7 +270,10 @@ def test_tidy_and_glance(convert):
 def test_unseen_group_at_prediction(convert):
     fit = mf.ols("y ~ x", convert({"x": I6, "y": Y6, "g": [1, 1, 1, 2, 2, 2]}), by="g")
     with pytest.warns(mf.FitWarning, match="2 rows have a group key") as caught:
-        close(fit.predict(convert({"x": [1.0, 1, 4, 4], "g": [3.0, 1.0, 2.0, None]})), [np.nan, 2, 16 / 3, np.nan])
+        close(
+            fit.predict(convert({"x": [1.0, 1, 4, 4], "g": [3.0, 1.0, 2.0, None]})),
+            [np.nan, 2, 16 / 3, np.nan],
+        )
     assert len(caught) == 1
     with pytest.raises(ValueError, match="pass by="):
         mf.ols(I6, Y6, by=I6 > 2).predict(I6)
@@ -222,7 +299,9 @@ def test_a_wide_frame_of_responses():
     same_bits(fit, mf.ols(I6, Y.to_numpy()))
 
 
-@pytest.mark.parametrize(("library", "make"), [("polars", "DataFrame"), ("pyarrow", "table"), ("pandas", "DataFrame")])
+@pytest.mark.parametrize(
+    ("library", "make"), [("polars", "DataFrame"), ("pyarrow", "table"), ("pandas", "DataFrame")]
+)
 def test_no_library_needs_the_others(library, make):
     run_python(f"""
         import sys
@@ -232,7 +311,9 @@ def test_no_library_needs_the_others(library, make):
                     raise ModuleNotFoundError(name, name=name)
         sys.meta_path.insert(0, Refuse())
         import manyfit as mf, {library}
-        frame = {library}.{make}({{"x": [0, 1, 2] * 2, "y": [1.0, 3, 2, 5, 4, 7], "g": list("bbbaaa")}})
+        columns = {{"x": [0, 1, 2] * 2, "y": [1.0, 3, 2, 5, 4, 7], "g": list("bbbaaa")}}
+        frame = {library}.{make}(columns)
         fit = mf.ols(frame["x"], frame["y"], by=frame["g"])
-        assert fit.coef[:, 1].round(9).tolist() == [1, 0.5] and len(fit.tidy()) == 4 == 2 * len(fit.glance())
+        assert fit.coef[:, 1].round(9).tolist() == [1, 0.5]
+        assert len(fit.tidy()) == 4 == 2 * len(fit.glance())
     """)

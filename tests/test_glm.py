@@ -6,16 +6,44 @@ import scipy.optimize
 import scipy.stats
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from support import I6, Y6, Z6, close, fit_in, problem, quiet, read_csv, same_bits, single, some_weights, usable, with_ones
+from support import (
+    I6,
+    Y6,
+    Z6,
+    close,
+    fit_in,
+    problem,
+    quiet,
+    read_csv,
+    same_bits,
+    single,
+    some_weights,
+    usable,
+    with_ones,
+)
 
 import manyfit as mf
 from manyfit import Status
 
-LINKS = {"logit": "Logit", "probit": "Probit", "cloglog": "CLogLog", "log": "Log", "identity": "Identity", "inverse": "InversePower", "sqrt": "Sqrt"}
+LINKS = {
+    "logit": "Logit",
+    "probit": "Probit",
+    "cloglog": "CLogLog",
+    "log": "Log",
+    "identity": "Identity",
+    "inverse": "InversePower",
+    "sqrt": "Sqrt",
+}
 MODELS = [
-    *(("binomial", link) for link in ("logit", "probit", "cloglog")), ("poisson", "log"), ("poisson", "sqrt"), ("negative_binomial", "log"),
-    ("gamma", "inverse"), ("gamma", "log"), ("gaussian", "identity"), ("gaussian", "log"),
-]  # fmt: skip
+    *(("binomial", link) for link in ("logit", "probit", "cloglog")),
+    ("poisson", "log"),
+    ("poisson", "sqrt"),
+    ("negative_binomial", "log"),
+    ("gamma", "inverse"),
+    ("gamma", "log"),
+    ("gaussian", "identity"),
+    ("gaussian", "log"),
+]
 pytestmark = pytest.mark.filterwarnings("ignore:The .* link function does not respect")
 
 
@@ -30,64 +58,116 @@ def draw(family, *shape, seed=0, gaps=0.0):
     rng, X = np.random.default_rng(seed), problem(seed, *shape, gaps=gaps)[0] / 3
     mean = np.exp(1.5 + np.nan_to_num(X).sum(axis=-1) / 2)
     return X, 1.0 * {
-        "binomial": lambda: rng.random(mean.shape) < mean / (mean + 4), "poisson": lambda: rng.poisson(mean),
-        "negative_binomial": lambda: rng.poisson(rng.gamma(2, mean / 2)), "gamma": lambda: rng.gamma(5, mean / 5), "gaussian": lambda: rng.normal(mean),
-    }[family]()  # fmt: skip
+        "binomial": lambda: rng.random(mean.shape) < mean / (mean + 4),
+        "poisson": lambda: rng.poisson(mean),
+        "negative_binomial": lambda: rng.poisson(rng.gamma(2, mean / 2)),
+        "gamma": lambda: rng.gamma(5, mean / 5),
+        "gaussian": lambda: rng.normal(mean),
+    }[family]()
 
 
 def glm_reference(X, y, family, weights=None, offset=None, **options):
     keep = usable(X, y, weights)
-    given = {name: values[keep] for name, values in {"var_weights": weights, "offset": offset}.items() if values is not None}
-    return sm.GLM(y[keep], with_ones(X[keep]), family, **given).fit(tol=1e-13, maxiter=300, **options)
+    given = {
+        name: values[keep]
+        for name, values in {"var_weights": weights, "offset": offset}.items()
+        if values is not None
+    }
+    return sm.GLM(y[keep], with_ones(X[keep]), family, **given).fit(
+        tol=1e-13, maxiter=300, **options
+    )
 
 
 def matches(fit, expected):
-    for ours, theirs in {"coef": "params", "stderr": "bse", "pvalue": "pvalues", "deviance": "deviance", "null_deviance": "null_deviance", "loglik": "llf", "aic": "aic", "bic": "bic_llf"}.items():
-        np.testing.assert_allclose(getattr(fit, ours), getattr(expected, theirs), 1e-6 if ours != "pvalue" else 1e-4, err_msg=ours)
+    for ours, theirs in {
+        "coef": "params",
+        "stderr": "bse",
+        "pvalue": "pvalues",
+        "deviance": "deviance",
+        "null_deviance": "null_deviance",
+        "loglik": "llf",
+        "aic": "aic",
+        "bic": "bic_llf",
+    }.items():
+        np.testing.assert_allclose(
+            getattr(fit, ours),
+            getattr(expected, theirs),
+            1e-6 if ours != "pvalue" else 1e-4,
+            err_msg=ours,
+        )
 
 
 @pytest.mark.parametrize("awkward", [False, True])
 @pytest.mark.parametrize(("family", "link"), MODELS)
 def test_families(layout, family, link, awkward):
     X, y = draw(family, 90, 2, gaps=0.1 * awkward)
-    weights, offset = (some_weights(0, 90) if family != "binomial" else None, np.cos(np.arange(90)) / 50) if awkward else (None, None)
+    weights, offset = (
+        (some_weights(0, 90) if family != "binomial" else None, np.cos(np.arange(90)) / 50)
+        if awkward
+        else (None, None)
+    )
     options = {"dispersion": 0.5} if family == "negative_binomial" else {}
-    fit = fit_in(layout, mf.glm)(X, y, family=family, link=link, weights=weights, offset=offset, **options)
+    fit = fit_in(layout, mf.glm)(
+        X, y, family=family, link=link, weights=weights, offset=offset, **options
+    )
     expected = glm_reference(X, y, family_of(family, link), weights, offset)
     assert fit.status == Status.OK and 1 <= fit.iterations < 15
     matches(fit, expected)
     keep = usable(X, y, weights)
     for kind in "response", "pearson", "deviance":
         theirs = y[keep] - expected.mu if kind == "response" else getattr(expected, f"resid_{kind}")
-        close(fit.residuals(X, y, kind=kind, weights=weights, offset=offset)[keep], theirs, 1e-6, 1e-7)
+        close(
+            fit.residuals(X, y, kind=kind, weights=weights, offset=offset)[keep], theirs, 1e-6, 1e-7
+        )
     bands = fit.predict_interval(X, offset=offset)
-    theirs = expected.get_prediction(with_ones(X[keep]), offset=None if offset is None else offset[keep]).summary_frame()
+    theirs = expected.get_prediction(
+        with_ones(X[keep]), offset=None if offset is None else offset[keep]
+    ).summary_frame()
     close(np.column_stack([bands.mean, bands.stderr])[keep], theirs.to_numpy()[:, :2], 1e-6)
-    close(np.column_stack([bands.lower, bands.upper])[keep], np.sort(theirs.to_numpy()[:, 2:]), 1e-6)
+    close(
+        np.column_stack([bands.lower, bands.upper])[keep], np.sort(theirs.to_numpy()[:, 2:]), 1e-6
+    )
 
 
 @pytest.mark.parametrize(("family", "link"), [("binomial", "probit"), ("poisson", "log")])
 def test_a_tall_fit_with_an_offset(family, link):
     (X, y), offset = draw(family, 6001, 2, gaps=0.05), np.cos(np.arange(6001))
-    matches(mf.glm(X, y, family, link, offset=offset), glm_reference(X, y, family_of(family, link), offset=offset))
+    matches(
+        mf.glm(X, y, family, link, offset=offset),
+        glm_reference(X, y, family_of(family, link), offset=offset),
+    )
 
 
 def test_proportions_with_trials_and_booleans():
     rng, X = np.random.default_rng(0), problem(0, 40, 2)[0]
     trials = rng.integers(1, 20, 40)
     hits = rng.binomial(trials, 0.4)
-    expected = sm.GLM(np.column_stack([hits, trials - hits]), with_ones(X), sm.families.Binomial()).fit(tol=1e-13)
+    expected = sm.GLM(
+        np.column_stack([hits, trials - hits]), with_ones(X), sm.families.Binomial()
+    ).fit(tol=1e-13)
     matches(mf.glm(X, hits / trials, "binomial", weights=trials), expected)
-    same_bits(mf.glm(X, hits > 3, "binomial"), mf.glm(X, (hits > 3) * 1.0, "binomial"), ("coef", "stderr"))
+    same_bits(
+        mf.glm(X, hits > 3, "binomial"), mf.glm(X, (hits > 3) * 1.0, "binomial"), ("coef", "stderr")
+    )
 
 
-@pytest.mark.parametrize(("family", "link"), [("binomial", "logit"), ("binomial", "probit"), ("poisson", "log"), ("gamma", "log")])
+@pytest.mark.parametrize(
+    ("family", "link"),
+    [("binomial", "logit"), ("binomial", "probit"), ("poisson", "log"), ("gamma", "log")],
+)
 def test_robust_errors(family, link):
     (X, y), ids, offset = draw(family, 120, 2), np.arange(120) % 15, np.cos(np.arange(120)) / 9
-    for cov, options in ("HC0", {"cov_type": "HC0"}), (mf.Cluster(ids), {"cov_type": "cluster", "cov_kwds": {"groups": ids}}):
-        fit, expected = mf.glm(X, y, family, link, offset=offset, cov=cov), glm_reference(X, y, family_of(family, link), offset=offset, **options)
+    for cov, options in (
+        ("HC0", {"cov_type": "HC0"}),
+        (mf.Cluster(ids), {"cov_type": "cluster", "cov_kwds": {"groups": ids}}),
+    ):
+        fit = mf.glm(X, y, family, link, offset=offset, cov=cov)
+        expected = glm_reference(X, y, family_of(family, link), offset=offset, **options)
         close([*fit.stderr, *fit.pvalue], [*expected.bse, *expected.pvalues], 1e-5)
-    close(mf.glm(X, y, family, link, cov="HC1").stderr, mf.glm(X, y, family, link, cov="HC0").stderr * np.sqrt(120 / 117))
+    close(
+        mf.glm(X, y, family, link, cov="HC1").stderr,
+        mf.glm(X, y, family, link, cov="HC0").stderr * np.sqrt(120 / 117),
+    )
     close(mf.glm(X, y, cov="HC3").stderr, mf.ols(X, y, cov="HC3").stderr)
 
 
@@ -98,18 +178,33 @@ def test_estimated_dispersion():
     assert fits.dispersion[0] == 0
     close(fits.coef[0], mf.glm(X[0], y[0], "poisson").coef, 1e-7)
     for k in 1, 11:
-        joint = sm.NegativeBinomial(y[k], with_ones(X[k])).fit([*fits.coef[k] * 1.05, 0.5], "newton", tol=1e-12, disp=False)
-        close([*fits.coef[k], fits.dispersion[k], fits.loglik[k], fits.aic[k]], [*joint.params, joint.llf, joint.aic], 1e-6)
-        close(fits.stderr[k], glm_reference(X[k], y[k], family_of("negative_binomial", "log", joint.params[-1])).bse, 1e-6)
+        joint = sm.NegativeBinomial(y[k], with_ones(X[k])).fit(
+            [*fits.coef[k] * 1.05, 0.5], "newton", tol=1e-12, disp=False
+        )
+        close(
+            [*fits.coef[k], fits.dispersion[k], fits.loglik[k], fits.aic[k]],
+            [*joint.params, joint.llf, joint.aic],
+            1e-6,
+        )
+        close(
+            fits.stderr[k],
+            glm_reference(X[k], y[k], family_of("negative_binomial", "log", joint.params[-1])).bse,
+            1e-6,
+        )
 
 
 def test_warpbreaks_and_the_likelihood_ratio(convert):
     table, formulas = read_csv("warpbreaks"), ("breaks ~ wool", "breaks ~ wool + tension")
     small, big = (mf.glm(formula, convert(table), family="poisson") for formula in formulas)
-    theirs = [smf.glm(formula, table, family=sm.families.Poisson()).fit(tol=1e-13) for formula in formulas]
+    theirs = [
+        smf.glm(formula, table, family=sm.families.Poisson()).fit(tol=1e-13) for formula in formulas
+    ]
     matches(big, theirs[1])
     ratio, test = 2 * (theirs[1].llf - theirs[0].llf), mf.compare(small, big)
-    close([test.stat, test.pvalue, big.pseudo_r2], [ratio, scipy.stats.chi2.sf(ratio, 2), 1 - theirs[1].deviance / theirs[1].null_deviance])
+    close(
+        [test.stat, test.pvalue, big.pseudo_r2],
+        [ratio, scipy.stats.chi2.sf(ratio, 2), 1 - theirs[1].deviance / theirs[1].null_deviance],
+    )
     close(big.test("tension").pvalue, theirs[1].wald_test(np.eye(4)[2:], scalar=True).pvalue, 1e-5)
     with pytest.raises(AttributeError, match=r"mf\.glm does not define r2"):
         _ = big.r2
@@ -119,11 +214,17 @@ def test_warpbreaks_and_the_likelihood_ratio(convert):
 @pytest.mark.parametrize(
     ("x", "y", "family", "status"),
     [
-        (I6, I6 > 2, "binomial", Status.SEPARATED), ([0, 1, 2, 2, 3, 4], I6 > 2, "binomial", Status.SEPARATED), (I6, I6 * 0 + 1, "binomial", Status.SEPARATED),
-        (I6, I6 * 0, "poisson", Status.SEPARATED), (Z6, Y6 * Z6, "poisson", Status.SEPARATED), (Z6, Y6 * Z6, "negative_binomial", Status.SEPARATED),
-        (I6, Y6 - 2, "poisson", Status.INVALID_DATA), (I6, Y6, "binomial", Status.INVALID_DATA), (I6, Y6 - 1, "gamma", Status.INVALID_DATA),
+        (I6, I6 > 2, "binomial", Status.SEPARATED),
+        ([0, 1, 2, 2, 3, 4], I6 > 2, "binomial", Status.SEPARATED),
+        (I6, I6 * 0 + 1, "binomial", Status.SEPARATED),
+        (I6, I6 * 0, "poisson", Status.SEPARATED),
+        (Z6, Y6 * Z6, "poisson", Status.SEPARATED),
+        (Z6, Y6 * Z6, "negative_binomial", Status.SEPARATED),
+        (I6, Y6 - 2, "poisson", Status.INVALID_DATA),
+        (I6, Y6, "binomial", Status.INVALID_DATA),
+        (I6, Y6 - 1, "gamma", Status.INVALID_DATA),
     ],
-)  # fmt: skip
+)
 def test_trouble(layout, x, y, family, status):
     for link in ("logit", "probit", "cloglog") if family == "binomial" else (None,):
         fit = fit_in(layout, mf.glm)(x, y * 1.0, family=family, link=link)
@@ -140,7 +241,10 @@ def test_separation_is_found_exactly_when_it_exists(link):
     fits = mf.glm(X, y, "binomial", link)
     for k, fit in enumerate(fits):
         signed = with_ones(X[k]) * (2 * y[k, :, None] - 1)
-        separable = scipy.optimize.linprog(-signed.sum(axis=0), -signed, np.zeros(14), bounds=(-1, 1)).fun < -1e-7
+        separable = (
+            scipy.optimize.linprog(-signed.sum(axis=0), -signed, np.zeros(14), bounds=(-1, 1)).fun
+            < -1e-7
+        )
         assert fit.status == (Status.SEPARATED if separable else Status.OK), k
         if k < 20:
             same_bits(fit, mf.glm(X[k], y[k], "binomial", link), ("coef", "stderr", "iterations"))
@@ -156,7 +260,8 @@ def test_offsets_units_and_aliasing_change_nothing(family):
     X, y = draw(family, 80, 2)
     X, glm = np.round(64 * X), fit_in(single, mf.glm)
     base = glm(X, y, family=family)
-    moved, doubled = glm(X * [1, 2.0**-300] + [1.7e9, 0], y, family=family), glm(np.column_stack([X, X @ [1, 2]]), y, family=family)
+    moved = glm(X * [1, 2.0**-300] + [1.7e9, 0], y, family=family)
+    doubled = glm(np.column_stack([X, X @ [1, 2]]), y, family=family)
     close([*moved.tstat[1:], moved.deviance], [*base.tstat[1:], base.deviance])
     close([*doubled.stderr, doubled.status], [*base.stderr, np.nan, Status.ALIASED])
     close(doubled.predict(np.column_stack([X, X @ [1, 2]])), base.predict(X))
@@ -175,7 +280,11 @@ def test_a_far_outlier_and_huge_counts():
 
 
 def test_bad_calls():
-    for options, message in [({"family": "logit"}, "binomial"), ({"family": "poisson", "link": "logit"}, "takes log"), ({"dispersion": 1}, "negative binomial")]:
+    for options, message in [
+        ({"family": "logit"}, "binomial"),
+        ({"family": "poisson", "link": "logit"}, "takes log"),
+        ({"dispersion": 1}, "negative binomial"),
+    ]:
         with pytest.raises(ValueError, match=message):
             mf.glm(I6, Y6, **options)
     with pytest.raises(ValueError, match="pass offset="):

@@ -18,7 +18,10 @@ def test_textbook(ols):
     close([*fit.coef, fit.r2, fit.predict([5])[0]], [5.6333, 0.54, 0.71588, 8.3333], 1e-5)
 
 
-@pytest.mark.parametrize("x", [1.7e9 + I6, 1.7e15 + I6, 2**62 + 77 + np.arange(6), 2**64 - 6 + np.arange(6, dtype=np.uint64)])
+@pytest.mark.parametrize(
+    "x",
+    [1.7e9 + I6, 1.7e15 + I6, 2**62 + 77 + np.arange(6), 2**64 - 6 + np.arange(6, dtype=np.uint64)],
+)
 def test_large_offset(ols, x):
     fit = ols(x, Y6)
     is_base_fit(fit)
@@ -109,7 +112,9 @@ def test_no_spare_rows(ols):
     fit = ols([1, 3], [2, 7])
     assert fit.status == Status.NO_RESIDUAL_DF
     close(fit.coef, [-0.5, 2.5])
-    assert np.isnan([*fit.pvalue, *fit.stderr, fit.sigma, fit.fstat, fit.aic, *fit.conf_int()[0]]).all()
+    assert np.isnan(
+        [*fit.pvalue, *fit.stderr, fit.sigma, fit.fstat, fit.aic, *fit.conf_int()[0]]
+    ).all()
 
 
 def test_too_few_rows(ols):
@@ -148,7 +153,14 @@ def test_r2_is_centred_when_the_columns_span_a_constant(ols, columns):
     close([fit.r2, fit.r2_adj, fit.fstat], [usual.r2, usual.r2_adj, usual.fstat])
 
 
-@pytest.mark.parametrize("y", [np.ma.array(Y6, mask=I6 == 2), np.where(I6 == 2, np.nan, Y6), np.ma.array(Y6.astype(int), mask=I6 == 2)])
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.ma.array(Y6, mask=I6 == 2),
+        np.where(I6 == 2, np.nan, Y6),
+        np.ma.array(Y6.astype(int), mask=I6 == 2),
+    ],
+)
 def test_missing_cell(ols, y):
     fit = ols(I6, y)
     close([*fit.coef, fit.stderr[1]], [123 / 86, 85 / 86, 0.2489386159])

@@ -1,7 +1,6 @@
 """Hypotheses, intervals, diagnostics and power."""
 
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -9,7 +8,18 @@ from statsmodels.stats.diagnostic import het_breuschpagan
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.outliers_influence import OLSInfluence
 from statsmodels.stats.stattools import durbin_watson, jarque_bera
-from support import BATCHES, I6, SLOPE, Y6, close, fit_in, problem, quiet, read_csv, reference, some_weights, usable, with_ones
+from support import (
+    I6,
+    SLOPE,
+    Y6,
+    close,
+    problem,
+    read_csv,
+    reference,
+    some_weights,
+    usable,
+    with_ones,
+)
 
 import manyfit as mf
 
@@ -17,22 +27,42 @@ import manyfit as mf
 @pytest.mark.parametrize("cov", ["classical", "HC3"])
 def test_contrasts(ols, cov):
     (X, y), weights = problem(0, 50, 3, gaps=0.1), some_weights(0, 50)
-    fit, expected = ols(X, y, weights=weights, cov=cov), reference(X, y, weights, cov_type=cov.replace("classical", "nonrobust"))
+    fit = ols(X, y, weights=weights, cov=cov)
+    expected = reference(X, y, weights, cov_type=cov.replace("classical", "nonrobust"))
     theirs = expected.t_test(([1, 2, -1, 0], 0.5))
     for ours in fit.test([1, 2, -1, 0], 0.5), fit.test("intercept + 2*x1 = x2 + 1/2"):
-        close([ours.estimate, ours.stderr, ours.stat, ours.pvalue], [np.squeeze(v) for v in (theirs.effect, theirs.sd, theirs.tvalue, theirs.pvalue)])
+        close(
+            [ours.estimate, ours.stderr, ours.stat, ours.pvalue],
+            [np.squeeze(v) for v in (theirs.effect, theirs.sd, theirs.tvalue, theirs.pvalue)],
+        )
     R = np.array([[0, 1, -1, 0], [0, 0, 0, 1]])
     theirs = expected.f_test((R, [0, 1]))
-    for ours in fit.test(R, [0, 1]), fit.test("x1 = x2, x3 = 1"), fit.test(["x1 - x2", "x3 == 1", "2*x3 = 2"]):
+    for ours in (
+        fit.test(R, [0, 1]),
+        fit.test("x1 = x2, x3 = 1"),
+        fit.test(["x1 - x2", "x3 == 1", "2*x3 = 2"]),
+    ):
         close([ours.stat, ours.pvalue, ours.df], [theirs.fvalue, theirs.pvalue, 2])
 
 
 def test_only_estimable_contrasts_have_answers(ols):
     fit = ols(np.column_stack([I6, 2 * I6 + 1]), Y6)
-    close([fit.test("x1 + 2*x2").estimate, fit.test("x1").pvalue, fit.test("x1, x2").stat], [SLOPE, np.nan, np.nan])
+    close(
+        [fit.test("x1 + 2*x2").estimate, fit.test("x1").pvalue, fit.test("x1, x2").stat],
+        [SLOPE, np.nan, np.nan],
+    )
 
 
-@pytest.mark.parametrize(("R", "message"), [([1, 0, 0], "each of the 2 terms"), ("x9 = 0", "'x9' is not a term"), ("x1 * x1", "not linear"), ("x1 = 0, x1 = 1", "contradict"), ("__import__('os')", "cannot be read")])
+@pytest.mark.parametrize(
+    ("R", "message"),
+    [
+        ([1, 0, 0], "each of the 2 terms"),
+        ("x9 = 0", "'x9' is not a term"),
+        ("x1 * x1", "not linear"),
+        ("x1 = 0, x1 = 1", "contradict"),
+        ("__import__('os')", "cannot be read"),
+    ],
+)
 def test_bad_hypotheses(R, message):
     with pytest.raises(ValueError, match=message):
         mf.ols(I6, Y6).test(R)
@@ -50,40 +80,64 @@ def test_anova(breaks, kind):
     ours = mf.ols(formula, breaks, weights="w").anova(type=kind).tidy().set_index("term")
     if kind == 1:
         terms = ["1", *ours.index]
-        nested = [smf.wls(f"breaks ~ {' + '.join(terms[: k + 1])}", breaks, breaks["w"]).fit() for k in range(len(terms))]
+        nested = [
+            smf.wls(f"breaks ~ {' + '.join(terms[: k + 1])}", breaks, weights=breaks["w"]).fit()
+            for k in range(len(terms))
+        ]
         close(ours["sum_sq"].to_numpy(), -np.diff([fit.ssr for fit in nested]))
     else:
-        theirs = sm.stats.anova_lm(smf.wls(formula, breaks, breaks["w"]).fit(), typ=kind).loc[ours.index]
+        theirs = sm.stats.anova_lm(
+            smf.wls(formula, breaks, weights=breaks["w"]).fit(), typ=kind
+        ).loc[ours.index]
         close(ours.to_numpy(), theirs[["sum_sq", "df", "F", "PR(>F)"]].to_numpy(), 1e-8)
 
 
 @pytest.mark.parametrize("kind", [2, 3])
 def test_anova_follows_the_covariance(breaks, kind):
     ours = mf.ols("breaks ~ wool * tension", breaks, cov="HC3").anova(kind).tidy().set_index("term")
-    theirs = sm.stats.anova_lm(smf.ols("breaks ~ wool * tension", breaks).fit(), typ=kind, robust="hc3").loc[ours.index]
+    theirs = sm.stats.anova_lm(
+        smf.ols("breaks ~ wool * tension", breaks).fit(), typ=kind, robust="hc3"
+    ).loc[ours.index]
     close(ours[["stat", "pvalue"]].to_numpy(), theirs[["F", "PR(>F)"]].to_numpy(), 1e-8)
 
 
 def test_a_factor_by_name_and_compare(breaks):
-    big, small = (mf.ols(formula, breaks, by="wool", weights="w") for formula in ("breaks ~ x + C(tension)", "breaks ~ x"))
+    big, small = (
+        mf.ols(formula, breaks, by="wool", weights="w")
+        for formula in ("breaks ~ x + C(tension)", "breaks ~ x")
+    )
     rows = breaks[breaks["wool"] == "B"]
-    expected = smf.wls("breaks ~ x + C(tension)", rows, rows["w"]).fit().compare_f_test(smf.wls("breaks ~ x", rows, rows["w"]).fit())
+    expected = (
+        smf.wls("breaks ~ x + C(tension)", rows, weights=rows["w"])
+        .fit()
+        .compare_f_test(smf.wls("breaks ~ x", rows, weights=rows["w"]).fit())
+    )
     for ours in big.test("tension"), big.test("C(tension)"), mf.compare(small, big):
         close([ours.stat[1], ours.pvalue[1], ours.df[1]], expected)
     assert big.test("C(tension)[T.L] = C(tension)[T.M]").stat.shape == (2,)
-    close(mf.compare(mf.ols("breaks ~ 0 + x", breaks), mf.ols("breaks ~ x", breaks)).pvalue, mf.ols("breaks ~ x", breaks).pvalue[0])
+    close(
+        mf.compare(mf.ols("breaks ~ 0 + x", breaks), mf.ols("breaks ~ x", breaks)).pvalue,
+        mf.ols("breaks ~ x", breaks).pvalue[0],
+    )
 
 
 def test_compare_refuses_different_rows():
     X, y = problem(0, 30, 2)
     first, second = y.copy(), y.copy()
     first[0] = second[1] = np.nan
-    for small, big in [(mf.ols(X[:, :1], y), mf.ols(X, first)), (mf.ols(X[:, :1], second), mf.ols(X, first)), (mf.ols(X, y), mf.ols(X[:, :1], y))]:
+    for small, big in [
+        (mf.ols(X[:, :1], y), mf.ols(X, first)),
+        (mf.ols(X[:, :1], second), mf.ols(X, first)),
+        (mf.ols(X, y), mf.ols(X[:, :1], y)),
+    ]:
         with pytest.raises(ValueError, match="cannot be compared"):
             mf.compare(small, big)
 
 
-@pytest.mark.parametrize(("method", "theirs"), [("bh", "fdr_bh"), ("by", "fdr_by"), ("holm", "holm"), ("bonferroni", "bonferroni")])
+@pytest.mark.parametrize(
+    ("method", "theirs"),
+    [("bh", "fdr_bh"), ("by", "fdr_by"), ("holm", "holm"), ("bonferroni", "bonferroni")],
+)
 def test_adjust_pvalues(method, theirs):
     p = np.random.default_rng(0).random((40, 3)).round(2) ** 3
     p[::7, 1] = np.nan
@@ -94,17 +148,30 @@ def test_adjust_pvalues(method, theirs):
         return adjusted
 
     close(mf.adjust_pvalues(p, method), expected(p))
-    close(mf.adjust_pvalues(p, method, axis=0), np.column_stack([expected(column) for column in p.T]))
+    close(
+        mf.adjust_pvalues(p, method, axis=0), np.column_stack([expected(column) for column in p.T])
+    )
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC1"])
 def test_predict_interval(ols, cov):
-    (X, y), weights, new, new_weights = problem(0, 50, 2, gaps=0.1), some_weights(0, 50), problem(1, 9, 2)[0], np.arange(1.0, 10)
-    fit, expected = ols(X, y, weights=weights, cov=cov), reference(X, y, weights, cov_type=cov.replace("classical", "nonrobust"))
+    (X, y) = problem(0, 50, 2, gaps=0.1)
+    weights = some_weights(0, 50)
+    new = problem(1, 9, 2)[0]
+    new_weights = np.arange(1.0, 10)
+    fit = ols(X, y, weights=weights, cov=cov)
+    expected = reference(X, y, weights, cov_type=cov.replace("classical", "nonrobust"))
     theirs = expected.get_prediction(with_ones(new), weights=new_weights).summary_frame(0.1)
-    mean, row = fit.predict_interval(new, "confidence", 0.9), fit.predict_interval(new, level=0.9, weights=new_weights)
-    close(np.column_stack([mean.mean, mean.stderr, mean.lower, mean.upper, row.lower, row.upper]), theirs.to_numpy())
-    close(mean.leverage, np.einsum("ij,jk,ik->i", with_ones(new), expected.normalized_cov_params, with_ones(new)))
+    mean = fit.predict_interval(new, "confidence", 0.9)
+    row = fit.predict_interval(new, level=0.9, weights=new_weights)
+    close(
+        np.column_stack([mean.mean, mean.stderr, mean.lower, mean.upper, row.lower, row.upper]),
+        theirs.to_numpy(),
+    )
+    close(
+        mean.leverage,
+        np.einsum("ij,jk,ik->i", with_ones(new), expected.normalized_cov_params, with_ones(new)),
+    )
     with pytest.raises(ValueError, match="pass weights="):
         fit.predict_interval(new)
 
@@ -131,15 +198,26 @@ def test_diagnostics(arrangement):
     weighted = reference(X[1], y[1], weights)
     theirs = OLSInfluence(sm.OLS(weighted.model.wendog, weighted.model.wexog).fit())
     for name, expected in {
-        "leverage": theirs.hat_matrix_diag, "standardized": theirs.resid_studentized_internal, "studentized": theirs.resid_studentized_external,
-        "cooks_distance": theirs.cooks_distance[0], "dffits": theirs.dffits[0],
-    }.items():  # fmt: skip
+        "leverage": theirs.hat_matrix_diag,
+        "standardized": theirs.resid_studentized_internal,
+        "studentized": theirs.resid_studentized_external,
+        "cooks_distance": theirs.cooks_distance[0],
+        "dffits": theirs.dffits[0],
+    }.items():
         close(getattr(ours, name)[row][keep], expected, 1e-8)
         assert np.isnan(getattr(ours, name)[row][~keep]).all()
     close(ours.residuals[row][keep], weighted.resid, 1e-8)
-    close([ours.press[fit], ours.durbin_watson[fit]], [theirs.ess_press, durbin_watson(weighted.wresid)], 1e-8)
+    close(
+        [ours.press[fit], ours.durbin_watson[fit]],
+        [theirs.ess_press, durbin_watson(weighted.wresid)],
+        1e-8,
+    )
     close([values[fit] for values in ours.jarque_bera], jarque_bera(weighted.wresid)[:2], 1e-8)
-    close([values[fit] for values in ours.breusch_pagan], het_breuschpagan(weighted.wresid, weighted.model.exog)[:2], 1e-8)
+    close(
+        [values[fit] for values in ours.breusch_pagan],
+        het_breuschpagan(weighted.wresid, weighted.model.exog)[:2],
+        1e-8,
+    )
 
 
 def test_leverage_one_has_no_influence_measures():
@@ -158,6 +236,8 @@ def test_power_matches_a_simulation():
 def test_sample_size_is_the_fewest_rows():
     f2, terms = np.array([[0.001], [0.15], [50]]), np.array([2, 6])
     rows = mf.sample_size(f2, terms, tested=2, power=0.9)
-    assert (mf.power(f2, rows, terms, 2) >= 0.9).all() and not (mf.power(f2, rows - 1, terms, 2) >= 0.9).any()
+    assert (mf.power(f2, rows, terms, 2) >= 0.9).all() and not (
+        mf.power(f2, rows - 1, terms, 2) >= 0.9
+    ).any()
     with pytest.raises(ValueError, match="too small"):
         mf.sample_size(0, 2)

@@ -11,7 +11,26 @@ from support import I6, SLOPE, Y6, close, problem, quiet, same_bits
 
 import manyfit as mf
 
-DTYPES = ["f2", "f4", ">f2", ">f4", ">f8", "g", "i1", "i2", "i4", "i8", ">i2", ">i8", "u1", "u2", "u4", "u8", "?", "O"]
+DTYPES = [
+    "f2",
+    "f4",
+    ">f2",
+    ">f4",
+    ">f8",
+    "g",
+    "i1",
+    "i2",
+    "i4",
+    "i8",
+    ">i2",
+    ">i8",
+    "u1",
+    "u2",
+    "u4",
+    "u8",
+    "?",
+    "O",
+]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -35,7 +54,11 @@ def unaligned(array):
 ARRANGEMENTS = {
     "fortran": np.asfortranarray,
     "reversed": lambda a: np.flip(np.flip(a).copy()),
-    "every other": lambda a: np.repeat(np.repeat(a, 2, 1), 3, -1)[:, ::2][..., ::3] if a.ndim > 2 else np.repeat(a, 2, 1)[:, ::2],
+    "every other": lambda a: (
+        np.repeat(np.repeat(a, 2, 1), 3, -1)[:, ::2][..., ::3]
+        if a.ndim > 2
+        else np.repeat(a, 2, 1)[:, ::2]
+    ),
     "rows last": lambda a: np.moveaxis(np.moveaxis(a, 1, -1).copy(), -1, 1),
     "unaligned and read-only": unaligned,
     "unmasked": lambda a: np.ma.array(a, mask=np.zeros(a.shape, bool)),
@@ -80,7 +103,9 @@ def test_nulls_in_lists(y):
 
 
 def test_list_of_masked_arrays_keeps_its_masks():
-    close(mf.ols(I6[None, :, None], [np.ma.array(Y6, mask=I6 == 2), Y6]).coef[:, 1], [85 / 86, SLOPE])
+    close(
+        mf.ols(I6[None, :, None], [np.ma.array(Y6, mask=I6 == 2), Y6]).coef[:, 1], [85 / 86, SLOPE]
+    )
 
 
 def test_python_dates_months_and_durations():
@@ -103,7 +128,9 @@ def test_shapes_are_read_from_the_number_of_axes():
     same_bits(mf.ols(X[0], y)[4], mf.ols(X[0], y[:, 4]))
 
 
-@pytest.mark.parametrize("shapes", [((0, 9, 2), (0, 9)), ((9, 2), (9, 0)), ((3, 0, 9, 2), (3, 0, 9, 20))])
+@pytest.mark.parametrize(
+    "shapes", [((0, 9, 2), (0, 9)), ((9, 2), (9, 0)), ((3, 0, 9, 2), (3, 0, 9, 20))]
+)
 def test_empty_batch(shapes):
     X, y = map(np.ones, shapes)
     fit = mf.ols(X, y, cov="HC3")
@@ -132,7 +159,13 @@ def test_no_rows():
         (np.ones((6, 0)), Y6, {"intercept": False}, ValueError, "nothing to fit"),
         (I6, Y6, {"weights": [1, 2]}, ValueError, r"weights has shape \(2,\); it must be \(6,\)"),
         (I6, Y6, {"missing": "skip"}, ValueError, "'drop' or 'raise'"),
-        (I6, [1, 2, 3, np.nan, 5, 6], {"missing": "raise"}, ValueError, "y has a missing value in row 3"),
+        (
+            I6,
+            [1, 2, 3, np.nan, 5, 6],
+            {"missing": "raise"},
+            ValueError,
+            "y has a missing value in row 3",
+        ),
         (I6, Y6, {"min_obs": -1}, ValueError, "min_obs"),
         (I6, Y6, {"threads": 0}, ValueError, "threads"),
         (I6, Y6, {"cov": "HC9"}, ValueError, "HC3"),

@@ -55,7 +55,9 @@ def test_polynomial(name):
 def test_anova(name):
     text, table = read(f"anova/{name}")
     certified = float(re.search(r"^Between.*\s(\S+)\s*$", text, re.M)[1])
-    cells = [[Fraction(v) for v in table[table[:, 0] == level, 1]] for level in np.unique(table[:, 0])]
+    cells = [
+        [Fraction(v) for v in table[table[:, 0] == level, 1]] for level in np.unique(table[:, 0])
+    ]
     means, count = [sum(cell) / len(cell) for cell in cells], len(table)
     grand = sum(map(sum, cells)) / count
     between = sum(len(cell) * (mean - grand) ** 2 for cell, mean in zip(cells, means, strict=True))

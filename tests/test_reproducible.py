@@ -32,8 +32,12 @@ def test_threads_and_neighbours(shape, cov):
         same_bits(mf.ols(X[k], y[k], cov=cov), whole[k], names)
 
 
-@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"weights": True}, {"gaps": 0.9}, {"correlated": True}])
-@pytest.mark.parametrize(("rows", "regressors", "count"), [(30, 2, 20_001), (101, 11, 53), (5000, 3, 19)])
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": False}, {"weights": True}, {"gaps": 0.9}, {"correlated": True}]
+)
+@pytest.mark.parametrize(
+    ("rows", "regressors", "count"), [(30, 2, 20_001), (101, 11, 53), (5000, 3, 19)]
+)
 def test_a_shared_design_changes_no_bits(rows, regressors, count, options):
     options, rng = dict(options), np.random.default_rng(1)
     X, Y = problem(0, rows, regressors)[0], rng.normal(size=(rows, count))
@@ -44,7 +48,11 @@ def test_a_shared_design_changes_no_bits(rows, regressors, count, options):
     options |= {"weights": some_weights(0, rows)} if "weights" in options else {}
     separate = mf.ols(np.repeat(X[None], count, axis=0), Y.T, **options)
     for order in "CF":
-        same_bits(mf.ols(X, np.asarray(Y, order=order), **options), separate, ("coef", "stderr", "status", "r2", "cov"))
+        same_bits(
+            mf.ols(X, np.asarray(Y, order=order), **options),
+            separate,
+            ("coef", "stderr", "status", "r2", "cov"),
+        )
 
 
 def test_a_very_tall_fit_on_any_number_of_threads():

@@ -4,7 +4,20 @@ import numpy as np
 import pytest
 import scipy.optimize
 import statsmodels.api as sm
-from support import I6, Y6, close, fit_in, problem, quiet, read_csv, same_bits, single, some_weights, usable, with_ones
+from support import (
+    I6,
+    Y6,
+    close,
+    fit_in,
+    problem,
+    quiet,
+    read_csv,
+    same_bits,
+    single,
+    some_weights,
+    usable,
+    with_ones,
+)
 
 import manyfit as mf
 
@@ -14,8 +27,12 @@ NORMS = {"huber": sm.robust.norms.HuberT(), "tukey": sm.robust.norms.TukeyBiweig
 def matches_rlm(fit, X, y, loss, weights=None):
     keep = usable(X, y, weights)
     roots = np.sqrt(np.ones(keep.sum()) if weights is None else weights[keep])
-    expected = sm.RLM(y[keep] * roots, with_ones(X[keep]) * roots[:, None], NORMS[loss]).fit(maxiter=1000, tol=1e-13, conv="coefs")
-    close([*fit.coef, *fit.stderr, fit.scale], [*expected.params, *expected.bse, expected.scale], 1e-6)
+    expected = sm.RLM(y[keep] * roots, with_ones(X[keep]) * roots[:, None], NORMS[loss]).fit(
+        maxiter=1000, tol=1e-13, conv="coefs"
+    )
+    close(
+        [*fit.coef, *fit.stderr, fit.scale], [*expected.params, *expected.bse, expected.scale], 1e-6
+    )
     close(fit.pvalue, expected.pvalues, 1e-4, 1e-200)
 
 
@@ -43,11 +60,18 @@ def test_hard_cases(estimator):
     X, y = problem(0, 41, 1)
     X, fit = np.round(64 * X), fit_in(single, estimator)
     base = fit(X, y)
-    for other in fit(X + 1.7e9, y), fit(X * 2.0**600, y * 2.0**600), fit(np.column_stack([X, 2 * X + 1]), y):
+    for other in (
+        fit(X + 1.7e9, y),
+        fit(X * 2.0**600, y * 2.0**600),
+        fit(np.column_stack([X, 2 * X + 1]), y),
+    ):
         close([other.coef[1], other.stderr[1]], [base.coef[1], base.stderr[1]], 1e-6)
     close([*fit(I6, 2 * I6 + 1).coef, fit(I6, 2 * I6 + 1).status], [1, 2, mf.Status.PERFECT_FIT])
     assert fit([1, 3], [2, 7]).status == mf.Status.NO_RESIDUAL_DF
-    assert fit(X, y, max_iter=1).status == mf.Status.NOT_CONVERGED and np.isnan(fit(X, y, max_iter=1).stderr).all()
+    assert (
+        fit(X, y, max_iter=1).status == mf.Status.NOT_CONVERGED
+        and np.isnan(fit(X, y, max_iter=1).stderr).all()
+    )
     mostly_exact = fit(np.arange(21.0), np.where(np.arange(21) == 9, 500, np.arange(21.0)))
     close(mostly_exact.coef, [0, 1], 1e-8, 1e-8)
     with pytest.raises(AttributeError, match="does not define aic"):
@@ -58,8 +82,12 @@ def test_hard_cases(estimator):
 
 def is_optimal(fit, X, y, q, weights=None):
     keep = usable(X, y, weights)
-    design, y, weights = with_ones(X[keep]), y[keep], np.ones(keep.sum()) if weights is None else weights[keep]
-    dual = scipy.optimize.linprog(-y, A_eq=design.T, b_eq=np.zeros(design.shape[1]), bounds=np.outer(weights, [q - 1, q]))
+    design = with_ones(X[keep])
+    y = y[keep]
+    weights = np.ones(keep.sum()) if weights is None else weights[keep]
+    dual = scipy.optimize.linprog(
+        -y, A_eq=design.T, b_eq=np.zeros(design.shape[1]), bounds=np.outer(weights, [q - 1, q])
+    )
     residuals = y - design @ np.nan_to_num(fit.coef)
     assert not fit.status & mf.Status.NOT_CONVERGED
     close([weights @ (residuals * (q - (residuals < 0))), fit.loss], -dual.fun, 1e-9, 1e-11)

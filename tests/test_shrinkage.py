@@ -45,28 +45,60 @@ def test_ridge_with_a_penalty_per_fit():
 def test_bayes_matches_the_closed_form(layout, rows):
     (X, y), weights = problem(0, rows, 2), np.linspace(1, 2, rows)
     mean, precision, shape, scale = [1, 0, -1], [[2, 0.5, 0], [0.5, 1, 0.2], [0, 0.2, 3]], 2.5, 1.5
-    fit = fit_in(layout, mf.bayes)(X, y, weights=weights, prior=mf.NormalInverseGamma(mean, precision, shape, scale))
+    fit = fit_in(layout, mf.bayes)(
+        X, y, weights=weights, prior=mf.NormalInverseGamma(mean, precision, shape, scale)
+    )
     with mpmath.workdps(40):
-        Z, z, m, P, W = map(mpmath.matrix, (with_ones(X).tolist(), y.tolist(), mean, precision, np.diag(weights).tolist()))
+        Z, z, m, P, W = map(
+            mpmath.matrix,
+            (with_ones(X).tolist(), y.tolist(), mean, precision, np.diag(weights).tolist()),
+        )
         cov = (P + Z.T * W * Z) ** -1
         centre, a = cov * (P * m + Z.T * W * z), shape + mpmath.mpf(rows) / 2
         b = scale + (z.T * W * z + m.T * P * m - centre.T * cov**-1 * centre)[0] / 2
-        evidence = mpmath.log(mpmath.det(P * cov) * mpmath.det(W) / (2 * mpmath.pi) ** rows) / 2 + mpmath.log(scale**shape / b**a * mpmath.gamma(a) / mpmath.gamma(shape))
+        evidence = mpmath.log(
+            mpmath.det(P * cov) * mpmath.det(W) / (2 * mpmath.pi) ** rows
+        ) / 2 + mpmath.log(scale**shape / b**a * mpmath.gamma(a) / mpmath.gamma(shape))
         new = mpmath.matrix([1, 2, 3])
-        expected = [*centre, *(mpmath.sqrt(b / a * cov[k, k]) for k in range(3)), 2 * a, evidence, mpmath.sqrt(b / a * (1 + (new.T * cov * new)[0]))]
-    close([*fit.coef, *fit.stderr, fit.df_resid, fit.log_evidence, fit.predict_interval([[2, 3]], weights=1).stderr[0]], np.array(expected, float))
+        expected = [
+            *centre,
+            *(mpmath.sqrt(b / a * cov[k, k]) for k in range(3)),
+            2 * a,
+            evidence,
+            mpmath.sqrt(b / a * (1 + (new.T * cov * new)[0])),
+        ]
+    close(
+        [
+            *fit.coef,
+            *fit.stderr,
+            fit.df_resid,
+            fit.log_evidence,
+            fit.predict_interval([[2, 3]], weights=1).stderr[0],
+        ],
+        np.array(expected, float),
+    )
 
 
 def test_bayes_under_a_flat_prior_is_ols(ols, layout):
     X, y = problem(0, 30, 2, gaps=0.1)
     for design in X, np.column_stack([X, X @ [1, 2]]):
-        fit, expected = fit_in(layout, mf.bayes)(design, y, prior=mf.NormalInverseGamma(0, 0, 0, 0)), ols(design, y)
+        fit = fit_in(layout, mf.bayes)(design, y, prior=mf.NormalInverseGamma(0, 0, 0, 0))
+        expected = ols(design, y)
         close(fit.conf_int(), expected.conf_int())
         close(fit.predict_interval(design).upper, expected.predict_interval(design).upper)
         assert np.isnan(fit.log_evidence) and fit.status == expected.status
 
 
-@pytest.mark.parametrize("arguments", [(0, -1, 1, 1), (0, 1, -1, 1), (0, 1, 1, np.nan), (0, [[1, 2], [2, 1]], 1, 1), ([0, 0, 0], 1, 1, 1)])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        (0, -1, 1, 1),
+        (0, 1, -1, 1),
+        (0, 1, 1, np.nan),
+        (0, [[1, 2], [2, 1]], 1, 1),
+        ([0, 0, 0], 1, 1, 1),
+    ],
+)
 def test_invalid_priors(arguments):
     with pytest.raises(ValueError, match="prior"):
         mf.bayes(I6, Y6, mf.NormalInverseGamma(*arguments))
@@ -76,18 +108,27 @@ def test_invalid_priors(arguments):
 @pytest.mark.parametrize("ratio", [1, 4.0])
 def test_tls_matches_an_svd(layout, ratio, intercept):
     (X, y), weights = problem(0, 50, 3, gaps=0.1), some_weights(0, 50)
-    fit, keep = fit_in(layout, mf.tls)(X, y, error_ratio=ratio, weights=weights, intercept=intercept), usable(X, y, weights)
+    fit = fit_in(layout, mf.tls)(X, y, error_ratio=ratio, weights=weights, intercept=intercept)
+    keep = usable(X, y, weights)
     joint = np.column_stack([X, y / ratio**0.5])[keep]
     centre = intercept * np.average(joint, axis=0, weights=weights[keep])
     normal = np.linalg.svd((joint - centre) * np.sqrt(weights[keep, None]))[2][-1]
-    close(fit.coef, np.append([normal @ centre] * intercept, -normal[:-1]) / normal[-1] * ratio**0.5, 1e-8)
+    close(
+        fit.coef,
+        np.append([normal @ centre] * intercept, -normal[:-1]) / normal[-1] * ratio**0.5,
+        1e-8,
+    )
     close(fit.rss, weights[keep] @ fit.residuals(X, y)[keep] ** 2, 1e-8)
 
 
 def test_tls_intervals_cover():
     rng = np.random.default_rng(0)
     truth = rng.normal(2, 1.5, (5000, 200, 2))
-    fit = mf.tls(truth + rng.normal(size=truth.shape) / 2, 1 + truth @ [2, -1] + rng.normal(size=(5000, 200)), error_ratio=4)
+    fit = mf.tls(
+        truth + rng.normal(size=truth.shape) / 2,
+        1 + truth @ [2, -1] + rng.normal(size=(5000, 200)),
+        error_ratio=4,
+    )
     lower, upper = fit.conf_int().T
     close(np.mean((lower.T < [1, 2, -1]) & ([1, 2, -1] < upper.T), axis=0), 0.95, 0.012)
 
@@ -95,7 +136,11 @@ def test_tls_intervals_cover():
 def test_tls_hard_cases(layout):
     tls = fit_in(layout, mf.tls)
     base = tls(I6, Y6)
-    for fit in tls(I6 + 1.7e9, Y6), tls(I6 * 2.0**600, Y6 * 2.0**600), tls(np.column_stack([I6, np.ones(6)]), Y6):
+    for fit in (
+        tls(I6 + 1.7e9, Y6),
+        tls(I6 * 2.0**600, Y6 * 2.0**600),
+        tls(np.column_stack([I6, np.ones(6)]), Y6),
+    ):
         close([fit.coef[1], fit.stderr[1]], [base.coef[1], base.stderr[1]])
     assert tls(I6, 2 * I6).status == mf.Status.PERFECT_FIT
     assert tls([1, -1, 1, -1], [5, 5, -5, -5]).status == mf.Status.NOT_CONVERGED

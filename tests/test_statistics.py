@@ -5,7 +5,16 @@ import numpy as np
 import pytest
 import scipy.stats
 from statsmodels.stats.outliers_influence import variance_inflation_factor
-from support import close, matches_statsmodels, problem, read_csv, reference, some_weights, usable, with_ones
+from support import (
+    close,
+    matches_statsmodels,
+    problem,
+    read_csv,
+    reference,
+    some_weights,
+    usable,
+    with_ones,
+)
 
 import manyfit as mf
 from manyfit._engine.models import tails
@@ -20,7 +29,9 @@ def test_random_problems(ols, seed, intercept):
     X, y = problem(seed, regressors + rng.integers(12, 150), regressors, gaps=0.1 * (seed % 2))
     X[:, -1] += 100 * X[:, 0] * (seed % 4 == 2)
     weights = some_weights(seed, len(y)) if seed % 3 else None
-    matches_statsmodels(ols(X, y, weights=weights, intercept=intercept), reference(X, y, weights, intercept))
+    matches_statsmodels(
+        ols(X, y, weights=weights, intercept=intercept), reference(X, y, weights, intercept)
+    )
 
 
 @pytest.mark.parametrize("correlation", [0, 200])
@@ -31,7 +42,8 @@ def test_tall_and_wide(shape, intercept, correlation):
     X[:, 1] += correlation * X[:, 0]
     y[: len(y) // 3] = np.nan
     weights = some_weights(1, len(y)) if intercept else None
-    fit, expected = mf.ols(X, y, weights=weights, intercept=intercept), reference(X, y, weights, intercept)
+    fit = mf.ols(X, y, weights=weights, intercept=intercept)
+    expected = reference(X, y, weights, intercept)
     close(fit.coef, expected.params, 1e-9, 1e-9 * fit.stderr.max())
     close([*fit.stderr, fit.r2, fit.loglik], [*expected.bse, expected.rsquared, expected.llf])
 
@@ -45,7 +57,8 @@ def test_column_of_ones(shape):
 
 def test_grunfeld_by_firm_as_a_stack():
     table = read_csv("grunfeld")
-    X, y = table[["value", "capital"]].to_numpy().reshape(10, 20, 2), table["inv"].to_numpy().reshape(10, 20)
+    X = table[["value", "capital"]].to_numpy().reshape(10, 20, 2)
+    y = table["inv"].to_numpy().reshape(10, 20)
     for k, fit in enumerate(mf.ols(X, y)):
         matches_statsmodels(fit, reference(X[k], y[k]))
 
@@ -68,7 +81,8 @@ def test_airquality_with_its_gaps():
 
 def test_stack_with_many_responses_and_their_own_weights():
     X, _ = problem(0, 2, 3, 25, 2)
-    Y, weights = np.random.default_rng(0).normal(size=(2, 1, 25, 4, 5)), some_weights(0, 2, 3, 25, 4, 5)
+    Y = np.random.default_rng(0).normal(size=(2, 1, 25, 4, 5))
+    weights = some_weights(0, 2, 3, 25, 4, 5)
     for own in (weights, weights[..., 0, 0]):
         fit = mf.ols(X, Y, weights=own)
         assert fit.coef.shape == (2, 3, 4, 5, 3)
@@ -103,7 +117,9 @@ def log_tail(odds, a, b):
         return -a * u + (b - 1) * mpmath.log(-mpmath.expm1(-u))
 
     steps = [start + mpmath.mpf(2) ** k / a for k in range(-14, 13)]
-    integral = mpmath.quad(lambda u: mpmath.exp(log_density(u) - log_density(start)), [start, *steps])
+    integral = mpmath.quad(
+        lambda u: mpmath.exp(log_density(u) - log_density(start)), [start, *steps]
+    )
     return mpmath.log(integral) + log_density(start) - log_beta
 
 
@@ -120,10 +136,14 @@ def test_p_values_match_mpmath(df):
 
 def test_tails_match_scipy_everywhere():
     rng = np.random.default_rng(0)
-    df, tested = np.ceil(10 ** rng.uniform(0, 5, 20_000)), np.ceil(10 ** rng.uniform(0, 2.7, 20_000))
+    df = np.ceil(10 ** rng.uniform(0, 5, 20_000))
+    tested = np.ceil(10 ** rng.uniform(0, 2.7, 20_000))
     f = scipy.stats.f.isf(10 ** -rng.exponential(2, 20_000), tested, df).clip(max=1e30)
     close(tails(Runner(), f, df, tested), scipy.stats.f.sf(f, tested, df), 1e-10)
     t = rng.normal(0, 3, 20_000)
     close(tails(Runner(), t, df), 2 * scipy.stats.t.sf(abs(t), df), 1e-11)
     close(tails(Runner(), t, df * np.inf), 2 * scipy.stats.norm.sf(abs(t)), 1e-11)
-    close(tails(Runner(), np.array([0, np.inf, np.nan, 1]), np.array([3.0, 3, 3, np.nan])), [1, 0, np.nan, np.nan])
+    close(
+        tails(Runner(), np.array([0, np.inf, np.nan, 1]), np.array([3.0, 3, 3, np.nan])),
+        [1, 0, np.nan, np.nan],
+    )

@@ -6,7 +6,17 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.nonparametric.smoothers_lowess import lowess
 from statsmodels.regression.rolling import RollingOLS
-from support import Y6, close, problem, quiet, read_csv, reference, same_bits, some_weights, with_ones
+from support import (
+    Y6,
+    close,
+    problem,
+    quiet,
+    read_csv,
+    reference,
+    same_bits,
+    some_weights,
+    with_ones,
+)
 
 import manyfit as mf
 
@@ -26,12 +36,16 @@ def rough_series(seed, rows=700):
 
 def fresh_fits(X, y, members, weights=None, **options):
     """A stack in which problem i has only the rows in members[i]."""
-    return mf.ols(X[None], y[None], weights=members * (1 if weights is None else weights), **options)
+    return mf.ols(
+        X[None], y[None], weights=members * (1 if weights is None else weights), **options
+    )
 
 
 def same_fits(ours, fresh):
     assert (ours.status == fresh.status).all() and (ours.nobs == fresh.nobs).all()
-    errors = np.nan_to_num(np.abs(ours.coef - fresh.coef) / (np.abs(fresh.coef) + np.fmax(fresh.stderr, 0) + 1e-5))
+    errors = np.nan_to_num(
+        np.abs(ours.coef - fresh.coef) / (np.abs(fresh.coef) + np.fmax(fresh.stderr, 0) + 1e-5)
+    )
     assert errors.max() < 1e-9 and (np.isnan(ours.coef) == np.isnan(fresh.coef)).all()
     for name in "stderr", "sigma", "loglik":
         close(getattr(ours, name), getattr(fresh, name))
@@ -39,7 +53,9 @@ def same_fits(ours, fresh):
 
 
 @quiet
-@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"weights": some_weights(0, 700)}, {"cov": "HC1"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": False}, {"weights": some_weights(0, 700)}, {"cov": "HC1"}]
+)
 @pytest.mark.parametrize("size", [5, 39, 41, 252, 400, None])
 def test_every_window_equals_a_fresh_fit(size, options):
     X, y = rough_series(size or 0)
@@ -57,11 +73,18 @@ def test_time_spans_in_any_order_with_ties_groups_and_null_dates(closed, days):
     dates = np.datetime64("2020-01-01") + rng.integers(0, 700, 900)
     dates[:5] = "NaT"
     age = (dates[:, None] - dates) / np.timedelta64(1, "D")
-    inside = (age >= 0 if closed in ("right", "both") else age > 0) & (age <= days if closed in ("left", "both") else age < days)
+    inside = (age >= 0 if closed in ("right", "both") else age > 0) & (
+        age <= days if closed in ("left", "both") else age < days
+    )
     window = mf.Rolling(f"{days}d", on=dates, closed=closed)
     fit = mf.ols(X, y, by=keys, window=window)
     same_fits(fit, fresh_fits(X, y, inside & (keys[:, None] == keys)))
-    stepped = mf.ols(X, y, by=keys, window=mf.Rolling(pd.Timedelta(days=days), dates.astype("M8[ns]"), closed, step=7))
+    stepped = mf.ols(
+        X,
+        y,
+        by=keys,
+        window=mf.Rolling(pd.Timedelta(days=days), dates.astype("M8[ns]"), closed, step=7),
+    )
     ranks = pd.Series(dates).groupby(keys).rank(method="first")
     assert stepped.keys.tolist() == np.flatnonzero(ranks % 7 == 1).tolist()
     same_fits(stepped, fit[stepped.keys])
@@ -71,7 +94,10 @@ def test_time_spans_in_any_order_with_ties_groups_and_null_dates(closed, days):
 def test_row_counts_close_as_in_pandas(closed):
     y = problem(0, 30, 1)[1]
     fit = mf.ols(np.empty((30, 0)), y, window=mf.Rolling(5, closed=closed, step=2), min_obs=3)
-    close(fit.coef[:, 0], pd.Series(y).rolling(5, min_periods=3, closed=closed, step=2).mean().to_numpy())
+    close(
+        fit.coef[:, 0],
+        pd.Series(y).rolling(5, min_periods=3, closed=closed, step=2).mean().to_numpy(),
+    )
 
 
 def test_stacks_and_many_responses():
@@ -121,23 +147,45 @@ def test_later_rows_change_no_earlier_result(window):
 def test_rolling_betas_match_statsmodels():
     table = read_csv("french_monthly")
     fit = mf.ols("NoDur + Enrgy ~ MktRF + SMB + HML", table, window=mf.Rolling(60, on="dates"))
-    expected = RollingOLS(table["Enrgy"], sm.add_constant(table[["MktRF", "SMB", "HML"]]), 60).fit(use_t=True)
+    expected = RollingOLS(table["Enrgy"], sm.add_constant(table[["MktRF", "SMB", "HML"]]), 60).fit(
+        use_t=True
+    )
     close(fit.coef[:, 1], expected.params.to_numpy(), 1e-8)
     close(fit.pvalue[:, 1], np.asarray(expected.pvalues), 1e-8)
 
 
 def test_predictions_in_sample_and_ahead(convert):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"id": rng.choice(["a", "b"], 120), "day": pd.to_datetime(rng.integers(0, 50, 120), unit="D"), "x": rng.normal(size=120), "y": rng.normal(size=120)})
+    table = pd.DataFrame(
+        {
+            "id": rng.choice(["a", "b"], 120),
+            "day": pd.to_datetime(rng.integers(0, 50, 120), unit="D"),
+            "x": rng.normal(size=120),
+            "y": rng.normal(size=120),
+        }
+    )
     frame = convert(table)
     fit = mf.ols("y ~ x", frame, by="id", window=mf.Expanding(on="day"), min_obs=5)
     inside, ahead = fit.predict(frame), fit.residuals(frame, ahead=True)
     for k, row in table.iterrows():
         own = table[table["id"] == row["id"]]
-        for rows, found in (own[own["day"] <= row["day"]], inside[k]), (own[own["day"] < row["day"]], row["y"] - ahead[k]):
-            close(found, np.polyval(np.polyfit(rows["x"], rows["y"], 1), row["x"]) if len(rows) >= 5 else np.nan)
+        for rows, found in (
+            (own[own["day"] <= row["day"]], inside[k]),
+            (own[own["day"] < row["day"]], row["y"] - ahead[k]),
+        ):
+            close(
+                found,
+                np.polyval(np.polyfit(rows["x"], rows["y"], 1), row["x"])
+                if len(rows) >= 5
+                else np.nan,
+            )
     tidy = fit.tidy()
-    assert list(getattr(tidy, "column_names", None) or tidy.columns)[:4] == ["id", "day", "row", "term"]
+    assert list(getattr(tidy, "column_names", None) or tidy.columns)[:4] == [
+        "id",
+        "day",
+        "row",
+        "term",
+    ]
     assert np.asarray(tidy["id"]).tolist() == table["id"].repeat(2).tolist()
     assert fit.group("b").keys.tolist() == np.flatnonzero(table["id"] == "b").tolist()
 
@@ -146,7 +194,11 @@ def equal_variance_errors(X, y, kernel):
     design = with_ones(X)
     bread = np.linalg.inv(design.T * kernel @ design)
     meat, residuals = design.T * kernel**2 @ design, y - design @ bread @ (design.T * kernel) @ y
-    return np.sqrt(np.diag(bread @ meat @ bread) * (kernel @ residuals**2) / (kernel.sum() - np.trace(bread @ meat)))
+    return np.sqrt(
+        np.diag(bread @ meat @ bread)
+        * (kernel @ residuals**2)
+        / (kernel.sum() - np.trace(bread @ meat))
+    )
 
 
 @quiet
@@ -163,7 +215,11 @@ def test_decay_is_weighted_least_squares(by_time):
         close(fit.coef[5:, 1:], fresh_fits(X, y, kernel).coef[5:, 1:], 1e-7, 1e-10)
     robust = mf.ols(X, y, window=window, cov="HC0")
     close(robust.stderr[-1, 1:], reference(X - X[-1], y, kernel[-1], cov_type="HC0").bse[1:], 1e-7)
-    close(mf.ols(X, y, window=window).stderr[-1, 1:], equal_variance_errors(X - X[-1], y, kernel[-1])[1:], 1e-7)
+    close(
+        mf.ols(X, y, window=window).stderr[-1, 1:],
+        equal_variance_errors(X - X[-1], y, kernel[-1])[1:],
+        1e-7,
+    )
 
 
 @pytest.mark.parametrize("kernel", ["bisquare", "gaussian"])
@@ -189,9 +245,23 @@ def test_kernel_weighted_intervals_cover(window):
     assert 0.94 < np.mean((lower < 2) & (2 < upper)) < 0.96
 
 
-@pytest.mark.parametrize("make", [lambda: 0, lambda: -3, lambda: 2.5, lambda: "30d", lambda: mf.Rolling("0d", on=Y6), lambda: mf.Rolling("-1d", on=Y6), lambda: mf.Rolling("3M", on=Y6), lambda: mf.Rolling("3d", on=Y6), lambda: mf.Decay(0), lambda: mf.Rolling(3, step=0)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: 0,
+        lambda: -3,
+        lambda: 2.5,
+        lambda: "30d",
+        lambda: mf.Rolling("0d", on=Y6),
+        lambda: mf.Rolling("-1d", on=Y6),
+        lambda: mf.Rolling("3M", on=Y6),
+        lambda: mf.Rolling("3d", on=Y6),
+        lambda: mf.Decay(0),
+        lambda: mf.Rolling(3, step=0),
+    ],
+)
 def test_bad_windows(make):
-    with pytest.raises((ValueError, TypeError), match="positive|on"):
+    with pytest.raises((ValueError, TypeError), match=r"positive|on"):
         mf.ols(Y6, Y6, window=make())
 
 
@@ -201,8 +271,13 @@ def test_fama_macbeth_with_newey_west_errors():
     slopes = mf.ols("y ~ x", table.dropna(), by="year").coef
     fit = mf.fama_macbeth("y ~ x", table, time="year", lags=2)
     for k in 0, 1:
-        expected = sm.OLS(slopes[:, k], np.ones(10)).fit(cov_type="HAC", cov_kwds={"maxlags": 2, "use_correction": True}, use_t=True)
-        close([fit.coef[k], fit.stderr[k], fit.pvalue[k]], [*expected.params, *expected.bse, *expected.pvalues])
+        expected = sm.OLS(slopes[:, k], np.ones(10)).fit(
+            cov_type="HAC", cov_kwds={"maxlags": 2, "use_correction": True}, use_t=True
+        )
+        close(
+            [fit.coef[k], fit.stderr[k], fit.pvalue[k]],
+            [*expected.params, *expected.bse, *expected.pvalues],
+        )
     close(mf.fama_macbeth("y ~ x", table, time="year").cov, np.cov(slopes.T) / 10)
     close(fit.test("x = 1").stat, (fit.coef[1] - 1) / fit.stderr[1])
 
@@ -216,7 +291,11 @@ def test_loess_matches_statsmodels(iterations):
     ours, elsewhere = (mf.loess(x, Y, 0.2, 1, points, iterations).values for points in (None, at))
     for k in range(3):
         known = ~np.isnan(Y[:, k])
-        close(ours[known, k], lowess(Y[known, k], x[known], 0.2, iterations, return_sorted=False), 1e-8)
+        close(
+            ours[known, k],
+            lowess(Y[known, k], x[known], 0.2, iterations, return_sorted=False),
+            1e-8,
+        )
         close(elsewhere[:, k], lowess(Y[known, k], x[known], 0.2, iterations, xvals=at), 1e-8)
 
 

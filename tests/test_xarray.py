@@ -13,24 +13,42 @@ import manyfit as mf
 def cube():
     values = np.random.default_rng(0).normal(size=(4, 30, 5))
     values[values > 1.5] = np.nan
-    coords = {"lat": [10.0, 20, 30, 40], "time": pd.date_range("2020", periods=30, freq="16D"), "area": (("lat", "lon"), np.arange(20).reshape(4, 5)), "band": "red"}
+    coords = {
+        "lat": [10.0, 20, 30, 40],
+        "time": pd.date_range("2020", periods=30, freq="16D"),
+        "area": (("lat", "lon"), np.arange(20).reshape(4, 5)),
+        "band": "red",
+    }
     return xr.DataArray(values, coords, ("lat", "time", "lon"), "ndvi")
 
 
 def test_a_trend_on_a_coordinate(cube):
     fit = mf.ols("time", cube, dim="time")
     result = fit.to_xarray()
-    assert result["coef"].dims == ("lat", "lon", "term") and set(result.coords) == {"lat", "area", "band", "term"}
-    close(result["coef"].sel(term="time").values, cube.polyfit("time", 1)["polyfit_coefficients"].values[0] * 86400e9, 1e-7)
+    assert result["coef"].dims == ("lat", "lon", "term") and set(result.coords) == {
+        "lat",
+        "area",
+        "band",
+        "term",
+    }
+    close(
+        result["coef"].sel(term="time").values,
+        cube.polyfit("time", 1)["polyfit_coefficients"].values[0] * 86400e9,
+        1e-7,
+    )
     xr.testing.assert_allclose(fit.predict(cube) + fit.residuals(cube), cube)
     assert list(fit.tidy())[:3] == ["lat", "lon", "term"]
-    xr.testing.assert_identical(fit[1:3, [4, 0]].to_xarray(), result.isel(lat=slice(1, 3), lon=[4, 0]))
+    xr.testing.assert_identical(
+        fit[1:3, [4, 0]].to_xarray(), result.isel(lat=slice(1, 3), lon=[4, 0])
+    )
     xr.testing.assert_identical(fit[2].to_xarray(), result.isel(lat=2))
 
 
 def test_regressors_as_a_dataset_or_along_a_dimension(cube):
     rng = np.random.default_rng(1)
-    drivers = xr.Dataset({"rain": (("time", "lat"), rng.normal(size=(30, 4))), "enso": ("time", rng.normal(size=30))})
+    drivers = xr.Dataset(
+        {"rain": (("time", "lat"), rng.normal(size=(30, 4))), "enso": ("time", rng.normal(size=30))}
+    )
     weights = xr.DataArray(rng.uniform(1, 2, (5, 30)), dims=("lon", "time"))
     fit = mf.ols(drivers, cube, dim="time", weights=weights)
     assert fit.terms == ("intercept", "rain", "enso")
@@ -43,7 +61,9 @@ def test_regressors_as_a_dataset_or_along_a_dimension(cube):
 def test_groups_and_windows_along_the_dimension(cube):
     cube = cube.fillna(0.5).assign_coords(half=("time", np.arange(30) // 15))
     halves = mf.ols("time", cube, dim="time", by="half")
-    close(halves.to_xarray()["coef"].sel(half=1).values, mf.ols("time", cube[:, 15:], dim="time").coef)
+    close(
+        halves.to_xarray()["coef"].sel(half=1).values, mf.ols("time", cube[:, 15:], dim="time").coef
+    )
     moving = mf.ols("time", cube, dim="time", window=mf.Rolling("240D", on="time")).to_xarray()
     close(moving["coef"].sel(time=cube["time"][-1]).values, halves.coef[1])
 

@@ -44,7 +44,8 @@ def span_nanoseconds(span: Any, name: str) -> int:
                 or not re.fullmatch(r"\d+(\.\d+)?", number)
             ):
                 raise ValueError(
-                    f"{name} is {span!r}; write a positive span in {', '.join(_SPAN_UNITS)}, such as "
+                    f"{name} is {span!r}; write a positive span in {', '.join(_SPAN_UNITS)}, such "
+                    "as "
                     "'365d' or '1h30min'. Months and years have no fixed length."
                 )
             whole, _, decimals = number.partition(".")
@@ -65,7 +66,9 @@ def _check_length(length: Any, name: str, on: Any, whole: bool) -> None:
         if on is None:
             raise ValueError(f"{name} is the time span {length!r}, so pass the rows' dates as on=.")
     elif not (
-        is_count(length, 1) if whole else isinstance(length, numbers.Real) and 0 < length < np.inf
+        is_count(length, 1)
+        if whole
+        else isinstance(length, numbers.Real) and 0 < float(length) < np.inf
     ):
         kind = "whole number" if whole else "number"
         raise ValueError(

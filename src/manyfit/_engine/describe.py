@@ -36,10 +36,10 @@ def _field(
     kind = layout.MASK if ticks is None else _KINDS.get(dtype.kind, layout.TIME)
     steps = [stride if length > 1 else 0 for length, stride in zip(shape, strides, strict=True)]
     reach = [(length - 1) * step for length, step in zip(shape, steps, strict=True)]
-    return [
-        0, kind, size, not dtype.isnative, column, width, steps[-2], steps[-1] if width > 1 else size,
-        *(ticks or (1, 1)), sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + size, *steps[:-2],
-    ]  # fmt: skip
+    cells = 0, kind, size, not dtype.isnative, column, width
+    walk = steps[-2], steps[-1] if width > 1 else size
+    extent = sum(min(r, 0) for r in reach), sum(max(r, 0) for r in reach) + size
+    return [*cells, *walk, *(ticks or (1, 1)), *extent, *steps[:-2]]
 
 
 def _merge_axes(axes: tuple[int, ...], fields: list[list[int]]) -> list[int]:
@@ -87,7 +87,8 @@ def place(template: np.ndarray, arrays: list[np.ndarray]) -> np.ndarray:
 
 
 def describe(data: Data, stop: np.ndarray) -> Problems:
-    arrays, layouts, regressors = [], [], data.width
+    layouts: list[tuple] = []
+    arrays, regressors = [], data.width
     for column, (values, mask, ticks) in data.columns():
         if values.shape[-1]:
             arrays.append(values)

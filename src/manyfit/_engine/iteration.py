@@ -74,10 +74,8 @@ def _new_meats(data: Data) -> np.ndarray:
 
 def fit_glm(runner: Runner, data: Data, method: Method, dispersion: float) -> Tables:
     """`data.extras` is the offset, or empty. A negative dispersion is to be estimated."""
-    (tables, problems), statistics = (
-        _first_pass(runner, data),
-        np.empty((data.count, len(glm.STATISTICS))),
-    )
+    (tables, problems) = _first_pass(runner, data)
+    statistics = np.empty((data.count, len(glm.STATISTICS)))
 
     def run(work: Work, patient: bool) -> int:
         return call(
@@ -96,10 +94,8 @@ def fit_glm(runner: Runner, data: Data, method: Method, dispersion: float) -> Ta
 
 
 def fit_robust(runner: Runner, data: Data, method: Method) -> Tables:
-    (tables, problems), statistics = (
-        _first_pass(runner, data),
-        np.empty((data.count, len(robust.STATISTICS))),
-    )
+    (tables, problems) = _first_pass(runner, data)
+    statistics = np.empty((data.count, len(robust.STATISTICS)))
 
     def run(work: Work, patient: bool) -> int:
         return call(
@@ -156,10 +152,8 @@ def fit_quantile(runner: Runner, data: Data, q: np.ndarray, max_iter: int) -> Ta
 
 
 def fit_gls(runner: Runner, data: Data, errors: gls.Errors) -> Tables:
-    (tables, problems), names = (
-        _first_pass(runner, data, weighted=True),
-        () if errors.size else gls.STATISTICS,
-    )
+    (tables, problems) = _first_pass(runner, data, weighted=True)
+    names = () if errors.size else gls.STATISTICS
     statistics = np.empty((data.count, len(names)))
 
     def run(work: Work) -> int:
@@ -202,11 +196,9 @@ def fit_shrunk(
 
 
 def fit_tls(runner: Runner, data: Data, ratio: float) -> Tables:
-    (tables, problems), meats, statistics = (
-        _first_pass(runner, data),
-        _new_meats(data),
-        np.empty((data.count, 1)),
-    )
+    (tables, problems) = _first_pass(runner, data)
+    meats = _new_meats(data)
+    statistics = np.empty((data.count, 1))
 
     def run(first: int, stop: int) -> int:
         return call(tls.fit_tls, problems, ratio, first, stop, tables.results, statistics, meats)
@@ -220,10 +212,8 @@ def fit_tls(runner: Runner, data: Data, ratio: float) -> Tables:
 def fit_curves(
     runner: Runner, data: Data, curve: Curve, starts: np.ndarray, max_iter: int
 ) -> Tables:
-    problems, statistics = (
-        describe(data, runner.stop),
-        np.empty((data.count, len(marquardt.STATISTICS))),
-    )
+    problems = describe(data, runner.stop)
+    statistics = np.empty((data.count, len(marquardt.STATISTICS)))
     tables = Tables(allocate(data.count, starts.shape[-1], False, problems.weighted), {})
     tables.results.coef[:] = starts
 

@@ -38,10 +38,8 @@ def _doubtful(results: Results, work: Work) -> np.ndarray:
 
 def _fit_in_parts(runner: Runner, problems: Problems, fit: int, rows: int, results: Results) -> int:
     count = min(-(-2 * rows // _PART_ROWS), _MOST_PARTS)
-    parts, work = (
-        np.empty((count, table_width(problems.regressors))),
-        Work(NO_INTS, fit, fit + 1, True),
-    )
+    parts = np.empty((count, table_width(problems.regressors)))
+    work = Work(NO_INTS, fit, fit + 1, True)
     cycles = fit_cycles(rows / count, problems.regressors)
     runner.map(lambda k: call(accumulate_part, problems, work, k, parts), range(count), cycles)
     return call(fit_parts, problems, work, parts, results)
@@ -111,10 +109,8 @@ def _split_roles(data: Data, problems: Problems) -> tuple[Problems, Problems]:
     fields, width = problems.fields, int(problems.axes[-1])
     is_response = fields[:, layout.COLUMN] > problems.regressors
     responses = fields[is_response]
-    responses[:, layout.COLUMNS], responses[:, layout.COLUMN_STRIDE] = (
-        PANEL,
-        WIDTH * responses[:, -1],
-    )
+    responses[:, layout.COLUMNS] = PANEL
+    responses[:, layout.COLUMN_STRIDE] = WIDTH * responses[:, -1]
     axes = problems.axes.copy()
     axes[-1] = 1
     blank = describe(data.replace(response=data.constant(0.0)), problems.stop)
@@ -172,6 +168,7 @@ def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | Non
 
 
 def least_squares(runner: Runner, data: Data) -> Tables:
+    data = data.replace(extras=()) if data.extras else data
     problems = describe(data, runner.stop)
     if data.axes and data.count and _shares_design(data, problems):
         tables = _fit_sharing(runner, data, problems)

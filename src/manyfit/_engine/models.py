@@ -42,7 +42,8 @@ def apply(
     With `in_basis`, a polynomial's terms are those that were fitted, rather than powers of x.
     """
     count, (size, terms) = len(tables), weights.shape[-2:]
-    widths = dict.fromkeys(Tests._fields, size) | {"covariance": size * size, "joint": 2}
+    widths: dict[str, int] = dict.fromkeys(Tests._fields, size)
+    widths.update(covariance=size * size, joint=2)
     check_memory(8 * count * sum(widths[name] for name in wanted), f"That table for {count:,} fits")
     tests = Tests(
         *(np.empty((count, widths[name])) if name in wanted else NO_TABLE for name in Tests._fields)
@@ -104,10 +105,8 @@ def evaluate_rows(
     )
     scale, critical, new = interval or (NO_FLOATS, NO_FLOATS, False)
     spread = _spread(tables, scale, interval is not None)
-    problems, request = (
-        describe(data, runner.stop),
-        evaluate.Request(models, np.ascontiguousarray(critical), new, NO_FLOATS),
-    )
+    problems = describe(data, runner.stop)
+    request = evaluate.Request(models, np.ascontiguousarray(critical), new, NO_FLOATS)
     if len(tables):
         for_each(
             runner,
@@ -128,10 +127,8 @@ def evaluate_rows(
 
 def leave_one_out(runner: Runner, data: Data, tables: Tables) -> np.ndarray:
     """Each fit's weighted sum of squared errors in predicting a row from the others."""
-    problems, request = (
-        describe(data, runner.stop),
-        evaluate.Request(NO_INTS, NO_FLOATS, False, np.empty(data.count)),
-    )
+    problems = describe(data, runner.stop)
+    request = evaluate.Request(NO_INTS, NO_FLOATS, False, np.empty(data.count))
     arguments = (
         tables.results,
         _spread(tables, NO_FLOATS, False),
@@ -155,10 +152,8 @@ def tails(
     """
     out = np.empty(statistics.shape)
     if out.size:
-        table, rows = (
-            np.ascontiguousarray(statistics).reshape(len(df), -1),
-            out.reshape(len(df), -1),
-        )
+        table = np.ascontiguousarray(statistics).reshape(len(df), -1)
+        rows = out.reshape(len(df), -1)
         df, tested = np.ascontiguousarray(df, np.float64), np.ascontiguousarray(tested, np.float64)
         runner.split(
             lambda i, j: tail_probabilities(table, tested, df, logarithm, i, j, rows),

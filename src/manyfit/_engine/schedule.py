@@ -43,8 +43,8 @@ def _cut(
     base, per_row = fit_cycles(0, data.width), fit_cycles(1, data.width) - fit_cycles(0, data.width)
     elapsed = np.cumsum(lengths + int(base / per_row + 1))
     step = max(TASK_CYCLES / (effort * per_row), 1 if spread else WIDTH * int(lengths.max()))
-    edges = np.unique(np.searchsorted(elapsed, np.arange(step, elapsed[-1], step)) + 1)
-    edges = [0, *edges[edges < len(lengths)].tolist(), len(lengths)]
+    cuts = np.unique(np.searchsorted(elapsed, np.arange(step, elapsed[-1], step)) + 1)
+    edges = [0, *cuts[cuts < len(lengths)].tolist(), len(lengths)]
     return [Work(fits, first, stop, spread) for first, stop in itertools.pairwise(edges)]
 
 

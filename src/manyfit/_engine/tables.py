@@ -47,9 +47,9 @@ class Tables:
         return (math.isqrt(8 * self.results.factors.shape[1] + 17) - 5) // 2
 
     def put(self, fits: np.ndarray, other: "Tables") -> None:
-        """Overwrite these fits, each of which has its own factor."""
+        """Overwrite these fits, each of which has its own factor. Further columns are dropped."""
         for table, rows in zip(self.results[:-2], other.results[:-2], strict=True):
-            table[fits] = rows
+            table[fits] = rows[:, : table.shape[1]] if table.ndim > 1 else rows
         self.results.factors[fits] = other.results.factors[other.slots()]
         for name, table in self.extras.items():
             table[fits] = other.extras[name]

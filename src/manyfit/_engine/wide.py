@@ -19,10 +19,8 @@ def _cross_products(problems: Problems, fit: int, state: np.ndarray) -> np.ndarr
     from scipy.linalg.blas import dsyrk
 
     size, work = problems.regressors + 2, Work(NO_INTS, fit, fit + 1, True)
-    columns, products = (
-        np.empty((size, _BLOCKS_AT_ONCE * WIDTH * BLOCK)),
-        np.zeros((size, size), order="F"),
-    )
+    columns = np.empty((size, _BLOCKS_AT_ONCE * WIDTH * BLOCK))
+    products = np.zeros((size, size), order="F")
     for first in itertools.count(0, _BLOCKS_AT_ONCE):
         filled = call(weigh_blocks, problems, work, first, state, columns)
         if not filled:

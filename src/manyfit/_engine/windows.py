@@ -30,7 +30,7 @@ from .schedule import for_each
 from .tables import Tables, allocate, concatenate
 
 Neighbours = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-_FADED_AGE = 50.0  # in units of 1/rate: an older row weighs under 1e-21
+_FADED_AGE = 85.0  # in units of 1/rate: an older row weighs under 2e-37, and hides a 1e12 spike
 _GATHERED_CELLS = 1 << 20
 _STATE_VECTORS = 1 << 14  # a head's or a tail's summaries should stay in cache
 
@@ -97,7 +97,9 @@ class Windows:
         return np.append(edges, len(self.starts))
 
     def decayed(self, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that still weigh something at these sorted rows, oldest first, and their weights."""
+        """The rows that still weigh something at these sorted rows, oldest first, and their
+        weights.
+        """
         assert self.clock is not None
         clock, stops = self.clock if len(self.clock) else np.zeros(1, np.int64), self.stops[ends]
         now, starts = clock[(stops - 1).clip(0, len(clock) - 1)], self.starts[ends]
@@ -234,23 +236,22 @@ def _plan(runner: Runner, data: Data, axis: int, windows: Windows, clock: Clock)
 
 
 def moving_least_squares(runner: Runner, data: Data, axis: int, windows: Windows) -> Tables:
-    """`data` has each window's rows as its range, along this axis. Under decay, fits may be left DOUBTFUL."""
+    """`data` has each window's rows as its range, along this axis.
+
+    Under decay, fits may be left DOUBTFUL.
+    """
     decaying, terms = windows.clock is not None, data.width + 1
     clock = Clock(NO_INTS if windows.clock is None else windows.clock, windows.rate)
     tables = Tables(
         allocate(data.count, data.width, data.intercept, data.weights is not None), {}, 0
     )
-    meats, sums = (
-        np.empty((data.count * decaying, terms * (terms + 1) // 2)),
-        np.empty((data.count * decaying, 2)),
-    )
+    meats = np.empty((data.count * decaying, terms * (terms + 1) // 2))
+    sums = np.empty((data.count * decaying, 2))
     if data.count:
         plan = _plan(runner, data, axis, windows, clock)
         runs = _along(data, axis, plan.runs[HEAD], plan.runs[CORE])
-        problems, cycles = (
-            describe(runs, runner.stop),
-            data.count / runs.count * (150 + terms**3) + 100 * terms**2,
-        )
+        problems = describe(runs, runner.stop)
+        cycles = data.count / runs.count * (150 + terms**3) + 100 * terms**2
 
         def fit_runs(first: int, stop: int) -> int:
             return call(
@@ -318,7 +319,8 @@ def on_neighbourhoods(
     chosen = np.arange(len(ends)) if chosen is None else chosen
     find = windows.neighbours or windows.decayed
     grid = np.arange(math.prod(data.axes[:axis]))[:, None, None] * len(ends)
-    parts, numbers, first, step = [], [], 0, 8
+    parts: list[Tables] = []
+    numbers, first, step = [], 0, 8
     while first < len(chosen) or not parts:
         places = chosen[first : first + step]
         rows, kernel = find(ends[places])

@@ -59,7 +59,8 @@ def _arrange(prior: NormalInverseGamma, terms: tuple[str, ...], regressors: int)
     for name, value in ("mean", prior.mean), ("precision", precision):
         if set(value.shape) - {count}:
             raise ValueError(
-                f"The prior's {name} has shape {value.shape}, but there are {count} terms: {', '.join(terms[:20])}."
+                f"The prior's {name} has shape {value.shape}, but there are {count} terms: "
+                f"{', '.join(terms[:20])}."
             )
     root = _root(precision if precision.ndim == 2 else np.eye(count) * precision)
     upper, rows = np.linalg.qr(root, "r"), np.zeros((regressors + 1, regressors + 2))
@@ -92,7 +93,8 @@ def bayes(
     Fit
         The coefficients' posterior is Student's t with `df_resid` degrees of freedom, centre
         `coef` and scale `stderr`. `conf_int` gives credible intervals and `predict_interval`
-        predictive ones. `log_evidence` is the log marginal likelihood, NaN if the prior is improper.
+        predictive ones. `log_evidence` is the log marginal likelihood; NaN if the prior is
+        improper.
 
     Examples
     --------
@@ -103,7 +105,8 @@ def bayes(
     prior = NormalInverseGamma() if prior is None else prior
     if not isinstance(prior, NormalInverseGamma):
         raise TypeError(
-            f"prior is a {type(prior).__name__}; pass mf.NormalInverseGamma(mean, precision, shape, scale)."
+            f"prior is a {type(prior).__name__}; pass mf.NormalInverseGamma(mean, precision, "
+            "shape, scale)."
         )
     sample = read_sample(X, y, Options.of("bayes", options, without=("cov",), kernels=False))
     description = describe_sample(sample, "bayes")

@@ -60,7 +60,8 @@ def _check_output(function: Any, name: str, data: Data, start: np.ndarray, shape
         return
     if found not in ((), (1,), (x.shape[1], *shape)):
         raise ValueError(
-            f"The {name} returns shape {found} for {x.shape[1]} rows; it must return {(x.shape[1], *shape)}."
+            f"The {name} returns shape {found} for {x.shape[1]} rows; it must return "
+            f"{(x.shape[1], *shape)}."
         )
 
 
@@ -106,10 +107,8 @@ def curve_fit(
     >>> mf.curve_fit(decay, [0, 1, 2, 3, 4], [5.1, 3.0, 1.8, 1.2, 0.6], p0=[1, 1]).coef.round(2)
     array([5.08, 0.51])
     """
-    settings, max_iter = (
-        Options.of("curve_fit", options, without=("intercept", "cov"), kernels=False),
-        check_max_iter(max_iter),
-    )
+    settings = Options.of("curve_fit", options, without=("intercept", "cov"), kernels=False)
+    max_iter = check_max_iter(max_iter)
     if not callable(model) or not (jac is None or callable(jac)):
         raise TypeError("model, and jac if given, must be functions of (x, a, b, ...).")
     starts = (
@@ -131,7 +130,8 @@ def curve_fit(
         starts = np.broadcast_to(starts, (*data.axes, len(names))).reshape(-1, len(names))
     except ValueError:
         raise ValueError(
-            f"p0 has shape {starts.shape}; it must be {(len(names),)} or {(*data.axes, len(names))}."
+            f"p0 has shape {starts.shape}; it must be {(len(names),)} or "
+            f"{(*data.axes, len(names))}."
         ) from None
     for function, name, shape in (model, "model", ()), (jac, "Jacobian", (len(names),)):
         if function is not None and data.count:

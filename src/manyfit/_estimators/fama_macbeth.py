@@ -18,12 +18,13 @@ from .common import describe_sample
 
 @np.errstate(all="ignore")
 def _average(periods: Statistics, used: np.ndarray, lags: int, intercept: bool) -> Tables:
-    """`used` is (periods, responses). The covariance is kept as unit errors and their correlations."""
+    """`used` is (periods, responses).
+
+    The covariance is kept as unit errors and their correlations.
+    """
     (count, responses), terms = used.shape, periods.coef.shape[1]
-    coef, number = (
-        np.where(used[..., None], periods.coef.reshape(count, responses, terms), 0),
-        used.sum(axis=0),
-    )
+    coef = np.where(used[..., None], periods.coef.reshape(count, responses, terms), 0)
+    number = used.sum(axis=0)
     mean = coef.sum(axis=0) / number[:, None]
     scores = np.moveaxis((coef - mean) * used[..., None], 0, -1)
     cov = scores @ scores.mT
@@ -34,10 +35,8 @@ def _average(periods: Statistics, used: np.ndarray, lags: int, intercept: bool) 
     stderr = np.sqrt(np.diagonal(cov, axis1=1, axis2=2))
     unit, size = np.where(stderr > 0, stderr, 1), terms + (not intercept)
     inverse, meat = np.zeros((2, responses, size, size))
-    inverse[:, -terms:, -terms:], meat[:, -terms:, -terms:] = (
-        unit[:, None] * np.eye(terms),
-        cov / unit[:, None] / unit[..., None],
-    )
+    inverse[:, -terms:, -terms:] = unit[:, None] * np.eye(terms)
+    meat[:, -terms:, -terms:] = cov / unit[:, None] / unit[..., None]
     results, lower = allocate(responses, size - 1, intercept, False), np.tril_indices(size)
     results.coef[:], results.stderr[:], results.summary[:] = mean, stderr, np.nan
     results.summary[:, fields.NOBS] = (periods.count.reshape(used.shape) * used).sum(axis=0)
@@ -90,10 +89,8 @@ def fama_macbeth(
     if sample.shapes.batch:
         raise ValueError("fama_macbeth takes one table of rows, and X has batch axes.")
     description = describe_sample(sample, "ols")
-    periods, shape = (
-        Statistics(least_squares(sample.runner, sample.data), description),
-        (description.shape[0], sample.data.repeats),
-    )
+    periods = Statistics(least_squares(sample.runner, sample.data), description)
+    shape = (description.shape[0], sample.data.repeats)
     dated = np.ones(shape, bool)
     for label in description.varying("group"):
         values, null = key_array(label.values)

@@ -82,10 +82,8 @@ def glm(
     array([-3.035,  1.214])
     """
     link = _check(family, link, dispersion)
-    model, estimated = (
-        Family(FAMILIES.index(family), LINKS.index(link)),
-        family == "negative_binomial" and dispersion is None,
-    )
+    model = Family(FAMILIES.index(family), LINKS.index(link))
+    estimated = family == "negative_binomial" and dispersion is None
     method = Method(model, 0.0, check_max_iter(max_iter), True)
     sample = read_sample(X, y, Options.of("glm", options, offset=offset))
 

@@ -86,7 +86,8 @@ def gls(
         (*batch, rows, _), axes = matrices.shape, sample.data.axes
         if rows != sample.shapes.rows or (batch and tuple(batch) != sample.shapes.batch):
             raise ValueError(
-                f"error_cov has shape {matrices.shape}, for a batch of {sample.shapes.batch} with {sample.shapes.rows} rows."
+                f"error_cov has shape {matrices.shape}, for a batch of {sample.shapes.batch} with "
+                f"{sample.shapes.rows} rows."
             )
         choices = np.arange(np.prod(batch, dtype=int)).reshape(
             *batch, *[1] * (len(axes) - len(batch)), 1

@@ -44,7 +44,8 @@ def _arrange(x: Block, y: Block, axis: Any) -> tuple[Data, tuple]:
         shape = ()
     if not shape or any(x.values.shape[k] != y.values.shape[k] for k in axes):
         raise ValueError(
-            f"x has shape {x.values.shape} and y has shape {y.values.shape}; they must match along the axis, and broadcast elsewhere."
+            f"x has shape {x.values.shape} and y has shape {y.values.shape}; they must match along "
+            "the axis, and broadcast elsewhere."
         )
     rows = math.prod(shape[k] for k in axes)
 
@@ -105,10 +106,8 @@ def linregress(
     if alternative != "two-sided":
         pvalue = np.where((slope > 0) == (alternative == "greater"), pvalue / 2, 1 - pvalue / 2)
     rvalue = np.copysign(fit.explained_norm / fit.total_norm, slope)
-    fields, undefined = (
-        (slope, fit.coef[:, 0], rvalue, pvalue, *fit.stderr.T[::-1]),
-        has_nan | np.isnan(slope),
-    )
+    fields = (slope, fit.coef[:, 0], rvalue, pvalue, *fit.stderr.T[::-1])
+    undefined = has_nan | np.isnan(slope)
     *five, last = (
         np.where(undefined, np.nan, values).reshape(kept if keepdims else data.axes)[()]
         for values in fields

@@ -7,6 +7,7 @@ import numpy as np
 from .._engine.data import Block
 from .._engine.machine import check_memory
 from .._engine.runner import TASK_CYCLES, Runner, call
+from .._inputs.arrays import masked
 from .._inputs.sample import Options, read_sample
 from .._inputs.shapes import broadcast
 from .._inputs.source import read_block
@@ -26,10 +27,8 @@ class Smooth(NamedTuple):
 def _smooth(runner: Runner, job: Smoothing) -> Smoothed:
     series, points = len(job.y), job.at.shape[1]
     check_memory(48 * series * points, f"{points:,} points for each of {series:,} series")
-    out, cycles = (
-        Smoothed(*np.full((3, series, points), np.nan)),
-        3 * min(job.span, 1) * job.x.shape[1] + 50,
-    )
+    out = Smoothed(*np.full((3, series, points), np.nan))
+    cycles = 3 * min(job.span, 1) * job.x.shape[1] + 50
     width = max(int(TASK_CYCLES / cycles) & -8, 64)
     height = max(width // max(points, 1), 1)
 
@@ -46,10 +45,8 @@ def _smooth(runner: Runner, job: Smoothing) -> Smoothed:
 
 
 def _bisquare_trust(residuals: np.ndarray, size: np.ndarray) -> np.ndarray:
-    ordered, count = (
-        np.sort(np.abs(residuals), axis=1),
-        (~np.isnan(residuals)).sum(axis=1, keepdims=True),
-    )
+    ordered = np.sort(np.abs(residuals), axis=1)
+    count = (~np.isnan(residuals)).sum(axis=1, keepdims=True)
     middle = np.take_along_axis(ordered, np.maximum(count - 1, 0) // 2, 1) + np.take_along_axis(
         ordered, count // 2, 1
     )
@@ -65,7 +62,7 @@ def _measured_from(block: Block, origin: Block) -> np.ndarray:
     if kinds not in ({"M"}, {"i"}) or not origin.values.size:
         return block.floats()
     first = origin.values.flat[np.argmin(origin.missing())]
-    return read_block(np.ma.array(block.values - first, mask=block.mask), "at", "D").floats()
+    return read_block(masked(block.values - first, block.mask), "at", "D").floats()
 
 
 @np.errstate(all="ignore")
@@ -141,9 +138,8 @@ def loess(
         """A row per series, or one for all, in this order."""
         lead = np.broadcast_shapes(values.shape[:-1], order.shape[:-1])
         lead = lead if shareable and np.prod(lead) == 1 else data.axes
-        taken = np.take_along_axis(
-            *(np.broadcast_to(a, (*lead, a.shape[-1])) for a in (values, order)), -1
-        )
+        values, order = (np.broadcast_to(a, (*lead, a.shape[-1])) for a in (values, order))
+        taken = np.take_along_axis(values, order, -1)
         return np.ascontiguousarray(taken).reshape(int(np.prod(lead)), order.shape[-1])
 
     x, at = _measured_from(design, design), _measured_from(points, design)
@@ -158,7 +154,10 @@ def loess(
     usable = ~np.isnan(x) & ~np.isnan(y) & ~np.isnan(weights) & (weights != 0)
     invalid = (usable & (np.isinf(x) | np.isinf(y) | np.isinf(weights) | (weights < 0))).any(axis=1)
     if invalid.any():
-        message = f"{invalid.sum():,} of {len(y):,} series have an infinity or a negative weight, and are NaN."
+        message = (
+            f"{invalid.sum():,} of {len(y):,} series have an infinity or a negative weight, and "
+            "are NaN."
+        )
         warnings.warn(message, FitWarning, stacklevel=user_stacklevel())
     y[invalid[:, None] | ~usable] = np.nan
     job = Smoothing(

@@ -120,10 +120,8 @@ def lstsq(
     else:
         x, residuals, singular, rank = _empty(a, b, batch)
     x = x.reshape((*batch, unknowns) if vectors else (*batch, unknowns, responses))
-    residuals, singular = (
-        residuals.reshape(*batch, responses),
-        singular.reshape(*batch, min(rows, unknowns)),
-    )
+    residuals = residuals.reshape(*batch, responses)
+    singular = singular.reshape(*batch, min(rows, unknowns))
     if batch:
         rank = np.fmax(rank, 0).astype(np.int32).reshape(batch)
     else:

@@ -22,7 +22,10 @@ _LOW_DEGREE, _NEAR_ZERO = 5, 0.25
 
 @np.errstate(all="ignore")
 def _choose_basis(runner: Runner, data: Data, degree: int) -> np.ndarray:
-    """Each fit's centre and scale. They are round, so x − centre is exact and gaps seldom move them."""
+    """Each fit's centre and scale.
+
+    They are round, so x − centre is exact and gaps seldom move them.
+    """
     basis, problems = np.empty((data.count, 2)), describe(data, runner.stop)
     for_each(runner, data, lambda work: call(find_extent, problems, work, basis))
     middle, half = basis[:, 0] / 2 + basis[:, 1] / 2, basis[:, 1] / 2 - basis[:, 0] / 2
@@ -31,10 +34,8 @@ def _choose_basis(runner: Runner, data: Data, degree: int) -> np.ndarray:
         1.0, np.frexp(np.where(shifts, half, np.abs(middle) + half))[1].clip(-1000, 1000)
     )
     centre = np.where(half > 0, np.rint(8 * middle / unit) * unit / 8, middle)
-    basis[:, 0], basis[:, 1] = (
-        np.where(shifts & data.intercept & np.isfinite(centre), centre, 0),
-        1 / unit,
-    )
+    basis[:, 0] = np.where(shifts & data.intercept & np.isfinite(centre), centre, 0)
+    basis[:, 1] = 1 / unit
     return basis
 
 

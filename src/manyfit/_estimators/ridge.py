@@ -43,7 +43,8 @@ def ridge(
         As for `ols`, without `cov`. There may be more terms than rows. X is not standardised.
     alpha : float, array or list
         One penalty, by default 1; an array with the shape of the fits, one for each; or a list
-        or any other 1-D array, a grid from which each fit takes the one of least leave-one-out error.
+        or any other 1-D array, a grid from which each fit takes the one of least leave-one-out
+        error.
     grid : sequence of floats, optional
         In place of `alpha`: a grid, even if it has as many values as there are fits.
 

@@ -39,7 +39,8 @@ def robust(
 
     Examples
     --------
-    >>> mf.robust([0, 1, 2, 3, 4, 5, 6], [0.1, 0.9, 2.1, 30, 3.9, 5.1, 5.9], loss="tukey").coef.round(1)
+    >>> y = [0.1, 0.9, 2.1, 30, 3.9, 5.1, 5.9]
+    >>> mf.robust(np.arange(7), y, loss="tukey").coef.round(1)
     array([0., 1.])
     """
     if loss not in LOSSES:

@@ -60,6 +60,8 @@ def narrow_objects(array: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         present = np.array(cells, bool)
     elif kinds and all_are(numbers.Integral) and max(map(abs, cells)) < 1 << 63:
         present = np.array(cells, np.int64)
+    elif kinds and all_are(numbers.Integral) and min(cells) >= 0 and max(cells) < 1 << 64:
+        present = np.array(cells, np.uint64)
     elif all_are(numbers.Real | decimal.Decimal | np.bool_):
         present = np.array(cells, np.float64)
     else:
@@ -67,6 +69,10 @@ def narrow_objects(array: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     values = np.zeros(array.size, present.dtype)
     values[~null] = present
     return values.reshape(array.shape), null.reshape(array.shape) if null.any() else None
+
+
+def masked(values: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    return values if mask is None else np.ma.array(values, mask=mask)
 
 
 def _holds_masks(value: Any) -> bool:
@@ -90,6 +96,7 @@ def _stack_masked(value: Any) -> Any:
 
 def as_array(value: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     """The values and the mask, of any dtype."""
+    mask: Any
     if type(value) is np.ndarray:
         array, mask = value, None
     elif hasattr(value, "toarray"):
@@ -104,7 +111,7 @@ def as_array(value: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
                 "one long array and pass each row's group as by=."
             ) from None
         if isinstance(value, np.ma.MaskedArray) and value.mask is not np.ma.nomask:
-            mask = value.mask
+            mask = np.ma.getmaskarray(value)
     if array.dtype == object:
         array, mask = narrow_objects(array if mask is None else np.where(mask, None, array))  # type: ignore
     return array, mask

@@ -8,7 +8,7 @@ from .._engine.data import Block
 from .._engine.grouping import number_integers
 from .._engine.runner import Runner
 from .._options import Cluster
-from .arrays import as_array
+from .arrays import as_array, masked
 from .frames import is_tabular
 from .keys import Groups, as_key_column, find_groups, key_array, take
 from .shapes import Shapes, fit_rows, resolve
@@ -17,7 +17,7 @@ from .source import Source
 
 class Clusters(NamedTuple):
     ways: int  # columns of numbers: one, or two and their pairs
-    span: int  # more than the difference between any two numbers of one fit
+    span: int  # more than any number
 
 
 def _number(runner: Runner, source: Source, ids: Any, shapes: Shapes) -> tuple[Block, int]:
@@ -33,12 +33,10 @@ def _number(runner: Runner, source: Source, ids: Any, shapes: Shapes) -> tuple[B
             and 0 <= values.min() <= (top := values.max()) < 2 * shapes.rows
         ):
             return fit_rows(Block(values, mask), name, shapes), int(top) + 1
-        column, shape = np.ma.array(values, mask=mask).ravel(), values.shape
+        column, shape = masked(values, mask).ravel(), values.shape
     groups = find_groups(runner, [column])
-    codes, has_null = (
-        groups.codes().reshape(shape),
-        key_array(take(column, groups.rows))[1] is not None,
-    )
+    codes = groups.codes().reshape(shape)
+    has_null = key_array(take(column, groups.rows))[1] is not None
     return fit_rows(
         Block(codes, codes == len(groups) - 1 if has_null else None), name, shapes
     ), len(groups)
@@ -47,7 +45,7 @@ def _number(runner: Runner, source: Source, ids: Any, shapes: Shapes) -> tuple[B
 def _keep_close(
     runner: Runner, block: Block, count: int, groups: Groups | None
 ) -> tuple[Block, int]:
-    """Renumber, if need be, so that each fit's numbers span no more than its rows."""
+    """Renumber, if need be, so that each fit's numbers are less than its rows."""
     codes, rows = block.values, block.values.shape[-2]
     if count <= (2 * rows if groups is None else 64) or not codes.size:
         return block, count
@@ -56,8 +54,9 @@ def _keep_close(
         owners = owners * len(groups) + groups.codes()[:, None]
     pairs = (owners * count + codes).ravel()
     coded = number_integers(runner, pairs)
-    span = np.bincount(pairs[coded.rows] // count).max()
-    return block._replace(values=coded.codes.reshape(codes.shape)), int(span)
+    sizes = np.bincount(pairs[coded.rows] // count)
+    numbers = coded.codes.reshape(codes.shape) - (np.cumsum(sizes) - sizes)[owners]
+    return block._replace(values=numbers), int(sizes.max())
 
 
 def read_clusters(

@@ -38,6 +38,7 @@ class CubeCoding:
     names: tuple = ()
     batch: tuple | None = None  # the dimensions before the rows; None until the first read
     responses: tuple = ()
+    dims: tuple = ()  # y's, in its own order
     coords: Any = None  # a Dataset of the coordinates that do not vary along `dim`
 
     def _regressors(self, X: Any, y: Any) -> dict:
@@ -100,6 +101,7 @@ class CubeCoding:
             names=tuple(regressors),
             batch=tuple(dims[:split]),
             responses=tuple(dims[split:]),
+            dims=y.dims,
             coords=coords,
         )
 
@@ -131,7 +133,8 @@ class CubeCoding:
         for name, array in regressors.items():
             if self.dim not in array.dims or not set(array.dims) <= set(leading):
                 raise ValueError(
-                    f"The regressor {name!r} has dimensions {array.dims}; it needs {self.dim!r}, and may have {self.batch}."
+                    f"The regressor {name!r} has dimensions {array.dims}; it needs {self.dim!r}, "
+                    f"and may have {self.batch}."
                 )
         blocks = [
             as_columns(as_block(_values(a, leading), f"X's {name!r}", self.time_unit))
@@ -155,7 +158,8 @@ class CubeCoding:
             if isinstance(value, str):
                 if value not in arrays[-1].coords:
                     raise ValueError(
-                        f"{name} names {value!r}, but the coordinates are {list(arrays[-1].coords)}."
+                        f"{name} names {value!r}, but the coordinates are "
+                        f"{list(arrays[-1].coords)}."
                     )
                 value = arrays[-1][value]
             if library_of(value) != "xarray":
@@ -172,7 +176,7 @@ class CubeCoding:
             labelled = _xarray().DataArray(values, dims=every).assign_coords(self.coords.coords)
             return labelled.assign_coords(
                 {name: c.variable for name, c in along_rows.items()}
-            ).transpose(*(every if y is None else y.dims))
+            ).transpose(*(self.dims if y is None else y.dims))
 
         source.resolve, source.wrap_rows = resolve, wrap_rows
         return source

@@ -139,7 +139,8 @@ def _compile(key: _Key, name: str, *sizes: int) -> Any:
         if line.strip() and not line.startswith("Failed in")
     ]
     raise TypeError(
-        f"Numba cannot compile the {name}. It may use numbers, arrays, `math` and the part of NumPy "
+        f"Numba cannot compile the {name}. It may use numbers, arrays, `math` and the part of "
+        "NumPy "
         "that Numba supports. The cause:\n  " + "\n  ".join(lines[:8])
     ) from None
 
@@ -212,16 +213,15 @@ class CurveCoding:
             ndim = max(block.values.ndim for block in blocks)
             if len({block.values.shape[-2] for block in blocks}) > 1:
                 raise ValueError(
-                    f"The predictors have shapes {[np.shape(x) for x in X]}; their last axes must match."
+                    f"The predictors have shapes {[np.shape(x) for x in X]}; their last axes must "
+                    "match."
                 )
             source.regressors = [
                 block.at((None,) * (ndim - block.values.ndim) + (...,)) for block in blocks
             ]
             source.indexed += [pair for part in others for pair in part.indexed]
-            source.names, source.coding = (
-                tuple(f"x{k + 1}" for k in range(len(blocks))),
-                self.reader,
-            )
+            source.names = tuple(f"x{k + 1}" for k in range(len(blocks)))
+            source.coding = self.reader
         if not self.inputs:
             self.inputs, self.reader = len(source.names), source.coding  # type: ignore[assignment]
         source.coding = self

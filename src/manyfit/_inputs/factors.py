@@ -42,10 +42,8 @@ def _contrast(text: str, contrasts: Any, levels: list, reduced: bool) -> Contras
     if len(levels) <= reduced:
         return Contrast([], np.empty((len(levels), 0)))
     check_memory(8 * len(levels) ** 2, f"Coding the {len(levels):,} levels of {text}")
-    matrix, form = (
-        contrasts.get_coding_matrix(levels, reduced),
-        contrasts.get_factor_format(levels, reduced),
-    )
+    matrix = contrasts.get_coding_matrix(levels, reduced)
+    form = contrasts.get_factor_format(levels, reduced)
     return Contrast(
         [form.format(name=text, field=field) for field in matrix.columns], matrix.to_numpy(float)
     )

@@ -113,7 +113,7 @@ class FormulaCoding:
         return coding
 
     def _capture(self, name: str, scope: dict, frame: Any) -> None:
-        value = scope.get(name)
+        value: Any = scope.get(name)
         per_row = hasattr(value, "shape") and np.shape(value)[:1] == (len(frame),)
         if name not in scope or per_row:  # new data could not supply it
             frames.get_column(frame, name, "The formula")
@@ -145,7 +145,9 @@ class FormulaCoding:
                 for choice in itertools.product(*[range(len(n)) for n in reversed(names)]):
                     chosen = list(zip(product, names, reversed(choice), strict=True))
                     name = ":".join(options[k] for _, options, k in chosen)
-                    columns.append(Column(name, term, [(*factor, k) for factor, _, k in chosen]))
+                    columns.append(
+                        Column(name, term, [(f, loses, k) for (f, loses), _, k in chosen])
+                    )
         return columns
 
     def _read_response(self, evaluated: dict[int, Evaluated], source: Source) -> None:
@@ -160,10 +162,8 @@ class FormulaCoding:
             blocks += evaluated[k].blocks
             names += self.factors[k].column_names(False)
         source.response = blocks[0] if len(blocks) == 1 else frames.stack_columns(blocks)
-        source.response_name, source.responses = (
-            names[0],
-            None if len(names) == 1 else np.array(names, object),
-        )
+        source.response_name = names[0]
+        source.responses = None if len(names) == 1 else np.array(names, object)
 
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
         if y is not None:
@@ -182,7 +182,7 @@ class FormulaCoding:
         )
         check_memory(8 * made * len(frame), f"The formula's {made:,} coded columns")
         blocks = [
-            _product([self.factors[k].column(evaluated[k], *which) for k, *which in column.parts])
+            _product([self.factors[f].column(evaluated[f], r, k) for f, r, k in column.parts])
             for column in self.columns
         ]
         source = Source(

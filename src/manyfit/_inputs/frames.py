@@ -24,7 +24,7 @@ def _library_of_class(kind: type) -> str | None:
 
 def library_of(value: Any) -> str | None:
     """The library that a value comes from, found without importing any."""
-    return _library_of_class(type(value))
+    return _library_of_class(value.__class__)
 
 
 def is_tabular(value: Any) -> bool:
@@ -86,6 +86,8 @@ def series_array(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
     nw, native, dtype = narwhals(), series.to_native(), series.dtype
     if isinstance(getattr(native, "dtype", None), np.dtype):
         return as_array(native.to_numpy(), "")
+    if dtype == nw.Categorical and library_of(native) == "pyarrow":  # NumPy would lose its nulls
+        return series_array(wrap(native.cast(native.type.value_type), ""))
     if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
         return series.cast(nw.Float64).to_numpy(), None
     if dtype == nw.Datetime and dtype.time_zone:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._engine.grouping import Coded, number_integers, number_words, reorder
 from .._engine.runner import Runner
-from .arrays import as_array
+from .arrays import as_array, masked
 from .frames import is_frame, is_tabular, library_of, narwhals, series_array, wrap
 from .strings import arrow_words, numpy_words
 
@@ -39,7 +39,7 @@ def as_key_column(value: Any, name: str) -> Any:
     if not is_tabular(value):
         array, mask = as_array(value, name)
         if array.ndim == 1:
-            return array if mask is None else np.ma.array(array, mask=mask)
+            return masked(array, mask)
     raise ValueError(f"{name} has shape {np.shape(value)}; it needs one value for each row.")
 
 

@@ -22,7 +22,7 @@ from .frames import check_indexes, library_of
 from .keys import Groups, find_groups, take
 from .labels import Label, position_labels
 from .ordering import Keys, lag_order, read_column, read_keys, sort_rows
-from .shapes import Shapes, fit_rows, match_response, read_rows
+from .shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
 from .source import Coding, PlainCoding, Source
 
 
@@ -69,7 +69,8 @@ class Options:
         for name in keywords:
             if name not in known:
                 raise TypeError(
-                    f"mf.{estimator} takes no {name}=. Of the shared options it takes {', '.join(known)}."
+                    f"mf.{estimator} takes no {name}=. Of the shared options it takes "
+                    f"{', '.join(known)}."
                 )
         return cls(**keywords, **more)
 
@@ -144,7 +145,9 @@ def _choose_coding(X: Any, y: Any, options: Options, vector: bool) -> tuple[Codi
 def read_source(
     runner: Runner, coding: Coding, X: Any, y: Any, with_response: bool, used: Mapping[str, Any]
 ) -> Source:
-    """`used` has the `by` and `on` that a formula's lags follow, or None where one is now lacking."""
+    """`used` has the `by` and `on` that a formula's lags follow, or None where one is now
+    lacking.
+    """
 
     def ordering(resolve: Any, rows: int) -> Any:
         for name in used.keys() & {"by", "on"}:
@@ -262,13 +265,17 @@ def read_sample(
     intercept = bool(options.intercept) if source.intercept is None else source.intercept
     if not intercept and not source.names:
         raise ValueError("There is nothing to fit: X has no columns, and there is no intercept.")
+    weights = None
+    if options.weights is not None:
+        weights = read_numbers(source, options.weights, "weights")
+        shapes = shapes.broadcast_with(weights)
     data = Data(
         [shapes.beside_responses(block) for block in source.regressors],
         shapes.rows_last(response),
         shapes.batch + shapes.responses,
         shapes.rows,
         intercept,
-        None if options.weights is None else read_rows(source, options.weights, "weights", shapes),
+        None if weights is None else fit_rows(weights, "weights", shapes),
         () if options.offset is None else (read_rows(source, options.offset, "offset", shapes),),
         options.min_obs,
     )

@@ -20,6 +20,12 @@ class Shapes(NamedTuple):
             block = block.map(lambda array: np.moveaxis(array, len(self.batch), -1))
         return block.at((..., None))
 
+    def broadcast_with(self, block: Block) -> "Shapes":
+        """Batch axes of length 1 take the lengths that the block has."""
+        given = block.values.shape[:-1][: len(self.batch)]
+        joint = broadcast(self.batch, given) if len(given) == len(self.batch) else None
+        return self._replace(batch=joint) if joint else self
+
     def beside_responses(self, block: Block) -> Block:
         """From (*batch, n, p) to the engine's (*batch, *responses, n, p)."""
         if not self.responses:
@@ -97,16 +103,22 @@ def fit_rows(block: Block, name: str, shapes: Shapes) -> Block:
 
 
 def resolve(source: Source, value: Any, name: str) -> Any:
-    """An argument that goes with the rows, looked up if it is a name, and with its index checked."""
+    """An argument that goes with the rows, looked up if it is a name, and with its index
+    checked.
+    """
     value = source.resolve(value, name)
     source.indexed.append((name, value))
     check_indexes(source.indexed)
     return value
 
 
-def read_rows(source: Source, value: Any, name: str, shapes: Shapes) -> Block:
-    """A number for each row."""
+def read_numbers(source: Source, value: Any, name: str) -> Block:
     block = read_block(resolve(source, value, name), name, source.coding.time_unit)
     if block.values.dtype.kind == "M":
         raise TypeError(f"{name} holds dates, where numbers are needed.")
-    return fit_rows(block, name, shapes)
+    return block
+
+
+def read_rows(source: Source, value: Any, name: str, shapes: Shapes) -> Block:
+    """A number for each row."""
+    return fit_rows(read_numbers(source, value, name), name, shapes)

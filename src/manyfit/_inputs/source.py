@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import zlib
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -37,7 +38,8 @@ class Source:
 class Coding(Protocol):
     """What a fit remembers of its input, to read new data the same way."""
 
-    time_unit: str
+    @property
+    def time_unit(self) -> str: ...
 
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
         """`groups(resolve)` gives the rows' groups and their order, if a term needs them."""
@@ -84,6 +86,10 @@ def as_columns(block: Block) -> Block:
     return block.at((..., None))
 
 
+def _digest(block: Block) -> int:
+    return zlib.crc32(block.at(slice(None, None, len(block.values) // 16 + 1)).floats().tobytes())
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class PlainCoding:
     """Regressors given as an array, or as the columns of a frame."""
@@ -92,6 +98,7 @@ class PlainCoding:
     columns: tuple | None = None  # a frame's are matched by these names
     responses: tuple | None = None
     vector: bool = False  # X is one regressor whatever its axes: (*batch, rows)
+    digests: tuple = ()  # of X and y, since a transformed column keeps the name of the raw one
 
     def _read_regressors(self, X: Any) -> tuple[list[Block], tuple | None, Any]:
         if type(X) is np.ndarray or not is_tabular(X):
@@ -118,6 +125,22 @@ class PlainCoding:
         blocks = frames.frame_blocks(table, columns, "X", self.time_unit)
         return [as_columns(block) for block in blocks], columns, table
 
+    def _read_response(self, y: Any, source: Source) -> tuple | None:
+        """Returns its columns' names."""
+        source.indexed.append(("y", y))
+        names = None
+        if is_tabular(y):
+            y = wrap(y, "y")
+            if is_frame(y):
+                known = self.responses and set(self.responses) <= set(y.columns)
+                y = y[list(self.responses or ())] if known else y
+                names = tuple(y.columns)
+                source.responses = np.array(list(map(str, names)), object)
+            elif y.name:
+                names, source.response_name = (y.name,), str(y.name)
+        source.response = read_block(y, "y", self.time_unit)
+        return names
+
     def read(self, X: Any, y: Any, with_response: bool, groups: Any = None) -> Source:
         regressors, columns, frame = self._read_regressors(X)
         width = sum([block.values.shape[-1] for block in regressors])
@@ -127,30 +150,21 @@ class PlainCoding:
             source.response = as_block(y, "y", self.time_unit)
             return source
         source.resolve, source.indexed = column_resolver(frame), [("X", X)]
-        responses = None
+        digests: tuple = ()
+        responses, looked_up = None, y is None
         if with_response:
             if y is None and frame is not None and self.responses is not None:
                 y = self.responses[0] if len(self.responses) == 1 else frame[list(self.responses)]
             if y is None:
                 raise TypeError("y is missing; pass the response after X.")
-            y = source.resolve(y, "y")
-            source.indexed.append(("y", y))
-            if is_tabular(y):
-                y = wrap(y, "y")
-                if is_frame(y):
-                    y = (
-                        y[list(self.responses)]
-                        if self.responses and set(self.responses) <= set(y.columns)
-                        else y
-                    )
-                    responses = tuple(y.columns)
-                    source.responses = np.array(list(map(str, responses)), object)
-                elif y.name:
-                    responses, source.response_name = (y.name,), str(y.name)
-            source.response = read_block(y, "y", self.time_unit)
-        natives = (
-            value.to_native() if library_of(value) == "narwhals" else value for value in (X, y)
-        )
+            responses = self._read_response(source.resolve(y, "y"), source)
+        if responses and frame is not None and source.response is not None:
+            digests = _digest(regressors[0]), _digest(source.response)
+            if looked_up and digests[:1] == self.digests[:1] and digests != self.digests:
+                raise ValueError(
+                    f"The frame's {responses[0]!r} is not the response that was fitted; pass y."
+                )
+        natives = (v.to_native() if library_of(v) == "narwhals" else v for v in (X, y))
         source.library = next((library_of(value) for value in natives if is_tabular(value)), None)
-        source.coding = dataclasses.replace(self, columns=columns, responses=responses)
+        source.coding = PlainCoding(self.time_unit, columns, responses, self.vector, digests)
         return source

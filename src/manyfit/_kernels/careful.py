@@ -2,7 +2,6 @@
 
 from .jit import entry, inlined, kernel
 from .lanes import Integers, Lanes, all_lanes, any_lane, choose, splat, splat_int, sqrt, union
-from .pack import clear_low
 from .problems import Batch, Problems, Work, batch_size, locate
 from .qr import absorb
 from .refine import Polish, new_polish, new_refinement, polish, refine
@@ -70,7 +69,6 @@ def fit_carefully(arena: Arena, problems: Problems, work: Work, results: Results
     state, scratch = new_refinement(arena, design), new_polish(arena, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(rows.tile)
     seen, condition = 0, splat(0.0)
     design_flags = factored = splat_int(-1)
     for position in range(work.first, work.stop, batch_size(work)):

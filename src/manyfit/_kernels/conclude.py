@@ -11,9 +11,7 @@ from .results import (
     CENTRED,
     DOUBTFUL,
     LOG_WEIGHTS,
-    NO_RESIDUAL_DF,
     NOBS,
-    PERFECT_FIT,
     Results,
     Solution,
     new_solution,
@@ -112,9 +110,7 @@ def conclude(
             problems, design, rss, where((fitted & CENTRED) != 0, tss, squares), fitted, solution
         )
         report_factor(design, solution)
-        rough |= (rss * _MOST_AMPLIFICATION**2 < squares) & (
-            (fitted & (PERFECT_FIT | NO_RESIDUAL_DF)) == 0
-        )
+        rough |= rss * _MOST_AMPLIFICATION**2 < squares
         doubtful = rough & (count <= refit_rows)
         for j in range(terms + 1):
             size = summary.largest[j]
@@ -129,10 +125,8 @@ def conclude(
 def fit_summaries(
     arena: Arena, problems: Problems, table: Table, first: int, stop: int, results: Results
 ) -> int:
-    summary, conclusion = (
-        new_summary(arena, problems.regressors + 2, False),
-        new_conclusion(arena, problems),
-    )
+    summary = new_summary(arena, problems.regressors + 2, False)
+    conclusion = new_conclusion(arena, problems)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     seen = 0

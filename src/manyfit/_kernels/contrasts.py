@@ -36,7 +36,7 @@ from .views import (
 )
 
 _REDUNDANT = 1e-26  # the squared share of a contrast that earlier ones may leave by rounding
-_SINGULAR = 1e-12  # the share of a variance that earlier contrasts must leave
+_SINGULAR = 1e-13  # the share of all the variance that a contrast must add to the earlier ones
 
 
 class Contrasts(NamedTuple):
@@ -93,7 +93,9 @@ def _wald(
     model: Model, whitened: Matrix, gaps: Vector, given: int, lower: Triangle
 ) -> tuple[Lanes, Lanes]:
     """Contrasts are made orthonormal first, which drops the redundant ones and costs no digits."""
-    count, terms = splat(0.0), whitened.width
+    count, terms, noise = splat(0.0), whitened.width, splat(0.0)
+    for j in range(model.meat.size):
+        noise = fma(_SINGULAR, abs(model.meat[j, j]), noise)
     for i in range(whitened.size):
         vector, before = whitened[i], dot(whitened[i], whitened[i], terms)
         for k in range(i):
@@ -112,7 +114,9 @@ def _wald(
             for k in range(i + 1):
                 row[k] = bilinear(model.meat, vector, whitened[k])
             pivot = row[i] - solve_lower(lower, row, row, i)
-            row[i] = where(kept, where(pivot > _SINGULAR * row[i], 1.0 / sqrt(pivot), NAN), 0.0)
+            resolved = pivot > noise
+            noise *= where(kept, row[i] / pivot, 1.0)  # a small pivot amplifies the rounding
+            row[i] = where(kept, where(resolved, 1.0 / sqrt(pivot), NAN), 0.0)
     if model.meat.size:
         solve_lower(lower, gaps, gaps, gaps.size)
     tested = part(gaps, given, gaps.size)
@@ -133,17 +137,13 @@ def apply_contrasts(
     count = contrasts.targets.width
     terms = contrasts.weights.width // count
     model, whitened = new_model(arena, terms, spread), new_matrix(arena, count, terms)
-    values, lower = (
-        new_matrix(arena, 6, count),
-        new_triangle(arena, count if spread.meat.size else 0),
-    )
-    estimate, stderr, identified, units, gaps = (
-        values[0],
-        values[1],
-        values[2],
-        values[3],
-        values[4],
-    )
+    values = new_matrix(arena, 6, count)
+    lower = new_triangle(arena, count if spread.meat.size else 0)
+    estimate = values[0]
+    stderr = values[1]
+    identified = values[2]
+    units = values[3]
+    gaps = values[4]
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     for position in range(first, stop, WIDTH):
@@ -191,7 +191,9 @@ def apply_contrasts(
 
 @entry
 def invert_factors(arena: Arena, results: Results, first: int, stop: int, lowers: Table) -> int:
-    """L = T⁻¹ for each row of the factors, with zeros for an aliased term or an absent intercept."""
+    """L = T⁻¹ for each row of the factors, with zeros for an aliased term or an absent
+    intercept.
+    """
     terms = results.factors.width - lowers.width + 1
     inverse, lower = new_triangle(arena, terms), new_triangle(arena, terms)
     if overdrawn(arena):

@@ -75,10 +75,8 @@ def _call(builder: Builder, function: int, x: int, rows: int, parameters: int, o
 @inlined
 def new_points(arena: Arena, problems: Problems, parameters: int, capacity: int) -> Points:
     inputs = problems.regressors
-    predictors, scalars = (
-        new_table(arena, WIDTH, inputs * capacity),
-        new_table(arena, 3, max(inputs, parameters) * capacity),
-    )
+    predictors = new_table(arena, WIDTH, inputs * capacity)
+    scalars = new_table(arena, 3, max(inputs, parameters) * capacity)
     data, trial = new_matrix(arena, _FIELDS, capacity), new_vector(arena, parameters)
     return Points(
         new_tile(arena, problems),
@@ -94,12 +92,10 @@ def new_points(arena: Arena, problems: Problems, parameters: int, capacity: int)
 @kernel
 def load_points(problems: Problems, batch: Batch, points: Points) -> tuple[Integers, Mask]:
     """Returns each lane's rows, and where a value is infinite or a weight negative."""
-    inputs, capacity, counts, invalid = (
-        problems.regressors,
-        points.data.width,
-        splat_int(0),
-        batch.fits < 0,
-    )
+    inputs = problems.regressors
+    capacity = points.data.width
+    counts = splat_int(0)
+    invalid = batch.fits < 0
     for k in range(_FIELDS):
         fill(points.data[k], 0.0)
     for lane in range(WIDTH):
@@ -132,11 +128,12 @@ def load_points(problems: Problems, batch: Batch, points: Points) -> tuple[Integ
 
 @kernel
 def _run(function: int, points: Points, parameters: Vector, active: Mask, outputs: Matrix) -> None:
-    """Fill the active lanes of each row of `outputs`. The model gets a copy of x, which it may change."""
-    capacity, (own, x, out) = (
-        points.data.width,
-        (points.scalars[0], points.scalars[1], points.scalars[2]),
-    )
+    """Fill the active lanes of each row of `outputs`.
+
+    The model gets a copy of x, which it may change.
+    """
+    capacity = points.data.width
+    (own, x, out) = (points.scalars[0], points.scalars[1], points.scalars[2])
     for lane in range(WIDTH):
         rows = points.counts[lane]
         if not active[lane] or not rows:

@@ -21,7 +21,9 @@ def cluster_columns(span: int, spread: bool) -> int:
 def open_clusters(
     problems: Problems, batch: Batch, tile: Tile, column: int, span: int, table: Matrix
 ) -> tuple[Matrix, Lanes]:
-    """The part of the table that the batch needs, cleared, and each lane's lowest cluster number."""
+    """The part of the table that the batch needs, cleared, and each lane's lowest cluster
+    number.
+    """
     below, above = splat(0.0), splat(span - 1.0)
     if span > _FEW_CLUSTERS:
         below = above = splat(-INF)

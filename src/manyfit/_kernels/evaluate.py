@@ -9,7 +9,7 @@ from .lookahead import fetch
 from .memory import put_floats, store_rows, take_floats, take_ints
 from .model import Model, Spread, drop_aliased, load_model, load_spread, new_model, variance_along
 from .moments import shifted
-from .pack import Tile, clear_low, new_tile, pack
+from .pack import Tile, new_tile, pack
 from .problems import BLOCK, Batch, Problems, Work, batch_size, block_rows, locate, total
 from .results import ALIASED, Results
 from .views import (
@@ -132,7 +132,6 @@ def evaluate_rows(
     buffers = new_matrix(arena, len(outputs), BLOCK)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(tile)
     bounds = outputs[STDERR].size > 0
     measured = bounds or outputs[LEVERAGE].size > 0 or request.press.size > 0
     scale, critical = splat(0.0), splat(0.0)
@@ -143,10 +142,8 @@ def evaluate_rows(
         flags = load_model(results, fits, measured, model)
         model.coef[0] = where(unmatched, NAN, model.coef[0])
         if bounds:
-            scale, critical = (
-                load_spread(spread, fits, flags, model),
-                take_floats(request.critical, fits),
-            )
+            scale = load_spread(spread, fits, flags, model)
+            critical = take_floats(request.critical, fits)
         press = splat(0.0)
         for block in range(batch.blocks):
             rows, _ = pack(problems, batch, block, tile)

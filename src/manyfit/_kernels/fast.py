@@ -5,7 +5,7 @@ from .jit import entry, inlined
 from .lanes import Integers, union
 from .lookahead import Lookahead, fetch
 from .moments import Moments, accumulate, combine_lanes, new_moments
-from .pack import clear_low, new_tile
+from .pack import new_tile
 from .problems import Problems, Work, batch_size, locate
 from .results import Results, Solution, new_solution, store_factors, store_fits
 from .unroll import unrolled
@@ -34,7 +34,6 @@ def fit_fast(arena: Arena, problems: Problems, work: Work, results: Results) -> 
     cholesky, solution = new_cholesky(arena, terms), new_solution(arena, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(tile)
     seen, gaps = 0, False
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, tile.places)

@@ -35,7 +35,6 @@ from .lanes import (
 )
 from .likelihood import saturated, size_derivatives
 from .model import Model, new_plain_model
-from .pack import clear_low
 from .problems import Problems, Work, batch_size, locate
 from .resident import (
     EXTRA,
@@ -104,10 +103,8 @@ def _survey(family: int, rows: Resident) -> tuple[Lanes, Lanes, Lanes, Mask]:
     data, weight, outside = rows.data, splat(0.0), splat(0.0)
     for i in range(data.width):
         valid = in_range(family, data[RESPONSE, i]) & (abs(data[EXTRA, i]) < INF)
-        weight, outside = (
-            weight + data[WEIGHT, i],
-            where(valid | (data[WEIGHT, i] == 0.0), outside, 1.0),
-        )
+        weight = weight + data[WEIGHT, i]
+        outside = where(valid | (data[WEIGHT, i] == 0.0), outside, 1.0)
     weight = over_rows(rows, weight)
     mean = over_rows(rows, dot(data[WEIGHT], data[RESPONSE], data.width)) / weight
     offset = over_rows(rows, dot(data[WEIGHT], data[EXTRA], data.width)) / weight
@@ -139,10 +136,8 @@ def _null_model(
         return level, over_rows(rows, deviance)
     for i in range(data.width):
         data[RESIDUAL, i] = where(data[WEIGHT, i] != 0.0, 1.0, 0.0)
-    ones, coef = (
-        Resident(submatrix(data, RESIDUAL, RESIDUAL + 1, data.width), data, rows.spread),
-        part(steps[2], 0, 1),
-    )
+    ones = Resident(submatrix(data, RESIDUAL, RESIDUAL + 1, data.width), data, rows.spread)
+    coef = part(steps[2], 0, 1)
     corner, coef[0], model.inverse[0, 0] = model.inverse[0, 0], level, 1.0
     start = Progress(splat(INF), dispersion, splat(0.0), splat_int(0))
     end = descend(
@@ -203,10 +198,8 @@ def _update_dispersion(family: Family, rows: Resident, dispersion: Lanes) -> Lan
         mean = where(weight != 0.0, inverse_link(family.link, data[ETA, i]).value, 1.0)
         slope, bend = size_derivatives(y, mean, size)
         first, second = fma(weight, slope, first), fma(weight, bend, second)
-        excess, squares = (
-            fma(weight, (y - mean) * (y - mean) - y, excess),
-            fma(weight * mean, mean, squares),
-        )
+        excess = fma(weight, (y - mean) * (y - mean) - y, excess)
+        squares = fma(weight * mean, mean, squares)
     slope = over_rows(rows, first) * size
     bend = fma(over_rows(rows, second) * size, size, slope)
     change = minimum(
@@ -273,32 +266,23 @@ def fit_glm(
     statistics: Table,
 ) -> int:
     """Continues from least squares. `given` is the dispersion, or negative to estimate it."""
-    terms, family, has_offset = (
-        problems.regressors + 1,
-        method.family,
-        problems.columns > problems.regressors + 2,
-    )
-    room, solver = (
-        new_resident(arena, terms, STATES, capacity, work.spread),
-        new_solver(arena, problems),
-    )
-    model, steps, coef = (
-        new_plain_model(arena, terms),
-        new_steps(arena, terms),
-        new_vector(arena, terms),
-    )
+    terms = problems.regressors + 1
+    family = method.family
+    has_offset = problems.columns > problems.regressors + 2
+    room = new_resident(arena, terms, STATES, capacity, work.spread)
+    solver = new_solver(arena, problems)
+    model = new_plain_model(arena, terms)
+    steps = new_steps(arena, terms)
+    coef = new_vector(arena, terms)
     out, solution = new_vector(arena, _STATISTICS), solver.solution
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(solver.tile)
     seen = 0
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, solver.tile.places)
         flags = open_fits(results, batch.fits, model, solution) & ~(PERFECT_FIT | POSTPONED)
-        rows, count = (
-            load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room),
-            solution.summary[NOBS],
-        )
+        rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
+        count = solution.summary[NOBS]
         weight, mean, offset, invalid = _survey(family.family, rows)
         flags |= choose(invalid, INVALID_DATA, 0)
         live, dispersion = (flags & FAILED) == 0, splat(max(given, 0.0))
@@ -316,11 +300,9 @@ def fit_glm(
             if family.family == GAUSSIAN or family.family == GAMMA
             else minimum(unit, weight / count)
         )
-        state, active, total_steps = (
-            Progress(splat(NAN), dispersion, splat(0.0), flags),
-            live,
-            splat(0.0),
-        )
+        state = Progress(splat(NAN), dispersion, splat(0.0), flags)
+        active = live
+        total_steps = splat(0.0)
         for _ in range(method.max_iter):
             start = Progress(state.loss, dispersion, splat(0.0), state.flags)
             end = descend(
@@ -336,12 +318,10 @@ def fit_glm(
                 coef,
                 steps,
             )
-            state, total_steps = (
-                Progress(
-                    where(active, end.loss, state.loss), dispersion, end.iterations, end.flags
-                ),
-                total_steps + end.iterations,
+            state = Progress(
+                where(active, end.loss, state.loss), dispersion, end.iterations, end.flags
             )
+            total_steps = total_steps + end.iterations
             active &= ((state.flags & (NOT_CONVERGED | SEPARATED | POSTPONED)) == 0) & (given < 0.0)
             if not any_lane(active):
                 break
@@ -375,11 +355,9 @@ def fit_glm(
             )
             & ~unsure
         )
-        out[_SCALE], out[_NULL_DEVIANCE], out[_ITERATIONS] = (
-            where(unsure, NAN, out[_SCALE]),
-            null,
-            total_steps,
-        )
+        out[_SCALE] = where(unsure, NAN, out[_SCALE])
+        out[_NULL_DEVIANCE] = null
+        out[_ITERATIONS] = total_steps
         out[_LOGLIK] = where((flags & NOT_CONVERGED) != 0, NAN, out[_LOGLIK])
         solution.summary[RESIDUAL_NORM] = -noise
         fill(model.coef, 0.0)

@@ -20,7 +20,6 @@ from .lanes import (
 )
 from .memory import take_floats, take_ints
 from .model import new_plain_model
-from .pack import clear_low
 from .problems import Problems, Work, batch_size, locate
 from .resident import (
     EXTRA,
@@ -122,10 +121,8 @@ def _whiten_ar1(rows: Resident, correlation: Lanes) -> Lanes:
         column, last = _column(rows, k), splat(0.0)
         for i in range(data.width):
             value = column[i]
-            column[i], last = (
-                fma(-data[EXTRA, i], last, value) * data[_SPARE, i],
-                where(data[WEIGHT, i] != 0.0, value, last),
-            )
+            column[i] = fma(-data[EXTRA, i], last, value) * data[_SPARE, i]
+            last = where(data[WEIGHT, i] != 0.0, value, last)
     return log_det
 
 
@@ -138,7 +135,9 @@ def _whiten_general(
     lower: Triangle,
     factored: IntegerVector,
 ) -> Lanes:
-    """Rows of the factor are kept for as long as the batches use the same rows of the same matrices."""
+    """Rows of the factor are kept for as long as the batches use the same rows of the same
+    matrices.
+    """
     data, log_det, stale = rows.data, splat(0.0), False
     for i in range(data.width):
         if problems.stop[0]:
@@ -172,29 +171,22 @@ def fit_gls(
 ) -> int:
     """Continues from least squares. The work must not be spread."""
     terms, dense = problems.regressors + 1, capacity if errors.size else 0
-    room, solver = (
-        new_resident(arena, terms, _END - STATE, capacity, False),
-        new_solver(arena, problems),
-    )
+    room = new_resident(arena, terms, _END - STATE, capacity, False)
+    solver = new_solver(arena, problems)
     model, step, out = new_plain_model(arena, terms), new_vector(arena, terms), new_vector(arena, 1)
-    lower, factored, summary = (
-        new_triangle(arena, dense),
-        new_integers(arena, dense + 1),
-        solver.solution.summary,
-    )
+    lower = new_triangle(arena, dense)
+    factored = new_integers(arena, dense + 1)
+    summary = solver.solution.summary
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(solver.tile)
     seen, factored[0] = 0, -2
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, solver.tile.places)
         flags = open_fits(results, batch.fits, model, solver.solution)
         rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
-        data, exact, centred = (
-            rows.data,
-            (flags & (PERFECT_FIT | NO_RESIDUAL_DF)) != 0,
-            (flags & CENTRED) != 0,
-        )
+        data = rows.data
+        exact = (flags & (PERFECT_FIT | NO_RESIDUAL_DF)) != 0
+        centred = (flags & CENTRED) != 0
         unit = maximum(abs(summary[RESIDUAL_NORM]), summary[EXPLAINED])
         unit, level = where(unit > 0.0, unit, 1.0), splat(0.0)
         scale_rows(rows, True, unit)
@@ -202,10 +194,8 @@ def fit_gls(
             level = where(centred & (data[WEIGHT, i] != 0.0), data[RESPONSE, i], level)
         for i in range(data.width):
             root = data[_ONES, i] = sqrt(data[WEIGHT, i])
-            data[RESPONSE, i], data[RESIDUAL, i] = (
-                (data[RESPONSE, i] - level) / unit * root,
-                where(exact, 0.0, data[RESIDUAL, i]),
-            )
+            data[RESPONSE, i] = (data[RESPONSE, i] - level) / unit * root
+            data[RESIDUAL, i] = where(exact, 0.0, data[RESIDUAL, i])
         if errors.size:
             first = take_ints(errors.choices, batch.fits) * errors.size**2
             log_det = _whiten_general(problems, rows, errors, first, lower, factored)

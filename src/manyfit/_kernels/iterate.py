@@ -1,4 +1,7 @@
-"""One Newton iteration for GLMs and M-estimators. A method supplies each row's weight, score and loss."""
+"""One Newton iteration for GLMs and M-estimators.
+
+A method supplies each row's weight, score and loss.
+"""
 
 from typing import NamedTuple
 
@@ -183,10 +186,8 @@ def descend(
         worse = active & ~(((trial <= fma(1e-13, loss + size, loss)) | robust) & (predicted < INF))
         taken, slow = active & ~worse, predicted > 0.05 * decrement
         loss, decrement = where(taken, trial, loss), where(taken, predicted, decrement)
-        iterations, halvings = (
-            iterations + where(taken, 1.0, 0.0),
-            where(worse, halvings + 1.0, 0.0),
-        )
+        iterations = iterations + where(taken, 1.0, 0.0)
+        halvings = where(worse, halvings + 1.0, 0.0)
         done = taken & (
             predicted
             <= fma(_ROUNDING, size, tolerance * nuisance * nuisance if robust else tolerance)

@@ -55,20 +55,16 @@ def _own(table: Table, series: int) -> Floats:
 
 @inlined
 def _usable_rows(job: Smoothing, series: int, rows: Table) -> int:
-    x, y, weights, trust, count = (
-        _own(job.x, series),
-        job.y[series],
-        _own(job.weights, series),
-        _own(job.trust, series),
-        0,
-    )
+    x = _own(job.x, series)
+    y = job.y[series]
+    weights = _own(job.weights, series)
+    trust = _own(job.trust, series)
+    count = 0
     for i in range(x.size):
         if x[i] == x[i] and y[i] == y[i] and weights[i] > 0.0:
             rows[_X, count], rows[_Y, count] = x[i], y[i]
-            rows[_WEIGHT, count], rows[_VARIANCE, count] = (
-                weights[i] * trust[i],
-                weights[i] * trust[i] ** 2,
-            )
+            rows[_WEIGHT, count] = weights[i] * trust[i]
+            rows[_VARIANCE, count] = weights[i] * trust[i] ** 2
             count += 1
     return count
 
@@ -105,12 +101,10 @@ def _sum_powers(
         room = maximum(fma(-distance * distance, distance, 1.0), 0.0)
         kernel = room * room * room
         u = where(kernel > 0.0, u, 0.0)
-        w, v, y, square = (
-            kernel * rows[_WEIGHT, i],
-            kernel * kernel * rows[_VARIANCE, i],
-            rows[_Y, i] - level,
-            u * u,
-        )
+        w = kernel * rows[_WEIGHT, i]
+        v = kernel * kernel * rows[_VARIANCE, i]
+        y = rows[_Y, i] - level
+        square = u * u
         wu, wuu, vuu = w * u, w * square, v * square
         w0, w1, w2, w3, w4 = w0 + w, w1 + wu, w2 + wuu, fma(wuu, u, w3), fma(wuu, square, w4)
         y0, y1, y2 = fma(w, y, y0), fma(wu, y, y1), fma(wuu, y, y2)
@@ -147,11 +141,9 @@ def smooth(
     out: Smoothed,
 ) -> int:
     """Points `first` to `stop` of these series. The outputs start as NaN."""
-    rows, sums, starts = (
-        new_table(arena, 4, job.x.width),
-        new_matrix(arena, 4, 5),
-        new_ints(arena, WIDTH),
-    )
+    rows = new_table(arena, 4, job.x.width)
+    sums = new_matrix(arena, 4, 5)
+    starts = new_ints(arena, WIDTH)
     lower, spread = new_triangle(arena, job.degree + 1), new_triangle(arena, job.degree + 1)
     if overdrawn(arena):
         return ARENA_TOO_SMALL

@@ -11,7 +11,7 @@ from numba.core import cgutils
 
 from .jit import Builder, inlined, native
 from .lanes import I32, WIDTH, Integers, lane_numbers
-from .views import Arena, IntegerVector, Ints, new_integers, new_ints
+from .views import Arena, IntegerVector, Ints, new_integers, new_ints, overdrawn
 
 _LINE = 64
 _NEXT, _END = range(2)
@@ -39,13 +39,16 @@ def _prefetch_eight(builder: Builder, lines: IntegerVector, k: int) -> None:
 
 
 @inlined
-def new_lookahead(arena: Arena, capacity: int) -> Lookahead:
-    return Lookahead(new_integers(arena, capacity), new_ints(arena, 2))
+def restart(ahead: Lookahead) -> None:
+    ahead.cursor[_NEXT] = ahead.cursor[_END] = 0
 
 
 @inlined
-def restart(ahead: Lookahead) -> None:
-    ahead.cursor[_NEXT] = ahead.cursor[_END] = 0
+def new_lookahead(arena: Arena, capacity: int) -> Lookahead:
+    ahead = Lookahead(new_integers(arena, capacity), new_ints(arena, 2))
+    if not overdrawn(arena):
+        restart(ahead)
+    return ahead
 
 
 @inlined

@@ -32,7 +32,6 @@ from .lanes import (
 )
 from .memory import load_rows, take_ints
 from .model import new_plain_model
-from .pack import clear_low
 from .problems import Problems, Work, locate
 from .qr import absorb, absorb_triangle, column_norm
 from .resident import close_fits, from_origin
@@ -76,7 +75,8 @@ from .views import (
 )
 
 STATISTICS = ("error_scale", "r2", "iterations", "response_norm")
-# Bates and Watts' relative offset: the share of the residual's length that a full step would remove.
+# Bates and Watts' relative offset: the share of the residual's length that a full step would
+# remove.
 _OFFSET, _STALLED_OFFSET = 1e-9, 1e-5
 _CENTRAL_OFFSET = 1e-3  # from here on, differences are central
 _NOISE = 4 * 2.0**-52  # of the response's length
@@ -100,16 +100,12 @@ class _State(NamedTuple):
 
 @inlined
 def _new_state(arena: Arena, count: int, capacity: int) -> _State:
-    v, fitted, columns = (
-        new_matrix(arena, 6, count),
-        new_matrix(arena, 2, capacity),
-        new_matrix(arena, count + 1, capacity),
-    )
-    lower, fresh, damped = (
-        new_triangle(arena, count + 1),
-        new_triangle(arena, count + 1),
-        new_triangle(arena, count + 1),
-    )
+    v = new_matrix(arena, 6, count)
+    fitted = new_matrix(arena, 2, capacity)
+    columns = new_matrix(arena, count + 1, capacity)
+    lower = new_triangle(arena, count + 1)
+    fresh = new_triangle(arena, count + 1)
+    damped = new_triangle(arena, count + 1)
     return _State(v[0], v[1], v[2], v[3], v[4], v[5], fitted, columns, lower, fresh, damped)
 
 
@@ -131,11 +127,9 @@ def _linearise(
     curve: Curve, points: Points, rows: int, size: Lanes, active: Mask, central: Mask, state: _State
 ) -> None:
     """Factor the active lanes' weighted Jacobian and residuals."""
-    count, columns, fitted = (
-        state.step.size,
-        columns_of(state.columns, 0, rows),
-        part(state.fitted[0], 0, rows),
-    )
+    count = state.step.size
+    columns = columns_of(state.columns, 0, rows)
+    fitted = part(state.fitted[0], 0, rows)
     differentiate(
         curve,
         points,
@@ -164,7 +158,10 @@ def _linearise(
 
 @kernel
 def _solve(curve: Curve, damping: Lanes, state: _State) -> Lanes:
-    """The damped step, with a parameter held if it presses on a bound. Returns its undamped gain."""
+    """The damped step, with a parameter held if it presses on a bound.
+
+    Returns its undamped gain.
+    """
     count, lower, damped = state.step.size, state.lower, state.damped
     copy(cells(lower), cells(damped))
     fill(cells(state.fresh), 0.0)
@@ -214,12 +211,10 @@ def _minimise(
     evaluate(curve, points, state.parameters, active, state.fitted[0])
     rss, iterations, offset = _rss(points, state.fitted[0], rows), splat(0.0), splat(INF)
     active &= rss < INF
-    moved, central, converged, floor = (
-        active,
-        active & (curve.jacobian != 0),
-        rss < 0.0,
-        (_NOISE * size) * (_NOISE * size),
-    )
+    moved = active
+    central = active & (curve.jacobian != 0)
+    converged = rss < 0.0
+    floor = (_NOISE * size) * (_NOISE * size)
     damping, growth = splat(_FIRST_DAMPING), splat(2.0)
     while any_lane(active) and not problems.stop[0]:
         last = offset
@@ -251,11 +246,9 @@ def _minimise(
         )
         excess = where(unseen, 1.0, 2.0 * (rss - trial) / predicted - 1.0)
         damping *= where(better, maximum(1.0 - excess * excess * excess, 0.1), growth)
-        damping, growth, rss = (
-            where(active, damping, 1.0),
-            where(better, 2.0, 2.0 * growth),
-            where(better, trial, rss),
-        )
+        damping = where(active, damping, 1.0)
+        growth = where(better, 2.0, 2.0 * growth)
+        rss = where(better, trial, rss)
         iterations, moved = iterations + where(better, 1.0, 0.0), better | (sharpen & active)
         for k in range(state.step.size):
             state.parameters[k] = where(better, state.candidate[k], state.parameters[k])
@@ -285,10 +278,8 @@ def _response_sums(points: Points, rows: int, weighted: bool) -> tuple[Lanes, La
     roots, y = points.data[ROOT], points.data[RESPONSE]
     mean, squares, tss, logs = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for i in range(rows):
-        mean, squares = (
-            fma(roots[i] * roots[i], y[i], mean),
-            fma(roots[i] * y[i], roots[i] * y[i], squares),
-        )
+        mean = fma(roots[i] * roots[i], y[i], mean)
+        squares = fma(roots[i] * y[i], roots[i] * y[i], squares)
         logs += where(roots[i] > 0.0, 2.0 * log(roots[i]), 0.0) if weighted else splat(0.0)
     mean /= dot(roots, roots, rows)
     for i in range(rows):
@@ -310,14 +301,11 @@ def fit_curves(
     """`results.coef` holds the starts. The work must not be spread."""
     count = results.coef.width
     points, state = new_points(arena, problems, count, capacity), _new_state(arena, count, capacity)
-    model, solution, out = (
-        new_plain_model(arena, count + 1),
-        new_solution(arena, count + 1),
-        new_vector(arena, len(STATISTICS)),
-    )
+    model = new_plain_model(arena, count + 1)
+    solution = new_solution(arena, count + 1)
+    out = new_vector(arena, len(STATISTICS))
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(points.tile)
     fill(model.origin, 0.0)
     fill(solution.constant, 0.0)
     seen, summary = 0, solution.summary
@@ -342,16 +330,12 @@ def fit_curves(
         converged &= _invert(state, solution)
         exact = converged & (sqrt(rss) <= 2.0 * _NOISE * size)
         rss = where(exact, 0.0, rss)
-        out[0], out[1], out[3] = (
-            where(converged & (spare > 0.0), sqrt(rss / spare), NAN),
-            where(tss > 0.0, 1.0 - rss / tss, NAN),
-            size,
-        )
+        out[0] = where(converged & (spare > 0.0), sqrt(rss / spare), NAN)
+        out[1] = where(tss > 0.0, 1.0 - rss / tss, NAN)
+        out[3] = size
         summary[NOBS], summary[EXPLAINED] = to_float(counts), sqrt(maximum(tss - rss, 0.0))
-        summary[RESIDUAL], solution.coef[0] = (
-            where(exact & (spare > 0.0), -2.0 * _NOISE * size, sqrt(rss)),
-            0.0,
-        )
+        summary[RESIDUAL] = where(exact & (spare > 0.0), -2.0 * _NOISE * size, sqrt(rss))
+        solution.coef[0] = 0.0
         from_origin(model, out[0], model.coef, solution)
         flags |= choose(
             converged,
@@ -381,23 +365,20 @@ def apply_curves(
     models: Ints,
     out: Table,
 ) -> int:
-    """A row of `out`, which starts as NaN, gets the model's values and if it has room, their derivatives."""
+    """A row of `out`, which starts as NaN, gets the model's values and if it has room, their
+    derivatives.
+    """
     count, wanted = coef.width, out.width // problems.rows
     points, state = new_points(arena, problems, count, capacity), _new_state(arena, count, capacity)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(points.tile)
     for position in range(work.first, work.stop, WIDTH):
         batch = locate(problems, work, position, points.tile.places)
-        rows, fits = (
-            greatest(load_points(problems, batch, points)[0]),
-            take_ints(models, batch.fits),
-        )
+        rows = greatest(load_points(problems, batch, points)[0])
+        fits = take_ints(models, batch.fits)
         load_rows(coef, maximum(fits, 0), 0, state.parameters)
-        active, fitted = (
-            (fits >= 0) & (state.parameters[0] == state.parameters[0]),
-            part(state.fitted[0], 0, rows),
-        )
+        active = (fits >= 0) & (state.parameters[0] == state.parameters[0])
+        fitted = part(state.fitted[0], 0, rows)
         evaluate(curve, points, state.parameters, active, fitted)
         if wanted > 1:
             for k in range(count):

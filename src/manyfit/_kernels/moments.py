@@ -13,17 +13,7 @@ from .lookahead import fetch
 from .pack import Tile, pack, pack_block
 from .problems import Batch, Problems, total
 from .products import add_cross_products, add_shifted_products
-from .views import (
-    Arena,
-    Matrix,
-    Triangle,
-    Vector,
-    cells,
-    fill,
-    new_triangle,
-    new_vector,
-    submatrix,
-)
+from .views import Arena, Matrix, Triangle, Vector, cells, fill, new_triangle, new_vector, submatrix
 
 COUNT, LOG_WEIGHT = range(2)
 

@@ -53,15 +53,7 @@ from .problems import (
     block_rows,
     new_places,
 )
-from .views import (
-    Arena,
-    Ints,
-    Matrix,
-    fill,
-    new_matrix,
-    part,
-    submatrix,
-)
+from .views import Arena, Ints, Matrix, fill, new_matrix, overdrawn, part, submatrix
 
 _SIGN_BIT = -(1 << 63)  # also the bits of NaT
 
@@ -76,18 +68,17 @@ class Tile(NamedTuple):
 
 
 @inlined
-def new_tile(arena: Arena, problems: Problems) -> Tile:
-    values = new_matrix(arena, problems.columns, BLOCK)
-    low = new_matrix(arena, problems.columns if problems.long_integers else 0, BLOCK)
-    ahead = new_lookahead(arena, problems.columns * (BLOCK + 2))
-    return Tile(values, low, new_places(arena, problems), ahead)
+def sized_tile(arena: Arena, problems: Problems, columns: int, lines: int) -> Tile:
+    values = new_matrix(arena, columns, BLOCK)
+    low = new_matrix(arena, columns if problems.long_integers else 0, BLOCK)
+    for j in range(0 if overdrawn(arena) else low.size):
+        fill(low[j], 0.0)  # float fields never write their low parts
+    return Tile(values, low, new_places(arena, problems), new_lookahead(arena, lines))
 
 
 @inlined
-def clear_low(tile: Tile) -> None:
-    """Needed once, before the first block: float fields never write there."""
-    for j in range(tile.low.size):
-        fill(tile.low[j], 0.0)
+def new_tile(arena: Arena, problems: Problems) -> Tile:
+    return sized_tile(arena, problems, problems.columns, problems.columns * (BLOCK + 2))
 
 
 @inlined

@@ -57,10 +57,8 @@ def _sum_products(
         with cgutils.for_range(builder, rows) as row:
             lefts = [load(operand, row.index, lanes) for operand in left]
             for a, origin in enumerate(origins or []):
-                cell, lefts[a] = (
-                    lefts[a].operands[0],
-                    builder.fsub(lefts[a], builder.load(at(origin, lanes))),
-                )
+                cell = lefts[a].operands[0]
+                lefts[a] = builder.fsub(lefts[a], builder.load(at(origin, lanes)))
                 builder.store(lefts[a], cell)
             rights = lefts if right is left else [load(op, row.index, lanes) for op in right]
             for (a, b), total in sorted(sums.items(), key=lambda item: item[0][::-1]):

@@ -21,7 +21,6 @@ from .lanes import (
 )
 from .memory import load_cells, store_rows
 from .model import Model, new_plain_model
-from .pack import clear_low
 from .problems import Problems, Work, batch_size, locate
 from .ranks import percentile
 from .resident import (
@@ -82,7 +81,10 @@ _ZERO = 1e-9  # in units of the mean loss: a residual this small is one of the i
 def _direction(
     rows: Resident, solver: Solver, q: Lanes, target: Lanes, corrected: bool, step: Vector
 ) -> tuple[Lanes, Lanes]:
-    """Newton's direction towards products of `target`. Returns the longest dual and primal steps."""
+    """Newton's direction towards products of `target`.
+
+    Returns the longest dual and primal steps.
+    """
     data = rows.data
     for i in range(data.width):
         a, s = data[_A, i], data[_S, i]
@@ -159,10 +161,8 @@ def _optimise(
     for i in range(data.width):
         margin = where(data[WEIGHT, i] != 0.0, 0.1, 0.0)
         data[_A, i], data[_S, i] = 1.0 - q, q
-        data[_UNDER, i], data[_OVER, i] = (
-            maximum(-data[RESIDUAL, i], 0.0) + margin,
-            maximum(data[RESIDUAL, i], 0.0) + margin,
-        )
+        data[_UNDER, i] = maximum(-data[RESIDUAL, i], 0.0) + margin
+        data[_OVER, i] = maximum(data[RESIDUAL, i], 0.0) + margin
         data[_DA, i] = data[_D_UNDER, i] = data[_D_OVER, i] = 0.0
     gap, loss = _gap_after(rows, 0.0, 0.0), _loss(rows, q)
     for _ in range(max_iter):
@@ -184,20 +184,16 @@ def _optimise(
         after = _gap_after(rows, dual, primal)
         active &= after < INF
         for i in range(data.width):
-            data[_A, i], data[_S, i] = (
-                data[_A, i] + where(active, dual * data[_DA, i], 0.0),
-                data[_S, i] - where(active, dual * data[_DA, i], 0.0),
-            )
+            data[_A, i] = data[_A, i] + where(active, dual * data[_DA, i], 0.0)
+            data[_S, i] = data[_S, i] - where(active, dual * data[_DA, i], 0.0)
             data[_UNDER, i] += where(active, primal * data[_D_UNDER, i], 0.0)
             data[_OVER, i] += where(active, primal * data[_D_OVER, i], 0.0)
             data[RESIDUAL, i] -= where(active, primal * data[_PULL, i], 0.0)
         for j in range(coef.size):
             coef[j] += where(active, primal * step[j], 0.0)
-        gap, loss, iterations = (
-            where(active, after, gap),
-            _loss(rows, q),
-            iterations + where(active, 1.0, 0.0),
-        )
+        gap = where(active, after, gap)
+        loss = _loss(rows, q)
+        iterations = iterations + where(active, 1.0, 0.0)
         active &= gap > _GAP * loss
     return iterations, wanted & ~(gap <= _ACCEPTABLE_GAP * loss)
 
@@ -262,34 +258,23 @@ def fit_quantile(
 ) -> int:
     """Continues from least squares. `settings` has each fit's quantile and unit bandwidth."""
     terms = problems.regressors + 1
-    room, solver = (
-        new_resident(arena, terms, _END - STATE, capacity, work.spread),
-        new_solver(arena, problems),
-    )
-    model, coef, step = (
-        new_plain_model(arena, terms),
-        new_vector(arena, terms),
-        new_vector(arena, terms),
-    )
-    out, meat, solution = (
-        new_vector(arena, len(STATISTICS)),
-        new_triangle(arena, terms),
-        solver.solution,
-    )
+    room = new_resident(arena, terms, _END - STATE, capacity, work.spread)
+    solver = new_solver(arena, problems)
+    model = new_plain_model(arena, terms)
+    coef = new_vector(arena, terms)
+    step = new_vector(arena, terms)
+    out = new_vector(arena, len(STATISTICS))
+    meat = new_triangle(arena, terms)
+    solution = solver.solution
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(solver.tile)
     seen = 0
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, solver.tile.places)
-        flags, q = (
-            open_fits(results, batch.fits, model, solution),
-            load_cells(settings, batch.fits, 0),
-        )
-        rows, count = (
-            load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room),
-            solution.summary[NOBS],
-        )
+        flags = open_fits(results, batch.fits, model, solution)
+        q = load_cells(settings, batch.fits, 0)
+        rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
+        count = solution.summary[NOBS]
         active, unit = (flags & (FAILED | PERFECT_FIT | NO_RESIDUAL_DF)) == 0, splat(0.0)
         for i in range(rows.data.width):
             unit = fma(rows.data[WEIGHT, i], abs(rows.data[RESIDUAL, i]), unit)
@@ -298,10 +283,8 @@ def fit_quantile(
         out[2], open_gap = _optimise(
             problems, rows, model, solver, q, count, max_iter, active, coef, step
         )
-        loss, scale = (
-            _loss(rows, q),
-            _sparsity(rows, count, load_cells(settings, batch.fits, 1), unit, active) * unit,
-        )
+        loss = _loss(rows, q)
+        scale = _sparsity(rows, count, load_cells(settings, batch.fits, 1), unit, active) * unit
         _meat(rows, model, solver, q, _ZERO * loss / count, active, meat)
         flags |= choose(
             open_gap, NOT_CONVERGED, choose(active & (scale != scale), COV_UNDEFINED, 0)

@@ -13,10 +13,8 @@ def _split(values: Vector, pivot: Lanes, spread: bool) -> tuple[Lanes, Lanes, La
     for i in range(values.size):
         under = values[i] <= pivot
         count += where(under, 1.0, 0.0)
-        below, above = (
-            maximum(below, where(under, values[i], -INF)),
-            minimum(above, where(under, INF, values[i])),
-        )
+        below = maximum(below, where(under, values[i], -INF))
+        above = minimum(above, where(under, INF, values[i]))
     return (
         (lane_sum(count), lane_max(below), -lane_max(-above)) if spread else (count, below, above)
     )
@@ -43,10 +41,8 @@ def percentile(
         between = where(fraction > 0.0, fma(fraction, above - below, below), below)
         result = where(active & (under == wanted), between, result)
         active &= under != wanted
-        high, high_count = (
-            where(under > wanted, below, high),
-            where(under > wanted, under, high_count),
-        )
+        high = where(under > wanted, below, high)
+        high_count = where(under > wanted, under, high_count)
         low, low_count = where(under < wanted, above, low), where(under < wanted, under, low_count)
         result = where(active, low, result)  # a tie covers both neighbours
         active &= low < high

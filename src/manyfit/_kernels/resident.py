@@ -149,19 +149,15 @@ def load_resident(
     terms, tile, filled = model.coef.size, solver.tile, 0
     for block in range(batch.blocks):
         values = pack_weighed(problems, batch, block, tile)
-        basis, data = (
-            columns_of(room.basis, filled, filled + values.width),
-            columns_of(room.data, filled, filled + values.width),
-        )
+        basis = columns_of(room.basis, filled, filled + values.width)
+        data = columns_of(room.data, filled, filled + values.width)
         centre_rows(tile, model, values, True, data[RESIDUAL])
         whiten_rows(model.inverse, values, basis)
         zero_aliased(model.inverse, basis)
         for i in range(values.width):
             present = (values[0, i] != 0.0) & ~failed
-            data[WEIGHT, i], data[RESPONSE, i] = (
-                where(present, values[0, i], 0.0),
-                where(present, values[terms, i], 0.0),
-            )
+            data[WEIGHT, i] = where(present, values[0, i], 0.0)
+            data[RESPONSE, i] = where(present, values[terms, i], 0.0)
             data[RESIDUAL, i] = where(present, data[RESIDUAL, i], 0.0)
             data[EXTRA, i] = (
                 where(present, tile.values[terms + 1, i], 0.0)
@@ -178,7 +174,9 @@ def load_resident(
 
 @kernel
 def scale_rows(rows: Resident, by_root: bool, unit: Lanes) -> None:
-    """Multiply the basis and the residuals by the weights or their roots, and residuals by 1/unit."""
+    """Multiply the basis and the residuals by the weights or their roots, and residuals by
+    1/unit.
+    """
     data = rows.data
     for i in range(data.width):
         factor = sqrt(data[WEIGHT, i]) if by_root else data[WEIGHT, i]

@@ -5,7 +5,6 @@ from .iterate import ETA, STATES, VANISHING_SCALE, Method, Progress, descend, m_
 from .jit import entry, inlined
 from .lanes import Lanes, choose, fma, splat, sqrt, to_float, where
 from .model import new_plain_model
-from .pack import clear_low
 from .problems import Problems, Work, batch_size, locate
 from .resident import (
     EXTRA,
@@ -46,11 +45,9 @@ def _inflation(method: Method, rows: Resident, scale: Lanes, count: Lanes, rank:
         u = (data[RESIDUAL, i] - data[ETA, i]) / scale
         weight, slope, _ = m_terms(method.family.link, method.tuning, u)
         slope = where(data[WEIGHT, i] != 0.0, slope, 0.0)
-        psi_squares, slopes, slope_squares = (
-            fma(weight * u, weight * u, psi_squares),
-            slopes + slope,
-            fma(slope, slope, slope_squares),
-        )
+        psi_squares = fma(weight * u, weight * u, psi_squares)
+        slopes = slopes + slope
+        slope_squares = fma(slope, slope, slope_squares)
     mean = over_rows(rows, slopes) / count
     correction = 1.0 + rank / count * (over_rows(rows, slope_squares) / count / (mean * mean) - 1.0)
     return correction * sqrt(over_rows(rows, psi_squares) / (count - rank)) / abs(mean)
@@ -68,27 +65,20 @@ def fit_robust(
 ) -> int:
     """Continues from least squares."""
     terms = problems.regressors + 1
-    room, solver = (
-        new_resident(arena, terms, STATES, capacity, work.spread),
-        new_solver(arena, problems),
-    )
-    model, steps, coef = (
-        new_plain_model(arena, terms),
-        new_steps(arena, terms),
-        new_vector(arena, terms),
-    )
+    room = new_resident(arena, terms, STATES, capacity, work.spread)
+    solver = new_solver(arena, problems)
+    model = new_plain_model(arena, terms)
+    steps = new_steps(arena, terms)
+    coef = new_vector(arena, terms)
     out, solution = new_vector(arena, len(STATISTICS)), solver.solution
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(solver.tile)
     seen = 0
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, solver.tile.places)
         flags = open_fits(results, batch.fits, model, solution) & ~POSTPONED
-        rows, count = (
-            load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room),
-            solution.summary[NOBS],
-        )
+        rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
+        count = solution.summary[NOBS]
         active = (flags & (FAILED | PERFECT_FIT | NO_RESIDUAL_DF)) == 0
         unit = where(active, solution.summary[RESIDUAL_NORM] / sqrt(count), 1.0)
         scale_rows(rows, True, unit)
@@ -100,11 +90,9 @@ def fit_robust(
         )
         exact = ~active | (end.nuisance <= VANISHING_SCALE)
         errors = _inflation(method, rows, end.nuisance, count, to_float(flags >> RANK_SHIFT))
-        out[1], out[2], out[3] = (
-            where(exact, 0.0, end.nuisance * unit),
-            where(exact, 0.0, end.loss),
-            end.iterations,
-        )
+        out[1] = where(exact, 0.0, end.nuisance * unit)
+        out[2] = where(exact, 0.0, end.loss)
+        out[3] = end.iterations
         out[0] = where(
             (end.flags & (NOT_CONVERGED | NO_RESIDUAL_DF)) != 0,
             NAN,

@@ -29,7 +29,7 @@ from .lookahead import fetch
 from .memory import load_cells, put_int32s, store_cells, store_rows, take_floats
 from .model import Model, Spread, load_model, new_model, variance_along, whiten_term
 from .moments import pack_weighed
-from .pack import Tile, clear_low, new_tile
+from .pack import Tile, new_tile
 from .problems import BLOCK, Batch, Problems, Work, anywhere, batch_size, locate, total
 from .products import add_cross_products
 from .results import COV_UNDEFINED, NOBS, RANK_SHIFT, Results
@@ -86,11 +86,9 @@ def _new_scratch(arena: Arena, problems: Problems, sandwich: Sandwich, spread: b
         arena, terms + 1, cluster_columns(size, spread) if sandwich.kind == CLUSTER else size + 2
     )
     curved = terms if sandwich.family.family != NO_FAMILY and sandwich.kind != KERNEL else 0
-    piece, hessian, square = (
-        new_triangle(arena, terms),
-        new_triangle(arena, curved),
-        new_matrix(arena, curved, curved),
-    )
+    piece = new_triangle(arena, terms)
+    hessian = new_triangle(arena, curved)
+    square = new_matrix(arena, curved, curved)
     return _Scratch(
         new_tile(arena, problems),
         scores,
@@ -120,7 +118,9 @@ def _add_weighted(scores: Matrix, weights: Vector, sums: Triangle) -> None:
 def _family_rows(
     problems: Problems, sandwich: Sandwich, dispersion: Lanes, scratch: _Scratch, rows: int
 ) -> None:
-    """Turn residuals into scores per unit of working weight, and prior weights into working ones."""
+    """Turn residuals into scores per unit of working weight, and prior weights into working
+    ones.
+    """
     values, residuals, response = scratch.tile.values, scratch.columns[0], problems.regressors + 1
     for i in range(rows):
         y, prior = values[response, i], values[0, i]
@@ -128,10 +128,8 @@ def _family_rows(
             values[response + 1, i] if sandwich.first_extra > response + 1 else splat(0.0)
         ) - residuals[i]
         row = working(sandwich.family, y, inverse_link(sandwich.family.link, eta), dispersion)
-        residuals[i], values[0, i] = (
-            row.score / row.weight,
-            where(prior != 0.0, prior * row.weight, 0.0),
-        )
+        residuals[i] = row.score / row.weight
+        values[0, i] = where(prior != 0.0, prior * row.weight, 0.0)
         scratch.columns[1, i] = where(prior != 0.0, prior * row.curvature, 0.0)
 
 
@@ -165,10 +163,8 @@ def _score_block(
     scratch: _Scratch,
 ) -> Matrix:
     """Each row's score, which is zero if the row is absent."""
-    values, linear = (
-        pack_weighed(problems, batch, block, scratch.tile),
-        sandwich.family.family == NO_FAMILY,
-    )
+    values = pack_weighed(problems, batch, block, scratch.tile)
+    linear = sandwich.family.family == NO_FAMILY
     scores = submatrix(scratch.scores, 0, scratch.scores.size, values.width)
     weights, residuals, factors = values[0], scratch.columns[0], scratch.columns[1]
     centre_rows(scratch.tile, model, values, linear, residuals)
@@ -207,12 +203,10 @@ def _one_way(
 ) -> tuple[Lanes, Lanes]:
     """Sum the scores' products into `scratch.piece`. Returns the sandwich's two tallies."""
     kind, tile, terms = sandwich.kind, scratch.tile, scratch.scores.size
-    column, sums, lowest, blocks = (
-        sandwich.first_extra + way,
-        scratch.sums,
-        splat(0.0),
-        batch.blocks,
-    )
+    column = sandwich.first_extra + way
+    sums = scratch.sums
+    lowest = splat(0.0)
+    blocks = batch.blocks
     if kind == CLUSTER:
         sums, lowest = open_clusters(problems, batch, tile, column, sandwich.size, sums)
     elif kind == HAC:
@@ -305,30 +299,21 @@ def fit_sandwich(
 ) -> int:
     """Fills the spread's tables and the standard errors. Returns the union of the fits' flags."""
     terms = problems.regressors + 1
-    scratch, model = (
-        _new_scratch(arena, problems, sandwich, work.spread),
-        new_model(arena, terms, spread),
-    )
-    errors, meat, piece = (
-        new_vector(arena, results.stderr.width),
-        cells(model.meat),
-        cells(scratch.piece),
-    )
+    scratch = _new_scratch(arena, problems, sandwich, work.spread)
+    model = new_model(arena, terms, spread)
+    errors = new_vector(arena, results.stderr.width)
+    meat = cells(model.meat)
+    piece = cells(scratch.piece)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(scratch.tile)
     seen = 0
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, scratch.tile.places)
         flags = load_model(results, batch.fits, True, model)
-        scale, count = (
-            take_floats(spread.scale, batch.fits),
-            load_cells(results.summary, batch.fits, NOBS),
-        )
-        spare, reciprocal = (
-            count - to_float(flags >> RANK_SHIFT),
-            where(scale > 0.0, 1.0 / scale, 0.0),
-        )
+        scale = take_floats(spread.scale, batch.fits)
+        count = load_cells(results.summary, batch.fits, NOBS)
+        spare = count - to_float(flags >> RANK_SHIFT)
+        reciprocal = where(scale > 0.0, 1.0 / scale, 0.0)
         for vector in (meat, cells(model.unknown), cells(scratch.hessian)):
             fill(vector, 0.0)
         fewest = squares = splat(INF)

@@ -5,17 +5,7 @@ from typing import NamedTuple
 from .elementary import INF, reciprocal_scale
 from .extended import Extended, two_sum
 from .jit import inlined, kernel
-from .lanes import (
-    Integers,
-    any_lane,
-    first_lane,
-    fma,
-    lane_max,
-    maximum,
-    splat,
-    sqrt,
-    where,
-)
+from .lanes import Integers, any_lane, first_lane, fma, lane_max, maximum, splat, sqrt, where
 from .lookahead import fetch
 from .moments import pack_weighed, take_roots
 from .pack import Tile, new_tile

@@ -9,19 +9,10 @@ from .cholesky import factor_design, new_cholesky, solve_response
 from .elementary import INF
 from .jit import entry, inlined, kernel
 from .lanes import WIDTH, choose, fma, splat, splat_int, union, where
-from .lookahead import fetch, new_lookahead, restart
+from .lookahead import fetch, restart
 from .moments import Moments, add_block, clear, combine_lanes, new_moments, shifted
-from .pack import Tile, clear_low, copy_field, expect_field, new_tile
-from .problems import (
-    BLOCK,
-    COLUMN_STRIDE,
-    ROW_STRIDE,
-    Batch,
-    Problems,
-    Work,
-    locate,
-    new_places,
-)
+from .pack import Tile, copy_field, expect_field, new_tile, sized_tile
+from .problems import BLOCK, COLUMN_STRIDE, ROW_STRIDE, Batch, Problems, Work, locate
 from .products import add_design_products
 from .results import OWN_ROWS, Results, Solution, new_solution, store_factors, store_fits
 from .unroll import unrolled
@@ -56,10 +47,7 @@ class Panel(NamedTuple):
 
 @inlined
 def _new_panel(arena: Arena, responses: Problems, terms: int) -> Panel:
-    values = new_matrix(arena, PANEL, BLOCK)
-    low = new_matrix(arena, PANEL if responses.long_integers else 0, BLOCK)
-    ahead = new_lookahead(arena, 2 * PANEL * BLOCK)
-    tile = Tile(values, low, new_places(arena, responses), ahead)
+    tile = sized_tile(arena, responses, PANEL, 2 * PANEL * BLOCK)
     return Panel(tile, new_vector(arena, PANEL), new_matrix(arena, WIDTH * PANEL, terms + 1))
 
 
@@ -162,8 +150,6 @@ def fit_shared(
     design, panel = new_table(arena, terms, designs.rows), _new_panel(arena, responses, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(tile)
-    clear_low(panel.tile)
     seen = 0
     for d in range(work.first // width, (work.stop - 1) // width + 1):
         batch = locate(designs, Work(work.fits, d, d + 1, work.spread), d, tile.places)

@@ -135,16 +135,12 @@ def fit_shrunk(
 ) -> int:
     """`results` may share all tables with the least-squares ones but a shared table of factors."""
     terms = prior.rows.size
-    model, solution, work = (
-        new_plain_model(arena, terms),
-        new_solution(arena, terms),
-        new_matrix(arena, 3, terms + 1),
-    )
-    data, lower, other = (
-        new_triangle(arena, terms + 1),
-        new_triangle(arena, terms + 1),
-        new_triangle(arena, terms + 1),
-    )
+    model = new_plain_model(arena, terms)
+    solution = new_solution(arena, terms)
+    work = new_matrix(arena, 3, terms + 1)
+    data = new_triangle(arena, terms + 1)
+    lower = new_triangle(arena, terms + 1)
+    other = new_triangle(arena, terms + 1)
     out, coef, summary = new_vector(arena, statistics.width), solution.coef, solution.summary
     if overdrawn(arena):
         return ARENA_TOO_SMALL
@@ -181,21 +177,15 @@ def fit_shrunk(
             out[1], out[2] = where(count - hat > 1e-12, count - hat, 0.0), hat
             out[0] = where(out[1] > 0.0, sqrt(rss / out[1]), NAN)
         else:
-            log_det, spare = (
-                splat(0.0),
-                count - (prior.flat - (results.coef.width - to_float(rank))),
-            )
+            log_det = splat(0.0)
+            spare = count - (prior.flat - (results.coef.width - to_float(rank)))
             for j in range(terms - results.coef.width, terms):
                 log_det += log(lower[j, j])
-            shape, scale = (
-                fma(0.5, spare, prior.shape),
-                prior.scale + 0.5 * fma(lower[terms, terms], lower[terms, terms], least),
-            )
-            out[0], out[1], out[2] = (
-                where(shape > 0.0, sqrt(scale / shape), NAN),
-                maximum(2.0 * shape, 0.0),
-                1.0 - rss / tss,
-            )
+            shape = fma(0.5, spare, prior.shape)
+            scale = prior.scale + 0.5 * fma(lower[terms, terms], lower[terms, terms], least)
+            out[0] = where(shape > 0.0, sqrt(scale / shape), NAN)
+            out[1] = maximum(2.0 * shape, 0.0)
+            out[2] = 1.0 - rss / tss
             evidence = (
                 log_gamma_ratio(prior.shape, 0.5 * count)
                 - shape * log(scale)
@@ -204,10 +194,8 @@ def fit_shrunk(
             )
             out[3] = evidence + 0.5 * (summary[LOG_WEIGHTS] - count * math.log(2 * math.pi))
         perfect = ((flags & PERFECT_FIT) != 0) & (out[0] == 0.0)
-        summary[RESIDUAL], summary[EXPLAINED] = (
-            where(perfect, summary[RESIDUAL], sqrt(rss)),
-            sqrt(maximum(tss - rss, 0.0)),
-        )
+        summary[RESIDUAL] = where(perfect, summary[RESIDUAL], sqrt(rss))
+        summary[EXPLAINED] = sqrt(maximum(tss - rss, 0.0))
         coef[0] += model.coef[0]
         from_origin(model, out[0], part(work[0], 0, terms), solution)
         flags = (

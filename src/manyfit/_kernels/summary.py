@@ -24,7 +24,7 @@ from .lanes import (
 )
 from .memory import load_rows, next_eight, store_rows, take_floats, take_ints
 from .moments import pack_weighed, shifted
-from .pack import Tile, clear_low, new_tile
+from .pack import Tile, new_tile
 from .problems import BLOCK, Batch, Problems, Work, locate
 from .qr import absorb, absorb_row, absorb_triangle
 from .views import (
@@ -148,10 +148,8 @@ def _note_row(summary: Summary, values: Matrix, i: int, weighted: bool, decay: L
         whole[LOG_WEIGHT] += where(present, log(weight), 0.0)
     if summary.squared.size:
         share = where(present, decay * decay, 0.0)
-        whole[DECAY], whole[DECAY_SQUARED] = (
-            whole[DECAY] + share,
-            fma(share, share, whole[DECAY_SQUARED]),
-        )
+        whole[DECAY] = whole[DECAY] + share
+        whole[DECAY_SQUARED] = fma(share, share, whole[DECAY_SQUARED])
     summary.largest[0] = maximum(summary.largest[0], where(weight < 0.0, INF, root))
     for j in range(1, values.size):
         summary.largest[j] = maximum(summary.largest[j], where(present, abs(values[j, i]), 0.0))
@@ -224,7 +222,6 @@ def summarise(arena: Arena, problems: Problems, work: Work, clock: Clock, table:
     spare = new_matrix(arena, columns + 1, BLOCK)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(tile)
     for position in range(work.first, work.stop, WIDTH):
         batch = locate(problems, work, position, tile.places)
         fill(summary.whole, 0.0)
@@ -250,10 +247,8 @@ def merge_summaries(
     merged: Rows,
 ) -> int:
     """Under decay, `fades` are the root weights that the earlier ones have at the later's time."""
-    target, source = (
-        new_summary(arena, columns, fades.size > 0),
-        new_summary(arena, columns, fades.size > 0),
-    )
+    target = new_summary(arena, columns, fades.size > 0)
+    source = new_summary(arena, columns, fades.size > 0)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     for position in range(first, stop, WIDTH):

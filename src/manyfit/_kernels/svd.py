@@ -7,7 +7,7 @@ from .jit import entry, inlined, kernel
 from .lanes import Mask, any_lane, fma, lane_max, maximum, minimum, splat, sqrt, where
 from .lookahead import fetch
 from .memory import store_cells, store_rows
-from .pack import Tile, clear_low, new_tile, pack
+from .pack import Tile, new_tile, pack
 from .problems import Batch, Problems, Work, anywhere, batch_size, block_rows, locate, total
 from .qr import absorb
 from .views import (
@@ -140,7 +140,6 @@ def least_squares(
     singular, solution = new_vector(arena, unknowns), new_vector(arena, unknowns * responses)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(tile)
     count = answers.singular.width
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, tile.places)

@@ -6,7 +6,7 @@ from .jit import entry, inlined
 from .lanes import splat_int, union
 from .memory import load_rows, store_rows
 from .moments import Moments, accumulate, combine_lanes, new_moments
-from .pack import clear_low, new_tile
+from .pack import new_tile
 from .problems import Problems, Work, locate
 from .results import Results, new_solution, store_factors, store_fits
 from .views import ARENA_TOO_SMALL, Arena, Table, Vector, add_multiple, cells, fill, overdrawn
@@ -29,7 +29,6 @@ def accumulate_part(arena: Arena, problems: Problems, work: Work, part: int, par
     tile, moments = new_tile(arena, problems), new_moments(arena, problems, True)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(tile)
     batch = locate(problems, work, work.first, tile.places)
     first, stop = batch.blocks * part // parts.size, batch.blocks * (part + 1) // parts.size
     fill(moments.varies, 0.0)
@@ -45,11 +44,9 @@ def accumulate_part(arena: Arena, problems: Problems, work: Work, part: int, par
 @entry
 def fit_parts(arena: Arena, problems: Problems, work: Work, parts: Table, results: Results) -> int:
     terms = problems.regressors + 1
-    tile, moments, other = (
-        new_tile(arena, problems),
-        new_moments(arena, problems, True),
-        new_moments(arena, problems, True),
-    )
+    tile = new_tile(arena, problems)
+    moments = new_moments(arena, problems, True)
+    other = new_moments(arena, problems, True)
     cholesky, solution = new_cholesky(arena, terms), new_solution(arena, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL

@@ -8,7 +8,6 @@ from .cholesky import decompose
 from .elementary import NAN, reciprocal_scale
 from .jit import entry, inlined
 from .lanes import WIDTH, Lanes, choose, fma, maximum, minimum, splat, sqrt, to_float, where
-from .lookahead import restart
 from .memory import next_eight, store_rows
 from .model import Model, new_plain_model
 from .problems import Problems
@@ -92,35 +91,26 @@ def fit_tls(
     meats: Table,
 ) -> int:
     terms = problems.regressors + 1
-    model, solver, step, out = (
-        new_plain_model(arena, terms),
-        new_solver(arena, problems),
-        new_vector(arena, terms),
-        new_vector(arena, 1),
-    )
-    lower, meat, rows = (
-        new_triangle(arena, terms + 1),
-        new_triangle(arena, terms),
-        new_matrix(arena, terms, terms),
-    )
+    model = new_plain_model(arena, terms)
+    solver = new_solver(arena, problems)
+    step = new_vector(arena, terms)
+    out = new_vector(arena, 1)
+    lower = new_triangle(arena, terms + 1)
+    meat = new_triangle(arena, terms)
+    rows = new_matrix(arena, terms, terms)
     solution = solver.solution
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    restart(solver.tile.ahead)
     seen = 0
     for position in range(first, stop, WIDTH):
         fits = next_eight(position, stop)
         flags = open_fits(results, fits, model, solution)
         recover_lower(model, 0.0, lower)
-        lower[terms, terms], count = (
-            maximum(solution.summary[RESIDUAL], 0.0),
-            solution.summary[NOBS],
-        )
+        lower[terms, terms] = maximum(solution.summary[RESIDUAL], 0.0)
+        count = solution.summary[NOBS]
         exact = (flags & (PERFECT_FIT | NO_RESIDUAL_DF)) != 0
-        root, distinct = (
-            where(exact, 0.0, _least_singular(model, lower, ratio, meat, rows)),
-            count > 0.0,
-        )
+        root = where(exact, 0.0, _least_singular(model, lower, ratio, meat, rows))
+        distinct = count > 0.0
         for j in range(terms):
             step[j] = 0.0
             for k in range(j + 1):

@@ -116,8 +116,8 @@ class _Trace:
         )
         return kind.instance_class(
             *(
-                self.known.get(name) or self.unpack(*rest, kind.instance_class is self.output)
-                for name, *rest in members
+                self.known.get(name) or self.unpack(own, member, kind.instance_class is self.output)
+                for name, own, member in members
             )
         )
 
@@ -140,10 +140,8 @@ def unrolled(function: Callable, most: int, output: type, opaque: Collection = (
         )
         result = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
         for regressors in range(most + 1):
-            trace, block = (
-                _Trace(context, builder, regressors, output, opaque),
-                builder.append_basic_block() if regressors else general,
-            )
+            trace = _Trace(context, builder, regressors, output, opaque)
+            block = builder.append_basic_block() if regressors else general
             builder.position_at_end(block)
             if regressors:
                 switch.add_case(I64(regressors), block)

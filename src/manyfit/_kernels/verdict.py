@@ -83,10 +83,8 @@ def new_design(arena: Arena, problems: Problems, scales: Vector, with_response: 
 @inlined
 def unfit(problems: Problems, largest: Vector, count: Lanes) -> Integers:
     """The flags of fits that cannot be made, from each column's largest magnitude."""
-    needed, greatest = (
-        splat(problems.intercept * 1.0),
-        maximum(largest[0], largest[largest.size - 1]),
-    )
+    needed = splat(problems.intercept * 1.0)
+    greatest = maximum(largest[0], largest[largest.size - 1])
     for j in range(1, largest.size - 1):
         needed, greatest = needed + where(largest[j] > 0.0, 1.0, 0.0), maximum(greatest, largest[j])
     needed = maximum(needed if problems.min_obs < 0 else splat(problems.min_obs), 1.0)
@@ -153,11 +151,9 @@ def report(
     """The results in the data's units. `solution.summary` must hold the row count."""
     terms, summary = design.coef.size, solution.summary
     unit = 1.0 / design.scales[terms]
-    spare, residual_norm, total_norm = (
-        summary[NOBS] - to_float(flags >> RANK_SHIFT),
-        sqrt(rss),
-        sqrt(tss),
-    )
+    spare = summary[NOBS] - to_float(flags >> RANK_SHIFT)
+    residual_norm = sqrt(rss)
+    total_norm = sqrt(tss)
     tolerance = _perfect_tolerance(problems, design, total_norm, summary[NOBS])
     exact = (residual_norm <= tolerance) | (spare <= 0.0)
     rss, residual_norm = where(exact, 0.0, rss), where(exact, 0.0, residual_norm)

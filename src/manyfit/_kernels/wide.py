@@ -5,7 +5,7 @@ from .jit import entry, inlined
 from .lanes import WIDTH, splat_int, union
 from .memory import load_rows
 from .moments import Moments, clear, combine_lanes, new_moments, read_block
-from .pack import clear_low, new_tile
+from .pack import new_tile
 from .problems import BLOCK, Problems, Work, locate
 from .results import Results, new_solution, store_factors, store_fits
 from .views import ARENA_TOO_SMALL, Arena, Table, Vector, as_floats, cells, fill, overdrawn
@@ -28,7 +28,6 @@ def weigh_blocks(
     tile, moments = new_tile(arena, problems), new_moments(arena, problems, False)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(tile)
     clear(problems, moments)
     batch, filled = locate(problems, work, work.first, tile.places), 0
     fill(moments.varies, 0.0)
@@ -61,11 +60,9 @@ def fit_factored(
         load_rows(state, splat_int(k), 0, vector)
     for k, triangle in enumerate((moments.products, cholesky.lower, solution.inverse)):
         load_rows(triangles, splat_int(k), 0, cells(triangle))
-    flags, products, origin = (
-        gate_design(problems, moments, cholesky, solution),
-        moments.products[terms],
-        moments.origin[terms],
-    )
+    flags = gate_design(problems, moments, cholesky, solution)
+    products = moments.products[terms]
+    origin = moments.origin[terms]
     flags = solve_response(problems, moments, cholesky, products, origin, flags, solution)
     store_fits(results, splat_int(fit), solution, flags)
     store_factors(results, splat_int(fit), moments.origin, solution)

@@ -26,7 +26,7 @@ from .lanes import (
 )
 from .memory import load_rows, store_rows, take_ints
 from .moments import pack_weighed
-from .pack import Tile, clear_low, new_tile, select_rows
+from .pack import Tile, new_tile, select_rows
 from .problems import BLOCK, Batch, Problems, Work, locate
 from .results import Results, store_factors, store_fits
 from .summary import (
@@ -76,7 +76,7 @@ class Plan(NamedTuple):
     runs: IntTable
     depth: int  # a head or a tail has fewer rows than this
     anchored: bool  # every window starts with its series, so there are no heads
-    tree: Table  # as (*batch, nodes, *responses); a series' nodes are in order, from 2·(start // BLOCK)
+    tree: Table  # as (*batch, nodes, *responses); a series' nodes run from 2·(start // BLOCK)
     nodes: int
 
 
@@ -96,7 +96,7 @@ def search_starts(times: Ints, edges: Ints, reach: int, starts: Ints) -> int:
 def plan_runs(plan: Plan, edges: Ints, first_windows: Ints) -> int:
     """Fill `plan.runs` as far as it goes, and return the number of runs.
 
-    A run's shape is set by its first window, so later rows never change how earlier ones are summed.
+    A run's first window sets its shape, so later rows never change how earlier ones are summed.
     """
     count, runs = 0, plan.runs
     for series in range(edges.size - 1):
@@ -113,11 +113,9 @@ def plan_runs(plan: Plan, edges: Ints, first_windows: Ints) -> int:
                 if plan.stops[window - 1] == head and window - first == plan.depth:
                     break
             if count < runs.width:
-                runs[SERIES, count], runs[HEAD, count], runs[CORE, count] = (
-                    edges[series],
-                    head,
-                    core,
-                )
+                runs[SERIES, count] = edges[series]
+                runs[HEAD, count] = head
+                runs[CORE, count] = core
                 runs[TAIL, count], runs[END, count] = tail, plan.stops[window - 1]
                 runs[FIRST_WINDOW, count], runs[STOP_WINDOW, count] = first, window
             count += 1
@@ -138,10 +136,8 @@ class _Scratch(NamedTuple):
 def _new_scratch(arena: Arena, problems: Problems, plan: Plan, decaying: bool) -> _Scratch:
     columns = problems.regressors + 2
     summary, other = new_summary(arena, columns, decaying), new_summary(arena, columns, decaying)
-    heads, tails = (
-        new_matrix(arena, plan.depth, summary.whole.size),
-        new_matrix(arena, plan.depth, summary.whole.size),
-    )
+    heads = new_matrix(arena, plan.depth, summary.whole.size)
+    tails = new_matrix(arena, plan.depth, summary.whole.size)
     spare, row = new_matrix(arena, columns + 1, BLOCK), new_vector(arena, columns)
     return _Scratch(new_tile(arena, problems), spare, row, summary, other, heads, tails)
 
@@ -259,27 +255,20 @@ def fit_windows(
     decay_sums: Table,
 ) -> int:
     """The problems are runs, as (*batch, runs, *responses). The last two tables are for decay."""
-    scratch, conclusion = (
-        _new_scratch(arena, problems, plan, clock.times.size > 0),
-        new_conclusion(arena, problems),
-    )
-    summary, solution, runs, terms = (
-        scratch.summary,
-        conclusion.solution,
-        plan.runs,
-        problems.regressors + 1,
-    )
+    scratch = _new_scratch(arena, problems, plan, clock.times.size > 0)
+    conclusion = new_conclusion(arena, problems)
+    summary = scratch.summary
+    solution = conclusion.solution
+    runs = plan.runs
+    terms = problems.regressors + 1
     meat, square = new_triangle(arena, terms), new_matrix(arena, terms, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    clear_low(scratch.tile)
     seen, repeats = 0, problems.repeats
     for position in range(work.first, work.stop, WIDTH):
         batch = locate(problems, work, position, scratch.tile.places)
-        outer, response = (
-            batch.fits // (repeats * runs.width),
-            batch.fits - batch.fits // repeats * repeats,
-        )
+        outer = batch.fits // (repeats * runs.width)
+        response = batch.fits - batch.fits // repeats * repeats
         run = batch.fits // repeats - outer * runs.width
         _summarise_runs(
             problems, batch, plan, clock, run, outer * (plan.nodes * repeats) + response, scratch

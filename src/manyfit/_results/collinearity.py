@@ -109,7 +109,9 @@ def fitted_norms(statistics: "Statistics") -> np.ndarray:
 
 
 def non_constant_contrasts(statistics: "Statistics") -> np.ndarray:
-    """Contrasts that are all zero just when the fitted values are constant, or zero if they must be."""
+    """Contrasts that are all zero just when the fitted values are constant, or zero if they
+    must be.
+    """
     identity = np.eye(statistics.tables.results.coef.shape[1])
     if _has_intercept(statistics.tables):
         return identity[1:]
@@ -127,8 +129,10 @@ def non_constant_contrasts(statistics: "Statistics") -> np.ndarray:
 
 
 def _parents(coding: FormulaCoding, intercept: bool) -> np.ndarray:
-    """[j, k]: whether column k would take up the effect of a reference level that j's term lacks."""
-    parts = [[]] + [column.parts for column in coding.columns or []]
+    """[j, k]: whether column k would take up the effect of a reference level that j's term
+    lacks.
+    """
+    parts: list[list] = [[]] + [column.parts for column in coding.columns or []]
     numeric = [{(f, k) for f, _, k in part if coding.factors[f].levels is None} for part in parts]
     reduced = [
         {f for f, loses, _ in part if loses and coding.factors[f].levels is not None}
@@ -159,9 +163,7 @@ def rebased_terms(statistics: "Statistics") -> np.ndarray | None:
         by_reference = ~(involved & ~parents).any(axis=2, keepdims=True)
         return (involved & by_reference).any(axis=1)[:, 0 if intercept else 1 :]
 
-    rebased, fits = (
-        np.zeros(statistics.tables.results.coef.shape, bool),
-        np.flatnonzero(statistics.has(ALIASED)),
-    )
+    rebased = np.zeros(statistics.tables.results.coef.shape, bool)
+    fits = np.flatnonzero(statistics.has(ALIASED))
     rebased[fits] = in_chunks(statistics.tables.take(fits), compute)
     return rebased

@@ -30,15 +30,30 @@ class Estimator(NamedTuple):
 ESTIMATORS = {
     "ols": Estimator("Least squares"),
     "gls": Estimator("Generalised least squares", _INFLUENCE),
-    "glm": Estimator("Generalised linear model", _SQUARES - {"anova"} | _INFLUENCE | _NEW_ROW, True),
-    "robust": Estimator("Robust regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW, True),
-    "quantile": Estimator("Quantile regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW),
+    "glm": Estimator(
+        "Generalised linear model", _SQUARES - {"anova"} | _INFLUENCE | _NEW_ROW, True
+    ),
+    "robust": Estimator(
+        "Robust regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW, True
+    ),
+    "quantile": Estimator(
+        "Quantile regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW
+    ),
     "ridge": Estimator("Ridge regression", _ERRORS | _LIKELIHOOD | _DESIGN | _INFLUENCE),
-    "bayes": Estimator("Bayesian regression", _P_VALUES | _LIKELIHOOD | _DESIGN | _INFLUENCE | {"r2_adj"}),
-    "tls": Estimator("Errors-in-variables regression", _SQUARES - {"sigma", "rss"} | _LIKELIHOOD | _DESIGN | _INFLUENCE | _NEW_ROW),
-    "curve_fit": Estimator("Nonlinear least squares", _F_TEST | _INFLUENCE | {"vif", "standardized_coef", "anova"}),
-    "fama_macbeth": Estimator("Fama–MacBeth regression", _SQUARES - {"r2"} | _LIKELIHOOD | _DESIGN | _INFLUENCE | _NEW_ROW),
-}  # fmt: skip
+    "bayes": Estimator(
+        "Bayesian regression", _P_VALUES | _LIKELIHOOD | _DESIGN | _INFLUENCE | {"r2_adj"}
+    ),
+    "tls": Estimator(
+        "Errors-in-variables regression",
+        _SQUARES - {"sigma", "rss"} | _LIKELIHOOD | _DESIGN | _INFLUENCE | _NEW_ROW,
+    ),
+    "curve_fit": Estimator(
+        "Nonlinear least squares", _F_TEST | _INFLUENCE | {"vif", "standardized_coef", "anova"}
+    ),
+    "fama_macbeth": Estimator(
+        "Fama–MacBeth regression", _SQUARES - {"r2"} | _LIKELIHOOD | _DESIGN | _INFLUENCE | _NEW_ROW
+    ),
+}
 
 
 class RowOrder(NamedTuple):

@@ -26,10 +26,8 @@ def _private_copy(runner: Runner, array: np.ndarray) -> np.ndarray:
     """In the same memory order. Broadcast axes stay broadcast."""
     source = array[tuple(slice(None if stride else 1) for stride in array.strides)]
     check_memory(source.nbytes, "A copy of the rows")
-    copy, axis = (
-        np.empty_like(source),
-        int(np.argmax(np.abs(source.strides) * (np.array(source.shape) > 1))),
-    )
+    copy = np.empty_like(source)
+    axis = int(np.argmax(np.abs(source.strides) * (np.array(source.shape) > 1)))
     into, out_of = np.moveaxis(copy, axis, 0), np.moveaxis(source, axis, 0)
     runner.split(lambda i, j: np.copyto(into[i:j], out_of[i:j]), len(into), 1 + into[:1].nbytes / 2)
     return np.broadcast_to(copy, array.shape)
@@ -115,7 +113,9 @@ class Diagnostics:
         return order, edges[:-1]
 
     def _by_fit(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        """The fit of each used row, then these values, with each fit's rows together and in order."""
+        """The fit of each used row, then these values, with each fit's rows together and in
+        order.
+        """
         axis, order = len(self._rows.shapes.batch), self._order
         lines = [
             np.moveaxis(np.broadcast_to(a, self._scaled.shape), axis, -1)

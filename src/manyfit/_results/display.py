@@ -108,9 +108,8 @@ def _sections(statistics: Statistics) -> tuple[list[str], list[Rows]]:
             f"{named}{': ' * bool(named)}status {status_name(int(statistics.status[0]))}",
         ], _one_fit(statistics)
     by = ", ".join(str(label.name) for label in description.varying("group"))
-    lines.append(
-        f"{count:,} fits of shape {description.shape}{f' by {by}' * bool(by)}: {_status_counts(statistics.status) or 'none'}"
-    )
+    counts = _status_counts(statistics.status) or "none"
+    lines.append(f"{count:,} fits of shape {description.shape}{f' by {by}' * bool(by)}: {counts}")
     return lines, _many_fits(statistics)
 
 

@@ -126,7 +126,9 @@ class Fit:
 
     @property
     def keys(self) -> Any:
-        """Each group's key, as records if it has several parts; for windows, each one's input row."""
+        """Each group's key, as records if it has several parts; for windows, each one's input
+        row.
+        """
         if "keys" not in self.__dict__:
             keys = selection.keys(self._statistics.description)
             self.__dict__["keys"] = None if keys is None else _frozen(keys)
@@ -192,10 +194,8 @@ class Fit:
 
         The default is "prediction" if the estimator models a row's noise, as least squares does.
         """
-        description, new_row = (
-            self._statistics.description,
-            "a prediction interval for a new observation",
-        )
+        description = self._statistics.description
+        new_row = "a prediction interval for a new observation"
         if kind not in (None, "prediction", "confidence"):
             raise ValueError(f"kind is {kind!r}; pass 'prediction' or 'confidence'.")
         description.require("predict_interval")

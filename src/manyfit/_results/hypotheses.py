@@ -167,7 +167,8 @@ def _check_same_rows(small: Statistics, big: Statistics, both: np.ndarray) -> No
         differs |= np.abs(a - b) > _SAME * np.maximum(np.abs(a), np.abs(b))
     if (differs & both).any():
         raise _refuse(
-            f"in {np.count_nonzero(differs & both):,} of them the rows, responses or weights differ. A gap in a "
+            f"in {np.count_nonzero(differs & both):,} of them the rows, responses or weights "
+            "differ. A gap in a "
             "column that only one uses drops that row from it alone; drop such rows from both"
         )
 
@@ -202,10 +203,8 @@ def _check_comparable(small: Statistics, big: Statistics) -> np.ndarray:
 @np.errstate(all="ignore")
 def compare(small: Statistics, big: Statistics) -> Test:
     both = _check_comparable(small, big)
-    tested, df = (
-        np.where(both & (big.rank > small.rank), big.rank - small.rank, np.nan),
-        big.df_test,
-    )
+    tested = np.where(both & (big.rank > small.rank), big.rank - small.rank, np.nan)
+    df = big.df_test
     if big.description.family is None:
         gain = small.rss - big.rss
         ratio = (small.residual_norm / big.error_scale) ** 2 - (

@@ -92,11 +92,9 @@ def _evaluate_curves(
     interval: Any,
 ) -> dict[str, np.ndarray]:
     """Errors are those of the linear model whose regressors are the curve's derivatives."""
-    runner, tables, blind = (
-        statistics.runner(),
-        statistics.tables,
-        data.replace(response=data.constant(0.0), weights=None),
-    )
+    runner = statistics.runner()
+    tables = statistics.tables
+    blind = data.replace(response=data.constant(0.0), weights=None)
     chosen = fits if len(fits) else np.arange(data.count)
     columns = apply_curves(
         runner, blind, coding.curve(), tables.results.coef, chosen, interval is not None
@@ -137,7 +135,8 @@ def _window_positions(description: Description, rows: int, ahead: bool) -> np.nd
     count, order, edges, tied = description.row_order
     if rows != count:
         raise ValueError(
-            f"X has {rows} rows, but this fit has a window for each of {count}. Pass those rows, or "
+            f"X has {rows} rows, but this fit has a window for each of {count}. Pass those rows, "
+            "or "
             "select one window, as in fit[-1], to predict others."
         )
     fitted = along_keyed_axis(description, description.varying("row")[0])
@@ -201,7 +200,8 @@ def _match_shapes(description: Description, source: Source, keyed: bool, regress
         joint = broadcast(given or (1,) * len(batch), batch or (1,) * len(given))
     if joint is None:
         raise ValueError(
-            f"X has batch axes {given}, but the fits have {batch}. Pass (rows, {regressors}) for all fits, or rows for each."
+            f"X has batch axes {given}, but the fits have {batch}. Pass (rows, {regressors}) for "
+            "all fits, or rows for each."
         )
     extra = (None,) * (len(joint) - len(given))
     source.regressors = [block.at(extra) if extra else block for block in source.regressors]

@@ -20,7 +20,8 @@ def _read(**arguments: Any) -> list[np.ndarray]:
     for name, holds in rules.items():
         if not holds.all():
             raise ValueError(
-                f"{name} is {arguments[name]!r:.40}; it must be {wanted.get(name, 'strictly between 0 and 1')}."
+                f"{name} is {arguments[name]!r:.40}; it must be "
+                f"{wanted.get(name, 'strictly between 0 and 1')}."
             )
     return list(np.broadcast_arrays(*named.values()))
 

@@ -81,7 +81,7 @@ def _parse(description: Description, text: str) -> list[np.ndarray]:
     marked = re.sub(
         rf"(?<![\w.])(?:{options})(?![\w.])", lambda match: f"_term{spellings[match[0]]}", text
     )
-    rows = []
+    rows: list[np.ndarray] = []
     try:
         for equation in marked.split(","):
             sides = [
@@ -92,7 +92,8 @@ def _parse(description: Description, text: str) -> list[np.ndarray]:
     except (SyntaxError, ValueError) as error:
         reason = "it has an unknown term or sign" if isinstance(error, SyntaxError) else error
         raise ValueError(
-            f"The hypothesis {text!r} cannot be read: {reason}. The terms are {', '.join(terms[:20])}."
+            f"The hypothesis {text!r} cannot be read: {reason}. The terms are "
+            f"{', '.join(terms[:20])}."
         ) from None
     return rows
 
@@ -100,7 +101,9 @@ def _parse(description: Description, text: str) -> list[np.ndarray]:
 def read_restrictions(
     description: Description, R: Any, q: Any
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """R as (contrasts, terms), q as (contrasts,), and whether there is one contrast and no axis for it."""
+    """R as (contrasts, terms), q as (contrasts,), and whether there is one contrast and no axis
+    for it.
+    """
     size, texts = len(description.terms), [R] if isinstance(R, str) else R
     if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
         rows = np.array([row for text in texts for row in _parse(description, text)])
@@ -112,11 +115,12 @@ def read_restrictions(
                 f"R has shape {matrix.shape}; it needs a column for each of the {size} terms: "
                 f"{', '.join(description.terms[:20])}."
             )
-        matrix, offsets, single = np.atleast_2d(matrix), 0.0, matrix.ndim == 1
+        matrix, offsets, single = np.atleast_2d(matrix), np.zeros(1), matrix.ndim == 1
     targets = as_block(q, "q").floats()
     if targets.shape not in ((), (1,), (len(matrix),)):
         raise ValueError(
-            f"q has shape {targets.shape}; pass one value, or one for each of the {len(matrix)} contrasts."
+            f"q has shape {targets.shape}; pass one value, or one for each of the {len(matrix)} "
+            "contrasts."
         )
     targets = np.broadcast_to(targets + offsets, len(matrix))
     if not (np.isfinite(matrix).all() and np.isfinite(targets).all() and matrix.any(axis=1).all()):

@@ -59,14 +59,11 @@ def _compact(codes: np.ndarray, constant: bool) -> np.ndarray:
     """Drop the axes that a label only repeats along."""
     if constant:
         return np.array(codes.flat[0])
-    return np.array(
-        codes[
-            tuple(
-                slice(0, 1) if stride == 0 and size > 1 else slice(None)
-                for size, stride in zip(codes.shape, codes.strides, strict=True)
-            )
-        ]
-    )
+    for axis in range(codes.ndim):
+        first = codes[(*[slice(None)] * axis, slice(0, 1))]
+        if codes.strides[axis] == 0 or (codes.ndim > 1 and (codes == first).all()):
+            codes = first
+    return np.array(codes)
 
 
 def select(description: Description, index: Any) -> tuple[np.ndarray, Description]:
@@ -139,7 +136,7 @@ def find_group(description: Description, key: Any) -> tuple:
     labels = description.varying("group")
     if not labels:
         raise ValueError("This fit has no groups; it was not made with by=.")
-    parts = tuple(key) if isinstance(key, tuple | list | np.void) else (key,)
+    parts: Any = key if isinstance(key, tuple | list | np.void) else (key,)
     names = [label.name for label in labels]
     if len(parts) != len(labels):
         raise ValueError(f"The key {key!r} has {len(parts)} parts, and the groups are by {names}.")
