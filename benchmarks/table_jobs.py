@@ -131,3 +131,20 @@ def rolling_responses():
         make_table(1_000_000, {"g": np.repeat(np.arange(400), 2500)}), 252, "g", scale=5
     )
     return Case(lambda: mf.ols(factors, returns, window=252).stderr, [peers])
+
+
+@job("stream 20M rows in 64k chunks", 65_536)
+@job("stream 20M rows in 1M chunks", 1_000_000)
+def stream(chunk):
+    table = make_table(20_000_000, {"g": np.random.default_rng(5).integers(0, GROUPS, 20_000_000)})
+
+    def streamed():
+        accumulator = mf.Accumulator("y ~ a + b + c", by="g")
+        for frame in table.iter_slices(chunk):
+            accumulator.update(frame)
+        return accumulator.fit().stderr
+
+    return Case(
+        streamed,
+        [beat("own time in memory", lambda: mf.ols("y ~ a + b + c", table, by="g").stderr, 0.5)],
+    )

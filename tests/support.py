@@ -23,6 +23,18 @@ Y6 = np.array([1.0, 3, 2, 5, 4, 7])
 Z6 = np.array([1.0, 0, 0, 1, 1, 0])
 SLOPE, SLOPE_ERROR, SLOPE_P, R2 = 36 / 35, 0.2623805203, 0.01724548115, 972 / 1225
 
+KEYS = {
+    "text": ["b", "", "é", None],
+    "long text": ["x" * 40 + "b", "x" * 40 + "a", "x" * 16, None],
+    "integers": pd.array([7, -3, 2**62, None], "Int64"),
+    "unsigned": np.array([2**64 - 1, 0, 5, 2**63], np.uint64),
+    "floats": [0.5, -2.0, -0.25, np.nan],
+    "dates": pd.to_datetime(["2024-03-01", "1960-01-01", "2024-01-01", None]).tz_localize(
+        "Europe/Paris"
+    ),
+    "categories": pd.Categorical(["b", "c", "a", None]),
+}
+
 quiet = pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
 
 
@@ -44,6 +56,19 @@ def close(actual, expected, rtol=1e-9, atol=0.0):
 def same_bits(a, b, names=("coef", "stderr", "status", "r2")):
     for name in names:
         np.testing.assert_array_equal(getattr(a, name), getattr(b, name), err_msg=name)
+
+
+def same_results(ours, expected):
+    """To 1e-9, from different arithmetic."""
+    assert (ours.terms, ours.shape) == (expected.terms, expected.shape)
+    if expected.keys is not None:
+        pd.testing.assert_frame_equal(
+            pd.DataFrame(ours.keys), pd.DataFrame(expected.keys), check_dtype=False
+        )
+    same_bits(ours, expected, ("status", "nobs"))
+    close(ours.stderr, expected.stderr)
+    unit = np.abs(expected.coef) + np.nan_to_num(expected.stderr)
+    close(ours.coef / unit, expected.coef / unit, 0, 1e-9)
 
 
 def problem(seed, *shape, gaps=0.0):
@@ -162,6 +187,24 @@ def rolling(estimator, X, y, **options):
 
 def expanding(estimator, X, y, **options):
     return estimator(X, y, window=mf.Expanding(), **options)[-1]
+
+
+def stream(estimator, X, y, weights=None, **options):
+    """In chunks of 1, 2, 3... rows, dealt to two accumulators."""
+    assert estimator is mf.ols
+    rows = {"weights": weights}
+    X, y, keys = _interleaved(X, y, rows)
+    halves = [mf.Accumulator(**options) for _ in range(2)]
+    for k, chunk in enumerate(
+        np.split(np.arange(len(y)), np.cumsum(np.arange(1, np.sqrt(2 * len(y)), dtype=int)))
+    ):
+        halves[k % 2].update(
+            X[chunk],
+            y[chunk],
+            by=keys[chunk],
+            weights=None if weights is None else rows["weights"][chunk],
+        )
+    return halves[0].merge(halves[1]).fit().group(1)
 
 
 def fit_in(layout, estimator=mf.ols):

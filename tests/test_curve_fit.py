@@ -237,3 +237,17 @@ def test_nist():
         assert name == "Lanczos1" or not found[name][1] or digits(fits.stderr[1], stderr) > 4, name
     assert len(found) == 27 and min(second for _, second in found.values()) >= 6, found
     assert sum(first >= 6 for first, _ in found.values()) >= 24, found
+
+
+def test_a_model_sees_its_whole_group_and_a_lambda_is_pickled():
+    x, y, keys = np.arange(12.0), np.arange(12.0) ** 1.1, np.arange(12) % 2
+    fit = mf.curve_fit(
+        lambda x, a, b: a + b * (x - x[0]), x, y, bounds=([-5, 1.1], [5, np.inf]), by=keys
+    )
+    close(
+        pickle.loads(pickle.dumps(fit)).predict(x, by=keys),
+        mf.ols(x, y, by=keys).predict(x, by=keys),
+        1e-7,
+    )
+    with pytest.raises(ValueError, match="pass p0"):
+        mf.curve_fit(lambda x, *p: p[0] * x, x, y)

@@ -218,3 +218,21 @@ def test_column_names_and_values_are_never_code(table, capsys):
     table[name], table["s"] = table["x"], table["s"].replace("a", name)
     assert len(mf.ols(f"y ~ log(`{name}`) + .", table[["y", "s", name]]).terms) == 5
     assert not capsys.readouterr().out
+
+
+def test_a_term_that_reads_all_rows_is_refused_on_other_rows():
+    frame = pd.DataFrame({"x": np.arange(6.0), "y": [1.0, 3, 2, 5, 4, 7]})
+    fit = mf.ols("y ~ I(x - x.mean())", frame)
+    close(fit.predict(frame), mf.ols("y ~ x", frame).predict(frame))
+    with pytest.raises(ValueError, match="depends on all the rows"):
+        fit.predict(frame[:2])
+    with pytest.raises(ValueError, match="look ahead"):
+        mf.ols("y ~ I(x / np.max(x))", frame, window=3)
+    with pytest.raises(ValueError, match="another row"):
+        mf.fama_macbeth("y ~ lag(x)", frame, time=[0, 0, 0, 1, 1, 1])
+
+
+def test_predictions_outside_a_transforms_domain_are_nan():
+    frame = pd.DataFrame({"x": np.arange(6.0), "y": [1, 0, 0, 1, 1, 0]})
+    for fit in mf.ols("y ~ bs(x, df=3)", frame), mf.glm("y ~ log(x + 1)", frame, "binomial"):
+        assert np.isnan(fit.predict({"x": -3})).all()

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
-from support import I6, SLOPE, Y6, close, problem, quiet, read_csv, run_python, same_bits
+from support import I6, KEYS, SLOPE, Y6, close, problem, quiet, read_csv, run_python, same_bits
 
 import manyfit as mf
 
@@ -152,19 +152,6 @@ def test_indexes_that_disagree(name):
     given[name] = given[name][::-1]
     with pytest.raises(ValueError, match=f"index of {name}"):
         mf.ols(**given)
-
-
-KEYS = {
-    "text": ["b", "", "é", None],
-    "long text": ["x" * 40 + "b", "x" * 40 + "a", "x" * 16, None],
-    "integers": pd.array([7, -3, 2**62, None], "Int64"),
-    "unsigned": np.array([2**64 - 1, 0, 5, 2**63], np.uint64),
-    "floats": [0.5, -2.0, -0.25, np.nan],
-    "dates": pd.to_datetime(["2024-03-01", "1960-01-01", "2024-01-01", None]).tz_localize(
-        "Europe/Paris"
-    ),
-    "categories": pd.Categorical(["b", "c", "a", None]),
-}
 
 
 @pytest.mark.parametrize("order", ["shuffled", "runs", "repeated runs"])
@@ -317,3 +304,33 @@ def test_no_library_needs_the_others(library, make):
         assert fit.coef[:, 1].round(9).tolist() == [1, 0.5]
         assert len(fit.tidy()) == 4 == 2 * len(fit.glance())
     """)
+
+
+def test_shuffled_groups_with_several_columns_and_responses():
+    (X, y), keys = problem(0, 90, 4), np.arange(90) % 3
+    frame = pd.DataFrame(X, columns=list("abcd")).assign(y=y, g=keys)
+    same_bits(mf.ols("y + d ~ a + b + c", frame, by="g")[1, 0], mf.ols(X[1::3, :3], y[1::3]))
+
+
+def test_labelled_arguments_are_matched_by_label():
+    frame = pd.DataFrame({"x": I6, "z": I6**2, "y": Y6, "g": list("aaabbb")})
+    fit = mf.ols("y ~ x + z", frame)
+    for R in {"z": 1}, pd.Series({"z": 1, "x": 0, "intercept": 0}):
+        assert fit.test(R).estimate == fit.coef[2]
+    assert mf.ridge("y ~ x", frame, pd.Series({"b": 9.0, "a": 1.0}), by="g").alpha.tolist() == [
+        1,
+        9,
+    ]
+    weights = pd.DataFrame({"z": 1.0, "y": I6 + 1})
+    same_bits(mf.ols(I6, frame[["y", "z"]], weights=weights)[0], mf.ols(I6, Y6, weights=I6 + 1))
+    with pytest.raises(ValueError, match="index of error_cov"):
+        mf.gls("y ~ x", frame, error_cov=pd.DataFrame(np.eye(6)).iloc[::-1, ::-1])
+
+
+def test_other_spellings_of_keys():
+    text = ["b"] * 3 + [None] * 3
+    for keys in pa.array(text, pa.string_view()), pd.MultiIndex.from_arrays([text, [1] * 6]):
+        close(mf.ols(I6, Y6, by=keys).coef[:, 1], [0.5, 1])
+    close(mf.ols(I6, Y6, by=np.float32([0.1] * 6)).group(0.1).coef[1], SLOPE)
+    with pytest.raises(TypeError, match="lists or structs"):
+        mf.ols(I6, Y6, by=pl.Series([[1]] * 6))

@@ -289,3 +289,20 @@ def test_bad_calls():
             mf.glm(I6, Y6, **options)
     with pytest.raises(ValueError, match="pass offset="):
         mf.glm(I6, Y6, "poisson", offset=Z6).predict(I6)
+
+
+@pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
+def test_a_gaussian_mean_that_runs_off_to_zero_has_no_inference():
+    x, y = [-0.1, 0.2, 0.7, -0.8, 1.4, 0.7, 0.8, 1.2], [-1.1, 0, 2.7, -0.7, 2.8, -0.9, 0.7, 0]
+    assert mf.glm(x, y, "gaussian", "log").status == Status.SEPARATED
+
+
+def test_a_heavily_overdispersed_fit_converges():
+    x, y = [0.7, -1.4, 0.7, -1, -0.4, 0.2, 0.8, 0.3], [0, 0, 6, 0, 31, 6174, 179, 0]
+    fit = mf.glm(x, y, "negative_binomial")
+    close([*fit.coef, fit.dispersion], [5.7075, 5.9792, 11.116], 1e-4)
+
+
+def test_fits_with_different_offsets_are_not_compared():
+    with pytest.raises(ValueError, match="offsets"):
+        mf.compare(mf.glm(I6, Y6, "poisson", offset=Z6), mf.glm(np.c_[I6, I6**2], Y6, "poisson"))

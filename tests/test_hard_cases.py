@@ -2,9 +2,27 @@
 
 import numpy as np
 import pytest
-from support import I6, R2, SLOPE, SLOPE_ERROR, SLOPE_P, Y6, Z6, close
+from support import (
+    BATCHES,
+    I6,
+    R2,
+    SLOPE,
+    SLOPE_ERROR,
+    SLOPE_P,
+    WINDOWS,
+    Y6,
+    Z6,
+    close,
+    fit_in,
+    stream,
+)
 
 from manyfit import Status
+
+
+@pytest.fixture(params=[*BATCHES, *WINDOWS, stream])
+def ols(request):
+    return fit_in(request.param)
 
 
 def is_base_fit(fit, term=1):

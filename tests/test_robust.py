@@ -130,3 +130,14 @@ def test_bad_calls():
             mf.quantile(I6, Y6, q)
     with pytest.raises(ValueError, match="huber"):
         mf.robust(I6, Y6, "cauchy")
+
+
+@pytest.mark.parametrize(
+    ("rows", "q", "least"), [(30, 0.9, 0.85), (300, 0.9, 0.9), (100, 0.5, 0.94)]
+)
+def test_quantile_intervals_cover_in_the_tails_too(rows, q, least):
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000, rows))
+    lower, upper = mf.quantile(x[..., None], x + noise, q).conf_int()[:, 1].T
+    assert least < np.mean((lower < 1) & (1 < upper)) < 0.99
+    with pytest.warns(mf.FitWarning, match="COV_UNDEFINED"):
+        assert np.isnan(mf.quantile(x[0], noise[0], 0.999).stderr).all()

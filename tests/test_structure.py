@@ -5,7 +5,7 @@ from pathlib import Path
 
 import manyfit
 
-LAYERS = ["_kernels", "_engine", "_inputs", "_results", "_estimators", "_pipelines"]
+LAYERS = ["_kernels", "_engine", "_inputs", "_results", "_pipelines", "_estimators"]
 
 
 def test_no_layer_imports_a_higher_one():

@@ -322,3 +322,20 @@ def test_loess_with_dates_ties_and_bad_series():
     with pytest.warns(mf.FitWarning, match="1 of 2 series"):
         values = mf.loess(ticks, np.column_stack([y, np.where(ticks == 3, np.inf, y)])).values
     assert np.isfinite(values[:, 0]).all() and np.isnan(values[:, 1]).all()
+
+
+def test_windows_predict_only_their_own_rows():
+    frame = pd.DataFrame(
+        {"x": np.arange(10.0) ** 1.5, "y": Y10, "g": list("ab") * 5, "t": np.arange(10)}
+    )
+    fit = mf.ols("y ~ x", frame, by="g", window=mf.Rolling(3, on="t"))
+    close(fit.group("b").predict(frame[1::2], ahead=True), fit.predict(frame, ahead=True)[1::2], 0)
+    with pytest.raises(ValueError, match="same order"):
+        fit.predict(frame[::-1])
+    levels = mf.quantile("y ~ x", frame, [0.45, 0.5], by="g", window=5).glance()
+    assert levels["g"].tolist() == frame["g"].repeat(2).tolist()
+
+
+def test_loess_on_narrow_integers():
+    x = np.arange(-30_000, 30_001, 10_000)
+    close(mf.loess(x.astype(np.int16), x, span=1, degree=1).values, x, 1e-9, 1e-9)

@@ -77,3 +77,41 @@ def test_mistakes(cube):
     ]:
         with pytest.raises(ValueError, match=message):
             mf.ols(*arguments, dim=dim)
+
+
+def test_selected_fits_predict_under_their_own_coordinates(cube):
+    fit = mf.ols("time", cube, dim="time")
+    whole, chosen = fit.predict(cube), fit.r2 > 0.02
+    xr.testing.assert_allclose(
+        fit[::-1, :2].predict(cube), whole.isel(lat=slice(None, None, -1), lon=slice(2))
+    )
+    xr.testing.assert_allclose(fit[2].residuals(cube.isel(lat=2)), fit.residuals(cube).isel(lat=2))
+    picked = fit[chosen].predict(cube)
+    close(picked.transpose(..., "time").values, whole.transpose(..., "time").values[chosen])
+    assert picked["area"].values.tolist() == cube["area"].values[chosen].tolist()
+    with pytest.raises(ValueError, match="coordinates differ"):
+        fit[::-1].residuals(cube)
+    xr.testing.assert_identical(mf.concat([fit[:2], fit[2:]]).to_xarray(), fit.to_xarray())
+
+
+def test_every_per_row_answer_is_labelled(cube):
+    fit = mf.ols("time", cube, dim="time", weights=cube["lat"])
+    xr.testing.assert_allclose(
+        fit.diagnostics(cube, weights=cube["lat"]).residuals, fit.residuals(cube)
+    )
+    levels = mf.quantile("time", cube, [0.2, 0.8], dim="time")
+    xr.testing.assert_allclose(
+        levels.residuals(cube).sel(q=0.8, drop=True),
+        mf.quantile("time", cube, 0.8, dim="time").residuals(cube),
+    )
+    curve = mf.curve_fit(lambda t, a: a + 0 * t, "time", cube, dim="time").to_xarray()
+    xr.testing.assert_allclose(curve["coef"].sel(term="a", drop=True), cube.mean("time"))
+
+
+def test_a_value_for_each_fit_is_matched_by_label(cube):
+    alpha = cube.sum("time") ** 2
+    same_bits(
+        mf.ridge("time", cube, alpha.T[:, ::-1], dim="time"),
+        mf.ridge("time", cube, alpha.values, dim="time"),
+        ("coef",),
+    )

@@ -15,7 +15,10 @@ from ._estimators.ridge import ridge
 from ._estimators.robust import robust
 from ._estimators.tls import tls
 from ._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
-from ._results.combine import compare
+from ._pipelines.accumulator import Accumulator
+from ._pipelines.loading import load
+from ._pipelines.warmup import warmup
+from ._results.combine import compare, concat
 from ._results.fit import Fit
 from ._results.multiple import adjust_pvalues
 from ._results.power import power, sample_size
@@ -25,6 +28,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "HAC",
+    "Accumulator",
     "Cluster",
     "Decay",
     "Expanding",
@@ -37,11 +41,13 @@ __all__ = [
     "adjust_pvalues",
     "bayes",
     "compare",
+    "concat",
     "curve_fit",
     "fama_macbeth",
     "glm",
     "gls",
     "linregress",
+    "load",
     "loess",
     "lstsq",
     "ols",
@@ -52,4 +58,5 @@ __all__ = [
     "robust",
     "sample_size",
     "tls",
+    "warmup",
 ]

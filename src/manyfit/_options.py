@@ -156,6 +156,13 @@ class Cluster:
     ids: Any
     ids2: Any = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.ids, list | tuple) and len(self.ids) == 2 and self.ids2 is None:
+            if all(isinstance(way, str) or np.ndim(way) for way in self.ids) and not isinstance(
+                self.ids[0], list
+            ):
+                raise ValueError("For two-way clusters, pass mf.Cluster(first, second).")
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class HAC:

@@ -76,6 +76,11 @@ class Data:
             extras=tuple(change(block) for block in self.extras),
         )
 
+    def with_ranges_along(self, axis: int, starts: np.ndarray, stops: np.ndarray) -> "Data":
+        """Other ranges of rows, along the axis that has them."""
+        axes = (*self.axes[:axis], len(starts), *self.axes[axis + 1 :])
+        return self.replace(axes=axes, starts=starts, stops=stops)
+
     def as_fitted(self, regressors: int, basis: np.ndarray | None) -> "Data":
         """With a polynomial's x expanded to the powers that its fit has."""
         if basis is not None:

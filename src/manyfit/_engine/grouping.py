@@ -127,11 +127,17 @@ def _join_adjacent(blocks: list[Block]) -> list[Block]:
     joined = blocks[:1]
     for block in blocks[1:]:
         left, right = joined[-1].values, block.values
-        alike = left.dtype == right.dtype and left.strides[-2:] == right.strides[-2:]
+        alike = (
+            left.dtype == right.dtype
+            and left.size == left.shape[-2] * left.shape[-1]
+            and right.size == left.shape[-2] * right.shape[-1]
+        )
         touching = left.ctypes.data + left.shape[-1] * left.itemsize == right.ctypes.data
         if alike and touching and right.dtype.kind == "f" and block.mask is joined[-1].mask is None:
             shape = (*left.shape[:-1], left.shape[-1] + right.shape[-1])
-            joined[-1] = Block(np.lib.stride_tricks.as_strided(left, shape, left.strides))
+            joined[-1] = Block(
+                np.lib.stride_tricks.as_strided(left, shape, (*left.strides[:-1], left.itemsize))
+            )
         else:
             joined.append(block)
     return joined

@@ -9,7 +9,7 @@ from .._kernels.curve_model import Curve
 from .._kernels.iterate import Method
 from .._kernels.lanes import WIDTH
 from .._kernels.problems import BLOCK, Problems, Work
-from .._kernels.results import NOBS, POSTPONED
+from .._kernels.results import NOBS, POSTPONED, RANK_SHIFT
 from .data import Data
 from .describe import describe
 from .least_squares import fit_separately
@@ -123,16 +123,21 @@ def _unit_bandwidth(count: np.ndarray, q: np.ndarray) -> np.ndarray:
         * np.exp(-z * z)
         / (2 * np.pi * (2 * z * z + 1) * np.maximum(count, 1))
     ) ** (1 / 3)
-    while (outside := half >= np.minimum(q, 1 - q)).any():
-        half[outside] /= 2
-    return ndtri(q + half) - ndtri(q - half)
+    inside = half < np.minimum(q, 1 - q)  # beyond that, the same width to first order
+    return np.where(
+        inside, ndtri(q + half) - ndtri(q - half), 2 * half * np.sqrt(2 * np.pi) * np.exp(z * z / 2)
+    )
 
 
 def fit_quantile(runner: Runner, data: Data, q: np.ndarray, max_iter: int) -> Tables:
     """`q` has a value for each fit."""
     (tables, problems), meats = _first_pass(runner, data), _new_meats(data)
     statistics = np.empty((data.count, len(quantile.STATISTICS)))
-    settings = np.column_stack([q, _unit_bandwidth(tables.results.summary[:, NOBS], q)])
+    count, rank = tables.results.summary[:, NOBS], tables.results.flags >> RANK_SHIFT
+    beyond = count * np.minimum(q, 1 - q)  # with fewer rows than terms, the tail is not seen at all
+    settings = np.column_stack(
+        [q, np.where(beyond > rank - 1e-9, _unit_bandwidth(count, q), np.nan)]
+    )
 
     def run(work: Work) -> int:
         return call(
@@ -242,25 +247,30 @@ def apply_curves(
     models: np.ndarray,
     derivatives: bool,
 ) -> np.ndarray:
-    """As (*axes, the value and then each derivative, rows)."""
+    """As (lines, the value and then each derivative, rows). Problems that differ only in their
+    ranges of rows share a line.
+    """
     wanted = 1 + derivatives * coef.shape[1]
-    check_memory(
-        8 * data.count * wanted * data.rows, f"{data.rows:,} rows for each of {data.count:,} fits"
-    )
-    out, problems = np.full((data.count, wanted * data.rows), np.nan), describe(data, runner.stop)
+    ranges = 1 if data.starts is None else max(len(data.starts), 1)
+    count, numbers = data.count // ranges, np.arange(data.count)
+    check_memory(8 * count * wanted * data.rows, f"{data.rows:,} rows for each of {count:,} fits")
+    out, problems = np.full((count, wanted * data.rows), np.nan), describe(data, runner.stop)
+    lines = numbers // (ranges * data.repeats) * data.repeats + numbers % data.repeats
 
     def run(work: Work) -> int:
+        work = work._replace(spread=False)
         return call(
             marquardt.apply_curves,
             problems,
-            work._replace(spread=False),
-            data.rows + 1,
+            work,
+            capacity(data, work),
             curve,
             coef,
             models,
+            lines,
             out,
         )
 
     if out.size and len(coef):
         for_each(runner, data, run, effort=10 * wanted)
-    return out.reshape(*data.axes, wanted, data.rows)
+    return out.reshape(count, wanted, data.rows)

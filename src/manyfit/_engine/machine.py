@@ -1,5 +1,6 @@
 """The cores and memory that this process may use."""
 
+import contextvars
 import functools
 import math
 import os
@@ -7,6 +8,8 @@ from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
 _SURELY_FITS = 1 << 26
+# Set inside a task of a scheduler that already keeps the cores busy.
+task_threads: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
 
 
 def _container_limit(*files: str) -> list[int]:
@@ -23,6 +26,8 @@ def _core_quota() -> float:
 
 
 def default_threads() -> int:
+    if (allowed := task_threads.get()) is not None:
+        return allowed
     chosen = os.environ.get("MANYFIT_NUM_THREADS")
     if chosen:
         if not chosen.strip().isdigit() or int(chosen) < 1:

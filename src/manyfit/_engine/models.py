@@ -42,7 +42,7 @@ def apply(
     With `in_basis`, a polynomial's terms are those that were fitted, rather than powers of x.
     """
     count, (size, terms) = len(tables), weights.shape[-2:]
-    widths: dict[str, int] = dict.fromkeys(Tests._fields, size)
+    widths = {str(name): size for name in Tests._fields}
     widths.update(covariance=size * size, joint=2)
     check_memory(8 * count * sum(widths[name] for name in wanted), f"That table for {count:,} fits")
     tests = Tests(

@@ -66,7 +66,15 @@ class Tables:
 
 
 def concatenate(parts: Sequence[Tables]) -> Tables:
-    tables = zip(*(part.results[:-1] for part in parts), strict=True)
+    width = max(part.results.summary.shape[1] for part in parts)  # unit weights have zero logs
+    summaries = [
+        np.pad(s, ((0, 0), (0, width - s.shape[1]))) if s.shape[1] < width else s
+        for s in (part.results.summary for part in parts)
+    ]
+    tables = zip(
+        *(part.results._replace(summary=s)[:-1] for part, s in zip(parts, summaries, strict=True)),
+        strict=True,
+    )
     slots = NO_INTS
     if any(len(part.results.slots) for part in parts):
         offsets = np.cumsum([0] + [len(part.results.factors) for part in parts])

@@ -137,12 +137,7 @@ def search_back(times: np.ndarray, edges: np.ndarray, reach: int) -> np.ndarray:
     return starts
 
 
-def _along(data: Data, axis: int, starts: np.ndarray, stops: np.ndarray) -> Data:
-    axes = (*data.axes[:axis], len(starts), *data.axes[axis + 1 :])
-    return data.replace(axes=axes, starts=starts, stops=stops)
-
-
-def merge(
+def _merge(
     runner: Runner,
     regressors: int,
     earlier: Rows,
@@ -182,7 +177,7 @@ def _grow_tree(
     places, firsts = level(1)
     starts = np.zeros(nodes, np.int64)
     starts[places] = firsts
-    leaves = _along(data, axis, starts, starts + BLOCK)
+    leaves = data.with_ranges_along(axis, starts, starts + BLOCK)
     problems = describe(leaves, runner.stop)
     for_each(
         runner,
@@ -201,7 +196,7 @@ def _grow_tree(
                 clock.times[firsts + 2 * half * BLOCK - 1] - clock.times[firsts + half * BLOCK - 1]
             )
             fades = np.tile(np.repeat(np.exp(-0.5 * clock.rate * ages), data.repeats), lines.size)
-        merge(
+        _merge(
             runner,
             data.width,
             rows_of(places - half),
@@ -249,7 +244,7 @@ def moving_least_squares(runner: Runner, data: Data, axis: int, windows: Windows
     sums = np.empty((data.count * decaying, 2))
     if data.count:
         plan = _plan(runner, data, axis, windows, clock)
-        runs = _along(data, axis, plan.runs[HEAD], plan.runs[CORE])
+        runs = data.with_ranges_along(axis, plan.runs[HEAD], plan.runs[CORE])
         problems = describe(runs, runner.stop)
         cycles = data.count / runs.count * (150 + terms**3) + 100 * terms**2
 
@@ -328,7 +323,7 @@ def on_neighbourhoods(
         stack = (
             _gather(data, axis, rows, kernel)
             if len(places)
-            else _along(data, axis, NO_INTS, NO_INTS)
+            else data.with_ranges_along(axis, NO_INTS, NO_INTS)
         )
         parts.append(solve(stack, numbers[-1]))
         cells = rows.shape[1] * (data.width + 3) * max(grid.size * data.repeats, 1)

@@ -9,10 +9,13 @@ from .._engine.iteration import fit_shrunk
 from .._engine.least_squares import least_squares
 from .._engine.tables import Tables
 from .._inputs.arrays import as_block
-from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import read_sample
 from .._kernels.shrink import Prior
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import describe_sample, finish, run, unpenalised
+from .common import run, unpenalised
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -76,6 +79,7 @@ def _arrange(prior: NormalInverseGamma, terms: tuple[str, ...], regressors: int)
     )
 
 
+@accepts_dask
 def bayes(
     X: Any, y: Any = None, prior: NormalInverseGamma | None = None, **options: Unpack[Keywords]
 ) -> Fit:

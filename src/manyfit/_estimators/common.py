@@ -1,4 +1,4 @@
-"""The steps that estimators share: run a solver in any layout, and wrap what it leaves."""
+"""The steps that estimators share: check their arguments, and run a solver in any layout."""
 
 import numbers
 from collections.abc import Callable
@@ -10,16 +10,14 @@ from .._engine.covariance import LINEAR, Covariance, add_covariance
 from .._engine.data import Data
 from .._engine.tables import Tables
 from .._engine.windows import on_neighbourhoods
+from .._inputs.frames import library_of
+from .._inputs.keys import as_key_column, match_keys, plain_keys
 from .._inputs.sample import Sample
-from .._inputs.shapes import broadcast
-from .._inputs.source import INTERCEPT, read_block
+from .._inputs.shapes import broadcast, resolve
+from .._inputs.source import read_block
 from .._kernels import sandwich
 from .._kernels.families import Family
-from .._kernels.results import STATUS_BITS
-from .._options import HAC, Cluster, is_count
-from .._results.description import KERNEL_COV, Description, RowOrder
-from .._results.display import warn_of_trouble
-from .._results.fit import Fit
+from .._options import HAC, is_count
 
 # Fits a batch. It also gets the fits' numbers in the whole call, if it is given only some.
 Solver = Callable[[Data, np.ndarray | None], Tables]
@@ -38,9 +36,34 @@ def check_positive(value: Any, name: str) -> float:
     return float(value)
 
 
+def in_order_of_fits(sample: Sample, value: Any, name: str) -> Any:
+    """A value for each fit is matched by its labels, if it has any."""
+    groups = [label for label in sample.labels if label.role == "group"]
+    if library_of(value) == "xarray":
+        for label in sample.labels:
+            if label.name in value.indexes and label.values is not None:
+                value = value.sel({label.name: plain_keys(label.values)})
+        return value.transpose(*[k.name for k in sample.labels if k.name in value.dims], ...)
+    if library_of(value) != "pandas" or type(getattr(value, "index", None)).__name__ in (
+        "RangeIndex",
+        "NoneType",
+    ):
+        return value
+    if sample.windows is not None:
+        return resolve(sample.source, value, name)
+    if not groups or len(groups) != value.index.nlevels:
+        return value
+    levels = [as_key_column(value.index.get_level_values(k), name) for k in range(len(groups))]
+    places = match_keys(sample.runner, levels, [k.values for k in groups], [k.name for k in groups])
+    if (places < 0).any():
+        raise ValueError(f"The index of {name} lacks {np.sum(places < 0):,} of the groups' keys.")
+    return value.iloc[places]
+
+
 def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:
     """A number for all fits, or one for each, as a new flat array."""
-    values, axes = read_block(value, name, "D").floats(), sample.data.axes
+    values = read_block(in_order_of_fits(sample, value, name), name, "D").floats()
+    axes = sample.data.axes
     if values.ndim and (values.ndim != len(axes) or broadcast(values.shape, axes) != axes):
         raise ValueError(
             f"{name} has shape {values.shape}; pass one number, or one for each fit: {axes}."
@@ -51,12 +74,6 @@ def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:
 def unpenalised(data: Data) -> Data:
     """The least squares that a penalty or a prior is added to, for which one row is enough."""
     return data.replace(min_obs=1 if data.min_obs is None else data.min_obs)
-
-
-def has_kernel(sample: Sample) -> bool:
-    """Whether rows are weighed by age or distance."""
-    windows = sample.windows
-    return windows is not None and (windows.clock is not None or windows.neighbours is not None)
 
 
 def window_axis(sample: Sample) -> int:
@@ -75,7 +92,7 @@ def covariance_of(sample: Sample) -> Covariance | None:
         return Covariance(sandwich.HAC, int(cov.lags))
     if cov != "classical":
         return Covariance(getattr(sandwich, cov))
-    return Covariance(sandwich.KERNEL) if has_kernel(sample) else None
+    return Covariance(sandwich.KERNEL) if sample.has_kernel else None
 
 
 def run(
@@ -86,7 +103,7 @@ def run(
     errors: bool = True,
 ) -> Tables:
     """Solve, and add the covariance if there are `errors`. Windows are refitted from their rows."""
-    covariance, kernel = covariance_of(sample), has_kernel(sample)
+    covariance, kernel = covariance_of(sample), sample.has_kernel
 
     def solve_fully(data: Data, fits: np.ndarray | None) -> Tables:
         plain = data.replace(extras=data.extras[:-1]) if kernel else data
@@ -101,51 +118,3 @@ def run(
         return solve_fully(sample.data, None)
     assert sample.windows is not None
     return on_neighbourhoods(sample.data, window_axis(sample), sample.windows, solve_fully, chosen)
-
-
-def _used(sample: Sample) -> dict[str, Any]:
-    options, keys = sample.options, sample.keys
-    given = {"weights": options.weights, "offset": options.offset, "on": options.on}
-    used = {
-        name: value if isinstance(value, str) else None
-        for name, value in given.items()
-        if value is not None
-    }
-    return used if keys is None else used | {"by": list(keys.names) if keys.named else None}
-
-
-def describe_sample(sample: Sample, estimator: str, **settings: Any) -> Description:
-    source, cov, windows, row_order = sample.source, sample.options.cov, sample.windows, None
-    if isinstance(cov, Cluster | HAC):
-        cov = "clustered" if isinstance(cov, Cluster) else f"HAC({cov.lags})"
-    if windows is not None:
-        row_order = RowOrder(
-            windows.rows, windows.order, None if windows.neighbours else windows.edges, windows.tied
-        )
-        if has_kernel(sample):
-            settings["kernel"], cov = True, KERNEL_COV if cov == "classical" else cov
-    return Description(
-        estimator,
-        sample.data.axes,
-        sample.response_axes,
-        sample.labels,
-        (INTERCEPT, *source.names) if sample.data.intercept else source.names,
-        sample.data.intercept,
-        source.coding,
-        source.response_name,
-        source.library,
-        cov,
-        _used(sample),
-        settings,
-        row_order,
-    )
-
-
-def finish(sample: Sample, tables: Tables, description: Description) -> Fit:
-    """The Fit, and the call's one warning."""
-    if tables.seen & STATUS_BITS:
-        status = tables.results.flags.astype(np.uint8)
-        if sample.windows is not None and sample.windows.neighbours is None:
-            status[sample.windows.warming_up(status, sample.data.repeats)] = 0
-        warn_of_trouble(description, status)
-    return Fit(tables, description, sample.options.threads)

@@ -9,36 +9,66 @@ from .._engine.iteration import fit_curves
 from .._inputs.arrays import as_block
 from .._inputs.cubes import CubeCoding
 from .._inputs.curves import CurveCoding, parameter_names
-from .._inputs.sample import Keywords, Options, read_sample
-from .._inputs.source import PlainCoding
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import Sample, read_sample
+from .._inputs.source import PlainCoding, read_block
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import check_max_iter, describe_sample, finish, run
+from .common import check_max_iter, in_order_of_fits, run
 
 _TRIAL_ROWS = 1000
 
 
-def _read_bounds(bounds: Any, starts: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
-    pair = (
-        (bounds.lb, bounds.ub)
-        if hasattr(bounds, "lb")
-        else (-np.inf, np.inf)
-        if bounds is None
-        else bounds
-    )
+def _read_bounds(bounds: Any, names: tuple[str, ...]) -> np.ndarray:
+    pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     try:
+        sides = (-np.inf, np.inf) if pair is None else pair
         lower, upper = table = np.array(
-            [np.broadcast_to(np.asarray(side, float), len(names)) for side in pair]
+            [np.broadcast_to(np.asarray(s, float), len(names)) for s in sides]
         )
     except (TypeError, ValueError):
         raise ValueError(
             f"bounds must be (lower, upper), each a number or one for each of {', '.join(names)}."
         ) from None
+    if not (lower < upper).all():
+        raise ValueError(
+            f"The lower bound of {names[(lower < upper).argmin()]} must be less than its upper "
+            "bound."
+        )
+    return table
+
+
+def _count_parameters(model: Callable, p0: Any) -> int:
+    if p0 is not None:
+        return np.atleast_1d(as_block(p0, "p0").values).shape[-1]
+    parameters = inspect.signature(model).parameters.values()
+    if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
+        raise ValueError("The model takes any number of parameters; pass p0= to say how many.")
+    return len(parameters) - 1
+
+
+@np.errstate(invalid="ignore")
+def _read_starts(sample: Sample, p0: Any, bounds: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    """A row for each fit."""
+    (lower, upper), shape = bounds, (*sample.data.axes, len(names))
+    if p0 is None:
+        bounded = np.isfinite(bounds)
+        starts = np.select(
+            [bounded.all(axis=0), *bounded], [lower / 2 + upper / 2, lower + 1, upper - 1], 1.0
+        )
+    else:
+        given = in_order_of_fits(sample, p0, "p0") if np.ndim(p0) > 1 else p0
+        starts = np.atleast_1d(read_block(given, "p0", "D").floats())
     for k, name in enumerate(names):
-        if not lower[k] < upper[k]:
-            raise ValueError(f"The lower bound of {name} must be less than its upper bound.")
         if ((starts[..., k] < lower[k]) | (starts[..., k] > upper[k])).any():
             raise ValueError(f"p0 starts {name} outside its bounds, [{lower[k]}, {upper[k]}].")
-    return table
+    try:
+        return np.broadcast_to(starts, shape).reshape(-1, len(names))
+    except ValueError:
+        raise ValueError(
+            f"p0 has shape {starts.shape}; it must be {shape[-1:]} or {shape}."
+        ) from None
 
 
 def _check_output(function: Any, name: str, data: Data, start: np.ndarray, shape: tuple) -> None:
@@ -65,6 +95,7 @@ def _check_output(function: Any, name: str, data: Data, start: np.ndarray, shape
         )
 
 
+@accepts_dask
 def curve_fit(
     model: Callable,
     x: Any,
@@ -86,7 +117,7 @@ def curve_fit(
     x : (*batch, n) array or column; a tuple of them, or a frame, for several predictors
     y : (*batch, n, *responses) array
     p0 : (parameters,) or (*fits, parameters) array
-        By default all 1. A start that is not finite leaves that fit `NOT_CONVERGED`.
+        By default 1, or within the bounds. A start that is not finite gives `NOT_CONVERGED`.
     bounds : (lower, upper), each a number or one per parameter
     jac : function, optional
         Like `model`, returning (n, parameters). By default, finite differences.
@@ -111,28 +142,16 @@ def curve_fit(
     max_iter = check_max_iter(max_iter)
     if not callable(model) or not (jac is None or callable(jac)):
         raise TypeError("model, and jac if given, must be functions of (x, a, b, ...).")
-    starts = (
-        np.ones(len(inspect.signature(model).parameters) - 1)
-        if p0 is None
-        else np.atleast_1d(as_block(p0, "p0").floats())
-    )
-    names = parameter_names(model, starts.shape[-1])
+    names = parameter_names(model, _count_parameters(model, p0))
     if not names:
         raise ValueError("The model has no parameters after x.")
-    unit, bounds = settings.time_unit, _read_bounds(bounds, starts, names)
+    unit, bounds = settings.time_unit, _read_bounds(bounds, names)
     reader = (
         PlainCoding(unit, vector=True) if settings.dim is None else CubeCoding(unit, settings.dim)
     )
     coding = CurveCoding(unit, reader, model, jac, bounds)
     sample = read_sample(x, y, settings, coding)
-    data = sample.data
-    try:
-        starts = np.broadcast_to(starts, (*data.axes, len(names))).reshape(-1, len(names))
-    except ValueError:
-        raise ValueError(
-            f"p0 has shape {starts.shape}; it must be {(len(names),)} or "
-            f"{(*data.axes, len(names))}."
-        ) from None
+    data, starts = sample.data, _read_starts(sample, p0, bounds, names)
     for function, name, shape in (model, "model", ()), (jac, "Jacobian", (len(names),)):
         if function is not None and data.count:
             _check_output(function, name, data, starts[0], shape)

@@ -5,15 +5,17 @@ import numpy as np
 
 from .._engine.least_squares import least_squares
 from .._engine.tables import Tables, allocate
+from .._inputs.formulas import FormulaCoding
 from .._inputs.keys import key_array
+from .._inputs.options import Keywords, Options
 from .._inputs.ordering import read_times
-from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.sample import read_sample
 from .._kernels import results as fields
 from .._options import is_count
 from .._results.display import warn_of_trouble
+from .._results.finish import describe_sample
 from .._results.fit import Fit
 from .._results.statistics import Statistics
-from .common import describe_sample
 
 
 @np.errstate(all="ignore")
@@ -86,6 +88,10 @@ def fama_macbeth(
         frame,
         Options.of("fama_macbeth", options, without=("by", "window", "cov", "dim"), by=time),
     )
+    if isinstance(coding := sample.source.coding, FormulaCoding) and coding.calls("lag"):
+        raise ValueError(
+            "Within a period, lag would take another row's value; compute it as a column."
+        )
     if sample.shapes.batch:
         raise ValueError("fama_macbeth takes one table of rows, and X has batch axes.")
     description = describe_sample(sample, "ols")
@@ -97,7 +103,9 @@ def fama_macbeth(
         if null is not None:
             dated[null] = False
         if lags and values.dtype.kind in "OUS":
-            read_times(label.values)  # lags need the periods' order, which only ISO text sorts into
+            read_times(
+                label.values, "time"
+            )  # lags need the periods' order, which only ISO text sorts into
     used = dated & ~np.isnan(periods.coef).any(axis=1).reshape(shape)
     warn_of_trouble(
         description, periods.status * (dated & ~used).ravel(), "They are left out of the mean."

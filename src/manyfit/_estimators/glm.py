@@ -6,11 +6,14 @@ import numpy as np
 from .._engine.data import Data
 from .._engine.iteration import fit_glm
 from .._engine.tables import Tables
-from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import read_sample
 from .._kernels.families import FAMILIES, LINKS, Family
 from .._kernels.iterate import Method
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import check_max_iter, describe_sample, finish, run
+from .common import check_max_iter, run
 
 # The first is the default, as in R.
 _LINKS = {
@@ -40,6 +43,7 @@ def _check(family: Any, link: Any, dispersion: Any) -> str:
     return link or _LINKS[family][0]
 
 
+@accepts_dask
 def glm(
     X: Any,
     y: Any = None,

@@ -4,11 +4,15 @@ import numpy as np
 
 from .._engine.data import NO_FLOATS, NO_INTS
 from .._engine.iteration import fit_gls
-from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import read_sample
+from .._inputs.shapes import resolve
 from .._inputs.source import read_block
 from .._kernels.gls import Errors
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import describe_sample, finish, per_fit, run
+from .common import per_fit, run
 
 
 def _read_covariance(error_cov: Any) -> np.ndarray:
@@ -21,8 +25,9 @@ def _read_covariance(error_cov: Any) -> np.ndarray:
     with np.errstate(all="ignore"):
         deviations = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
         correlations = matrices / deviations[..., None] / deviations[..., None, :]
+        symmetric = (np.abs(correlations - correlations.mT) < 1e-10).all()
     try:
-        if (np.abs(correlations - correlations.mT) < 1e-10).all():
+        if symmetric:
             pivots = np.diagonal(np.linalg.cholesky(correlations), axis1=-2, axis2=-1)
             if (pivots > 1e-7).all():
                 return matrices
@@ -31,6 +36,7 @@ def _read_covariance(error_cov: Any) -> np.ndarray:
     raise ValueError("error_cov must be finite, symmetric and positive definite, and is not.")
 
 
+@accepts_dask
 def gls(
     X: Any,
     y: Any = None,
@@ -83,6 +89,7 @@ def gls(
             )
         errors = Errors(correlations, NO_FLOATS, 0, NO_INTS)
     else:
+        resolve(sample.source, error_cov, "error_cov")
         (*batch, rows, _), axes = matrices.shape, sample.data.axes
         if rows != sample.shapes.rows or (batch and tuple(batch) != sample.shapes.batch):
             raise ValueError(

@@ -8,7 +8,9 @@ from .._engine.data import Block
 from .._engine.machine import check_memory
 from .._engine.runner import TASK_CYCLES, Runner, call
 from .._inputs.arrays import masked
-from .._inputs.sample import Options, read_sample
+from .._inputs.frames import library_of
+from .._inputs.options import Options
+from .._inputs.sample import read_sample
 from .._inputs.shapes import broadcast
 from .._inputs.source import read_block
 from .._kernels.loess import Smoothed, Smoothing, smooth
@@ -59,7 +61,7 @@ def _bisquare_trust(residuals: np.ndarray, size: np.ndarray) -> np.ndarray:
 def _measured_from(block: Block, origin: Block) -> np.ndarray:
     """Dates and long integers keep their digits if they are subtracted before conversion."""
     kinds = {block.values.dtype.kind, origin.values.dtype.kind}
-    if kinds not in ({"M"}, {"i"}) or not origin.values.size:
+    if kinds not in ({"M"}, {"i"}) or not origin.values.size or origin.values.itemsize < 8:
         return block.floats()
     first = origin.values.flat[np.argmin(origin.missing())]
     return read_block(masked(block.values - first, block.mask), "at", "D").floats()
@@ -114,6 +116,8 @@ def loess(
             f"robust_iterations is {robust_iterations!r}; pass a whole number, 0 or more."
         )
     span = check_positive(span, "span")
+    if "xarray" in (library_of(x), library_of(y)):
+        raise TypeError("loess takes arrays or columns; pass a DataArray's .values.")
     sample = read_sample(
         x,
         y,

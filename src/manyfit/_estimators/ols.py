@@ -6,10 +6,13 @@ from .._engine.covariance import add_covariance
 from .._engine.least_squares import least_squares
 from .._engine.tables import Tables
 from .._engine.windows import moving_least_squares
-from .._inputs.sample import Options, Sample, read_sample
+from .._inputs.options import Options
+from .._inputs.sample import Sample, read_sample
 from .._kernels.results import DOUBTFUL
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import covariance_of, describe_sample, finish, has_kernel, run, window_axis
+from .common import covariance_of, run, window_axis
 
 
 def _solve(sample: Sample) -> Tables:
@@ -21,12 +24,12 @@ def _solve(sample: Sample) -> Tables:
     if (
         windows is None
         or windows.neighbours
-        or (has_kernel(sample) and sample.options.cov != "classical")
+        or (sample.has_kernel and sample.options.cov != "classical")
     ):
         return refit()
     axis, covariance = window_axis(sample), covariance_of(sample)
     tables = moving_least_squares(runner, data, axis, windows)
-    if not has_kernel(sample):
+    if not sample.has_kernel:
         if covariance is not None:
             add_covariance(runner, data, tables, covariance)
     elif tables.seen & DOUBTFUL:
@@ -38,6 +41,7 @@ def _solve(sample: Sample) -> Tables:
     return tables
 
 
+@accepts_dask
 def ols(
     X: Any,
     y: Any = None,

@@ -9,11 +9,14 @@ from .._engine.machine import check_memory
 from .._engine.runner import Runner, call
 from .._engine.schedule import for_each
 from .._engine.tables import Tables
-from .._inputs.sample import Keywords, Options, read_sample, without_rows
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import read_sample, without_rows
 from .._kernels.extent import find_extent
 from .._options import is_count
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import describe_sample, finish, run
+from .common import run
 
 # Converting back to powers of x cancels digits. For a low degree on a range that nearly reaches
 # zero it costs more than centring saves, so x is then only scaled.
@@ -53,6 +56,7 @@ def _solve(runner: Runner, data: Data, degree: int) -> Tables:
     return tables
 
 
+@accepts_dask
 def polynomial(x: Any, y: Any, degree: int, **options: Unpack[Keywords]) -> Fit:
     """Least squares on the powers of x, solved in a centred and scaled basis.
 

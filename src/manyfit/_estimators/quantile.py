@@ -1,15 +1,34 @@
+import dataclasses
 from typing import Any, Unpack
 
 import numpy as np
 
 from .._engine.iteration import fit_quantile
 from .._inputs.arrays import as_block
+from .._inputs.cubes import CubeCoding
 from .._inputs.labels import Label
-from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import Sample, read_sample
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import check_max_iter, describe_sample, finish, run
+from .common import check_max_iter, run
 
 
+def _add_axis(sample: Sample, levels: np.ndarray) -> None:
+    data = sample.data.map(lambda block: block.at((..., None, slice(None), slice(None))))
+    sample.labels = [
+        k if isinstance(k.codes, int) else dataclasses.replace(k, codes=k.codes[..., None])
+        for k in sample.labels
+    ]
+    sample.labels.append(Label("q", "setting", len(data.axes), levels))
+    sample.data = data.replace(axes=(*data.axes, len(levels)), repeats=data.repeats * len(levels))
+    sample.response_axes += 1
+    if isinstance(cube := sample.source.coding, CubeCoding):
+        sample.source.coding = cube.with_last_dim("q", levels)
+
+
+@accepts_dask
 def quantile(
     X: Any, y: Any = None, q: Any = 0.5, *, max_iter: int = 200, **options: Unpack[Keywords]
 ) -> Fit:
@@ -39,12 +58,7 @@ def quantile(
         raise ValueError(f"q is {q!r}; pass a number strictly between 0 and 1, or a list of them.")
     sample = read_sample(X, y, Options.of("quantile", options, without=("cov",), kernels=False))
     if levels.ndim:
-        data = sample.data.map(lambda block: block.at((..., None, slice(None), slice(None))))
-        sample.labels.append(Label("q", "setting", len(data.axes), levels))
-        sample.data = data.replace(
-            axes=(*data.axes, len(levels)), repeats=data.repeats * len(levels)
-        )
-        sample.response_axes += 1
+        _add_axis(sample, levels)
     tables = run(
         sample,
         lambda data, _: fit_quantile(sample.runner, data, np.resize(levels, data.count), max_iter),

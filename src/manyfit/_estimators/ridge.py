@@ -9,10 +9,13 @@ from .._engine.models import leave_one_out
 from .._engine.runner import Runner
 from .._engine.tables import Tables
 from .._inputs.arrays import as_block
-from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import read_sample
 from .._kernels.shrink import Prior
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import describe_sample, finish, per_fit, run, unpenalised
+from .common import per_fit, run, unpenalised
 
 
 def _penalty(terms: int, alpha: np.ndarray) -> Prior:
@@ -32,6 +35,7 @@ def _best_of(runner: Runner, data: Data, fitted: Tables, grid: np.ndarray) -> np
     return best
 
 
+@accepts_dask
 def ridge(
     X: Any, y: Any = None, alpha: Any = None, *, grid: Any = None, **options: Unpack[Keywords]
 ) -> Fit:
@@ -67,11 +71,15 @@ def ridge(
         raise ValueError(f"alpha is {given!r:.40}; a penalty must be finite and 0 or more.")
     sample = read_sample(X, y, Options.of("ridge", options, without=("cov",)))
     searches = grid is not None or (
-        values.ndim == 1 and (isinstance(given, list | tuple) or values.shape != sample.data.axes)
+        values.ndim == 1
+        and (
+            isinstance(given, list | tuple)
+            or (values.shape != sample.data.axes and not hasattr(given, "loc"))
+        )
     )
     if searches and not values.size:
         raise ValueError("The grid of penalties is empty.")
-    penalties = values.ravel() if searches else per_fit(sample, values, "alpha")
+    penalties = values.ravel() if searches else per_fit(sample, given, "alpha")
 
     def solve(data: Data, fits: np.ndarray | None) -> Tables:
         fitted = least_squares(sample.runner, unpenalised(data))

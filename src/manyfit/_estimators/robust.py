@@ -1,15 +1,19 @@
 from typing import Any, Unpack
 
 from .._engine.iteration import fit_robust
-from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import read_sample
 from .._kernels.families import NO_FAMILY, Family
 from .._kernels.iterate import LOSSES, Method
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import check_max_iter, check_positive, describe_sample, finish, run
+from .common import check_max_iter, check_positive, run
 
 _TUNING = {"huber": 1.345, "tukey": 4.685}  # 95% efficiency under normal errors
 
 
+@accepts_dask
 def robust(
     X: Any,
     y: Any = None,

@@ -1,11 +1,15 @@
 from typing import Any, Unpack
 
 from .._engine.iteration import fit_tls
-from .._inputs.sample import Keywords, Options, read_sample
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import read_sample
+from .._pipelines.dispatch import accepts_dask
+from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import check_positive, describe_sample, finish, run
+from .common import check_positive, run
 
 
+@accepts_dask
 def tls(X: Any, y: Any = None, error_ratio: float = 1, **options: Unpack[Keywords]) -> Fit:
     """Total least squares and Deming regression: every regressor is measured with error.
 

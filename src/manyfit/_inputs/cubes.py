@@ -105,6 +105,10 @@ class CubeCoding:
             coords=coords,
         )
 
+    def with_last_dim(self, name: str, values: np.ndarray) -> "CubeCoding":
+        coords = self.coords.assign_coords({name: values})
+        return dataclasses.replace(self, responses=(*self.responses, name), coords=coords)
+
     def read(self, X: Any, y: Any, with_response: bool, groups: Any = None) -> Source:
         xr = _xarray()
         if with_response and y is None and self.batch is not None:
@@ -136,6 +140,8 @@ class CubeCoding:
                     f"The regressor {name!r} has dimensions {array.dims}; it needs {self.dim!r}, "
                     f"and may have {self.batch}."
                 )
+        if y is not None and not set(y.dims) <= set(every):
+            raise ValueError(f"y has dimensions {y.dims}, and these fits need {every}.")
         blocks = [
             as_columns(as_block(_values(a, leading), f"X's {name!r}", self.time_unit))
             for name, a in regressors.items()
@@ -167,16 +173,19 @@ class CubeCoding:
             _align([value, *arrays])
             if not set(value.dims) <= set(every):
                 raise ValueError(f"{name} has dimensions {value.dims}, not all of which y has.")
+            if self.dim not in value.dims:
+                value = value.expand_dims({self.dim: arrays[-1].sizes[self.dim]})
             return _values(value, (self.dim,) if value.dims == (self.dim,) else every)
 
         def wrap_rows(values: np.ndarray) -> Any:
             if values.ndim != len(every):
                 return values
-            along_rows = {name: c for name, c in arrays[-1].coords.items() if c.dims == (self.dim,)}
+            along_rows = {
+                k: c.variable for k, c in arrays[-1].coords.items() if c.dims == (self.dim,)
+            }
             labelled = _xarray().DataArray(values, dims=every).assign_coords(self.coords.coords)
-            return labelled.assign_coords(
-                {name: c.variable for name, c in along_rows.items()}
-            ).transpose(*(self.dims if y is None else y.dims))
+            order = [dim for dim in (self.dims if y is None else y.dims) if dim in every]
+            return labelled.assign_coords(along_rows).transpose(*order, ...)
 
         source.resolve, source.wrap_rows = resolve, wrap_rows
         return source

@@ -137,6 +137,9 @@ class Evaluator:
     ]  # rows in group and time order; their groups
     _columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
+    def on(self, rows: slice) -> "Evaluator":
+        return dataclasses.replace(self, frame=self.frame[rows], _columns={})
+
     def series(self, name: str) -> Any:
         return frames.get_column(self.frame, name, "The formula")
 

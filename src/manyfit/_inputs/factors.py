@@ -1,5 +1,6 @@
 """A formula's factors: what each has learnt from the data, and the columns that it makes."""
 
+import ast
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from .._engine.runner import Runner
 from . import expressions
 from .expressions import Categories, Columns, Evaluator
 from .keys import as_key_column, find_groups, key_array, match_keys, plain_keys, take
+from .source import block_digest
 
 
 class Contrast(NamedTuple):
@@ -59,6 +61,7 @@ class Factor:
     spans_intercept: bool = False
     levels: np.ndarray | None = None
     contrasts: list[Contrast] = dataclasses.field(default_factory=list)  # full, then reduced
+    digest: int | None = None  # of its values, if one row's depends on the others
 
     def tree(self) -> Any:
         return None if self.is_column else expressions.parse(self.text, self.columns.__contains__)
@@ -91,8 +94,41 @@ class Factor:
             raise
         except Exception as error:
             raise ValueError(
-                f"The formula's term {self.text} cannot be evaluated: {error}"
+                f"The formula's term {self.text} cannot be evaluated: {error}. In a formula, "
+                "numbers, booleans and dates are float64 arrays; for more, compute a column first."
             ) from error
+
+    def _check_rowwise(self, evaluator: Evaluator, value: Any) -> None:
+        """A term such as I(x - x.mean()) would mean something else on other rows."""
+        if isinstance(value, Categories):
+            return
+        values = (
+            value.floats()
+            if isinstance(value, Block)
+            else np.asarray(value[0] if isinstance(value, Columns) else value, float)
+        )
+        digest = block_digest(Block(np.atleast_1d(values)))
+        if self.digest not in (None, digest):
+            raise ValueError(
+                f"The formula's term {self.text} depends on all the rows, so it has no meaning on "
+                "other rows. Use center(x) or scale(x), or compute a column first."
+            )
+        calls = set(map(expressions.called, ast.walk(self.tree())))
+        if self.digest is not None or calls & {"lag", "Q"} or len(evaluator.frame) < 2:
+            return
+        half = len(evaluator.frame) // 2
+        if not all(
+            self._same_alone(evaluator, slice(k, k + min(half, 8)), values) for k in (0, half)
+        ):
+            self.digest = digest
+
+    def _same_alone(self, evaluator: Evaluator, rows: slice, values: np.ndarray) -> bool:
+        try:
+            few = evaluator.on(rows).evaluate(self.tree(), self.states)
+        except Exception:  # it needs more rows than these
+            return False
+        few = few[0] if isinstance(few, Columns) else few
+        return np.allclose(few, values[rows] if values.ndim else values, 1e-9, 0, equal_nan=True)
 
     def _learn_levels(self, runner: Runner, value: Categories) -> np.ndarray | None:
         """Returns the rows' codes, if finding the levels gave them."""
@@ -115,6 +151,8 @@ class Factor:
 
     def evaluate(self, runner: Runner, evaluator: Evaluator) -> Evaluated:
         value = self._value(evaluator)
+        if not self.is_column and (self.names is None or self.digest is not None):
+            self._check_rowwise(evaluator, value)
         if isinstance(value, Categories):
             codes = self._learn_levels(runner, value) if self.names is None else None
             if codes is None:

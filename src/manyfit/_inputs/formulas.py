@@ -43,7 +43,9 @@ def caller_variables() -> dict[str, Any]:
 
 def _as_frame(table: Any) -> Any:
     if isinstance(table, dict):
-        table = require("pandas", "frames").DataFrame(table)
+        table = require("pandas", "frames").DataFrame(
+            table, index=None if any(map(np.ndim, table.values())) else [0]
+        )
     if not frames.is_tabular(table) or not frames.is_frame(
         frame := frames.wrap(table, "The frame")
     ):
@@ -165,14 +167,25 @@ class FormulaCoding:
         source.response_name = names[0]
         source.responses = None if len(names) == 1 else np.array(names, object)
 
+    def _evaluator(self, frame: Any, ordering: Callable) -> Evaluator:
+        modules = {name: importlib.import_module(module) for name, module in self.modules.items()}
+        return Evaluator(frame, self.time_unit, self.variables | modules, ordering)
+
+    def rows_of_levels(self, runner: Runner, table: Any) -> np.ndarray:
+        """A row for each level of each factor."""
+        frame = _as_frame(table)
+        evaluator = self._evaluator(
+            frame, lambda: (np.arange(len(frame)), np.zeros(len(frame), int))
+        )
+        codes = [factor.evaluate(runner, evaluator).codes for factor in self.factors]
+        return np.concatenate([np.unique(c, return_index=True)[1] for c in codes if c is not None])
+
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
         if y is not None:
             raise TypeError("This fit came from a formula; pass one frame, with no separate y.")
         frame, runner = _as_frame(X), Runner()
         resolve = column_resolver(frame)
-        modules = {name: importlib.import_module(module) for name, module in self.modules.items()}
-        ordering = functools.cache(lambda: groups(resolve, len(frame)))
-        evaluator = Evaluator(frame, self.time_unit, self.variables | modules, ordering)
+        evaluator = self._evaluator(frame, functools.cache(lambda: groups(resolve, len(frame))))
         used = sorted({*itertools.chain(*self.terms), *(self.responses if with_response else ())})
         evaluated = {k: self.factors[k].evaluate(runner, evaluator) for k in used}
         if self.columns is None:

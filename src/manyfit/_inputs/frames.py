@@ -43,6 +43,8 @@ def wrap(value: Any, name: str) -> Any:
         value = module.chunked_array([value])
     elif library == "pyarrow" and isinstance(value, module.RecordBatch):
         value = module.table(value)
+    elif library == "pandas" and isinstance(value, module.MultiIndex):
+        value = value.to_frame(index=False)
     elif library == "pandas" and isinstance(
         value, module.Index | module.api.extensions.ExtensionArray
     ):

@@ -31,6 +31,10 @@ def as_key_column(value: Any, name: str) -> Any:
     if is_tabular(value):
         column = wrap(value, name)
         if not is_frame(column):
+            if column.dtype.is_nested():
+                raise TypeError(
+                    f"{name} holds lists or structs; pass their parts as separate columns."
+                )
             return column
     elif isinstance(value, list | tuple) and len(set(map(type, value))) > 1:
         value = np.fromiter(
@@ -53,13 +57,25 @@ def key_array(column: Any) -> tuple[np.ndarray, np.ndarray | None]:
     return values, null if null is not None and null.any() else None
 
 
+def _without_views(column: Any) -> Any:
+    """PyArrow can neither take from its string views nor fill them."""
+    native = column.to_native()
+    return (
+        wrap(native.cast("large_string"), "")
+        if str(getattr(native, "type", "")) == "string_view"
+        else column
+    )
+
+
 def take(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, np.ndarray):
         return column[rows]
     native = column.to_native()
     if library_of(native) == "pandas":  # the index would be gathered too
         return wrap(type(native)(native.array.take(rows), name=native.name, dtype=native.dtype), "")
-    return wrap(native.take(rows) if library_of(native) == "pyarrow" else native.gather(rows), "")
+    if library_of(native) == "polars":
+        return wrap(native.gather(rows), "")
+    return wrap(_without_views(column).to_native().take(rows), "")
 
 
 def _argsort_objects(values: np.ndarray) -> np.ndarray:
@@ -118,7 +134,7 @@ def _series_words(runner: Runner, column: Any) -> _Words:
         return _argsort_text(take(column, rows))
 
     if column.dtype == nw.String:
-        filled = column if null is None else column.fill_null("")
+        filled = column if null is None else _without_views(column).fill_null("")
         return _Words(arrow_words(runner, filled.to_native()), null, sort)
     if library_of(native) == "polars":
         codes, declared = native.to_physical(), column.dtype == nw.Enum
@@ -218,7 +234,7 @@ def plain_keys(column: Any) -> np.ndarray:
     return np.where(null, None, values.astype(object))  # type: ignore
 
 
-def _join(known: Any, new: Any, name: str) -> np.ndarray:
+def join_columns(known: Any, new: Any, name: str) -> np.ndarray:
     """Both columns in one array, in a dtype that keeps equal keys equal."""
     parts = [key_array(known), key_array(new)]
     masks = [np.zeros(len(values), bool) if null is None else null for values, null in parts]
@@ -236,7 +252,7 @@ def _join(known: Any, new: Any, name: str) -> np.ndarray:
     if families[0] == "dates" and families[1] == "text":
         fresh = np.where(masks[1], "NaT", fresh).astype("M8")
     elif families[0] != families[1]:
-        raise TypeError(f"{name} held {families[0]} when fitted, and now holds {families[1]}.")
+        raise TypeError(f"{name} held {families[0]} before, and now holds {families[1]}.")
     elif families[0] == "numbers" and old.dtype.kind != fresh.dtype.kind:
         wide = max(np.abs(v[np.isfinite(v)]).max(initial=0) for v in (old, fresh)) > 2**53
         if wide:  # float64 would merge neighbours
@@ -259,7 +275,7 @@ def match_keys(
     """For each row of `new`, the position of its key among the `known`, or -1; or the reverse."""
     groups = find_groups(runner, new)
     joined = [
-        _join(old, take(key, groups.rows), name)
+        join_columns(old, take(key, groups.rows), name)
         for old, key, name in zip(known, new, names, strict=True)
     ]
     both, count = find_groups(runner, joined), len(known[0])

@@ -40,3 +40,9 @@ def along(values: np.ndarray, axis: int, ndim: int) -> np.ndarray:
 def position_labels(stem: str, role: Role, first: int, count: int) -> list[Label]:
     """For axes that have no names."""
     return [Label(stem if count == 1 else f"{stem}_{k}", role, first + k) for k in range(count)]
+
+
+def free_name(name: Any, taken: Any) -> Any:
+    while name in taken:
+        name = f"{name}_"
+    return name

@@ -68,7 +68,7 @@ def read_keys(source: Source, by: Any, rows: int) -> Keys:
     return Keys(columns, names, named)
 
 
-def read_times(column: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def read_times(column: Any, name: str = "on") -> tuple[np.ndarray, np.ndarray | None]:
     """Dates or numbers, and where they are null."""
     values, null = key_array(column)
     if values.dtype.kind in "OUS":
@@ -77,11 +77,11 @@ def read_times(column: Any) -> tuple[np.ndarray, np.ndarray | None]:
             values = (text if null is None else np.where(null, "NaT", text)).astype("M8")
         except ValueError as error:
             raise TypeError(
-                f"on holds text that is not ISO 8601 dates; convert it to dates. {error}"
+                f"{name} holds text that is not ISO 8601 dates; convert it to dates. {error}"
             ) from None
         return key_array(values)
     if values.dtype.kind == "c":
-        raise TypeError("on holds complex numbers; pass dates or real numbers.")
+        raise TypeError(f"{name} holds complex numbers; pass dates or real numbers.")
     return values, null
 
 

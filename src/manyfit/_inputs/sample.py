@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 
@@ -11,87 +11,19 @@ from .._engine.data import Block, Data
 from .._engine.grouping import gather_groups, take_rows
 from .._engine.runner import Runner
 from .._engine.windows import Windows
-from .._options import HAC, Cluster, Decay, Nearest, as_window, check_cov, is_count
+from .._options import HAC, Cluster, Nearest
 from . import windows
-from .arrays import check_time_unit
 from .clusters import Clusters, read_clusters
 from .cubes import CubeCoding
-from .expressions import LEARNED
 from .formulas import FormulaCoding
 from .frames import check_indexes, library_of
 from .keys import Groups, find_groups, take
 from .labels import Label, position_labels
+from .options import Options
 from .ordering import Keys, lag_order, read_column, read_keys, sort_rows
 from .shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
 from .source import Coding, PlainCoding, Source
-
-
-class Keywords(TypedDict, total=False):
-    """The keywords of `ols`, which the other estimators share."""
-
-    intercept: bool
-    weights: Any
-    missing: str
-    min_obs: int | None
-    cov: Any
-    by: Any
-    window: Any
-    dim: Any
-    time_unit: str
-    threads: int | None
-    progress: bool | None
-
-
-@dataclasses.dataclass(slots=True)
-class Options:
-    intercept: bool = True
-    weights: Any = None
-    missing: str = "drop"
-    min_obs: int | None = None
-    cov: Any = "classical"
-    by: Any = None
-    window: Any = None
-    dim: Any = None
-    time_unit: str = "D"
-    threads: int | None = None
-    progress: bool | None = None
-    offset: Any = None
-    on: Any = None  # the order of each fit's rows
-    numbered: bool = False  # each row's number in the input is an extra column
-    kernels: bool = True  # the estimator can weigh rows by age or distance
-
-    @classmethod
-    def of(
-        cls, estimator: str, keywords: Mapping[str, Any], without: tuple[str, ...] = (), **more: Any
-    ) -> "Options":
-        """`without` are the keywords that make no sense for this estimator."""
-        known = [name for name in Keywords.__annotations__ if name not in without]
-        for name in keywords:
-            if name not in known:
-                raise TypeError(
-                    f"mf.{estimator} takes no {name}=. Of the shared options it takes "
-                    f"{', '.join(known)}."
-                )
-        return cls(**keywords, **more)
-
-    def __post_init__(self) -> None:
-        if self.intercept not in (True, False):
-            raise TypeError(f"intercept is {self.intercept!r}; pass True or False.")
-        if self.missing not in ("drop", "raise"):
-            raise ValueError(f"missing is {self.missing!r}; pass 'drop' or 'raise'.")
-        if self.min_obs is not None and not is_count(self.min_obs, 0):
-            raise ValueError(f"min_obs is {self.min_obs!r}; pass a number of rows, or None.")
-        check_cov(self.cov)
-        check_time_unit(self.time_unit)
-        self.window = as_window(self.window)
-        if not self.kernels and isinstance(self.window, Decay | Nearest):
-            raise ValueError(
-                "This estimator has no standard errors for weights that are not precisions, so it "
-                "takes a Rolling or an Expanding window only."
-            )
-        for ordered in (self.window, self.cov):
-            if self.on is None:
-                self.on = getattr(ordered, "on", None)
+from .transforms import learning_terms
 
 
 @dataclasses.dataclass(slots=True)
@@ -109,10 +41,38 @@ class Sample:
     windows: Windows | None = None
     clusters: Clusters | None = None
 
+    @property
+    def has_kernel(self) -> bool:
+        """Whether rows are weighed by age or distance."""
+        found = self.windows
+        return found is not None and (found.clock is not None or found.neighbours is not None)
+
 
 def _names(value: Any) -> list[str]:
     listed = value[:64] if isinstance(value, list | tuple) else [value]
     return [name for name in listed if isinstance(name, str)]
+
+
+def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
+    """`formula` is text, or a coding that several frames share."""
+    if isinstance(formula, FormulaCoding):
+        return formula
+    if not options.intercept:
+        raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
+    ids = [options.cov.ids, options.cov.ids2] if isinstance(options.cov, Cluster) else []
+    used = [options.by, options.weights, options.offset, options.on, *ids]
+    return FormulaCoding.parse(
+        formula, frame, options.time_unit, [n for u in used for n in _names(u)]
+    )
+
+
+def _refuse_looking_ahead(coding: FormulaCoding, options: Options) -> None:
+    whole = learning_terms(coding) + [f.text for f in coding.factors if f.digest is not None]
+    if whole and not isinstance(options.window, Nearest):
+        raise ValueError(
+            f"{whole[0]} learns from the whole table, so in a window it would look ahead. Use a "
+            "fixed transform, such as I(x - 10)."
+        )
 
 
 def _choose_coding(X: Any, y: Any, options: Options, vector: bool) -> tuple[Coding, Any, Any]:
@@ -123,23 +83,9 @@ def _choose_coding(X: Any, y: Any, options: Options, vector: bool) -> tuple[Codi
         return PlainCoding(options.time_unit, vector=vector), X, y
     if "xarray" in (library_of(X), library_of(y)):
         raise ValueError("With xarray input, pass dim=, the dimension that holds the observations.")
-    if not isinstance(X, str):
-        return PlainCoding(options.time_unit, vector=vector), X, y
-    if not options.intercept:
-        raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
-    ids = [options.cov.ids, options.cov.ids2] if isinstance(options.cov, Cluster) else []
-    used = [options.by, options.weights, options.offset, options.on, *ids]
-    coding = FormulaCoding.parse(X, y, options.time_unit, [n for u in used for n in _names(u)])
-    if (
-        options.window is not None
-        and not isinstance(options.window, Nearest)
-        and (learned := coding.calls(*LEARNED))
-    ):
-        raise ValueError(
-            f"{learned[0]} learns from the whole table, so in a window it would look ahead. Use a "
-            "fixed transform, such as I(x - 10)."
-        )
-    return coding, y, None
+    if isinstance(X, str | FormulaCoding):
+        return parse_formula(X, y, options), y, None
+    return PlainCoding(options.time_unit, vector=vector), X, y
 
 
 def read_source(
@@ -167,8 +113,9 @@ def read_source(
     return source
 
 
-def _refuse_gaps(named: list[tuple[str, Block]]) -> None:
-    for name, block in named:
+def refuse_gaps(sample: Sample) -> None:
+    """If the options ask for that."""
+    for name, block in _named_blocks(sample) if sample.options.missing == "raise" else ():
         shape = block.values.shape
         axis = int(np.argmax(shape))
         step = max(shape[axis] * (1 << 20) // max(block.values.size, 1), 1)
@@ -184,7 +131,8 @@ def _refuse_gaps(named: list[tuple[str, Block]]) -> None:
                 )
 
 
-def _named_blocks(source: Source, data: Data, options: Options) -> list[tuple[str, Block]]:
+def _named_blocks(sample: Sample) -> list[tuple[str, Block]]:
+    source, data, options = sample.source, sample.data, sample.options
     single = len(source.regressors) == len(source.names) and source.library is not None
     named = [
         (f"The column {source.names[k]!r}" if single else "X", b)
@@ -212,7 +160,7 @@ def with_ranges(data: Data, axis: int, starts: np.ndarray, stops: np.ndarray) ->
     )
 
 
-def _axis_labels(source: Source, shapes: Shapes, middle: list[Label]) -> list[Label]:
+def axis_labels(source: Source, shapes: Shapes, middle: list[Label]) -> list[Label]:
     """`middle` labels the axis of groups or windows, between the batch's and the responses'."""
     batch, shift = len(shapes.batch), bool(middle)
     if source.labels is not None:
@@ -247,20 +195,17 @@ def _arrange_groups(sample: Sample, shapes: Shapes, groups: Groups | None, on: A
     return [Label(name, "group", axis, take(column, groups.rows)) for name, column in keys]
 
 
-def read_sample(
+def read_columns(
     X: Any, y: Any, options: Options, coding: Coding | None = None, vector: bool = False
 ) -> Sample:
+    """The rows as they were given, not yet arranged into groups or windows."""
     runner = Runner(options.threads, options.progress)
     if coding is None:
         coding, X, y = _choose_coding(X, y, options, vector)
-    source = read_source(
-        runner,
-        coding,
-        X,
-        y,
-        True,
-        {k: v for k, v in (("by", options.by), ("on", options.on)) if v is not None},
-    )
+    used = {k: v for k, v in (("by", options.by), ("on", options.on)) if v is not None}
+    source = read_source(runner, coding, X, y, True, used)
+    if isinstance(coding, FormulaCoding) and options.window is not None:
+        _refuse_looking_ahead(coding, options)
     shapes, response = match_response(source)
     intercept = bool(options.intercept) if source.intercept is None else source.intercept
     if not intercept and not source.names:
@@ -279,18 +224,22 @@ def read_sample(
         () if options.offset is None else (read_rows(source, options.offset, "offset", shapes),),
         options.min_obs,
     )
-    sample = Sample(runner, options, source, shapes, data, [], len(shapes.responses))
     if options.numbered:
         data.extras = (fit_rows(Block(np.arange(float(shapes.rows))), "rows", shapes),)
-    groups = None
-    if options.by is not None:
-        sample.keys = read_keys(source, options.by, shapes.rows)
-        groups = find_groups(runner, sample.keys.columns)
+    keys = None if options.by is None else read_keys(source, options.by, shapes.rows)
+    return Sample(runner, options, source, shapes, data, [], len(shapes.responses), keys)
+
+
+def read_sample(
+    X: Any, y: Any, options: Options, coding: Coding | None = None, vector: bool = False
+) -> Sample:
+    sample = read_columns(X, y, options, coding, vector)
+    runner, source, shapes, data = sample.runner, sample.source, sample.shapes, sample.data
+    groups = None if sample.keys is None else find_groups(runner, sample.keys.columns)
     if isinstance(options.cov, Cluster):
         sample.clusters, numbers = read_clusters(runner, source, options.cov, shapes, groups)
         data.extras += numbers
-    if options.missing == "raise":
-        _refuse_gaps(_named_blocks(source, data, options))
+    refuse_gaps(sample)
     for block in data.extras:
         if (gaps := block.missing()).any():
             sample.data = without_rows(sample.data, gaps)
@@ -301,7 +250,7 @@ def read_sample(
     elif groups is not None or on is not None:
         middle = _arrange_groups(sample, shapes, groups, on)
     if sample.data.axes:
-        sample.labels = _axis_labels(source, shapes, middle)
+        sample.labels = axis_labels(source, shapes, middle)
     return sample
 
 

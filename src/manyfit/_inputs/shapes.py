@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._engine.data import Block
-from .frames import check_indexes
+from .frames import check_indexes, is_frame, is_tabular, wrap
 from .source import Source, read_block
 
 
@@ -113,7 +113,10 @@ def resolve(source: Source, value: Any, name: str) -> Any:
 
 
 def read_numbers(source: Source, value: Any, name: str) -> Block:
-    block = read_block(resolve(source, value, name), name, source.coding.time_unit)
+    value, responses = resolve(source, value, name), source.responses
+    if responses is not None and is_tabular(value) and is_frame(frame := wrap(value, name)):
+        value = frame[list(responses)] if set(frame.columns) == set(responses) else value
+    block = read_block(value, name, source.coding.time_unit)
     if block.values.dtype.kind == "M":
         raise TypeError(f"{name} holds dates, where numbers are needed.")
     return block

@@ -86,7 +86,7 @@ def as_columns(block: Block) -> Block:
     return block.at((..., None))
 
 
-def _digest(block: Block) -> int:
+def block_digest(block: Block) -> int:
     return zlib.crc32(block.at(slice(None, None, len(block.values) // 16 + 1)).floats().tobytes())
 
 
@@ -159,7 +159,7 @@ class PlainCoding:
                 raise TypeError("y is missing; pass the response after X.")
             responses = self._read_response(source.resolve(y, "y"), source)
         if responses and frame is not None and source.response is not None:
-            digests = _digest(regressors[0]), _digest(source.response)
+            digests = block_digest(regressors[0]), block_digest(source.response)
             if looked_up and digests[:1] == self.digests[:1] and digests != self.digests:
                 raise ValueError(
                     f"The frame's {responses[0]!r} is not the response that was fitted; pass y."

@@ -82,15 +82,14 @@ def _build_hash() -> str:
     return digest.hexdigest()[:16]
 
 
-def compile_entry(function: Callable, signature: Any, cached: bool) -> Any:
+def compile_entry(function: Callable, signature: Any) -> Any:
     """A damaged or unwritable cache costs a compilation, never the call."""
     # Numba's own key misses helpers in other files. With the build in its name, each index holds
     # one entry, so processes that write at once cannot mix theirs up.
     function.__qualname__ = f"{function.__name__}_{_build_hash()}"
     cache = NullCache()
-    if cached:
-        with contextlib.suppress(RuntimeError):
-            cache = FunctionCache(function)
+    with contextlib.suppress(RuntimeError):
+        cache = FunctionCache(function)
     try:
         result = cache.load_overload(signature, cpu_target.target_context)
     except Exception:

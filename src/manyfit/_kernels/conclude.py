@@ -1,24 +1,13 @@
-"""A fit from a summary alone: QR's accuracy, without refinement."""
+"""A fit from a triangle alone, without its rows and so without refinement."""
 
 from typing import NamedTuple
 
-from .jit import entry, inlined, kernel
-from .lanes import WIDTH, Integers, all_lanes, any_lane, choose, fma, splat, union, where
-from .memory import load_rows, next_eight
+from .jit import inlined, kernel
+from .lanes import Integers, Lanes, Mask, all_lanes, any_lane, choose, fma, splat, where
 from .problems import Problems
 from .qr import absorb_row
-from .results import (
-    CENTRED,
-    DOUBTFUL,
-    LOG_WEIGHTS,
-    NOBS,
-    Results,
-    Solution,
-    new_solution,
-    store_factors,
-    store_fits,
-)
-from .summary import LOG_WEIGHT, USED, Summary, move_origin, new_summary
+from .results import CENTRED, DOUBTFUL, LOG_WEIGHTS, NOBS, Solution, new_solution
+from .summary import LOG_WEIGHT, USED, Summary, move_origin
 from .triangular import solve_upper
 from .verdict import (
     Design,
@@ -30,23 +19,12 @@ from .verdict import (
     report_factor,
     unfit,
 )
-from .views import (
-    ARENA_TOO_SMALL,
-    Arena,
-    Table,
-    cells,
-    copy,
-    dot,
-    fill,
-    new_vector,
-    overdrawn,
-    part,
-)
+from .views import Arena, cells, copy, dot, fill, new_vector, part
 
 # Without refinement, a fit keeps 11 digits up to this condition number, and while its residual
 # is at least the reciprocal of this share of the response.
 _MOST_AMPLIFICATION = 1e5
-TAME = 1e60  # magnitudes up to this, and down to its reciprocal, need no scaling
+_TAME = 1e60  # magnitudes up to this, and down to its reciprocal, need no scaling
 
 
 class Conclusion(NamedTuple):
@@ -77,6 +55,32 @@ def _without_intercept(summary: Summary, design: Design) -> None:
 
 
 @kernel
+def solve_design(problems: Problems, tss: Lanes, conclusion: Conclusion) -> tuple[Integers, Mask]:
+    """From the design's triangle, scales and origin, and the response's centred sum of squares.
+
+    Returns the flags, and where refinement would gain digits.
+    """
+    design, solution = conclusion
+    terms = design.inverse.size
+    flags = judge_design(problems, solution.summary[NOBS], design)
+    response, rss = design.lower[design.lower.size - 1], splat(0.0)
+    for j in range(terms, response.size):
+        rss = fma(response[j], response[j], rss)
+    squares = rss + dot(response, response, terms)
+    copy(part(response, 0, terms), design.coef)
+    fill(design.coef_low, 0.0)
+    solve_upper(design.lower, design.coef, terms)
+    rough = (condition_number(design) > _MOST_AMPLIFICATION) | (
+        rss * _MOST_AMPLIFICATION**2 < squares
+    )
+    flags = report(
+        problems, design, rss, where((flags & CENTRED) != 0, tss, squares), flags, solution
+    )
+    report_factor(design, solution)
+    return flags, rough
+
+
+@kernel
 def conclude(
     problems: Problems, summary: Summary, refit_rows: int, conclusion: Conclusion
 ) -> Integers:
@@ -97,44 +101,12 @@ def conclude(
             _without_intercept(summary, design)
         copy(summary.origin, design.origin)
         fill(design.scales, 1.0)
-        fitted = judge_design(problems, count, design)
-        response, rss = design.lower[design.lower.size - 1], splat(0.0)
-        for j in range(terms, response.size):
-            rss = fma(response[j], response[j], rss)
-        squares = rss + dot(response, response, terms)
-        copy(part(response, 0, terms), design.coef)
-        fill(design.coef_low, 0.0)
-        solve_upper(design.lower, design.coef, terms)
-        rough = condition_number(design) > _MOST_AMPLIFICATION
-        fitted = report(
-            problems, design, rss, where((fitted & CENTRED) != 0, tss, squares), fitted, solution
-        )
-        report_factor(design, solution)
-        rough |= rss * _MOST_AMPLIFICATION**2 < squares
+        fitted, rough = solve_design(problems, tss, conclusion)
         doubtful = rough & (count <= refit_rows)
         for j in range(terms + 1):
             size = summary.largest[j]
-            doubtful |= (size > TAME) | ((size < 1 / TAME) & (size > 0.0))
+            doubtful |= (size > _TAME) | ((size < 1 / _TAME) & (size > 0.0))
         flags = choose(failed, flags, fitted | choose(doubtful, DOUBTFUL, 0))
     if any_lane(failed):
         blank(solution, failed)
     return flags
-
-
-@entry
-def fit_summaries(
-    arena: Arena, problems: Problems, table: Table, first: int, stop: int, results: Results
-) -> int:
-    summary = new_summary(arena, problems.regressors + 2, False)
-    conclusion = new_conclusion(arena, problems)
-    if overdrawn(arena):
-        return ARENA_TOO_SMALL
-    seen = 0
-    for position in range(first, stop, WIDTH):
-        fits = next_eight(position, stop)
-        load_rows(table, fits, 0, summary.whole)
-        flags = conclude(problems, summary, 0, conclusion)
-        store_fits(results, fits, conclusion.solution, flags)
-        store_factors(results, fits, summary.origin, conclusion.solution)
-        seen |= union(flags)
-    return seen

@@ -1,7 +1,7 @@
 """Arithmetic on unevaluated sums (high, low) of two float64, good to about 31 digits."""
 
 from .jit import Builder, inlined, native
-from .lanes import Lanes, exact_fma, fma
+from .lanes import WIDTH, Lanes, exact_fma, fma, splat
 
 Extended = tuple[Lanes, Lanes]
 
@@ -30,5 +30,24 @@ def add(a: Extended, b: Extended) -> Extended:
 
 @inlined
 def divide(a: Extended, divisor: Lanes) -> Extended:
-    quotient = a[0] / divisor
-    return quotient, (exact_fma(-quotient, divisor, a[0]) + a[1]) / divisor
+    high = a[0] / divisor
+    return high, (exact_fma(-high, divisor, a[0]) + a[1]) / divisor
+
+
+@inlined
+def negate(a: Extended) -> Extended:
+    return -a[0], -a[1]
+
+
+@inlined
+def quotient(a: Extended, b: Extended) -> Extended:
+    high, low = divide(a, b[0])
+    return high, low - high * b[1] / b[0]
+
+
+@inlined
+def sum_lanes(a: Extended) -> Extended:
+    whole = splat(0.0), splat(0.0)
+    for lane in range(WIDTH):
+        whole = add(whole, (splat(a[0][lane]), splat(a[1][lane])))
+    return two_sum(*whole)

@@ -73,6 +73,7 @@ from .views import (
     Matrix,
     Table,
     Vector,
+    cells,
     dot,
     fill,
     new_vector,
@@ -94,6 +95,7 @@ _SCALE, _DEVIANCE, _NULL_DEVIANCE, _LOGLIK, _DISPERSION, _ITERATIONS, _CHECKSUM,
     range(8)
 )
 _TOLERANCE = 1e-15  # on Newton's decrement: steps under 3e-8 standard errors end the iteration
+_MOST_LOG_ERROR = 1e3  # a log mean this uncertain is on its way to −∞
 _LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise
 
 
@@ -248,7 +250,7 @@ def _describe(
         loglik += where(
             weight != 0.0, saturated(kind, y, weight, scale if free else dispersion), 0.0
         )
-        checksum = fma(weight, abs(y) + y * y, checksum)
+        checksum = fma(weight, abs(y) + y * y + abs(data[EXTRA, i]), checksum)
     out[_LOGLIK] = where(perfect, INF, over_rows(rows, loglik) - 0.5 * deviance / scale)
     out[_DEVIANCE], out[_CHECKSUM] = deviance, over_rows(rows, checksum)
     return perfect
@@ -355,6 +357,10 @@ def fit_glm(
             )
             & ~unsure
         )
+        if family.family == GAUSSIAN and family.link == LOG:
+            spread = dot(cells(solver.inverse), cells(solver.inverse), cells(solver.inverse).size)
+            ran_off = ~unsure & (spread * out[_DISPERSION] > _MOST_LOG_ERROR**2 * weight)
+            flags, unsure = flags | choose(ran_off, SEPARATED, 0), unsure | ran_off
         out[_SCALE] = where(unsure, NAN, out[_SCALE])
         out[_NULL_DEVIANCE] = null
         out[_ITERATIONS] = total_steps

@@ -6,7 +6,16 @@ A method supplies each row's weight, score and loss.
 from typing import NamedTuple
 
 from .elementary import INF
-from .families import BINOMIAL, LOG, NO_FAMILY, Family, inverse_link, unit_deviance, working
+from .families import (
+    BINOMIAL,
+    LOG,
+    NEGATIVE_BINOMIAL,
+    NO_FAMILY,
+    Family,
+    inverse_link,
+    unit_deviance,
+    working,
+)
 from .jit import inlined, kernel
 from .lanes import (
     Integers,
@@ -118,6 +127,8 @@ def weigh(method: Method, rows: Resident, nuisance: Lanes, expected: bool) -> tu
         data[ROOT, i], data[SCORE, i] = sqrt(weight), where(present, prior * row.score, 0.0)
         loss += where(present, prior * unit_deviance(model.family, y, mean, nuisance), 0.0)
         size = fma(weight, fma(eta, eta, unit), size)
+        if model.family == NEGATIVE_BINOMIAL:  # its deviance is a difference of terms as large as y
+            size = fma(prior, y, size)
     return over_rows(rows, loss), over_rows(rows, size)
 
 

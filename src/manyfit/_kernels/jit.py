@@ -23,6 +23,7 @@ from .compiler import BOUNDSCHECK, compile_entry, compile_helper
 Builder = Any  # llvmlite's IRBuilder
 KERNELS: set[Callable] = set()
 NATIVES: set[Callable] = set()
+ENTRIES: list["Entry"] = []
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
 
 
@@ -92,17 +93,16 @@ def check_bounds(builder: Builder, inside: Any) -> None:
 class Entry:
     """A kernel that Python calls. Its arguments are unpacked by signature, without dispatch."""
 
-    def __init__(self, function: Callable, cached: bool = True) -> None:
-        self._function, self._cached = function, cached
+    def __init__(self, function: Callable) -> None:
+        ENTRIES.append(self)
+        self._function = function
         self._compiled: Callable | None = None
         self.__doc__ = function.__doc__
 
     def compile(self) -> Callable:
         with global_compiler_lock:
             if self._compiled is None:
-                self._result = compile_entry(
-                    self._function, signature_of(self._function), self._cached
-                )
+                self._result = compile_entry(self._function, signature_of(self._function))
                 self._compiled = self._result.entry_point
             return self._compiled
 

@@ -363,10 +363,11 @@ def apply_curves(
     curve: Curve,
     coef: Table,
     models: Ints,
+    lines: Ints,
     out: Table,
 ) -> int:
-    """A row of `out`, which starts as NaN, gets the model's values and if it has room, their
-    derivatives.
+    """Each problem's line of `out`, which starts as NaN, gets the values of its model and, if it
+    has room, their derivatives.
     """
     count, wanted = coef.width, out.width // problems.rows
     points, state = new_points(arena, problems, count, capacity), _new_state(arena, count, capacity)
@@ -398,5 +399,7 @@ def apply_curves(
                 source = as_floats(state.columns[k - 1] if k else fitted)
                 for i in range(points.counts[lane] if active[lane] else 0):
                     place = int(as_floats(points.data[PLACE])[i * WIDTH + lane])
-                    out[batch.fits[lane], k * problems.rows + place] = source[i * WIDTH + lane]
+                    out[lines[batch.fits[lane]], k * problems.rows + batch.start[lane] + place] = (
+                        source[i * WIDTH + lane]
+                    )
     return 0

@@ -234,9 +234,12 @@ def _meat(
     fill(data[_ROOT], 1.0)
     factor_weighted(rows, data[_ROOT], model, active, solver)
     fill(cells(meat), 0.0)
+    on_the_fit = sqrt(0.5 - q * (1.0 - q))  # such a row counts half on each side
     for i in range(data.width):
+        residual = data[RESIDUAL, i]
+        score = where(residual > zero, q, where(residual < -zero, 1.0 - q, on_the_fit))
         for j in range(terms):
-            point[j] = rows.basis[j, i] * where(data[RESIDUAL, i] > zero, q, 1.0 - q)
+            point[j] = rows.basis[j, i] * score
         multiply_lower(solver.inverse, point, point)
         for j in range(terms):
             add_multiple(point[j], point, meat[j], j + 1)

@@ -7,7 +7,7 @@ triangle needs no Q and no response, so one design's serves all of its responses
 from typing import NamedTuple
 
 from .cholesky import decompose
-from .extended import add, multiply, two_sum
+from .extended import add, multiply, sum_lanes, two_sum
 from .jit import inlined, kernel
 from .lanes import Lanes, Mask, any_lane, fma, maximum, splat, sqrt, where
 from .problems import BLOCK, Batch, Problems, total
@@ -69,14 +69,6 @@ def _first_gradient(problems: Problems, batch: Batch, rows: ScaledRows, state: R
     return state.gradient[0] / total(batch, weight)
 
 
-@inlined
-def _sum_lanes(high: Lanes, low: Lanes) -> Lanes:
-    whole = splat(0.0), splat(0.0)
-    for lane in range(8):
-        whole = add(whole, (splat(high[lane]), splat(low[lane])))
-    return whole[0] + whole[1]
-
-
 @kernel
 def _gradient(
     problems: Problems, batch: Batch, rows: ScaledRows, mean: Lanes, state: Refinement
@@ -110,7 +102,7 @@ def _gradient(
             state.gradient[j], state.gradient_low[j] = two_sum(*column_sum)
     if batch.spread:
         for j in range(terms):
-            state.gradient[j] = _sum_lanes(state.gradient[j], state.gradient_low[j])
+            state.gradient[j] = sum_lanes((state.gradient[j], state.gradient_low[j]))[0]
     return total(batch, rss[0] + rss[1]), total(batch, tss[0] + tss[1])
 
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 from .elementary import INF, reciprocal_scale
 from .extended import Extended, two_sum
 from .jit import inlined, kernel
-from .lanes import Integers, any_lane, first_lane, fma, lane_max, maximum, splat, sqrt, where
+from .lanes import Integers, Lanes, any_lane, first_lane, fma, lane_max, maximum, splat, sqrt, where
 from .lookahead import fetch
 from .moments import pack_weighed, take_roots
 from .pack import Tile, new_tile
 from .problems import BLOCK, Batch, Problems, total
 from .results import LOG_WEIGHTS, NOBS
 from .verdict import unfit
-from .views import Arena, Matrix, Vector, copy, fill, new_matrix, new_vector, part, submatrix
+from .views import Arena, Matrix, Vector, copy, fill, new_matrix, part, submatrix
 
 
 class ScaledRows(NamedTuple):
@@ -21,14 +21,21 @@ class ScaledRows(NamedTuple):
     tile: Tile
     low: Matrix  # the low parts of the other columns
     origin: Vector  # in the data's units
-    scales: Vector  # powers of two; the first is that of the root weights
+    largest: Vector  # magnitudes; the first is that of the root weights, or ∞ if one is negative
+    scales: Vector  # powers of two that bring those near 1
 
 
 @inlined
 def new_scaled_rows(arena: Arena, problems: Problems) -> ScaledRows:
     size = problems.regressors + 2
     tile, low = new_tile(arena, problems), new_matrix(arena, size, BLOCK)
-    return ScaledRows(tile, low, new_vector(arena, size), new_vector(arena, size))
+    vectors = new_matrix(arena, 3, size)
+    return ScaledRows(tile, low, vectors[0], vectors[1], vectors[2])
+
+
+@inlined
+def scale_for(largest: Lanes) -> Lanes:
+    return reciprocal_scale(where(largest > 0.0, largest, 1.0))
 
 
 @inlined
@@ -71,7 +78,7 @@ def survey(problems: Problems, batch: Batch, rows: ScaledRows, summary: Vector) 
 
     The origin is the heaviest row, which is within √n standard deviations of the mean.
     """
-    origin, largest = rows.origin, rows.scales
+    origin, largest = rows.origin, rows.largest
     fill(origin, 0.0)
     fill(largest, 0.0)
     count, log_weights, invalid = splat(0.0), splat(0.0), splat(0.0)
@@ -102,7 +109,7 @@ def survey(problems: Problems, batch: Batch, rows: ScaledRows, summary: Vector) 
     summary[NOBS], summary[LOG_WEIGHTS] = total(batch, count), total(batch, log_weights)
     flags = unfit(problems, largest, summary[NOBS])
     for j in range(origin.size):
-        rows.scales[j] = reciprocal_scale(where(largest[j] > 0.0, largest[j], 1.0))
+        rows.scales[j] = scale_for(largest[j])
     if batch.blocks == 1:
         _scale(rows, values)
     return flags

@@ -1,6 +1,6 @@
 """A summary of rows that merges without subtraction: the QR triangle of [1 | X | y].
 
-It serves fits whose rows cannot be visited again (streams) or not often (windows). It is one
+It serves windows, which cannot afford to visit their rows again. It is one
 vector: tallies, each column's largest magnitude, the origin, the triangle, and under decay a
 second triangle made with the squares of the decay weights.
 """

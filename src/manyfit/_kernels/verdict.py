@@ -92,7 +92,7 @@ def unfit(problems: Problems, largest: Vector, count: Lanes) -> Integers:
 
 
 @inlined
-def _arithmetic_precision(count: Lanes) -> Lanes:
+def arithmetic_precision(count: Lanes) -> Lanes:
     """What our own rounding may do to a column, which grows slowly with the rows."""
     return fma(sqrt(count), 0.25 * EPSILON, 8.0 * EPSILON)
 
@@ -111,7 +111,7 @@ def condition_number(design: Design) -> Lanes:
 @kernel
 def judge_design(problems: Problems, count: Lanes, design: Design) -> Integers:
     """Find the rank and T. Returns the flags that do not depend on the response."""
-    terms, lower, arithmetic = design.inverse.size, design.lower, _arithmetic_precision(count)
+    terms, lower, arithmetic = design.inverse.size, design.lower, arithmetic_precision(count)
     judged = terms + (not problems.intercept)
     for j in range(judged):
         norm = design.norms[j] = column_norm(lower, j)
@@ -137,7 +137,7 @@ def _perfect_tolerance(
     shifted = fma(abs(design.coef[0]), design.norms[0], total_norm)
     stored = fma(abs(design.origin[terms]), design.norms[0], shifted)
     tolerance = fma(
-        _arithmetic_precision(count), shifted, NOISE_MULTIPLE * problems.precision[terms] * stored
+        arithmetic_precision(count), shifted, NOISE_MULTIPLE * problems.precision[terms] * stored
     )
     for j in range(1, terms):
         tolerance = fma(abs(design.coef[j]), design.noise[j], tolerance)

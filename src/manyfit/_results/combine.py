@@ -1,10 +1,24 @@
 """Functions of several fits."""
 
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
+from .._engine.tables import concatenate
+from .._extras import require
+from .._inputs.columns import concatenate_columns
+from .._inputs.curves import CurveCoding
+from .._inputs.formulas import FormulaCoding
+from .._inputs.keys import plain_keys
+from .._inputs.labels import Label
 from . import hypotheses
+from .description import Description, RowOrder
 from .fit import Fit
 from .hypotheses import Test
+from .selection import keyed_axis
 
 
 def _check_fits(*fits: Any) -> None:
@@ -26,3 +40,184 @@ def compare(small: Fit, big: Fit) -> Test:
     """
     _check_fits(small, big)
     return hypotheses.compare(small._statistics, big._statistics)
+
+
+def _meaning(coding: Any) -> Any:
+    """What a term's name leaves unsaid."""
+    if isinstance(coding, FormulaCoding):
+        levels = [None if f.levels is None else f.levels.tolist() for f in coding.factors]
+        return levels, repr([f.states for f in coding.factors]), repr(coding.variables)
+    return getattr(coding.model, "__code__", None) if isinstance(coding, CurveCoding) else None
+
+
+def check_alike(first: Description, other: Description, refusal: str) -> None:
+    def traits(d: Description) -> dict[str, Any]:
+        return {
+            "estimators": (d.estimator, d.settings),
+            "terms": d.terms,
+            "covariances": d.cov,
+            "keys": [label.name for label in d.labels if label.role in ("group", "date", "row")],
+            "time units": d.coding.time_unit,
+            "factor levels, learned transforms or models": _meaning(d.coding),
+        }
+
+    for (name, ours), theirs in zip(traits(first).items(), traits(other).values(), strict=True):
+        if ours != theirs:
+            raise ValueError(
+                f"{refusal}: their {name} differ, being {ours!r:.200} and {theirs!r:.200}."
+            )
+
+
+def _same_values(a: Any, b: Any) -> bool:
+    if a is b or a is None or b is None:
+        return a is b
+    return len(a) == len(b) and np.array_equal(plain_keys(a).astype(str), plain_keys(b).astype(str))
+
+
+def _join_labels(labels: Sequence[Label], shapes: Sequence[tuple], axis: int) -> Label:
+    first = labels[0]
+    counted = {label.codes if isinstance(label.codes, int) else None for label in labels}
+    named = [label.values is not None for label in labels]
+    if counted == {axis} and len(set(named)) == 1:
+        values = concatenate_columns([k.values for k in labels], first.name) if named[0] else None
+        return dataclasses.replace(first, values=values)
+    same = all(_same_values(first.values, label.values) for label in labels)
+    if same and len(counted) == 1 and None not in counted:
+        return first
+    codes = [k.code_array(shape) for k, shape in zip(labels, shapes, strict=True)]
+    values = first.values
+    if not same:
+        columns = [
+            np.arange(c.max(initial=0) + 1) if k.values is None else k.values
+            for k, c in zip(labels, codes, strict=True)
+        ]
+        offsets = np.cumsum([0, *map(len, columns)])
+        codes = [c + at for c, at in zip(codes, offsets, strict=False)]
+        values = concatenate_columns(columns, first.name)
+    elif (
+        all(c.shape[axis : axis + 1] in ((), (1,)) and np.array_equal(c, codes[0]) for c in codes)
+        and not codes[0].ndim
+    ):
+        return first
+    varying = [
+        any(c.ndim and c.shape[k] != 1 for c in codes) or k == axis for k in range(len(shapes[0]))
+    ]
+    spread = [
+        np.broadcast_to(c, np.where(varying, shape, 1))
+        for c, shape in zip(codes, shapes, strict=True)
+    ]
+    return dataclasses.replace(first, codes=np.concatenate(spread, axis), values=values)
+
+
+def _join_row_orders(orders: Sequence[RowOrder]) -> RowOrder:
+    """As if the inputs had been one table, with each part's series kept apart."""
+    rows = np.cumsum([0] + [part.rows for part in orders])
+    if orders[0].edges is None:
+        return RowOrder(int(rows[-1]), None, None, None)
+    dated, undated, edges, tied, done = [], [], [np.zeros(1, np.int64)], [], 0
+    for (count, order, own, ties), offset in zip(orders, rows, strict=False):
+        assert own is not None
+        order = offset + (np.arange(count) if order is None else order)
+        dated.append(order[: own[-1]])
+        undated.append(order[own[-1] :])
+        edges.append(done + own[1:])
+        tied.append(done + (np.arange(own[-1]) if ties is None else ties))
+        done += own[-1]
+    return RowOrder(int(rows[-1]), *map(np.concatenate, (dated + undated, edges, tied)))
+
+
+def _follow_on(parts: Sequence[Description]) -> list[Description]:
+    """Windows fitted on separate tables count their rows on from each other."""
+    whole = _join_row_orders([part.row_order for part in parts if part.row_order])
+    shifted = []
+    offset = 0
+    for part in parts:
+        assert part.row_order is not None
+        *labels, row = [k for k in part.labels if k.role in ("batch", "group", "date", "row")]
+        if row.values is not None:
+            row = dataclasses.replace(row, values=row.values + offset)
+        shifted.append(
+            part.replace(labels=[*labels, row, *part.labels[len(labels) + 1 :]], row_order=whole)
+        )
+        offset += part.row_order.rows
+    return shifted
+
+
+def _join_descriptions(parts: Sequence[Description], axis: int) -> Description:
+    def counts_along(part: Description, role: Any = None) -> list[Label]:
+        return [
+            k
+            for k in part.labels
+            if isinstance(k.codes, int) and k.codes == axis and role in (None, k.role)
+        ]
+
+    if axis == keyed_axis(parts[0]) and all(counts_along(part, "row") for part in parts):
+        parts = _follow_on(parts)
+    first, shapes = parts[0], [part.shape for part in parts]
+    if len({part.row_order and part.row_order.rows for part in parts}) > 1:
+        raise ValueError(
+            "These fits cannot be joined: they are selections of windows on different rows."
+        )
+    labels = [
+        _join_labels(same, shapes, axis)
+        for same in zip(*(part.labels for part in parts), strict=True)
+    ]
+    shape = (*first.shape[:axis], sum(shape[axis] for shape in shapes), *first.shape[axis + 1 :])
+    whole = first.replace(shape=shape, labels=labels)
+    if first.cube is None or (dim := first.cube_dims()[axis]) is None:
+        return whole
+    pieces = [part.cube.coords for part in parts if part.cube]
+    if dim not in pieces[0].dims and all(piece.equals(pieces[0]) for piece in pieces):
+        return whole
+    joined = require("xarray", "xarray").concat(
+        pieces, dim, coords="different", compat="equals", join="exact"
+    )
+    return whole.with_cube(coords=joined)
+
+
+def _as_batch(description: Description) -> Description:
+    """A single fit, with an axis. It is an axis of groups if the fit is one group's."""
+    labels = [dataclasses.replace(k, codes=k.code_array(()).reshape(1)) for k in description.labels]
+    batch = description.replace(shape=(1,), labels=labels or [Label("fit", "batch", 0)])
+    return (
+        batch if batch.cube is None or batch.varying("group") else batch.with_cube(batch=("fit",))
+    )
+
+
+def concat(fits: Iterable[Fit], axis: int = 0) -> Fit:
+    """Join fits of one model along an axis, in the order given. Single fits are stacked.
+
+    Their terms, options and factor codings must agree. Keys are kept, and positions renumbered.
+
+    Examples
+    --------
+    >>> mf.concat([mf.ols([0, 1, 2], [1, 3, 2]), mf.ols([3, 4, 5], [5, 4, 7])]).coef[:, 1].round(6)
+    array([0.5, 1. ])
+    """
+    fits, refusal = list(fits), "These fits cannot be joined"
+    _check_fits(*fits)
+    if not fits:
+        raise ValueError("concat needs at least one fit.")
+    parts = [fit._statistics.description for fit in fits]
+    parts = [part if part.shape else _as_batch(part) for part in parts]
+    axis = np.lib.array_utils.normalize_axis_index(axis, len(parts[0].shape))
+
+    def layout(part: Description) -> tuple:
+        others = part.shape[:axis] + part.shape[axis + 1 :]
+        return others, part.response_axes, [label.name for label in part.labels], sorted(part.used)
+
+    for part in parts[1:]:
+        check_alike(parts[0], part, refusal)
+        if layout(part) != layout(parts[0]):
+            raise ValueError(
+                f"{refusal} along axis {axis}: their other axes, labels or arguments differ, being "
+                f"{layout(parts[0])} and {layout(part)}."
+            )
+    tables = concatenate([fit._statistics.tables for fit in fits])
+    if math.prod(parts[0].shape[:axis]) > 1:
+        offsets = np.cumsum([0] + [math.prod(part.shape) for part in parts])
+        numbers = [
+            np.arange(*offsets[k : k + 2]).reshape(part.shape) for k, part in enumerate(parts)
+        ]
+        tables = tables.take(np.concatenate(numbers, axis).ravel())
+    return Fit(tables, _join_descriptions(parts, axis), fits[0]._statistics.threads)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._inputs.cubes import CubeCoding
 from .._inputs.labels import Label
 from .._inputs.source import Coding
 from .._kernels.families import FAMILIES, LINKS, Family
@@ -90,6 +91,25 @@ class Description:
         if "family" not in self.settings:
             return None
         return Family(FAMILIES.index(self.settings["family"]), LINKS.index(self.settings["link"]))
+
+    @property
+    def cube(self) -> CubeCoding | None:
+        reader = getattr(self.coding, "reader", self.coding)
+        return reader if isinstance(reader, CubeCoding) else None
+
+    def with_cube(self, **changes: Any) -> "Description":
+        old: Any = self.coding
+        cube = dataclasses.replace(getattr(old, "reader", old), **changes)
+        return self.replace(
+            coding=cube if old is self.cube else dataclasses.replace(old, reader=cube)
+        )
+
+    def cube_dims(self) -> list[Any]:
+        """The name of each axis. That of groups or windows has none."""
+        cube = self.cube
+        assert cube is not None and cube.batch is not None
+        keyed = len(self.shape) - len(cube.batch) - len(cube.responses)
+        return [*cube.batch, *[None] * keyed, *cube.responses]
 
     def lacks(self, name: str) -> bool:
         if "kernel" in self.settings and name in _LIKELIHOOD | _INFLUENCE:

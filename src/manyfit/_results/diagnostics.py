@@ -1,5 +1,6 @@
 """Influence and tests of the residuals. Under weights they are those of OLS on √w-scaled data."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from .new_rows import NewRows
 from .selection import keyed_axis
 from .statistics import Statistics, derived
 
+_PER_ROW = "residuals", "leverage", "standardized", "studentized", "cooks_distance", "dffits"
+
 
 class ResidualTest(NamedTuple):
     stat: Any
@@ -31,6 +34,25 @@ def _private_copy(runner: Runner, array: np.ndarray) -> np.ndarray:
     into, out_of = np.moveaxis(copy, axis, 0), np.moveaxis(source, axis, 0)
     runner.split(lambda i, j: np.copyto(into[i:j], out_of[i:j]), len(into), 1 + into[:1].nbytes / 2)
     return np.broadcast_to(copy, array.shape)
+
+
+class _Labelled:
+    """Diagnostics whose per-row measures are DataArrays."""
+
+    def __init__(self, plain: "Diagnostics", label: Callable) -> None:
+        self._plain, self._label = plain, label
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(vars(self).get("_plain"), name)
+        return self._label(value) if name in _PER_ROW else value
+
+    def __repr__(self) -> str:
+        return repr(self._plain)
+
+
+def diagnose(rows: NewRows) -> Any:
+    label = rows.wrap_rows
+    return Diagnostics(rows) if label is None else _Labelled(Diagnostics(rows), label)
 
 
 class Diagnostics:

@@ -102,7 +102,7 @@ def _sections(statistics: Statistics) -> tuple[list[str], list[Rows]]:
     description, count = statistics.description, len(statistics.tables)
     lines = [_title(statistics)]
     if count == 1:
-        named = _name_fit(description, 0) if description.labels else ""
+        named = name_fit(description, 0) if description.labels else ""
         return [
             *lines,
             f"{named}{': ' * bool(named)}status {status_name(int(statistics.status[0]))}",
@@ -151,7 +151,7 @@ def one_line(statistics: Statistics) -> str:
     return f"<Fit: {description.estimator}, shape {description.shape}, terms [{terms}], {counts}>"
 
 
-def _name_fit(description: Description, fit: int) -> str:
+def name_fit(description: Description, fit: int) -> str:
     place, parts = np.unravel_index(fit, description.shape), []
     for label in description.labels:
         code = (
@@ -179,7 +179,7 @@ def warn_of_trouble(
     for flag, meaning in _ADVICE.items():
         fits = troubled[status & flag.value != 0]
         names = "; ".join(
-            _name_fit(description, fit) for fit in fits[:_NAMED_IN_WARNING]
+            name_fit(description, fit) for fit in fits[:_NAMED_IN_WARNING]
         ) + "; ..." * (len(fits) > _NAMED_IN_WARNING)
         if len(fits):
             lines.append(

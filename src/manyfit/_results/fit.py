@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numba import cloudpickle
 
 from .._engine.tables import Tables
 from .._inputs.keys import plain_keys, take
-from . import display, hypotheses, prediction, selection, tables
+from . import display, hypotheses, prediction, selection, storage, tables
 from .description import Description
-from .diagnostics import Diagnostics
+from .diagnostics import Diagnostics, diagnose
 from .hypotheses import Anova, Test
-from .new_rows import read_new_rows
+from .matching import read_new_rows
 from .prediction import RESIDUAL_KINDS, Prediction
 from .statistics import Statistics, check_level
 
@@ -19,6 +20,10 @@ from .statistics import Statistics, check_level
 def _frozen(array: np.ndarray) -> Any:
     array.flags.writeable = False
     return array if array.ndim else array[()]
+
+
+def _unpickle(tables: Tables, description: Description, coding: bytes) -> "Fit":
+    return Fit(tables, description.replace(coding=cloudpickle.loads(coding)))
 
 
 class _Statistic:
@@ -101,7 +106,10 @@ class Fit:
         raise AttributeError("A Fit is immutable.")
 
     def __reduce__(self) -> tuple:
-        return Fit, (self._statistics.tables, self._statistics.description)
+        # A model or a formula's function may be a lambda, which only cloudpickle can write.
+        description = self._statistics.description
+        coding = cloudpickle.dumps(description.coding)
+        return _unpickle, (self._statistics.tables, description.replace(coding=None), coding)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -246,7 +254,7 @@ class Fit:
     ) -> Diagnostics:
         """Leverage, influence and tests of the residuals, given the rows that were fitted."""
         self._statistics.description.require("diagnostics")
-        return Diagnostics(
+        return diagnose(
             read_new_rows(
                 self._statistics,
                 X,
@@ -286,6 +294,13 @@ class Fit:
     def to_xarray(self, level: float = 0.95) -> Any:
         """The per-term and per-fit statistics as a Dataset, with the input's other coordinates."""
         return tables.to_xarray(self._statistics, level)
+
+    def save(self, path: Any) -> None:
+        """Write one file for `mf.load`, atomically. It holds no pickle and none of the rows."""
+        statistics = self._statistics
+        storage.write(
+            path, "Fit", {"tables": statistics.tables, "description": statistics.description}
+        )
 
     def summary(self) -> str:
         """The classic table for one fit; quantiles and status counts for many."""

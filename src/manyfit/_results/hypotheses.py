@@ -167,7 +167,8 @@ def _check_same_rows(small: Statistics, big: Statistics, both: np.ndarray) -> No
         differs |= np.abs(a - b) > _SAME * np.maximum(np.abs(a), np.abs(b))
     if (differs & both).any():
         raise _refuse(
-            f"in {np.count_nonzero(differs & both):,} of them the rows, responses or weights "
+            f"in {np.count_nonzero(differs & both):,} of them the rows, responses, offsets or "
+            "weights "
             "differ. A gap in a "
             "column that only one uses drops that row from it alone; drop such rows from both"
         )

@@ -8,6 +8,8 @@ import numpy as np
 
 from .._inputs.arrays import as_block
 from .._inputs.formulas import FormulaCoding
+from .._inputs.frames import library_of
+from .._inputs.source import read_block
 from .description import Description
 
 
@@ -98,6 +100,23 @@ def _parse(description: Description, text: str) -> list[np.ndarray]:
     return rows
 
 
+def _in_order_of_terms(description: Description, R: Any) -> Any:
+    """A dict, or a pandas object with text labels, names its terms. Those left out weigh 0."""
+    if isinstance(R, dict):
+        names = list(R)
+    elif library_of(R) == "pandas" and hasattr(R, "axes"):
+        names = list(R.axes[-1])
+    else:
+        return R
+    if not any(isinstance(name, str) for name in names):
+        return R
+    if unknown := [name for name in names if name not in description.terms]:
+        raise ValueError(
+            f"R names {unknown[0]!r}, and the terms are {', '.join(description.terms[:20])}."
+        )
+    return np.stack(np.broadcast_arrays(*(R.get(term, 0.0) for term in description.terms)), axis=-1)
+
+
 def read_restrictions(
     description: Description, R: Any, q: Any
 ) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -109,7 +128,7 @@ def read_restrictions(
         rows = np.array([row for text in texts for row in _parse(description, text)])
         matrix, offsets, single = rows[:, :-1], -rows[:, -1], len(rows) == 1
     else:
-        matrix = as_block(R, "R").floats()
+        matrix = read_block(_in_order_of_terms(description, R), "R", "D").floats()
         if matrix.ndim not in (1, 2) or matrix.shape[-1] != size or not matrix.size:
             raise ValueError(
                 f"R has shape {matrix.shape}; it needs a column for each of the {size} terms: "

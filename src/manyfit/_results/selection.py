@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._engine.runner import Runner
-from .._inputs.keys import as_key_column, match_keys, plain_keys, take
-from .._inputs.labels import Label, along
+from .._extras import require
+from .._inputs.keys import as_key_column, key_array, match_keys, plain_keys, take
+from .._inputs.labels import Label, along, free_name
 from .description import Description
 
 
@@ -66,6 +67,35 @@ def _compact(codes: np.ndarray, constant: bool) -> np.ndarray:
     return np.array(codes)
 
 
+def _select_coords(whole: Description, fits: np.ndarray, chosen: Description) -> Description:
+    """An axis keeps a dimension's name if that dimension alone runs along it."""
+    assert whole.cube is not None
+    places = np.unravel_index(fits, whole.shape) if whole.shape else ()
+    runs = {
+        dim: _compact(np.asarray(p)[None], False)[0]
+        for dim, p in zip(whole.cube_dims(), places, strict=True)
+    }
+    axes = {dim: [k for k, size in enumerate(run.shape) if size != 1] for dim, run in runs.items()}
+    names: list[Any] = []
+    for axis in range(fits.ndim):
+        owners = [dim for dim in runs if axis in axes[dim]]
+        alone = len(owners) == 1 == len(axes[owners[0]]) and owners[0] is not None
+        names.append(owners[0] if alone else free_name("fit", [*names, *runs]))
+    xr, coords = require("xarray", "xarray"), whole.cube.coords
+    coords = coords.isel(
+        {
+            dim: xr.Variable([names[k] for k in axes[dim]], runs[dim].squeeze())
+            for dim in runs
+            if dim in coords.dims
+        }
+    )
+    split = fits.ndim - chosen.response_axes
+    keyed = bool(chosen.varying("row") or chosen.varying("group"))
+    return chosen.with_cube(
+        batch=tuple(names[: max(split - keyed, 0)]), responses=tuple(names[split:]), coords=coords
+    )
+
+
 def select(description: Description, index: Any) -> tuple[np.ndarray, Description]:
     """The chosen fits' numbers, and their description."""
     shape, index = description.shape, _as_index(index)
@@ -91,8 +121,9 @@ def select(description: Description, index: Any) -> tuple[np.ndarray, Descriptio
             used, inverse = np.unique(codes, return_inverse=True)
             codes, values = inverse.reshape(codes.shape), take(values, used)
         labels.append(dataclasses.replace(label, codes=np.asarray(codes), values=values))
-    return fits.ravel(), description.replace(
-        shape=fits.shape, response_axes=response_axes, labels=labels
+    chosen = description.replace(shape=fits.shape, response_axes=response_axes, labels=labels)
+    return fits.ravel(), chosen if description.cube is None else _select_coords(
+        description, fits, chosen
     )
 
 
@@ -142,6 +173,13 @@ def find_group(description: Description, key: Any) -> tuple:
         raise ValueError(f"The key {key!r} has {len(parts)} parts, and the groups are by {names}.")
     wanted = [as_key_column(np.fromiter([part], object, 1), "key") for part in parts]
     known = [along_keyed_axis(description, label) for label in labels]
+    for k, column in enumerate(known):  # 0.1 stands for the nearest float32 too
+        if (
+            wanted[k].dtype.kind
+            == "f"
+            == (dtype := key_array(take(column, np.arange(0)))[0].dtype).kind
+        ):
+            wanted[k] = wanted[k].astype(dtype)
     try:
         found = np.flatnonzero(match_keys(Runner(), known, wanted, names, reverse=True) == 0)
     except TypeError as error:

@@ -1,7 +1,6 @@
 """Results as data frames and as xarray datasets."""
 
 import math
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +8,9 @@ import numpy as np
 
 from .._engine.machine import check_memory
 from .._extras import require
-from .._inputs.cubes import CubeCoding
-from .._inputs.frames import library_of
-from .._inputs.keys import key_array, plain_keys, take
-from .._inputs.labels import Label
+from .._inputs.columns import native_column
+from .._inputs.keys import plain_keys, take
+from .._inputs.labels import Label, free_name
 from .._status import status_name
 from .description import Description
 from .statistics import Statistics
@@ -48,38 +46,11 @@ def per_term(statistics: Statistics, level: float) -> dict[str, np.ndarray]:
     return columns | {"estimable": statistics.estimable}
 
 
-def _native(library: str, values: Any) -> Any:
-    """A column of this library. One that came from it keeps its dtype."""
-    if not isinstance(values, np.ndarray):
-        if library_of(values.to_native()) == library:
-            return values.to_native()
-    module, (array, null) = sys.modules[library], key_array(values)
-    if library == "pandas":
-        if null is not None and array.dtype.kind in "iub":
-            kind = (
-                module.arrays.BooleanArray
-                if array.dtype.kind == "b"
-                else module.arrays.IntegerArray
-            )
-            return module.Series(kind(array, null))
-        return module.Series(plain_keys(values))
-    if library == "pyarrow":
-        return module.array(array, mask=null)
-    column = module.Series(plain_keys(values).tolist() if array.dtype == object else array)
-    return column if null is None else column.scatter(np.flatnonzero(null), None)
-
-
 def _gather(library: str, values: Any, codes: np.ndarray) -> Any:
-    column = _native(library, values)
+    column = native_column(library, values)
     if library == "pandas":
         return type(column)(column.array.take(codes), dtype=column.dtype, copy=False)
     return column.gather(codes) if library == "polars" else column.take(codes)
-
-
-def _free_name(name: Any, taken: Any) -> Any:
-    while name in taken:
-        name = f"{name}_"
-    return name
 
 
 def build(
@@ -98,7 +69,7 @@ def build(
     table: dict[Any, Any] = {}
 
     def add(name: Any, column: Any, own: bool) -> None:
-        name = _free_name(name, [*table, *theirs] if own else table)
+        name = free_name(name, [*table, *theirs] if own else table)
         table[name if library == "pandas" else str(name)] = (
             _gather(library, *column) if isinstance(column, tuple) else column
         )
@@ -147,68 +118,48 @@ def _axes_of(label: Label) -> list[int]:
 
 def _dimensions(description: Description) -> list:
     """An axis is named after its label, if it has just one or is of windows."""
-    dims: list = []
-    for axis in range(len(description.shape)):
+    cube = description.cube
+    dims = [None] * len(description.shape) if cube is None else description.cube_dims()
+    for axis in [axis for axis, dim in enumerate(dims) if dim is None]:
         labels = [label for label in description.labels if _axes_of(label) == [axis]]
         labels = [label for label in labels if label.role == "row"] or labels
-        if (
-            description.varying("row")
-            and isinstance(description.coding, CubeCoding)
-            and labels
-            and labels[0].role == "row"
-        ):
-            dims.append(description.coding.dim)
-            continue
-        name = (
-            labels[0].name
-            if len(labels) == 1
-            else "group"
-            if labels and labels[0].role == "group"
-            else "fit"
-        )
-        dims.append(
-            _free_name(name, dims + [k.name for k in description.labels if len(labels) != 1])
-        )
+        if cube is not None and description.varying("row"):
+            dims[axis] = cube.dim
+        elif len(labels) == 1:
+            dims[axis] = free_name(labels[0].name, dims)
+        else:
+            name = "group" if labels and labels[0].role == "group" else "fit"
+            dims[axis] = free_name(name, dims + [label.name for label in description.labels])
     return dims
+
+
+def _coordinates(description: Description, dims: list) -> dict[Any, Any]:
+    cube = description.cube
+    coords = {} if cube is None else dict(cube.coords.copy(deep=True).coords)
+    for label in description.labels:
+        counts = label.values is None and isinstance(label.codes, int)
+        if counts or (cube is not None and label.role in ("batch", "response", "setting")):
+            continue
+        axes = _axes_of(label)
+        values = codes = label.code_array(description.shape).reshape(
+            [description.shape[k] for k in axes]
+        )
+        if label.values is not None:
+            values = plain_keys(take(label.values, codes.ravel())).reshape(codes.shape)
+        coords[label.name] = [dims[axis] for axis in axes], values
+    return coords
 
 
 def to_xarray(statistics: Statistics, level: float) -> Any:
     description, xr = statistics.description, require("xarray", "xarray")
-    shape, dims, coords = description.shape, _dimensions(description), {}
-    kept = description.coding.coords if isinstance(description.coding, CubeCoding) else None
-    for label in description.labels:
-        axes = _axes_of(label)
-        codes = label.code_array(shape).reshape([shape[axis] for axis in axes])
-        values = (
-            codes
-            if label.values is None
-            else plain_keys(take(label.values, codes.ravel())).reshape(codes.shape)
-        )
-        if kept is not None and label.name in kept.dims:
-            chosen = (
-                values
-                if label.values is None
-                else kept.get_index(label.name).get_indexer(values.ravel()).reshape(codes.shape)
-                if not isinstance(label.codes, int)
-                else codes
-            )
-            kept = (
-                kept
-                if isinstance(label.codes, int)
-                else kept.isel(
-                    {label.name: xr.DataArray(chosen, dims=[dims[axis] for axis in axes])}
-                )
-            )
-        elif label.values is not None or not isinstance(label.codes, int):
-            coords[label.name] = ([dims[axis] for axis in axes], values)
-    taken = [*dims, *coords, *([] if kept is None else kept.coords)]
-    term, variables = _free_name("term", taken), {}
-    for name, values in (
-        per_term(statistics, level) | per_fit(statistics) | {"status": statistics.status}
-    ).items():
-        variables[_free_name(name, taken)] = (
-            [*dims, term][: len(shape) + values.ndim - 1],
+    shape, dims = description.shape, _dimensions(description)
+    coords = _coordinates(description, dims)
+    term, variables = free_name("term", [*dims, *coords]), {}
+    columns = per_term(statistics, level) | per_fit(statistics) | {"status": statistics.status}
+    for name, values in columns.items():
+        own = [*dims, term][: len(shape) + values.ndim - 1]
+        variables[free_name(name, [*dims, *coords])] = (
+            own,
             np.array(values).reshape((*shape, *values.shape[1:])),
         )
-    dataset = xr.Dataset(variables, coords | {term: list(description.terms)})
-    return dataset if kept is None else dataset.assign_coords(kept.copy(deep=True).coords)
+    return xr.Dataset(variables, coords | {term: list(description.terms)})

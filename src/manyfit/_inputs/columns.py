@@ -1,0 +1,96 @@
+"""Key columns between NumPy and the frame libraries, with their dtypes kept."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._extras import require
+from .arrays import masked
+from .frames import library_of, narwhals, wrap
+from .keys import join_columns, key_array, plain_keys
+
+
+def native_column(library: str, values: Any) -> Any:
+    """A column of this library. One that came from it keeps its dtype."""
+    if not isinstance(values, np.ndarray) and library_of(values.to_native()) == library:
+        return values.to_native()
+    module, (array, null) = require(library, "frames"), key_array(values)
+    if library == "pandas":
+        if null is not None and array.dtype.kind in "iub":
+            kind = (
+                module.arrays.BooleanArray
+                if array.dtype.kind == "b"
+                else module.arrays.IntegerArray
+            )
+            return module.Series(kind(array, null))
+        return module.Series(plain_keys(values))
+    if library == "pyarrow":
+        return module.array(array, mask=null)
+    column = module.Series(plain_keys(values).tolist() if array.dtype == object else array)
+    return column if null is None else column.scatter(np.flatnonzero(null), None)
+
+
+def column_type(column: Any) -> Any:
+    """Equal for columns that can be joined as they are."""
+    if isinstance(column, np.ndarray):
+        return None, column.dtype
+    native = column.to_native()
+    return library_of(native), native.type if library_of(native) == "pyarrow" else native.dtype
+
+
+def concatenate_columns(columns: Sequence[Any], name: Any) -> Any:
+    columns = [column for column in columns if len(column)] or columns[:1]
+    (library, dtype), *others = map(column_type, columns)
+    if not others:
+        return columns[0]
+    if any(other[0] != library or other[1] != dtype for other in others):
+        joined = functools.reduce(lambda a, b: join_columns(a, b, name), columns)
+        return joined if np.ma.is_masked(joined) else np.asarray(joined)
+    if library is None:
+        return (np.ma if any(map(np.ma.isMaskedArray, columns)) else np).concatenate(columns)
+    natives, module = [column.to_native() for column in columns], require(library, "frames")
+    if library == "pyarrow":
+        return wrap(module.chunked_array([c for n in natives for c in n.chunks], dtype), "")
+    return wrap(
+        module.concat(natives, **({"ignore_index": True} if library == "pandas" else {})), ""
+    )
+
+
+def take_apart(column: Any) -> dict[str, Any]:
+    """A narwhals Series as arrays and names."""
+    native, dtype = column.to_native(), column.dtype
+    library, categories = library_of(native), getattr(dtype, "categories", None)
+    if library == "pandas" and native.dtype == "category":
+        categories = take_apart(wrap(native.cat.categories, "")) | {"ordered": native.cat.ordered}
+    return {
+        "library": library,
+        "values": native.array.codes
+        if isinstance(categories, dict)
+        else masked(*key_array(column)),
+        "dtype": str(native.dtype) if library == "pandas" else type(dtype).__name__,
+        "unit": getattr(dtype, "time_unit", None),
+        "zone": getattr(dtype, "time_zone", None),
+        "categories": categories,
+    }
+
+
+def put_together(
+    library: str, values: np.ndarray, dtype: str, unit: Any, zone: Any, categories: Any, **_: Any
+) -> Any:
+    if library not in ("pandas", "polars", "pyarrow"):
+        raise ValueError(f"{library!r} is no frame library")
+    nw, module = narwhals(), require(library, "frames")
+    if isinstance(categories, dict):
+        levels = put_together(**categories).to_native()
+        return wrap(module.Categorical.from_codes(values, levels, categories["ordered"]), "")
+    column = wrap(native_column(library, values), "")
+    if zone is not None:
+        return column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+    if library == "pandas":
+        return column if dtype.startswith("decimal") else wrap(column.to_native().astype(dtype), "")
+    if dtype == "Enum":
+        return column.cast(nw.Enum(categories))
+    recast = ("Categorical", "String", "Date")
+    return column.cast(getattr(nw, dtype)) if dtype in recast else column

@@ -1,0 +1,1 @@
+"""Data that exceeds memory or one machine: streams, Dask and saved results."""

@@ -1,0 +1,208 @@
+"""Pictures of fits. Each function draws on the matplotlib axes it is given, and returns them."""
+
+from typing import Any
+
+import numpy as np
+
+from ._extras import require
+from ._inputs import frames
+from ._inputs.formulas import FormulaCoding
+from ._inputs.source import read_block
+from ._results.display import name_fit
+from ._results.fit import Fit
+from ._results.multiple import adjust_pvalues
+
+__all__ = ["fit", "forest", "residuals", "volcano"]
+
+_LINE, _POINTS, _GUIDE, _STRESS = "C0", "0.35", "0.6", "C3"
+_GRID = 400  # cells along a side; a crowd is thinned to one point in each
+_FEW_POINTS = 2000
+
+
+def _new_axes(rows: int = 1, columns: int = 1, **options: Any) -> Any:
+    return require("matplotlib.pyplot", "plot").subplots(
+        rows, columns, layout="constrained", **options
+    )[1]
+
+
+def _text(name: Any) -> str:
+    """matplotlib would read dollar signs as maths."""
+    return str(name).replace("$", r"\$")
+
+
+def _require_one(result: Fit) -> None:
+    if result.shape:
+        raise ValueError(
+            f"This picture is of one fit, and these have shape {result.shape}; select one, as in "
+            "fit[0]."
+        )
+
+
+def _scatter(ax: Any, x: np.ndarray, y: np.ndarray, color: str = _POINTS, **style: Any) -> None:
+    """Points that would cover each other are drawn once, so a million take a moment."""
+    shown = np.isfinite(x) & np.isfinite(y)
+    x, y, size = x[shown], y[shown], 14
+    if len(x) > _FEW_POINTS:
+        across, up = (((v - v.min()) * (_GRID / (np.ptp(v) or 1))).astype(np.int64) for v in (x, y))
+        last = np.full((_GRID + 1) ** 2, -1)
+        last[across * (_GRID + 1) + up] = np.arange(len(x))
+        x, y, size = x[last[last >= 0]], y[last[last >= 0]], 3
+    ax.scatter(x, y, s=size, color=color, linewidths=0, rasterized=size < 14, **style)
+
+
+def _term(result: Fit, term: str | int | None) -> int:
+    terms = result.terms
+    if term is None:
+        return min(int(result._statistics.description.intercept), len(terms) - 1)
+    if term not in terms and term not in range(-len(terms), len(terms)):
+        raise ValueError(f"term is {term!r}, and the terms are {', '.join(terms[:20])}.")
+    return terms.index(term) if isinstance(term, str) else term
+
+
+def _abscissa(result: Fit, X: Any) -> tuple[str, np.ndarray, Any]:
+    """The one regressor's name and values, and a function from new values to a new X."""
+    coding = result._statistics.description.coding
+    if isinstance(coding, FormulaCoding):
+        used = [coding.factors[k] for term in coding.terms for k in term]
+        names = list({name for f in used for name in ([f.text] if f.is_column else f.columns)})
+    else:
+        names = list(getattr(getattr(coding, "reader", coding), "columns", None) or ["x"])
+    is_frame = frames.is_tabular(X) and frames.is_frame(frames.wrap(X, "X"))
+    block = read_block(
+        frames.get_column(frames.wrap(X, "X"), names[0], "X") if is_frame and names else X,
+        "X",
+        coding.time_unit,
+    )
+    if len(names) != 1 or block.values.size != len(block.values):
+        raise ValueError("plot.fit needs a model of one variable; for others, use plot.residuals.")
+    values = block.values.ravel() if block.values.dtype.kind == "M" else block.floats().ravel()
+    return (
+        str(names[0]),
+        values,
+        (lambda grid: {names[0]: grid}) if isinstance(coding, FormulaCoding) else np.asarray,
+    )
+
+
+def fit(result: Fit, X: Any, y: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
+    """One fit on one variable: the rows, the curve, and its confidence and prediction bands.
+
+    `X` and `y` are as for `Fit.residuals`. With weights, the prediction band is for weight 1. A GLM
+    is drawn at an offset of 0.
+    """
+    _require_one(result)
+    description, (name, x, as_input) = result._statistics.description, _abscissa(result, X)
+    ax, present = ax or _new_axes(), x[x == x]
+    grid = present.min() + np.linspace(0, 1, 200) * (present.max() - present.min())
+    options: dict[str, Any] = {"offset": 0.0} if "offset" in description.used else {}
+    rows = result.predict(X, **options) + result.residuals(X, y, **options)
+    if x.dtype.kind == "M":
+        ax.plot(x, rows, ".", color=_POINTS)
+    else:
+        _scatter(ax, x, rows, zorder=3)
+    ax.plot(grid, result.predict(as_input(grid), **options), color=_LINE, label="fit", zorder=4)
+    for kind, opacity in ("confidence", 0.3), ("prediction", 0.12):
+        needs = "predict_interval", "a prediction interval for a new observation"
+        if not any(map(description.lacks, needs[: 1 + (kind == "prediction")])):
+            band = result.predict_interval(as_input(grid), kind, level, weights=1.0, **options)
+            ax.fill_between(
+                grid,
+                band.lower,
+                band.upper,
+                color=_LINE,
+                alpha=opacity,
+                lw=0,
+                label=f"{100 * level:g}% {kind}",
+            )
+    ax.set(xlabel=_text(name), ylabel=_text(description.response_name))
+    ax.legend(frameon=False)
+    return ax
+
+
+def residuals(result: Fit, X: Any, y: Any = None, *, weights: Any = None, axes: Any = None) -> Any:
+    """The four classic panels for one least-squares fit, on a 2 × 2 array of axes."""
+    from scipy.special import ndtri
+
+    _require_one(result)
+    found, fitted = result.diagnostics(X, y, weights=weights), np.asarray(result.predict(X))
+    axes = _new_axes(2, 2, figsize=(8, 6.5)) if axes is None else axes
+    if np.size(axes) != 4:
+        raise ValueError(f"axes must hold four axes, and holds {np.size(axes)}.")
+    trend, normal, spread, influence = np.ravel(axes)
+    standard, leverage = np.asarray(found.standardized), np.asarray(found.leverage)
+    _scatter(trend, fitted, np.asarray(found.residuals))
+    trend.set(title="Residuals and fitted values", xlabel="fitted value", ylabel="residual")
+    ordered = np.sort(standard[np.isfinite(standard)])
+    _scatter(normal, ndtri((np.arange(len(ordered)) + 0.5) / max(len(ordered), 1)), ordered)
+    normal.axline((0, 0), slope=1, color=_GUIDE, lw=1)
+    normal.set(title="Normal Q–Q", xlabel="normal quantile", ylabel="standardized residual")
+    _scatter(spread, fitted, np.sqrt(np.abs(standard)))
+    spread.set(title="Scale and location", xlabel="fitted value", ylabel="√|standardized residual|")
+    _scatter(influence, leverage, standard)
+    limits = {"xlim": (0, influence.get_xlim()[1]), "ylim": influence.get_ylim()}
+    h = np.linspace(1e-3, 1, 200) * min(limits["xlim"][1], 0.999)
+    for distance, dashes in (0.5, ":"), (1, "--"):
+        bound = np.sqrt(distance * result.rank * (1 - h) / h)
+        influence.plot(h, bound, dashes, color=_STRESS, lw=1, label=f"Cook's distance {distance}")
+        influence.plot(h, -bound, dashes, color=_STRESS, lw=1)
+    influence.set(
+        title="Residuals and leverage", xlabel="leverage", ylabel="standardized residual", **limits
+    )
+    influence.legend(frameon=False, fontsize="small")
+    for ax in trend, influence:
+        ax.axhline(0, color=_GUIDE, lw=1)
+    return axes
+
+
+def forest(
+    result: Fit,
+    term: str | int | None = None,
+    *,
+    level: float = 0.95,
+    most: int = 25,
+    ax: Any = None,
+) -> Any:
+    """One term's estimate and interval in each fit, sorted. By default the term is the first slope.
+
+    Of more than `most` fits, that many are shown, at even ranks from the least to the greatest.
+    """
+    k, ax = _term(result, term), ax or _new_axes()
+    coef = result.coef[..., k].ravel()
+    order = np.argsort(coef)[: np.count_nonzero(coef == coef)]
+    shown = order[np.linspace(0, len(order) - 1, min(most, len(order))).round().astype(int)]
+    chosen = result[np.unravel_index(shown, result.shape)] if result.shape else result
+    places = np.arange(len(shown))
+    if not result._statistics.description.lacks("conf_int"):
+        ax.hlines(
+            places,
+            *chosen.conf_int(level).reshape(-1, len(result.terms), 2)[: len(shown), k].T,
+            color=_LINE,
+        )
+    ax.plot(coef[shown], places, "o", color=_LINE, ms=4)
+    ax.axvline(0, color=_GUIDE, lw=1)
+    names = [_text(name_fit(result._statistics.description, number)) for number in shown]
+    ax.set_yticks(places, names, fontsize="small")
+    ax.set_xlabel(f"{_text(result.terms[k])}, with {100 * level:g}% intervals")
+    if len(shown) < len(order):
+        ax.set_title(f"{len(shown)} of {len(order):,} fits, at even ranks")
+    return ax
+
+
+def volcano(
+    result: Fit,
+    term: str | int | None = None,
+    *,
+    alpha: float = 0.05,
+    method: str = "bh",
+    ax: Any = None,
+) -> Any:
+    """One term's estimates against −log₁₀ p, marking those significant after `adjust_pvalues`."""
+    k, ax = _term(result, term), ax or _new_axes()
+    coef, log_p = result.coef[..., k].ravel(), result.log_pvalue[..., k].ravel()
+    height, significant = log_p / -np.log(10), adjust_pvalues(np.exp(log_p), method) <= alpha
+    _scatter(ax, coef[~significant], height[~significant], _GUIDE)
+    label = f"{significant.sum():,} of {len(coef):,} with adjusted p ≤ {alpha:g}"
+    _scatter(ax, coef[significant], height[significant], _STRESS, label=label)
+    ax.set(xlabel=_text(result.terms[k]), ylabel="−log₁₀ p")
+    ax.margins(y=0.12)
+    ax.legend(frameon=False, loc="upper center", markerscale=2)
+    return ax

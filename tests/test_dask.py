@@ -1,0 +1,188 @@
+"""Dask gives the results of memory, on threads and on a cluster of processes."""
+
+import os
+import time
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster
+from support import close, problem, quiet, same_results, some_weights
+
+import manyfit as mf
+from manyfit._engine import machine
+
+
+def decay(t, height, rate):
+    return height * np.exp(-rate * t)
+
+
+def same_table(lazy, expected, keys):
+    assert isinstance(lazy, dd.DataFrame) and list(lazy.columns) == list(expected.columns)
+    ours, theirs = (
+        t.sort_values(keys, kind="stable", ignore_index=True) for t in (lazy.compute(), expected)
+    )
+    pd.testing.assert_frame_equal(ours, theirs, check_dtype=False, rtol=1e-8)
+
+
+@pytest.mark.parametrize("rows", [200, 70, 9])
+@pytest.mark.parametrize("estimator", [mf.ols, mf.robust])
+def test_arrays_in_any_chunks(estimator, rows):
+    X, Y = problem(0, 7, 200, 2, gaps=0.05)[0], np.random.default_rng(0).normal(size=(7, 200, 5))
+    weights = some_weights(0, 7, 200)
+    lazy = estimator(
+        da.from_array(X, (2, rows, 1)), da.from_array(Y, (3, rows, 2)), weights=weights
+    )
+    expected = estimator(X, Y, weights=weights)
+    same_results(lazy.compute(), expected)
+    same_table(lazy.tidy(), expected.tidy(), ["fit", "response"])
+    dataset = lazy.to_xarray()
+    assert dataset["coef"].chunks is not None
+    xr.testing.assert_allclose(dataset.compute(), expected.to_xarray(), 1e-8)
+
+
+@quiet
+def test_arguments_that_go_with_the_rows_or_the_fits():
+    (X, y), t, keys = problem(0, 6, 300, 1), np.linspace(0, 3, 300), np.arange(300) % 4
+    starts = np.column_stack([np.arange(6.0) + 1, np.ones(6)])
+    for fit in (
+        lambda X, y: mf.ols(X, y, by=keys),
+        lambda X, y: mf.ols(X[0], y[0]),
+        lambda X, y: mf.ols(
+            X, y, by=[keys, keys > 1], cov=mf.Cluster(np.arange(1800).reshape(6, 300) // 20)
+        ),
+        lambda X, y: mf.ols(X, y, window=mf.Rolling(30, on=t[::-1], step=7)),
+        lambda X, y: mf.polynomial(X[..., 0], y, 2),
+        lambda X, y: mf.quantile(X, y, [0.2, 0.5]),
+        lambda X, y: mf.gls(X, y, ar1=np.linspace(0, 0.5, 6)),
+        lambda X, y: mf.curve_fit(decay, t[None], 0.1 * y + decay(t, 5, 1), starts),
+    ):
+        same_results(
+            fit(da.from_array(X, (4, 100, 1)), da.from_array(y, (4, 100))).compute(), fit(X, y)
+        )
+
+
+@pytest.mark.parametrize("chunks", [{"lat": 3, "lon": 2}, {"time": 70, "lat": 2}, {"time": 1}])
+def test_chunked_cubes(chunks):
+    rng = np.random.default_rng(0)
+    coords = {
+        "time": pd.date_range("2020", periods=140),
+        "lat": [1.0, 2, 3, 4],
+        "area": (("lat", "lon"), rng.random((4, 5))),
+    }
+    cube = xr.DataArray(rng.normal(size=(140, 4, 5)), coords, ("time", "lat", "lon"))
+    drivers = xr.Dataset(
+        {
+            "rain": (("lat", "time"), rng.normal(size=(4, 140))),
+            "enso": ("time", rng.normal(size=140)),
+        }
+    )
+    for X, options in ("time", {}), (drivers, {"weights": abs(cube)}), ("time", {"window": 50}):
+        lazy = mf.ols(X, cube.chunk(chunks), dim="time", **options)
+        expected = mf.ols(X, cube, dim="time", **options)
+        for dataset in lazy.to_xarray().compute(), lazy.compute().to_xarray():
+            xr.testing.assert_allclose(dataset, expected.to_xarray(), 1e-8)
+
+
+@pytest.fixture
+def table():
+    rng = np.random.default_rng(0)
+    X, y = problem(0, 1200, 1, gaps=0.02)
+    columns = {
+        "x": X[:, 0],
+        "y": y,
+        "n": rng.poisson(3, 1200),
+        "g": rng.choice([*"abcdefg", None], 1200),
+        "h": rng.integers(0, 2, 1200),
+    }
+    return pd.DataFrame(
+        columns
+        | {
+            "s": np.where(np.arange(1200) < 400, "late", rng.choice(["early", "mid"], 1200)),
+            "day": rng.permutation(1200),
+        }
+    )
+
+
+FRAME_CALLS = {
+    "formula": lambda t: mf.ols("y ~ x + s", t, by=["g", "h"]),
+    "columns": lambda t: mf.ols(t[["x", "n"]], t["y"], by=t["g"], weights=t["n"] + 1),
+    "no groups": lambda t: mf.ols("y ~ x", t),
+    "one robust fit": lambda t: mf.ols("y ~ x", t, cov="HC1"),
+    "row order": lambda t: mf.ols("y ~ lag(x)", t, by="g", cov=mf.HAC(2)),
+    "glm": lambda t: mf.glm("n ~ x + s", t, "poisson", by="g"),
+    "lazy keys": lambda t: mf.robust(t["x"], t["y"], by=[t["g"], t["h"]]),
+    "windows": lambda t: mf.ols("y ~ x", t, by="g", window=mf.Rolling(20, on="day")),
+}
+
+
+@pytest.mark.parametrize("call", FRAME_CALLS.values(), ids=FRAME_CALLS)
+def test_frames_with_groups_split_across_partitions(table, call):
+    lazy, expected = call(dd.from_pandas(table, 11)), call(table)
+    fit, ahead = lazy.compute(), "row" in expected.glance()
+    same_results(fit, expected)
+    close(fit.predict(table, ahead=ahead), expected.predict(table, ahead=ahead))
+    same_table(
+        lazy.glance(),
+        expected.glance(),
+        [name for name in ("row", "g", "h", "nobs") if name in expected.glance()],
+    )
+    close(np.sort(lazy.to_xarray()["coef"].values, None), np.sort(expected.coef, None))
+
+
+def test_one_warning_on_compute_and_mistakes_at_once(table):
+    X, y = problem(0, 8, 20, 2)
+    y[[1, 6]] = np.inf
+    lazy = mf.ols(da.from_array(X, (2, 20, 2)), y)
+    with pytest.warns(mf.FitWarning, match="2 of 8.*\n.*fit=1; fit=6") as caught:
+        lazy.compute()
+    assert len(caught) == 1
+    with pytest.raises(AttributeError, match="call compute"):
+        _ = lazy.coef
+    frame = dd.from_pandas(table, 3)
+    for call, message in [
+        (lambda: mf.ols(da.from_array(X), y[:, 1:]), "disagree"),
+        (lambda: mf.ols("y ~ z", frame), "lacks"),
+        (lambda: mf.glm("y ~ scale(x)", frame, by="g"), "chunk to chunk"),
+        (lambda: mf.ols("y ~ x", frame, by=table["g"]), "in memory"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+
+
+def test_a_task_keeps_to_one_thread(monkeypatch):
+    counts, usual = [], machine.default_threads
+    monkeypatch.setattr(
+        "manyfit._engine.runner.default_threads", lambda: counts.append(usual()) or counts[-1]
+    )
+    X, y = problem(0, 60_000, 20, 3)
+    mf.ols(da.from_array(X, (30_000, 20, 3)), y).tidy().compute()
+    assert set(counts) == {1}
+
+
+def die_once(frame, marker, partition_info):
+    if partition_info["number"] == 7 and not os.path.exists(marker):
+        time.sleep(1)
+        open(marker, "w").close()
+        os._exit(1)
+    return frame
+
+
+def test_a_cluster_survives_the_loss_of_a_worker(table, tmp_path):
+    calls = FRAME_CALLS["formula"], FRAME_CALLS["windows"]
+    expected = [call(table) for call in calls]
+    mf.Accumulator().update([1, 2, 3], [1, 3, 2]).fit()  # so that the workers find kernels compiled
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster):
+        frame, marker = dd.from_pandas(table, 9), tmp_path / "died"
+        doomed = frame.map_partitions(die_once, str(marker), meta=frame._meta)
+        same_results(calls[0](doomed).compute(), expected[0])
+        assert marker.exists()
+        lazy = calls[1](frame).persist()
+        same_results(lazy.compute(), expected[1])
+        same_table(lazy.tidy(), expected[1].tidy(), ["row"])
+        X, y = problem(0, 9, 200, 2)
+        same_results(mf.ols(da.from_array(X, (4, 100, 2)), y).to_delayed().compute(), mf.ols(X, y))

@@ -1,0 +1,77 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from support import close, problem
+
+import manyfit as mf
+from manyfit import plot
+
+plt.switch_backend("agg")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+def test_a_fit_with_its_bands(convert):
+    X, y = problem(0, 40, 1, gaps=0.1)
+    frame, (_, given) = convert({"$x^{": X[:, 0], "y": y}), plt.subplots()
+    fit = mf.ols("y ~ `$x^{` + I(`$x^{` ** 2)", frame)
+    assert plot.fit(fit, frame, ax=given) is given
+    grid, curve = given.lines[0].get_data()
+    close(curve, np.polyval(fit.coef[::-1], grid))
+    band = given.collections[-1].get_paths()[0].vertices[:, 1]
+    close(band.max(), fit.predict_interval({"$x^{": grid}).upper.max())
+    given.figure.canvas.draw()
+
+
+def test_other_estimators_draw_the_bands_that_they_have():
+    x, y = np.arange(20.0), np.random.default_rng(0).poisson(5, 20)
+    dates = pd.Series(pd.date_range("2020", periods=20))
+    for fit, X, bands in [
+        (mf.glm(x, y, "poisson"), x, 1),
+        (mf.ridge(x, y), x, 0),
+        (mf.polynomial(dates, y, 2), dates, 2),
+    ]:
+        assert len(plot.fit(fit, X, y).get_legend().texts) == 1 + bands
+    with pytest.raises(ValueError, match="one variable"):
+        plot.fit(mf.ols(np.c_[x, x**2], y), np.c_[x, x**2], y)
+
+
+def test_residual_panels():
+    X, y = problem(0, 40, 3)
+    fit = mf.ols(X, y)
+    axes, found = plot.residuals(fit, X, y), fit.diagnostics(X, y)
+    close(
+        axes[0, 0].collections[0].get_offsets().data,
+        np.column_stack([fit.predict(X), found.residuals]),
+    )
+    close(
+        axes[1, 1].collections[0].get_offsets().data,
+        np.column_stack([found.leverage, found.standardized]),
+    )
+    with pytest.raises(ValueError, match="select one"):
+        plot.residuals(mf.ols(X[None], y[None]), X, y)
+
+
+def test_large_batches_draw_few_marks_and_keep_the_extremes():
+    fit = mf.ols(*problem(0, 200_000, 8, 1))
+    slopes, marks = fit.coef[:, 1], plot.forest(fit).lines[0].get_xdata()
+    assert len(marks) == 25 and (marks[0], marks[-1]) == (slopes.min(), slopes.max())
+    points = np.concatenate(
+        [dots.get_offsets().data for dots in plot.volcano(fit, "x1").collections]
+    )
+    assert len(points) < 60_000
+    close(points.max(axis=0), [slopes.max(), -np.log10(fit.pvalue[:, 1].min())], 1e-2)
+
+
+def test_a_forest_names_its_groups():
+    X, y = problem(0, 30, 1)
+    fit = mf.ols(X, y, by=pd.Series(list("abc") * 10, name="shop"))
+    names = [label.get_text() for label in plot.forest(fit).get_yticklabels()]
+    assert names == [f"shop='{key}'" for key in fit.keys[np.argsort(fit.coef[:, 1])]]
+    with pytest.raises(ValueError, match="the terms are"):
+        plot.forest(fit, "z")

@@ -1,0 +1,60 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import linear_model
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+from support import close, problem, reference, some_weights
+
+import manyfit as mf
+from manyfit.sklearn import GroupedRegression, LinearRegression
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+def test_passes_the_estimator_checks():
+    assert {check["status"] for check in check_estimator(LinearRegression())} <= {
+        "passed",
+        "skipped",
+    }
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("rows", [50, 4])
+def test_matches_scikit_learn(rows, intercept):
+    (X, y), weights = problem(0, rows, 6), some_weights(0, rows)
+    for target in y, np.column_stack([y, y**2]):
+        ours, theirs = (
+            kind(fit_intercept=intercept).fit(X, target, weights)
+            for kind in (LinearRegression, linear_model.LinearRegression)
+        )
+        close(ours.coef_, theirs.coef_)
+        close(ours.predict(X + 1), theirs.predict(X + 1))
+
+
+def test_inference_at_the_end_of_a_pipeline():
+    X, y = problem(0, 50, 3)
+    close(
+        make_pipeline(StandardScaler(), LinearRegression()).fit(X, y)[-1].result_.pvalue[1:],
+        reference(X, y).pvalues[1:],
+    )
+
+
+def test_a_model_for_each_group_in_a_pipeline():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"shop": rng.choice(["a", "b", "c"], 300), "x": rng.normal(size=300)})
+    y = frame["x"] * frame["shop"].map({"a": -1, "b": 1, "c": 3}) + rng.normal(size=300) / 10
+    scale = make_column_transformer(
+        (StandardScaler(), ["x"]), remainder="passthrough", verbose_feature_names_out=False
+    )
+    for output, by in ("default", -1), ("pandas", "shop"):
+        pipeline = make_pipeline(scale.set_output(transform=output), GroupedRegression(by))
+        assert cross_val_score(pipeline, frame, y).min() > 0.98
+        close(
+            pipeline.fit(frame, y).predict(frame),
+            mf.ols(frame[["x"]], y, by=frame["shop"]).predict(frame),
+        )
+    with pytest.warns(mf.FitWarning, match="not seen"):
+        assert np.isnan(pipeline.predict(frame[:1].assign(shop="new"))).all()
