@@ -56,7 +56,7 @@ def same_fits(ours, fresh):
 @pytest.mark.parametrize(
     "options", [{}, {"intercept": False}, {"weights": some_weights(0, 700)}, {"cov": "HC1"}]
 )
-@pytest.mark.parametrize("size", [5, 39, 41, 252, 400, None])
+@pytest.mark.parametrize("size", [5, 39, 41, 252, 600, None])
 def test_every_window_equals_a_fresh_fit(size, options):
     X, y = rough_series(size or 0)
     age = np.arange(700)[:, None] - np.arange(700)
@@ -101,10 +101,10 @@ def test_row_counts_close_as_in_pandas(closed):
 
 
 def test_stacks_and_many_responses():
-    X, Y = problem(0, 3, 330, 2)[0], np.random.default_rng(0).normal(size=(3, 330, 5))
-    for window in 20, 300, mf.Decay(50):
+    X, Y = problem(0, 3, 630, 2)[0], np.random.default_rng(0).normal(size=(3, 630, 5))
+    for window in 20, 300, mf.Expanding(), mf.Decay(50):
         fit = mf.ols(X, Y, window=window)
-        assert fit.coef.shape == (3, 330, 5, 3)
+        assert fit.coef.shape == (3, 630, 5, 3)
         same_bits(fit[2, :, 3], mf.ols(X[2], Y[2, :, 3], window=window))
         close(fit.predict(X, ahead=True)[2, :, 3], fit[2, :, 3].predict(X[2], ahead=True), 0)
 
@@ -135,13 +135,13 @@ def test_a_short_series_and_the_warm_up_do_not_warn():
 
 
 @quiet
-@pytest.mark.parametrize("window", [30, 300, mf.Expanding(), mf.Decay(20)])
+@pytest.mark.parametrize("window", [30, 300, 560, mf.Expanding(), mf.Decay(20)])
 def test_later_rows_change_no_earlier_result(window):
     X, y = rough_series(1)
     whole, changed = mf.ols(X, y, window=window), y.copy()
-    changed[457:] = 1e200
-    same_bits(mf.ols(X, changed, window=window, threads=1)[:457], whole[:457])
-    same_bits(mf.ols(X[:457], y[:457], window=window), whole[:457])
+    changed[657:] = 1e200
+    same_bits(mf.ols(X, changed, window=window, threads=1)[:657], whole[:657])
+    same_bits(mf.ols(X[:657], y[:657], window=window), whole[:657])
 
 
 def test_rolling_betas_match_statsmodels():

@@ -21,6 +21,11 @@ class Coded(NamedTuple):
     rows: np.ndarray  # a row of each group
 
 
+def positions_within(counts: np.ndarray) -> np.ndarray:
+    """0, 1, 2... afresh for each count."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+
+
 def translate(runner: Runner, keys: np.ndarray, table: np.ndarray, low: int = 0) -> np.ndarray:
     codes = np.empty(len(keys), np.int64)
     runner.split(
@@ -95,7 +100,7 @@ def _scatter(
     counts, cycles = np.zeros((parts, groups), np.int64), len(codes) / parts * _ROW_CYCLES
     runner.map(lambda k: kernels.count_codes(codes, *spans[k], counts[k]), range(parts), cycles)
     edges = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
-    cursors = np.cumsum(counts, axis=0) - counts + edges[:-1]
+    cursors = list(itertools.accumulate(counts[:-1], initial=edges[:-1].copy()))
 
     def work(k: int) -> None:
         target = records.ctypes.data, records.shape[1]

@@ -80,13 +80,15 @@ class Runner:
             return [work(task) for task in tasks]
         return self._share(work, tasks, joins_in=cycles < _BLOCKING_CYCLES)
 
-    def split(self, work: Callable[[int, int], Any], count: int, cycles: float) -> list:
-        """Call `work(first, stop)` over `count` items that take `cycles` each."""
+    def split(
+        self, work: Callable[[int, int], Any], count: int, cycles: float, unit: int = 8
+    ) -> list:
+        """Call `work(first, stop)` over `count` items of `cycles` each, in multiples of `unit`."""
         if 0 < count * cycles < TASK_CYCLES:
             return [work(0, count)]
-        step = max(int(TASK_CYCLES / cycles) & -8, 8)
+        step = max(int(TASK_CYCLES / cycles) // unit, 1) * unit
         starts = range(0, count, step)
-        return self.map(lambda first: work(first, min(first + step, count)), starts, 8 * cycles)
+        return self.map(lambda first: work(first, min(first + step, count)), starts, unit * cycles)
 
     def _share(self, work: Callable, tasks: Sequence, joins_in: bool) -> list:
         count = max(min(self.threads, len(tasks)), 1)

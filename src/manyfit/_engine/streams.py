@@ -11,6 +11,7 @@ from .._kernels.summary import Rows
 from .._kernels.totals import add_to_totals, fit_totals, merge_totals, totals_size
 from .data import Block, Data
 from .describe import describe
+from .grouping import positions_within
 from .machine import check_memory
 from .runner import Runner, call
 from .schedule import for_each
@@ -49,7 +50,7 @@ def add_rows(
     assert data.starts is not None and data.stops is not None
     groups, more = len(places), np.maximum(data.stops - data.starts - 1, 0) // _PIECE_ROWS
     owners = np.repeat(np.arange(groups), more)
-    turns = np.arange(len(owners)) - np.repeat(np.cumsum(more) - more, more) + 1
+    turns = positions_within(more) + 1
     starts = np.append(data.starts, data.starts[owners] + turns * _PIECE_ROWS)
     stops = np.minimum(np.append(data.stops, data.stops[owners]), starts + _PIECE_ROWS)
     pieces = data.with_ranges_along(axis, starts, stops)

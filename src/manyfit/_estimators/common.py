@@ -8,8 +8,8 @@ import numpy as np
 
 from .._engine.covariance import LINEAR, Covariance, add_covariance
 from .._engine.data import Data
+from .._engine.neighbourhoods import on_neighbourhoods
 from .._engine.tables import Tables
-from .._engine.windows import on_neighbourhoods
 from .._inputs.frames import library_of
 from .._inputs.keys import as_key_column, match_keys, plain_keys
 from .._inputs.sample import Sample

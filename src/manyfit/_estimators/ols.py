@@ -4,8 +4,8 @@ import numpy as np
 
 from .._engine.covariance import add_covariance
 from .._engine.least_squares import least_squares
+from .._engine.moving import moving_least_squares
 from .._engine.tables import Tables
-from .._engine.windows import moving_least_squares
 from .._inputs.options import Options
 from .._inputs.sample import Sample, read_sample
 from .._kernels.results import DOUBTFUL

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.grouping import positions_within
 from .._engine.runner import Runner
 from .._engine.windows import Windows, search_back
 from .._options import Decay, Expanding, Nearest, Rolling, is_span, span_nanoseconds
@@ -36,55 +37,64 @@ def _ticks(times: np.ndarray, span: Any, name: str) -> tuple[np.ndarray, fractio
     )
 
 
-def _ties(series: Series) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, the first row with its date, and the first after those."""
+def _ties(series: Series) -> tuple[np.ndarray | None, np.ndarray]:
+    """For each row, the first row with its date, if dates repeat, and the first after those."""
     count = series.edges[-1]
-    positions = np.arange(count + 1)
     if series.times is not None:
         fresh = np.ones(count + 1, bool)
         np.not_equal(series.times[1:], series.times[:-1], out=fresh[1:count])
         fresh[series.edges] = True
         if not fresh.all():
-            edges = positions[fresh]
+            edges = np.flatnonzero(fresh)
             return np.repeat(edges[:-1], np.diff(edges)), np.repeat(edges[1:], np.diff(edges))
-    return positions[:-1], positions[1:]
+    return None, np.arange(1, count + 1)
 
 
-def _rolling(series: Series, window: Rolling, first: np.ndarray, ties: tuple, full: bool) -> tuple:
-    tied, after = ties
-    left, right = window.closed in ("left", "both"), window.closed in ("right", "both")
-    stops = after if right else tied
-    if is_span(window.size):
-        assert series.times is not None
-        ticks, span = _ticks(series.times, window.size, "The window's size")
-        reach = math.floor(span) if left else math.ceil(span) - 1
-        return np.minimum(search_back(ticks, series.edges, min(reach, 2**63 - 1)), stops), stops
-    starts = stops - min(int(window.size) + left + right - 1, 1 << 60)
-    if full:  # a window that is not yet full is empty
-        stops = np.where(starts < first + (window.closed == "both") * -1, first, stops)
-    return np.maximum(starts, first, out=starts), stops
+def _spans(series: Series, window: Rolling, stops: np.ndarray) -> np.ndarray:
+    assert series.times is not None
+    ticks, span = _ticks(series.times, window.size, "The window's size")
+    reach = math.floor(span) if window.closed in ("left", "both") else math.ceil(span) - 1
+    return np.minimum(search_back(ticks, series.edges, min(reach, 2**63 - 1)), stops)
+
+
+def _row_counts(found: Windows, window: Rolling, full: bool) -> None:
+    """Sets the starts. With `full`, a window that is not yet full is emptied."""
+    size = min(int(window.size) + {"both": 1, "neither": -1}.get(window.closed, 0), 1 << 60)
+    edges, stops = found.edges, found.stops
+    found.starts = stops - size
+    counts = np.searchsorted(stops, edges[:-1] + size).clip(edges[:-1], edges[1:]) - edges[:-1]
+    first = np.repeat(edges[:-1], counts)
+    early = first + positions_within(counts)  # the windows that would start before their series
+    if full:
+        unfilled = found.starts[early] < first - (window.closed == "both")
+        found.unfilled = early[unfilled]
+        stops[found.unfilled] = first[unfilled]
+    found.starts[early] = first
 
 
 def in_time(series: Series, window: Rolling | Expanding | Decay, rows: int, full: bool) -> Windows:
     """With `full`, a row-count window must span its whole size."""
-    first, ties = np.repeat(series.edges[:-1], np.diff(series.edges)), _ties(series)
-    starts, stops = (
-        _rolling(series, window, first, ties, full)
-        if isinstance(window, Rolling)
-        else (first, ties[1])
-    )
+    (tied, after), edges = _ties(series), series.edges
     found = Windows(
-        rows, series.order, series.edges, starts, stops, anchored=not isinstance(window, Rolling)
+        rows, series.order, edges, after, after, not isinstance(window, Rolling), tied=tied
     )
-    found.tied = None if series.times is None or ties[0].base is not None else ties[0]
+    if not isinstance(window, Rolling):
+        found.starts = np.repeat(edges[:-1], np.diff(edges))
+    else:
+        if window.closed in ("left", "neither"):
+            found.stops = after - 1 if tied is None else tied.copy()
+        if is_span(window.size):
+            found.starts = _spans(series, window, found.stops)
+        else:
+            _row_counts(found, window, full)
+        if window.step is not None:
+            return found.keep(np.flatnonzero(positions_within(np.diff(edges)) % window.step == 0))
     if isinstance(window, Decay):
-        found.clock, halflife = stops, window.halflife
+        found.clock, halflife = after, window.halflife
         if is_span(halflife):
             assert series.times is not None
             found.clock, halflife = _ticks(series.times, halflife, "halflife")
         found.rate = math.log(2) / float(halflife)
-    if isinstance(window, Rolling) and window.step is not None:
-        return found.keep(np.flatnonzero((np.arange(len(first)) - first) % window.step == 0))
     return found.with_undated()
 
 
@@ -151,7 +161,8 @@ def label(
     """The group and date of each window, and the row that it ends at."""
     rows, labels = found.result_rows(), []
     if keys is not None and groups is not None:
-        codes = along(groups.codes().copy() if rows is None else groups.codes()[rows], axis, ndim)
+        own = groups.codes().copy() if groups.starts is None else groups.codes()
+        codes = along(own if rows is None else own[rows], axis, ndim)
         labels = [
             Label(n, "group", codes, take(c, groups.rows))
             for n, c in zip(keys.names, keys.columns, strict=True)

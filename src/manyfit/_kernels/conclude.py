@@ -40,6 +40,15 @@ def new_conclusion(arena: Arena, problems: Problems) -> Conclusion:
     )
 
 
+@inlined
+def is_wild(summary: Summary) -> Mask:
+    wild = summary.largest[0] < 0.0
+    for j in range(summary.largest.size):
+        size = summary.largest[j]
+        wild |= (size > _TAME) | ((size < 1 / _TAME) & (size > 0.0))
+    return wild
+
+
 @kernel
 def _without_intercept(summary: Summary, design: Design) -> None:
     """Refactor the rows of R about zero, with the ones after the regressors."""
@@ -102,10 +111,7 @@ def conclude(
         copy(summary.origin, design.origin)
         fill(design.scales, 1.0)
         fitted, rough = solve_design(problems, tss, conclusion)
-        doubtful = rough & (count <= refit_rows)
-        for j in range(terms + 1):
-            size = summary.largest[j]
-            doubtful |= (size > _TAME) | ((size < 1 / _TAME) & (size > 0.0))
+        doubtful = (rough & (count <= refit_rows)) | is_wild(summary)
         flags = choose(failed, flags, fitted | choose(doubtful, DOUBTFUL, 0))
     if any_lane(failed):
         blank(solution, failed)

@@ -60,6 +60,13 @@ def split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inlined
+def multiply_in(product: tuple[Lanes, Lanes], x: Lanes) -> tuple[Lanes, Lanes]:
+    """A sum of logarithms is cheaper as a product, kept as mantissa and exponent."""
+    mantissa, exponent = split_exponent(product[0] * x)
+    return mantissa, product[1] + exponent
+
+
+@inlined
 def reciprocal_scale(magnitude: Lanes) -> Lanes:
     """A power of two that brings the magnitude near 1. Multiplying by it is exact."""
     exponent = to_bits(minimum(maximum(magnitude, 2.0**-1000), 2.0**1000)) >> 52
@@ -85,7 +92,7 @@ def log1p(x: Lanes) -> Lanes:
     return log(rounded) + where(abs(lost) < 1.0, lost, 0.0)
 
 
-@kernel
+@inlined
 def exp(x: Lanes) -> Lanes:
     x = minimum(maximum(x, -750.0), 710.0)
     shifted = fma(x, 1 / LOG_2, _ROUNDER)

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from .elementary import INF, NAN, exp, log, log1p
-from .jit import entry, inlined
-from .lanes import WIDTH, Lanes, Mask, any_lane, fma, maximum, minimum, splat, sqrt, where
+from .jit import entry, inlined, kernel
+from .lanes import WIDTH, Lanes, Mask, fma, maximum, minimum, splat, sqrt, where
 from .memory import next_eight, put_floats, take_floats
-from .normal import density, mills_ratio
+from .normal import DENSITY_AT_ZERO, mills_ratio
 from .views import Floats
 
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "gamma")
@@ -14,6 +14,7 @@ GAUSSIAN, BINOMIAL, POISSON, NEGATIVE_BINOMIAL, GAMMA = range(len(FAMILIES))
 LINKS = ("identity", "logit", "probit", "cloglog", "log", "inverse", "sqrt")
 IDENTITY, LOGIT, PROBIT, CLOGLOG, LOG, INVERSE, SQRT = range(len(LINKS))
 NO_FAMILY = -1
+_FARTHEST = 26.0  # standard deviations, at which the normal tail is about _TINY
 _TINY = 1e-150  # keeps the reciprocals of means and variances finite
 
 
@@ -42,25 +43,32 @@ def _probability(eta: Lanes, far: Lanes, slope: Lanes, bend: Lanes) -> Mean:
 
 
 @inlined
-def inverse_link(link: int, eta: Lanes) -> Mean:
+def link_exponential(link: int, eta: Lanes) -> Lanes:
+    """The costly part of `inverse_link`."""
+    if not LOGIT <= link <= LOG:
+        return eta
+    z = minimum(abs(eta), _FARTHEST)
+    return exp(-abs(eta) if link == LOGIT else -0.5 * z * z if link == PROBIT else eta)
+
+
+@inlined
+def mean_from(link: int, eta: Lanes, exponential: Lanes) -> Mean:
     if link == LOGIT:
-        odds = exp(-abs(eta))
-        near = 1.0 / (1.0 + odds)
-        far = odds * near
+        near = 1.0 / (1.0 + exponential)
+        far = exponential * near
         return _probability(eta, far, far * near, where(eta > 0.0, far - near, near - far))
     if link == PROBIT:
-        z = minimum(abs(eta), 26.0)
-        height = density(z)
-        return _probability(eta, height * mills_ratio(z), height, -eta)
+        height = exponential * DENSITY_AT_ZERO
+        return _probability(eta, height * mills_ratio(minimum(abs(eta), _FARTHEST)), height, -eta)
     if link == CLOGLOG:
-        hazard = minimum(maximum(exp(eta), _TINY), 340.0)
+        hazard = minimum(maximum(exponential, _TINY), 340.0)
         survival = exp(-hazard)
         series = hazard * fma(hazard, fma(hazard, fma(hazard, -1 / 24, 1 / 6), -0.5), 1.0)
         return Mean(
             where(hazard < 1e-3, series, 1.0 - survival), survival, hazard * survival, 1.0 - hazard
         )
     if link == LOG:
-        mean = maximum(exp(eta), _TINY)
+        mean = maximum(exponential, _TINY)
         return Mean(mean, 1.0 - mean, mean, splat(1.0))
     if link == INVERSE:
         mean = 1.0 / eta
@@ -68,6 +76,11 @@ def inverse_link(link: int, eta: Lanes) -> Mean:
     if link == SQRT:
         return Mean(eta * abs(eta), 1.0 - eta * eta, 2.0 * eta, 1.0 / eta)
     return Mean(eta, 1.0 - eta, splat(1.0), splat(0.0))
+
+
+@kernel
+def inverse_link(link: int, eta: Lanes) -> Mean:
+    return mean_from(link, eta, link_exponential(link, eta))
 
 
 @inlined
@@ -103,26 +116,26 @@ def variance(family: int, mean: Mean, dispersion: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def unit_deviance(family: int, y: Lanes, mean: Mean, dispersion: Lanes) -> Lanes:
-    """NaN or infinite for a mean outside the family's range."""
+def unit_deviance(family: int, y: Lanes, mean: Mean, log_ratio: Lanes, dispersion: Lanes) -> Lanes:
+    """NaN or infinite for a mean outside the family's range. `log_ratio` is log(y / mean)."""
     mu = mean.value
     if family == GAUSSIAN:
         return (y - mu) * (y - mu)
     if family == GAMMA:
-        return 2.0 * ((y - mu) / mu - log(y / mu))
+        return 2.0 * ((y - mu) / mu - log_ratio)
+    hits, rest = where(y > 0.0, y * log_ratio, 0.0), y - mu
     if family == BINOMIAL:
-        inside = where((mu > 0.0) & (mean.complement > 0.0), 0.0, INF)
-        if not any_lane((y > 0.0) & (y < 1.0)):  # one logarithm is enough
-            return fma(-2.0, log(where(y > 0.0, mu, mean.complement)), inside)
-        hits = where(y > 0.0, y * log(mu / y), 0.0)
-        return fma(
-            -2.0, hits + where(y < 1.0, (1.0 - y) * log(mean.complement / (1.0 - y)), 0.0), inside
-        )
-    hits, rest = where(y > 0.0, y * log(y / mu), 0.0), y - mu
+        rest = where(y < 1.0, (1.0 - y) * log(mean.complement / (1.0 - y)), 0.0)
     if family == NEGATIVE_BINOMIAL:
         spread = (y + 1.0 / dispersion) * log1p(dispersion * rest / fma(dispersion, mu, 1.0))
         rest = where(dispersion > 0.0, spread, rest)
     return where(mu > 0.0, 2.0 * (hits - rest), INF)
+
+
+@inlined
+def is_canonical(model: Family) -> bool:
+    """Whether the variance is the mean's slope, and so observed information is the expected."""
+    return model.link == LOGIT or (model.family == POISSON and model.link == LOG)
 
 
 class Working(NamedTuple):
@@ -136,8 +149,10 @@ class Working(NamedTuple):
 @inlined
 def working(model: Family, y: Lanes, mean: Mean, dispersion: Lanes) -> Working:
     spread, growth = variance(model.family, mean, dispersion)
-    ratio = mean.slope / spread
     gap = where(y == 1.0, mean.complement, y - mean.value)
+    if is_canonical(model):
+        return Working(mean.slope, gap, mean.slope)
+    ratio = mean.slope / spread
     score, weight = gap * ratio, mean.slope * ratio
     return Working(weight, score, weight - score * (mean.bend - growth * ratio))
 
@@ -170,7 +185,13 @@ def apply_family(
             put_floats(
                 out.pearson, cells, residual / sqrt(variance(model.family, mean, dispersion)[0])
             )
-            size = sqrt(abs(unit_deviance(model.family, response, mean, dispersion)))
+            size = sqrt(
+                abs(
+                    unit_deviance(
+                        model.family, response, mean, log(response / mean.value), dispersion
+                    )
+                )
+            )
             put_floats(
                 out.deviance, cells, where(residual < 0.0, -size, size) + (residual - residual)
             )

@@ -2,12 +2,20 @@
 
 from .cholesky import Cholesky, factor_design, new_cholesky, solve_response
 from .jit import entry, inlined
-from .lanes import Integers, union
+from .lanes import WIDTH, Integers, union
 from .lookahead import Lookahead, fetch
 from .moments import Moments, accumulate, combine_lanes, new_moments
 from .pack import new_tile
 from .problems import Problems, Work, batch_size, locate
-from .results import Results, Solution, new_solution, store_factors, store_fits
+from .results import (
+    Results,
+    Solution,
+    expect_fits,
+    expect_rows,
+    new_solution,
+    store_factors,
+    store_fits,
+)
 from .unroll import unrolled
 from .views import ARENA_TOO_SMALL, Arena, overdrawn
 
@@ -23,7 +31,7 @@ def solve_moments(
     return solve_response(problems, moments, cholesky, products, origin, flags, solution)
 
 
-_solve = unrolled(solve_moments, 5, Solution, [fetch, Lookahead])
+solve_unrolled = unrolled(solve_moments, 5, Solution, [fetch, Lookahead])
 
 
 @entry
@@ -40,10 +48,12 @@ def fit_fast(arena: Arena, problems: Problems, work: Work, results: Results) -> 
         gaps = accumulate(problems, batch, 0, batch.blocks, tile, moments, gaps)
         if batch.spread:
             combine_lanes(batch, moments)
-        flags = _solve(problems, moments, cholesky, solution, tile.ahead)
+        flags = solve_unrolled(problems, moments, cholesky, solution, tile.ahead)
         fetch(tile.ahead, 1)
         store_fits(results, batch.fits, solution, flags)
+        expect_fits(results, batch.fits[WIDTH - 1] + 1)
         fetch(tile.ahead, 1)
         store_factors(results, batch.fits, moments.origin, solution)
+        expect_rows(results.factors, batch.fits[WIDTH - 1] + 1)
         seen |= union(flags)
     return seen

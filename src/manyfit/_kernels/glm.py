@@ -1,24 +1,22 @@
-"""Generalised linear models: starts, the dispersion, and the statistics of the finished fit."""
+"""Generalised linear models: the dispersion, and the statistics of the finished fit."""
 
-from .elementary import INF, NAN, exp
+from .elementary import INF, NAN, exp, log
 from .families import (
     BINOMIAL,
     GAMMA,
     GAUSSIAN,
     IDENTITY,
     LOG,
-    LOGIT,
     NEGATIVE_BINOMIAL,
-    POISSON,
     Family,
-    in_range,
     inverse_link,
+    is_canonical,
     rough_link,
-    unit_deviance,
     variance,
 )
-from .iterate import ETA, ROOT, SCORE, STATES, Method, Progress, descend, new_steps, weigh
-from .jit import entry, inlined, kernel
+from .glm_start import choose_start, first_step, null_model, survey_response
+from .iterate import ETA, LOG_Y, ROOT, STATES, Method, Progress, descend, new_steps, weigh
+from .jit import entry, kernel
 from .lanes import (
     Lanes,
     Mask,
@@ -28,31 +26,26 @@ from .lanes import (
     maximum,
     minimum,
     splat,
-    splat_int,
     sqrt,
     to_float,
     where,
 )
-from .likelihood import saturated, size_derivatives
-from .model import Model, new_plain_model
+from .likelihood import new_poisson_table, saturated, size_derivatives
+from .model import new_plain_model
 from .problems import Problems, Work, batch_size, locate
 from .resident import (
     EXTRA,
-    RESIDUAL,
     RESPONSE,
     WEIGHT,
     Resident,
-    Solver,
     close_fits,
     combine,
     factor_weighted,
-    first_term,
     load_resident,
     new_resident,
     new_solver,
     open_fits,
     over_rows,
-    project,
     rebase,
 )
 from .results import (
@@ -70,7 +63,7 @@ from .results import RESIDUAL as RESIDUAL_NORM
 from .views import (
     ARENA_TOO_SMALL,
     Arena,
-    Matrix,
+    Floats,
     Table,
     Vector,
     cells,
@@ -78,8 +71,6 @@ from .views import (
     fill,
     new_vector,
     overdrawn,
-    part,
-    submatrix,
 )
 
 STATISTICS = (
@@ -97,97 +88,6 @@ _SCALE, _DEVIANCE, _NULL_DEVIANCE, _LOGLIK, _DISPERSION, _ITERATIONS, _CHECKSUM,
 _TOLERANCE = 1e-15  # on Newton's decrement: steps under 3e-8 standard errors end the iteration
 _MOST_LOG_ERROR = 1e3  # a log mean this uncertain is on its way to −∞
 _LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise
-
-
-@inlined
-def _survey(family: int, rows: Resident) -> tuple[Lanes, Lanes, Lanes, Mask]:
-    """The total weight, the means of y and of the offset, and whether y is out of range."""
-    data, weight, outside = rows.data, splat(0.0), splat(0.0)
-    for i in range(data.width):
-        valid = in_range(family, data[RESPONSE, i]) & (abs(data[EXTRA, i]) < INF)
-        weight = weight + data[WEIGHT, i]
-        outside = where(valid | (data[WEIGHT, i] == 0.0), outside, 1.0)
-    weight = over_rows(rows, weight)
-    mean = over_rows(rows, dot(data[WEIGHT], data[RESPONSE], data.width)) / weight
-    offset = over_rows(rows, dot(data[WEIGHT], data[EXTRA], data.width)) / weight
-    return weight, mean, offset, over_rows(rows, outside) > 0.0
-
-
-@kernel
-def _null_model(
-    problems: Problems,
-    method: Method,
-    rows: Resident,
-    model: Model,
-    solver: Solver,
-    mean: Lanes,
-    level: Lanes,
-    dispersion: Lanes,
-    active: Mask,
-    steps: Matrix,
-) -> tuple[Lanes, Lanes]:
-    """The level and deviance of a constant beside the offset. `level` is a start."""
-    data, family = rows.data, method.family
-    if problems.columns == problems.regressors + 2:
-        deviance, fitted = splat(0.0), inverse_link(IDENTITY, mean)
-        for i in range(data.width):
-            unit = unit_deviance(family.family, data[RESPONSE, i], fitted, dispersion)
-            deviance += where(
-                (data[WEIGHT, i] != 0.0) & (data[RESPONSE, i] != mean), data[WEIGHT, i] * unit, 0.0
-            )
-        return level, over_rows(rows, deviance)
-    for i in range(data.width):
-        data[RESIDUAL, i] = where(data[WEIGHT, i] != 0.0, 1.0, 0.0)
-    ones = Resident(submatrix(data, RESIDUAL, RESIDUAL + 1, data.width), data, rows.spread)
-    coef = part(steps[2], 0, 1)
-    corner, coef[0], model.inverse[0, 0] = model.inverse[0, 0], level, 1.0
-    start = Progress(splat(INF), dispersion, splat(0.0), splat_int(0))
-    end = descend(
-        problems,
-        Method(family, 0.0, 200, True),
-        ones,
-        model,
-        first_term(solver),
-        0.0,
-        1e-12,
-        active,
-        start,
-        coef,
-        steps,
-    )
-    model.inverse[0, 0] = corner
-    return where(end.flags == 0, coef[0], level), where(
-        end.flags == NOT_CONVERGED, NAN, where(end.flags == 0, end.loss, 0.0)
-    )
-
-
-@inlined
-def _start(
-    method: Method,
-    rows: Resident,
-    has_offset: bool,
-    flat: Lanes,
-    level: Lanes,
-    dispersion: Lanes,
-    coef: Vector,
-    other: Vector,
-) -> None:
-    """The null model or, if it is better, the fit that cancels most of the offset."""
-    data = rows.data
-    for i in range(data.width):
-        data[SCORE, i] = data[WEIGHT, i] * level
-    project(rows, data[SCORE], coef)
-    if not has_offset:
-        return
-    for i in range(data.width):
-        data[SCORE, i] = data[WEIGHT, i] * (flat - data[EXTRA, i])
-    project(rows, data[SCORE], other)
-    combine(rows, coef, data[EXTRA], data[ETA])
-    loss = weigh(method, rows, dispersion, False)[0]
-    combine(rows, other, data[EXTRA], data[ETA])
-    keep = loss <= weigh(method, rows, dispersion, False)[0]
-    for j in range(coef.size):
-        coef[j] = where(keep, coef[j], other[j])
 
 
 @kernel
@@ -224,6 +124,7 @@ def _describe(
     deviance: Lanes,
     noise: Lanes,
     dispersion: Lanes,
+    table: Floats,
     out: Vector,
 ) -> Mask:
     """Fill the statistics that need the rows. Returns where the fit is perfect."""
@@ -248,7 +149,7 @@ def _describe(
     for i in range(data.width):
         weight, y = data[WEIGHT, i], data[RESPONSE, i]
         loglik += where(
-            weight != 0.0, saturated(kind, y, weight, scale if free else dispersion), 0.0
+            weight != 0.0, saturated(kind, y, weight, scale if free else dispersion, table), 0.0
         )
         checksum = fma(weight, abs(y) + y * y + abs(data[EXTRA, i]), checksum)
     out[_LOGLIK] = where(perfect, INF, over_rows(rows, loglik) - 0.5 * deviance / scale)
@@ -277,6 +178,7 @@ def fit_glm(
     steps = new_steps(arena, terms)
     coef = new_vector(arena, terms)
     out, solution = new_vector(arena, _STATISTICS), solver.solution
+    table = new_poisson_table(arena, family.family)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     seen = 0
@@ -285,28 +187,36 @@ def fit_glm(
         flags = open_fits(results, batch.fits, model, solution) & ~(PERFECT_FIT | POSTPONED)
         rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
         count = solution.summary[NOBS]
-        weight, mean, offset, invalid = _survey(family.family, rows)
+        for i in range(rows.data.width if family.link == LOG else 0):
+            rows.data[LOG_Y, i] = log(rows.data[RESPONSE, i])
+        weight, mean, offset, invalid = survey_response(family.family, rows)
         flags |= choose(invalid, INVALID_DATA, 0)
         live, dispersion = (flags & FAILED) == 0, splat(max(given, 0.0))
         inside = where(
             mean > 0.0, where((mean < 1.0) | (family.family != BINOMIAL), mean, 0.99), 0.01
         )
         flat = rough_link(family.link, mean if family.link == IDENTITY else inside)
-        level, null = _null_model(
+        level, null = null_model(
             problems, method, rows, model, solver, mean, flat - offset, dispersion, live, steps
         )
-        _start(method, rows, has_offset, flat, level, dispersion, coef, steps[2])
+        choose_start(method, rows, has_offset, flat, level, dispersion, coef, steps[2])
         unit = where(null > 0.0, null, 0.0) / count
         unit = (
             unit
             if family.family == GAUSSIAN or family.family == GAMMA
             else minimum(unit, weight / count)
         )
+        stepped = (
+            live
+            & (mean == inside)
+            & (is_canonical(family) and problems.intercept and not has_offset)
+        )
+        first_step(rows, mean, inverse_link(family.link, flat).slope, stepped, coef, steps[0])
         state = Progress(splat(NAN), dispersion, splat(0.0), flags)
-        active = live
-        total_steps = splat(0.0)
+        bound = where(stepped, null * (1 + 1e-9), INF)
+        active, total_steps = live, where(stepped, 1.0, 0.0)
         for _ in range(method.max_iter):
-            start = Progress(state.loss, dispersion, splat(0.0), state.flags)
+            start = Progress(bound, dispersion, splat(0.0), state.flags)
             end = descend(
                 problems,
                 method,
@@ -323,7 +233,7 @@ def fit_glm(
             state = Progress(
                 where(active, end.loss, state.loss), dispersion, end.iterations, end.flags
             )
-            total_steps = total_steps + end.iterations
+            total_steps += end.iterations
             active &= ((state.flags & (NOT_CONVERGED | SEPARATED | POSTPONED)) == 0) & (given < 0.0)
             if not any_lane(active):
                 break
@@ -335,11 +245,11 @@ def fit_glm(
         for j in range(terms):
             coef[j] += where(unsure, 0.0, steps[0, j])
         if given < 0.0:
-            null = _null_model(
+            null = null_model(
                 problems, method, rows, model, solver, mean, level, dispersion, live, steps
             )[1]
         noise = splat(0.0)
-        if family.link != LOGIT and (family.family != POISSON or family.link != LOG):
+        if not is_canonical(family):
             combine(rows, coef, rows.data[EXTRA], rows.data[ETA])
             deviance, size = weigh(method, rows, dispersion, True)
             factor_weighted(rows, rows.data[ROOT], model, live, solver)
@@ -353,6 +263,7 @@ def fit_glm(
                 state.loss,
                 noise,
                 dispersion,
+                table,
                 out,
             )
             & ~unsure

@@ -5,14 +5,18 @@ A method supplies each row's weight, score and loss.
 
 from typing import NamedTuple
 
-from .elementary import INF
+from .elementary import INF, LOG_2, log, multiply_in
 from .families import (
     BINOMIAL,
     LOG,
+    LOGIT,
     NEGATIVE_BINOMIAL,
     NO_FAMILY,
+    POISSON,
     Family,
-    inverse_link,
+    is_canonical,
+    link_exponential,
+    mean_from,
     unit_deviance,
     working,
 )
@@ -53,7 +57,7 @@ from .views import Arena, Matrix, Vector, new_matrix, part
 
 LOSSES = ("huber", "tukey")
 HUBER, TUKEY = range(len(LOSSES))
-ETA, ROOT, SCORE, STATES_END = range(STATE, STATE + 4)
+ETA, ROOT, SCORE, LOG_Y, STATES_END = range(STATE, STATE + 5)
 STATES = STATES_END - STATE
 MAD_OF_NORMAL = 0.6744897501960817
 VANISHING_SCALE = 1e-11  # of the least-squares residuals: most rows then lie exactly on the fit
@@ -103,13 +107,46 @@ def _mad(rows: Resident, count: Lanes, guess: Lanes, active: Mask) -> Lanes:
     )
 
 
+@inlined
+def _weigh_family(
+    model: Family, rows: Resident, dispersion: Lanes, expected: bool
+) -> tuple[Lanes, Lanes]:
+    data, loss, size, chances = rows.data, splat(0.0), splat(0.0), (splat(1.0), splat(0.0))
+    unit = 1.0 if 0 < model.link <= LOG else 0.0  # these links round η as if it were at least 1
+    for i in range(data.width):  # in a loop of their own, several rows' exponentials overlap
+        data[ROOT, i] = link_exponential(model.link, data[ETA, i])
+    for i in range(data.width):
+        prior, eta, y = data[WEIGHT, i], data[ETA, i], data[RESPONSE, i]
+        mean, present = mean_from(model.link, eta, data[ROOT, i]), prior != 0.0
+        row = working(model, y, mean, dispersion)
+        weight = row.weight if expected else where(row.curvature > 0.0, row.curvature, row.weight)
+        weight = where(present, prior * weight, 0.0)
+        data[ROOT, i], data[SCORE, i] = sqrt(weight), where(present, prior * row.score, 0.0)
+        size = fma(weight, fma(eta, eta, unit), size)
+        if model.family == NEGATIVE_BINOMIAL:  # its deviance is a difference of terms as large as y
+            size = fma(prior, y, size)
+        if model.family == BINOMIAL:
+            single = (prior == 1.0) & (y * (1.0 - y) == 0.0)
+            chances = multiply_in(
+                chances, where(single, where(y > 0.0, mean.value, mean.complement), 1.0)
+            )
+            present &= ~single
+            if not any_lane(present):
+                continue
+        ratio = data[LOG_Y, i] - eta if model.link == LOG else log(y / mean.value)
+        loss += where(present, prior * unit_deviance(model.family, y, mean, ratio, dispersion), 0.0)
+    return over_rows(rows, loss - 2.0 * fma(chances[1], LOG_2, log(chances[0]))), over_rows(
+        rows, size
+    )
+
+
 @kernel
 def weigh(method: Method, rows: Resident, nuisance: Lanes, expected: bool) -> tuple[Lanes, Lanes]:
     """Fill ROOT and SCORE from ETA. Returns the loss, and the size that its rounding goes by.
 
     A GLM's weights are the observed information where that is positive, unless `expected`.
     """
-    data, model, loss, size = rows.data, method.family, splat(0.0), splat(0.0)
+    data, model, loss = rows.data, method.family, splat(0.0)
     if model.family == NO_FAMILY:
         reciprocal = 1.0 / nuisance
         for i in range(data.width):
@@ -117,19 +154,12 @@ def weigh(method: Method, rows: Resident, nuisance: Lanes, expected: bool) -> tu
             weight, _, rho = m_terms(model.link, method.tuning, residual * reciprocal)
             data[ROOT, i], data[SCORE, i], loss = sqrt(weight), weight * residual, loss + rho
         return over_rows(rows, loss), splat(1e-3)
-    unit = 1.0 if 0 < model.link <= LOG else 0.0  # these links round η as if it were at least 1
-    for i in range(data.width):
-        prior, eta, y = data[WEIGHT, i], data[ETA, i], data[RESPONSE, i]
-        mean, present = inverse_link(model.link, eta), prior != 0.0
-        row = working(model, y, mean, nuisance)
-        weight = row.weight if expected else where(row.curvature > 0.0, row.curvature, row.weight)
-        weight = where(present, prior * weight, 0.0)
-        data[ROOT, i], data[SCORE, i] = sqrt(weight), where(present, prior * row.score, 0.0)
-        loss += where(present, prior * unit_deviance(model.family, y, mean, nuisance), 0.0)
-        size = fma(weight, fma(eta, eta, unit), size)
-        if model.family == NEGATIVE_BINOMIAL:  # its deviance is a difference of terms as large as y
-            size = fma(prior, y, size)
-    return over_rows(rows, loss), over_rows(rows, size)
+    # As constants, the commonest models get loops with no branches.
+    if model.link == LOGIT:
+        return _weigh_family(Family(BINOMIAL, LOGIT), rows, nuisance, True)
+    if is_canonical(model):
+        return _weigh_family(Family(POISSON, LOG), rows, nuisance, True)
+    return _weigh_family(model, rows, nuisance, expected)
 
 
 @inlined
@@ -169,16 +199,17 @@ def descend(
 ) -> Progress:
     """Iterate the active lanes from `coef` until Newton's decrement is within the tolerance.
 
+    If the start's loss is finite, `steps[0]` has led to `coef` from a point of that loss.
     An M-estimator's tolerance is in units of its squared scale. ETA and the solver are left as
     they were before each lane's last, negligible step, which `steps[0]` holds.
     """
     data, family, terms = rows.data, method.family, coef.size
     step, fresh = part(steps[0], 0, terms), part(steps[1], 0, terms)
     robust, bounded = family.family == NO_FAMILY, family.family > 0 and 0 < family.link <= LOG
-    loss, nuisance, iterations, flags = splat(INF), start.nuisance, start.iterations, start.flags
+    loss, nuisance, iterations, flags = start
     decrement, halvings, crowded, wanted = splat(INF), splat(0.0), 0, active
     for j in range(terms):
-        step[j] = where(active, 0.0, step[j])
+        step[j] = where(active & (loss == INF), 0.0, step[j])
     for rounds in range(method.max_iter * _MOST_HALVINGS):
         running = lane_sum(where(active, 1.0, 0.0))[0]
         crowded = rounds if running > 2 else crowded

@@ -2,10 +2,11 @@
 
 import math
 
-from .elementary import exp, polynomial
+from .elementary import polynomial
 from .jit import inlined
 from .lanes import Lanes, fma
 
+DENSITY_AT_ZERO = 1 / math.sqrt(2 * math.pi)
 _PIVOT = 5.0
 # Interpolates (1 + z/2)·Φ(−z)/φ(z) at the Chebyshev points of t = (z − 5)/(z + 5), for z ≥ 0.
 _mills = polynomial(
@@ -20,11 +21,6 @@ _mills = polynomial(
         2.333229781321776e-09,
     ]
 )  # fmt: skip
-
-
-@inlined
-def density(z: Lanes) -> Lanes:
-    return exp(-0.5 * z * z) * (1 / math.sqrt(2 * math.pi))
 
 
 @inlined

@@ -188,11 +188,12 @@ def scale_rows(rows: Resident, by_root: bool, unit: Lanes) -> None:
 @inlined
 def combine(rows: Resident, coef: Vector, start: Vector, values: Vector) -> None:
     """values = start + Z·coef. An empty start is zero."""
-    for i in range(values.size):
-        value = start[i] if start.size else splat(0.0)
-        for j in range(coef.size):
-            value = fma(coef[j], rows.basis[j, i], value)
-        values[i] = value
+    for j in range(0, coef.size, 2):
+        other = min(j + 1, coef.size - 1)
+        a, b, source = coef[j], coef[other] if other > j else splat(0.0), values if j else start
+        for i in range(values.size):
+            value = source[i] if source.size else splat(0.0)
+            values[i] = fma(b, rows.basis[other, i], fma(a, rows.basis[j, i], value))
 
 
 @inlined

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from .jit import inlined
-from .lanes import WIDTH, Integers
+from .lanes import Integers
 from .lookahead import prefetch
 from .memory import load_rows, put_int32s, store_rows, take_ints
 from .views import (
@@ -71,9 +71,9 @@ def new_solution(arena: Arena, terms: int) -> Solution:
 
 
 @inlined
-def _expect_rows(table: Table, last: int) -> None:
-    """Start fetching the rows that follow, which the next batch will most likely write."""
-    start = table.address + 8 * table.stride * (last + 1)
+def expect_rows(table: Table, first: int) -> None:
+    """Start fetching eight rows that are soon to be written."""
+    start = table.address + 8 * table.stride * first
     for line in range(min(table.stride, _MOST_LINES)):
         prefetch(start + 64 * line)
 
@@ -86,8 +86,12 @@ def store_fits(results: Results, fits: Integers, solution: Solution, flags: Inte
     store_rows(results.stderr, fits, 0, part(solution.stderr, first, terms))
     store_rows(results.summary, fits, 0, part(solution.summary, 0, results.summary.width))
     put_int32s(results.flags, fits, flags)
+
+
+@inlined
+def expect_fits(results: Results, first: int) -> None:
     for table in (results.coef, results.stderr, results.summary):
-        _expect_rows(table, fits[WIDTH - 1])
+        expect_rows(table, first)
 
 
 @inlined
@@ -101,7 +105,6 @@ def store_factors(results: Results, fits: Integers, origin: Vector, solution: So
     head = origin if results.coef.width == inverse.size else solution.constant
     store_rows(results.factors, slots, 0, part(head, 1, inverse.size))
     store_rows(results.factors, slots, inverse.size - 1, cells(inverse))
-    _expect_rows(results.factors, slots[WIDTH - 1])
 
 
 @inlined

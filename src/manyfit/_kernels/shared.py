@@ -14,7 +14,15 @@ from .moments import Moments, add_block, clear, combine_lanes, new_moments, shif
 from .pack import Tile, copy_field, expect_field, new_tile, sized_tile
 from .problems import BLOCK, COLUMN_STRIDE, ROW_STRIDE, Batch, Problems, Work, locate
 from .products import add_design_products
-from .results import OWN_ROWS, Results, Solution, new_solution, store_factors, store_fits
+from .results import (
+    OWN_ROWS,
+    Results,
+    Solution,
+    expect_fits,
+    new_solution,
+    store_factors,
+    store_fits,
+)
 from .unroll import unrolled
 from .views import (
     ARENA_TOO_SMALL,
@@ -173,6 +181,7 @@ def fit_shared(
                 flags = _solve(designs, moments, cholesky, products, origin, design_flags, solution)
                 flags = choose(products[terms] < INF, flags, OWN_ROWS)
                 store_fits(results, fits + v * WIDTH, solution, flags)
+                expect_fits(results, position + (v + PANEL) * WIDTH)
                 seen |= union(flags)
             position += vectors * WIDTH
     return seen

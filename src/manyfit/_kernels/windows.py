@@ -1,9 +1,7 @@
-"""Moving windows at constant cost each, with no row ever subtracted.
+"""Moving windows at constant cost each, with no row ever subtracted. Each lane takes one run.
 
-Consecutive windows form a run, and each lane takes one run. All its windows hold the run's core.
-A window is the core with the last rows of the head before it, merged with the first rows of the
-tail after it, so no value outside a window can reach it. A long core is put together from a
-binary tree of summaries of blocks.
+A long core is put together from a binary tree of summaries of blocks. Windows that Cholesky leaves
+in doubt, and all that decay, are solved from merged QR triangles.
 """
 
 from typing import NamedTuple
@@ -13,7 +11,7 @@ from .jit import entry, inlined, kernel
 from .lanes import (
     WIDTH,
     Integers,
-    all_lanes,
+    Mask,
     any_lane,
     choose,
     fma,
@@ -28,7 +26,26 @@ from .memory import load_rows, store_rows, take_ints
 from .moments import pack_weighed
 from .pack import Tile, new_tile, select_rows
 from .problems import BLOCK, Batch, Problems, Work, locate
-from .results import Results, store_factors, store_fits
+from .results import (
+    DOUBTFUL,
+    Results,
+    Solution,
+    expect_fits,
+    expect_rows,
+    new_solution,
+    store_factors,
+    store_fits,
+)
+from .runs import CORE, DIRECT_ROWS, FIRST_WINDOW, HEAD, SERIES, STOP_WINDOW, TAIL, Plan
+from .sliding import (
+    Slider,
+    extend,
+    new_slider,
+    pick,
+    solve_window,
+    start_from_rows,
+    start_from_summary,
+)
 from .summary import (
     DECAY,
     DECAY_SQUARED,
@@ -45,8 +62,6 @@ from .summary import (
 from .views import (
     ARENA_TOO_SMALL,
     Arena,
-    Ints,
-    IntTable,
     Matrix,
     Table,
     Triangle,
@@ -62,64 +77,7 @@ from .views import (
     part,
 )
 
-# The rows of the table of runs. HEAD, CORE, TAIL and END are rows of the data, in that order.
-SERIES, HEAD, CORE, TAIL, END, FIRST_WINDOW, STOP_WINDOW, RUN_FIELDS = range(8)
-DIRECT_ROWS = 4 * BLOCK  # a longer core comes from the tree
-REFIT_ROWS = 4096  # a longer window is too costly to refit, and keeps QR's accuracy
-
-
-class Plan(NamedTuple):
-    starts: Ints  # each window's rows
-    stops: Ints
-    targets: Ints  # its place along the axis of results; empty if that is its number
-    results: int  # the length of that axis
-    runs: IntTable
-    depth: int  # a head or a tail has fewer rows than this
-    anchored: bool  # every window starts with its series, so there are no heads
-    tree: Table  # as (*batch, nodes, *responses); a series' nodes run from 2·(start // BLOCK)
-    nodes: int
-
-
-@entry
-def search_starts(times: Ints, edges: Ints, reach: int, starts: Ints) -> int:
-    """For each row, the first of its series that is at most `reach` earlier."""
-    for series in range(edges.size - 1):
-        start = edges[series]
-        for i in range(start, edges[series + 1]):
-            while not 0 <= times[i] - times[start] <= reach:  # it wraps round if over 2⁶³
-                start += 1
-            starts[i] = start
-    return 0
-
-
-@entry
-def plan_runs(plan: Plan, edges: Ints, first_windows: Ints) -> int:
-    """Fill `plan.runs` as far as it goes, and return the number of runs.
-
-    A run's first window sets its shape, so later rows never change how earlier ones are summed.
-    """
-    count, runs = 0, plan.runs
-    for series in range(edges.size - 1):
-        window, last = first_windows[series], first_windows[series + 1]
-        while window < last:
-            first, head, tail = window, plan.starts[window], plan.stops[window]
-            core = head if plan.anchored else min(head + plan.depth - 1, tail)
-            while (
-                window < last
-                and plan.starts[window] <= core
-                and plan.stops[window] < tail + plan.depth
-            ):
-                window += 1
-                if plan.stops[window - 1] == head and window - first == plan.depth:
-                    break
-            if count < runs.width:
-                runs[SERIES, count] = edges[series]
-                runs[HEAD, count] = head
-                runs[CORE, count] = core
-                runs[TAIL, count], runs[END, count] = tail, plan.stops[window - 1]
-                runs[FIRST_WINDOW, count], runs[STOP_WINDOW, count] = first, window
-            count += 1
-    return count
+_REFIT_ROWS = 4096  # a longer window is too costly to refit, and keeps QR's accuracy
 
 
 class _Scratch(NamedTuple):
@@ -175,7 +133,7 @@ def _add_nodes(
 
 
 @kernel
-def _summarise_runs(
+def _summarise_cores(
     problems: Problems,
     batch: Batch,
     plan: Plan,
@@ -183,11 +141,12 @@ def _summarise_runs(
     run: Integers,
     base: Integers,
     scratch: _Scratch,
-) -> None:
-    """Fill the scratch's `heads` and `tails`."""
+) -> Batch:
+    """Into `scratch.summary`. Like the next two, returns the batch as it now stands."""
     tile, summary, runs = scratch.tile, scratch.summary, plan.runs
-    series, head = take_ints(runs[SERIES], run), take_ints(runs[HEAD], run)
-    core, tail = take_ints(runs[CORE], run), take_ints(runs[TAIL], run)
+    series = take_ints(runs[SERIES], run)
+    core = take_ints(runs[CORE], run)
+    tail = take_ints(runs[TAIL], run)
     direct = tail - core <= DIRECT_ROWS
     first, stop = (core - series + (BLOCK - 1)) // BLOCK, (tail - series) // BLOCK
     fill(summary.whole, 0.0)
@@ -200,34 +159,95 @@ def _summarise_runs(
     _add_nodes(
         plan, clock, run, base, problems.repeats, (first, choose(direct, first, stop)), scratch
     )
+    return batch
+
+
+@inlined
+def _pack_between(
+    problems: Problems, batch: Batch, plan: Plan, run: Integers, field: int, tile: Tile
+) -> tuple[Batch, int]:
+    """The head or the tail, and its rows in the longest lane."""
+    start, stop = take_ints(plan.runs[field], run), take_ints(plan.runs[field + 1], run)
+    batch = select_rows(problems, batch, start, stop, tile)
+    return batch, pack_weighed(problems, batch, 0, tile).width
+
+
+@kernel
+def _sum_ends(
+    problems: Problems,
+    batch: Batch,
+    plan: Plan,
+    run: Integers,
+    long: Mask,
+    scratch: _Scratch,
+    slider: Slider,
+) -> Batch:
+    """Fill the slider's `heads` and `tails`. The `long` cores have been summarised."""
+    tile, heads, tails = scratch.tile, slider.heads, slider.tails
+    core, tail = take_ints(plan.runs[CORE], run), take_ints(plan.runs[TAIL], run)
+    batch = select_rows(problems, batch, core, choose(long, core, tail), tile)
+    start_from_rows(problems, batch, tile, slider.moments)
+    if any_lane(long):
+        copy(scratch.summary.whole, scratch.other.whole)
+        start_from_summary(problems, long, scratch.other, slider.moments)
+    batch, rows = _pack_between(problems, batch, plan, run, HEAD, tile)
+    copy(slider.state, heads[rows])
+    for i in range(rows - 1, -1, -1):
+        extend(problems, tile, i, heads[i + 1], heads[i], slider)
+    batch, rows = _pack_between(problems, batch, plan, run, TAIL, tile)
+    fill(tails[0], 0.0)
+    for i in range(rows):
+        extend(problems, tile, i, tails[i], tails[i + 1], slider)
+    return batch
+
+
+@kernel
+def _summarise_ends(
+    problems: Problems, batch: Batch, plan: Plan, clock: Clock, run: Integers, scratch: _Scratch
+) -> Batch:
+    """Fill the scratch's `heads` and `tails`, from the core."""
+    tile, summary, tail = scratch.tile, scratch.summary, take_ints(plan.runs[TAIL], run)
     if not plan.anchored:
-        batch = select_rows(problems, batch, head, core, tile)
-        rows = pack_weighed(problems, batch, 0, tile).width
+        batch, rows = _pack_between(problems, batch, plan, run, HEAD, tile)
         for i in range(rows, -1, -1):
             if i < rows:
                 add_row(summary, tile, i, problems.weighted, scratch.row)
             copy(summary.whole, scratch.heads[i])
         fill(summary.whole, 0.0)
-    batch = select_rows(problems, batch, tail, take_ints(runs[END], run), tile)
-    for i in range(-1, pack_weighed(problems, batch, 0, tile).width):
+    batch, rows = _pack_between(problems, batch, plan, run, TAIL, tile)
+    for i in range(-1, rows):
         if i >= 0:
             if clock.times.size:
                 recentre(summary)
                 fade(summary, root_decay(clock, tail + (i - 1), tail + i))
             add_row(summary, tile, i, problems.weighted, scratch.row)
         copy(summary.whole, scratch.tails[i + 1])
+    return batch
 
 
 @inlined
-def _pick(states: Matrix, chosen: Integers, target: Vector) -> None:
-    """Each lane's own row of `states`."""
-    copy(states[chosen[0]], target)
-    if not all_lanes(chosen == chosen[0]):
-        for lane in range(1, WIDTH):
-            if chosen[lane] != chosen[lane - 1]:
-                state, own = states[chosen[lane]], chosen == chosen[lane]
-                for k in range(target.size):
-                    target[k] = where(own, state[k], target[k])
+def _merge_window(plan: Plan, head: Integers, tail: Integers, scratch: _Scratch) -> None:
+    summary, other = scratch.summary, scratch.other
+    copy(pick(scratch.tails, tail, summary.whole), summary.whole)
+    if not plan.anchored:
+        copy(pick(scratch.heads, head, other.whole), other.whole)
+        merge(summary, other)
+
+
+@inlined
+def _adopt(
+    wanted: Mask, source: Solution, origin: Vector, target: Solution, own_origin: Vector
+) -> None:
+    for new, old in (
+        (source.coef, target.coef),
+        (source.stderr, target.stderr),
+        (source.summary, target.summary),
+        (cells(source.inverse), cells(target.inverse)),
+        (source.constant, target.constant),
+        (origin, own_origin),
+    ):
+        for k in range(old.size):
+            old[k] = where(wanted, new[k], old[k])
 
 
 @inlined
@@ -255,45 +275,69 @@ def fit_windows(
     decay_sums: Table,
 ) -> int:
     """The problems are runs, as (*batch, runs, *responses). The last two tables are for decay."""
-    scratch = _new_scratch(arena, problems, plan, clock.times.size > 0)
-    conclusion = new_conclusion(arena, problems)
-    summary = scratch.summary
-    solution = conclusion.solution
-    runs = plan.runs
-    terms = problems.regressors + 1
-    meat, square = new_triangle(arena, terms), new_matrix(arena, terms, terms)
+    decaying, runs, terms = clock.times.size > 0, plan.runs, problems.regressors + 1
+    scratch = _new_scratch(arena, problems, plan, decaying)
+    careful = new_conclusion(arena, problems)
+    slider, solution = new_slider(arena, problems, plan.depth), new_solution(arena, terms)
+    meat = new_triangle(arena, terms)
+    square = new_matrix(arena, terms, terms)
+    origin = new_vector(arena, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    seen, repeats = 0, problems.repeats
+    seen, repeats, summary = 0, problems.repeats, scratch.summary
     for position in range(work.first, work.stop, WIDTH):
         batch = locate(problems, work, position, scratch.tile.places)
         outer = batch.fits // (repeats * runs.width)
         response = batch.fits - batch.fits // repeats * repeats
         run = batch.fits // repeats - outer * runs.width
-        _summarise_runs(
-            problems, batch, plan, clock, run, outer * (plan.nodes * repeats) + response, scratch
-        )
+        nodes = outer * (plan.nodes * repeats) + response
+        long = take_ints(runs[TAIL], run) - take_ints(runs[CORE], run) > DIRECT_ROWS
+        summarised = False
+        if any_lane(long):
+            batch = _summarise_cores(problems, batch, plan, clock, run, nodes, scratch)
+        if not decaying:
+            batch = _sum_ends(problems, batch, plan, run, long, scratch, slider)
         head, tail = take_ints(runs[HEAD], run), take_ints(runs[TAIL], run)
         first, last = take_ints(runs[FIRST_WINDOW], run), take_ints(runs[STOP_WINDOW], run) - 1
         start = stop = flags = splat_int(-1)
-        for k in range(greatest(last - first) + 1):
+        span = greatest(last - first) + 1
+        for k in range(span):
             window = minimum(first + k, last)
-            new_start, new_stop = take_ints(plan.starts, window), take_ints(plan.stops, window)
+            new_start = take_ints(plan.starts, window) - head
+            new_stop = take_ints(plan.stops, window) - tail
             if any_lane((new_start != start) | (new_stop != stop)):
-                start, stop = new_start, new_stop
-                _pick(scratch.tails, stop - tail, summary.whole)
-                if not plan.anchored:
-                    _pick(scratch.heads, start - head, scratch.other.whole)
-                    merge(summary, scratch.other)
-                flags = conclude(problems, summary, REFIT_ROWS, conclusion)
-                if meats.size:
+                start, stop, flags = new_start, new_stop, splat_int(DOUBTFUL)
+                if not decaying:
+                    flags = solve_window(problems, start, stop, slider, scratch.tile, solution)
+                    copy(part(slider.moments.origin, 0, terms), origin)
+                if any_lane(flags == DOUBTFUL):
+                    if not summarised:
+                        if not any_lane(long):
+                            batch = _summarise_cores(
+                                problems, batch, plan, clock, run, nodes, scratch
+                            )
+                        batch = _summarise_ends(problems, batch, plan, clock, run, scratch)
+                        summarised = True
+                    _merge_window(plan, start, stop, scratch)
+                    judged = conclude(problems, summary, _REFIT_ROWS, careful)
+                    _adopt(flags == DOUBTFUL, careful.solution, summary.origin, solution, origin)
+                    flags = choose(flags == DOUBTFUL, judged, flags)
+                if decaying:
                     _decay_meat(summary, solution.inverse, square, meat)
                 seen |= union(flags)
             target = take_ints(plan.targets, window) if plan.targets.size else window
             fits = (outer * plan.results + target) * repeats + response
+            # The lanes take adjacent responses, or else adjacent runs, and the next batch the next.
+            coming = (
+                fits[0] + repeats
+                if repeats >= WIDTH
+                else fits[WIDTH - 1] + (span + (WIDTH - 1) * k) * repeats
+            )
+            expect_fits(results, coming)
+            expect_rows(results.factors, coming)
             store_fits(results, fits, solution, flags)
-            store_factors(results, fits, summary.origin, solution)
-            if meats.size:
+            store_factors(results, fits, origin, solution)
+            if decaying:
                 store_rows(meats, fits, 0, cells(meat))
                 store_rows(decay_sums, fits, 0, part(summary.whole, DECAY, DECAY_SQUARED + 1))
     return seen

@@ -171,7 +171,7 @@ class Accumulator:
     def _current(self) -> Stream | None:
         if self._stream is not None and self._backlog is not None and self._backlog.rows:
             self._stream = _add(self._runner(), self._stream, *self._backlog.contents())
-            self._backlog.clear()
+            self._backlog.rows = 0
         return self._stream
 
     def _read(self, X: Any, y: Any, given: dict[str, Any]) -> Sample:
@@ -224,17 +224,17 @@ class Accumulator:
         if backlog is not None and backlog.layout == layout and 2 * data.rows <= backlog.capacity:
             if backlog.rows + data.rows > backlog.capacity:
                 self._current()
-                backlog = self._make_room(data, layout)
-            backlog.append(data, keys)
+                backlog = self._make_room(data, keys, layout)
+            backlog.append(sample.runner, data, keys)
             return self
         stream = self._current()
         self._stream = _add(
             sample.runner, empty if stream is None or stream.table is None else stream, data, keys
         )
-        self._make_room(data, layout)
+        self._make_room(data, keys, layout)
         return self
 
-    def _make_room(self, like: Data, layout: list) -> Backlog:
+    def _make_room(self, like: Data, keys: list[Any], layout: list) -> Backlog:
         assert self._stream is not None
         capacity = _BACKLOG_ROWS * self._stream.axes()[self._stream.axis]
         if (
@@ -242,7 +242,7 @@ class Accumulator:
             or self._backlog.layout != layout
             or self._backlog.capacity < 0.9 * capacity
         ):
-            self._backlog = Backlog(like, layout, capacity)
+            self._backlog = Backlog(like, keys, layout, capacity)
         return self._backlog
 
     def merge(self, other: "Accumulator") -> "Accumulator":

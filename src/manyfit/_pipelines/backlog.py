@@ -1,11 +1,14 @@
 """Small chunks, held back until there are enough rows to pay for a pass over all the groups."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from .._engine.data import Data
-from .._inputs.columns import column_type, concatenate_columns
+from .._engine.runner import Runner
+from .._inputs.columns import column_type, concatenate_columns, put_together, take_apart
+from .._inputs.frames import series_array
 from .._inputs.keys import key_array, take
 
 
@@ -15,42 +18,73 @@ def _arrays(data: Data) -> list[np.ndarray]:
 
 def layout_of(data: Data, keys: list[Any]) -> list:
     """Chunks with equal layouts can share a backlog, and if one can be added so can the others."""
-    blocks = [
+    layout: list = [
         (k, b.values.shape[:-2], b.values.shape[-1], b.values.dtype, b.ticks, b.mask is None)
         for k, b in data.columns()
     ]
-    types = [column_type(key) for key in keys]
-    objects = [
-        key for key, (_, dtype) in zip(keys, types, strict=True) if str(dtype).lower() == "object"
-    ]
-    return [
-        blocks,
-        [(library, str(dtype)) for library, dtype in types],
-        [set(map(type, key_array(key)[0])) for key in objects],
-    ]
+    for key in keys:
+        library, dtype = column_type(key)
+        kinds = set(map(type, key_array(key)[0])) if str(dtype).lower() == "object" else None
+        nulls = library is not None and key.dtype.is_integer() and key.null_count() > 0
+        layout.append((library, str(dtype), kinds, nulls))
+    return layout
+
+
+class _KeyBacklog:
+    """Integers go into one array. Other keys stay in their library's columns."""
+
+    def __init__(self, like: Any, capacity: int) -> None:
+        self._parts: list[Any] = []
+        self._form = None if isinstance(like, np.ndarray) else take_apart(take(like, np.arange(0)))
+        plain = (
+            self._form is not None
+            and like.dtype.is_integer()
+            and self._form["values"].dtype.kind in "iu"
+        )
+        self._room = (
+            np.empty(capacity, self._form["values"].dtype)
+            if self._form and plain and not like.null_count()
+            else None
+        )
+
+    def put(self, at: int, column: Any) -> None:
+        if self._room is None:
+            self._parts = [*(self._parts if at else ()), take(column, np.arange(len(column)))]
+        else:
+            self._room[at : at + len(column)] = series_array(column)[0]
+
+    def get(self, rows: int) -> Any:
+        if self._room is None or self._form is None:
+            return concatenate_columns(self._parts, "by")
+        return put_together(**self._form | {"values": self._room[:rows]})
 
 
 class Backlog:
-    def __init__(self, like: Data, layout: list, capacity: int) -> None:
+    """It copies, since the caller may refill its buffers."""
+
+    def __init__(self, like: Data, keys: list[Any], layout: list, capacity: int) -> None:
         def room(array: np.ndarray) -> np.ndarray:
             return np.empty((*array.shape[:-2], capacity, array.shape[-1]), array.dtype)
 
         self._room = like.map(lambda block: block.map(room))
-        self._keys: list[list[Any]] = []
+        self._keys = [_KeyBacklog(key, capacity) for key in keys]
         self.layout, self.capacity, self.rows = layout, capacity, 0
 
-    def append(self, data: Data, keys: list[Any]) -> None:
-        """Copies, since the caller may refill its buffers."""
-        for target, source in zip(_arrays(self._room), _arrays(data), strict=True):
-            target[..., self.rows : self.rows + data.rows, :] = source
-        every = np.arange(data.rows)
-        copies = [take(key, every) for key in keys]
-        self._keys, self.rows = [*self._keys, copies], self.rows + data.rows
+    def append(self, runner: Runner, data: Data, keys: list[Any]) -> None:
+        rows = slice(self.rows, self.rows + data.rows)
+        copies = [
+            functools.partial(np.copyto, a[..., rows, :], b)
+            for a, b in zip(_arrays(self._room), _arrays(data), strict=True)
+        ]
+        copies += [
+            functools.partial(own.put, self.rows, key)
+            for own, key in zip(self._keys, keys, strict=True)
+        ]
+        runner.split(
+            lambda i, j: [copy() for copy in copies[i:j]], len(copies), 4 * data.rows + 1, unit=1
+        )
+        self.rows = rows.stop
 
     def contents(self) -> tuple[Data, list[Any]]:
         data = self._room.map(lambda block: block.at((..., slice(self.rows), slice(None))))
-        keys = [concatenate_columns(parts, "by") for parts in zip(*self._keys, strict=True)]
-        return data.replace(rows=self.rows), keys
-
-    def clear(self) -> None:
-        self._keys, self.rows = [], 0
+        return data.replace(rows=self.rows), [keys.get(self.rows) for keys in self._keys]

@@ -172,9 +172,9 @@ def warn_of_trouble(
     description: Description, status: np.ndarray, advice: str = "See fit.status."
 ) -> None:
     """One warning, with the count and the first few names for each kind."""
-    troubled = np.flatnonzero(status)
-    if not len(troubled):
+    if not status.any():
         return
+    troubled = np.flatnonzero(status)
     lines, status = [], status[troubled]
     for flag, meaning in _ADVICE.items():
         fits = troubled[status & flag.value != 0]

@@ -63,7 +63,7 @@ def finish_tables(
     if tables.seen & STATUS_BITS or in_part.get():
         status = tables.results.flags.astype(np.uint8)
         if sample is not None and sample.windows is not None and sample.windows.neighbours is None:
-            status[sample.windows.warming_up(status, sample.data.repeats)] = 0
+            sample.windows.excuse_warm_up(status, sample.data.repeats)
         if in_part.get():
             tables.extras[TROUBLE] = status
         else:

@@ -1,0 +1,140 @@
+"""Where a GLM's iteration starts: the null model, and the first step from it."""
+
+from .elementary import INF, NAN, log
+from .families import BINOMIAL, IDENTITY, LOG, Family, in_range, inverse_link, unit_deviance
+from .iterate import ETA, LOG_Y, SCORE, Method, Progress, descend, weigh
+from .jit import inlined, kernel
+from .lanes import Lanes, Mask, all_lanes, splat, splat_int, where
+from .model import Model
+from .problems import Problems
+from .resident import (
+    EXTRA,
+    RESIDUAL,
+    RESPONSE,
+    WEIGHT,
+    Resident,
+    Solver,
+    combine,
+    first_term,
+    over_rows,
+    project,
+)
+from .results import NOT_CONVERGED
+from .views import Matrix, Vector, dot, part, submatrix
+
+
+@inlined
+def survey_response(family: int, rows: Resident) -> tuple[Lanes, Lanes, Lanes, Mask]:
+    """The total weight, the means of y and of the offset, and whether y is out of range."""
+    data, weight, outside = rows.data, splat(0.0), splat(0.0)
+    for i in range(data.width):
+        valid = in_range(family, data[RESPONSE, i]) & (abs(data[EXTRA, i]) < INF)
+        weight = weight + data[WEIGHT, i]
+        outside = where(valid | (data[WEIGHT, i] == 0.0), outside, 1.0)
+    weight = over_rows(rows, weight)
+    mean = over_rows(rows, dot(data[WEIGHT], data[RESPONSE], data.width)) / weight
+    offset = over_rows(rows, dot(data[WEIGHT], data[EXTRA], data.width)) / weight
+    return weight, mean, offset, over_rows(rows, outside) > 0.0
+
+
+@inlined
+def _flat_deviance(family: Family, rows: Resident, mean: Lanes, dispersion: Lanes) -> Lanes:
+    """Of the model that gives every row the mean."""
+    data, deviance, fitted = rows.data, splat(0.0), inverse_link(IDENTITY, mean)
+    log_mean, log_rest = log(mean), log(1.0 - mean)
+    for i in range(data.width):
+        y = data[RESPONSE, i]
+        unit = -2.0 * where(y > 0.0, log_mean, log_rest)
+        binary = (y * (1.0 - y) == 0.0) & (family.family == BINOMIAL)
+        if not all_lanes(binary):
+            ratio = data[LOG_Y, i] - log_mean if family.link == LOG else log(y / mean)
+            unit = where(binary, unit, unit_deviance(family.family, y, fitted, ratio, dispersion))
+        deviance += where((data[WEIGHT, i] != 0.0) & (y != mean), data[WEIGHT, i] * unit, 0.0)
+    return over_rows(rows, deviance)
+
+
+@kernel
+def null_model(
+    problems: Problems,
+    method: Method,
+    rows: Resident,
+    model: Model,
+    solver: Solver,
+    mean: Lanes,
+    level: Lanes,
+    dispersion: Lanes,
+    active: Mask,
+    steps: Matrix,
+) -> tuple[Lanes, Lanes]:
+    """The level and deviance of a constant beside the offset. `level` is a start."""
+    data, family = rows.data, method.family
+    if problems.columns == problems.regressors + 2:
+        return level, _flat_deviance(family, rows, mean, dispersion)
+    for i in range(data.width):
+        data[RESIDUAL, i] = where(data[WEIGHT, i] != 0.0, 1.0, 0.0)
+    ones = Resident(submatrix(data, RESIDUAL, RESIDUAL + 1, data.width), data, rows.spread)
+    coef = part(steps[2], 0, 1)
+    corner, coef[0], model.inverse[0, 0] = model.inverse[0, 0], level, 1.0
+    start = Progress(splat(INF), dispersion, splat(0.0), splat_int(0))
+    end = descend(
+        problems,
+        Method(family, 0.0, 200, True),
+        ones,
+        model,
+        first_term(solver),
+        0.0,
+        1e-12,
+        active,
+        start,
+        coef,
+        steps,
+    )
+    model.inverse[0, 0] = corner
+    return where(end.flags == 0, coef[0], level), where(
+        end.flags == NOT_CONVERGED, NAN, where(end.flags == 0, end.loss, 0.0)
+    )
+
+
+@inlined
+def choose_start(
+    method: Method,
+    rows: Resident,
+    has_offset: bool,
+    flat: Lanes,
+    level: Lanes,
+    dispersion: Lanes,
+    coef: Vector,
+    other: Vector,
+) -> None:
+    """The null model or, if it is better, the fit that cancels most of the offset."""
+    data = rows.data
+    for i in range(data.width):
+        data[SCORE, i] = data[WEIGHT, i] * level
+    project(rows, data[SCORE], coef)
+    if not has_offset:
+        return
+    for i in range(data.width):
+        data[SCORE, i] = data[WEIGHT, i] * (flat - data[EXTRA, i])
+    project(rows, data[SCORE], other)
+    combine(rows, coef, data[EXTRA], data[ETA])
+    loss = weigh(method, rows, dispersion, False)[0]
+    combine(rows, other, data[EXTRA], data[ETA])
+    keep = loss <= weigh(method, rows, dispersion, False)[0]
+    for j in range(coef.size):
+        coef[j] = where(keep, coef[j], other[j])
+
+
+@inlined
+def first_step(
+    rows: Resident, mean: Lanes, slope: Lanes, wanted: Mask, coef: Vector, step: Vector
+) -> None:
+    """From the null model under a canonical link, where the information is the identity times
+    `slope`.
+    """
+    data = rows.data
+    for i in range(data.width):
+        data[SCORE, i] = data[WEIGHT, i] * (data[RESPONSE, i] - mean)
+    project(rows, data[SCORE], step)
+    for j in range(coef.size):
+        step[j] = where(wanted, step[j] / slope, 0.0)
+        coef[j] += step[j]
