@@ -130,9 +130,8 @@ def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | Non
     """None if most responses have gaps. Either way each response gets the same bits."""
     count, width, regressors = data.count, int(problems.axes[-1]), problems.regressors
     designs, responses = _split_roles(data, problems)
-    # Each design has a slot for its Cholesky factor, and one for its QR factor.
+    # Design d has slot 2d for its Cholesky factor, and the next for its QR factor.
     results = allocate(count, regressors, data.intercept, problems.weighted, 2 * count // width)
-    results.slots.reshape(-1, width)[:] = np.arange(0, len(results.factors), 2)[:, None]
     spread = data.rows > tall_rows(regressors)
 
     def solve(first: int, stop: int) -> int:

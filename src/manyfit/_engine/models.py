@@ -76,13 +76,13 @@ def unit_contrasts(
 
 
 def lower_factors(runner: Runner, tables: Tables) -> np.ndarray:
-    """L, packed by rows, for each row of the factors."""
+    """L for each row of the factors."""
     results, terms = tables.results, tables.regressors + 1
-    lowers = np.empty((len(results.factors), terms * (terms + 1) // 2))
+    lowers = np.zeros((len(results.factors), terms * terms))
     runner.split(
         lambda i, j: call(invert_factors, results, i, j, lowers), len(lowers), 10 + terms**3 / 16
     )
-    return lowers
+    return lowers.reshape(-1, terms, terms)
 
 
 def evaluate_rows(

@@ -58,7 +58,7 @@ class Tables:
     def slots(self) -> np.ndarray:
         return self.results.slots if len(self.results.slots) else np.arange(len(self))
 
-    def take(self, fits: np.ndarray) -> "Tables":
+    def take(self, fits: np.ndarray | slice) -> "Tables":
         *per_fit, factors, slots = self.results
         used, slots = np.unique(slots[fits], return_inverse=True) if len(slots) else (fits, slots)
         results = Results(*(table[fits] for table in per_fit), factors[used], slots)  # type: ignore

@@ -10,8 +10,9 @@ from .._engine.covariance import LINEAR, Covariance, add_covariance
 from .._engine.data import Data
 from .._engine.neighbourhoods import on_neighbourhoods
 from .._engine.tables import Tables
+from .._inputs.columns import match_keys
 from .._inputs.frames import library_of
-from .._inputs.keys import as_key_column, match_keys, plain_keys
+from .._inputs.keys import as_key_column, plain_keys
 from .._inputs.sample import Sample
 from .._inputs.shapes import broadcast, resolve
 from .._inputs.source import read_block

@@ -34,7 +34,7 @@ def _number(runner: Runner, source: Source, ids: Any, shapes: Shapes) -> tuple[B
         ):
             return fit_rows(Block(values, mask), name, shapes), int(top) + 1
         column, shape = masked(values, mask).ravel(), values.shape
-    groups = find_groups(runner, [column])
+    groups = find_groups(runner, [column], sort=False)
     codes = groups.codes().reshape(shape)
     has_null = key_array(take(column, groups.rows))[1] is not None
     return fit_rows(

@@ -1,4 +1,4 @@
-"""Key columns between NumPy and the frame libraries, with their dtypes kept."""
+"""Key columns joined, matched and converted, with their dtypes kept."""
 
 import functools
 from collections.abc import Sequence
@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.runner import Runner
 from .._extras import require
 from .arrays import masked
 from .frames import library_of, narwhals, wrap
-from .keys import join_columns, key_array, plain_keys
+from .keys import find_groups, key_array, plain_keys, take
 
 
 def native_column(library: str, values: Any) -> Any:
@@ -40,13 +41,44 @@ def column_type(column: Any) -> Any:
     return library_of(native), native.type if library_of(native) == "pyarrow" else native.dtype
 
 
+def _join(known: Any, new: Any, name: str) -> np.ndarray:
+    """Both columns in one array, in a dtype that keeps equal keys equal."""
+    parts = [key_array(known), key_array(new)]
+    masks = [np.zeros(len(values), bool) if null is None else null for values, null in parts]
+    old, fresh = (values for values, _ in parts)
+    if masks[0].all() or masks[1].all():
+        old, fresh = (
+            (np.resize(fresh, len(old)), fresh)
+            if masks[0].all() and len(fresh)
+            else (old, np.resize(old, len(fresh)))
+        )
+    families = [
+        {"M": "dates", "m": "durations"}.get(k, "numbers" if k in "fiub" else "text")
+        for k in (old.dtype.kind, fresh.dtype.kind)
+    ]
+    if families[0] == "dates" and families[1] == "text":
+        fresh = np.where(masks[1], "NaT", fresh).astype("M8")
+    elif families[0] != families[1]:
+        raise TypeError(f"{name} held {families[0]} before, and now holds {families[1]}.")
+    elif families[0] == "numbers" and old.dtype.kind != fresh.dtype.kind:
+        wide = max(np.abs(v[np.isfinite(v)]).max(initial=0) for v in (old, fresh)) > 2**53
+        if wide:  # float64 would merge neighbours
+            return np.ma.array(
+                np.array(
+                    [str(int(v) if v % 1 == 0 else v) for v in [*old.tolist(), *fresh.tolist()]]
+                ),
+                mask=np.concatenate(masks),
+            )
+    return np.ma.array(np.concatenate([old, fresh]), mask=np.concatenate(masks))
+
+
 def concatenate_columns(columns: Sequence[Any], name: Any) -> Any:
     columns = [column for column in columns if len(column)] or columns[:1]
     (library, dtype), *others = map(column_type, columns)
     if not others:
         return columns[0]
     if any(other[0] != library or other[1] != dtype for other in others):
-        joined = functools.reduce(lambda a, b: join_columns(a, b, name), columns)
+        joined = functools.reduce(lambda a, b: _join(a, b, name), columns)
         return joined if np.ma.is_masked(joined) else np.asarray(joined)
     if library is None:
         return (np.ma if any(map(np.ma.isMaskedArray, columns)) else np).concatenate(columns)
@@ -56,6 +88,31 @@ def concatenate_columns(columns: Sequence[Any], name: Any) -> Any:
     return wrap(
         module.concat(natives, **({"ignore_index": True} if library == "pandas" else {})), ""
     )
+
+
+def match_keys(
+    runner: Runner,
+    known: Sequence[Any],
+    new: Sequence[Any],
+    names: Sequence[str],
+    reverse: bool = False,
+) -> np.ndarray:
+    """For each row of `new`, the position of its key among the `known`, or -1; or the reverse."""
+    groups, count = find_groups(runner, new, sort=False), len(known[0])
+    pairs = zip(known, new, names, strict=True)
+    both = find_groups(
+        runner,
+        [concatenate_columns([a, take(b, groups.rows)], name) for a, b, name in pairs],
+        sort=False,
+    )
+    position, codes = np.full(len(both), -1), both.codes()
+    if reverse:
+        position[codes[count:]] = groups.rows
+        return position[codes[:count]]
+    position[codes[:count]] = np.arange(count)
+    if np.count_nonzero(position >= 0) < count:
+        raise ValueError("Some keys occur twice among these fits, so a row has no one model.")
+    return position[codes[count:]][groups.codes()]
 
 
 def take_apart(column: Any) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from .._engine.data import Block
 from .._engine.machine import check_memory
 from .._engine.runner import Runner
 from . import expressions
+from .columns import match_keys
 from .expressions import Categories, Columns, Evaluator
-from .keys import as_key_column, find_groups, key_array, match_keys, plain_keys, take
+from .keys import as_key_column, find_groups, key_array, plain_keys, take
 from .source import block_digest
 
 

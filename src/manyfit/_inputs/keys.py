@@ -205,8 +205,14 @@ class Groups:
         return self._codes
 
 
-def find_groups(runner: Runner, keys: Sequence[Any]) -> Groups:
+def find_groups(runner: Runner, keys: Sequence[Any], sort: bool = True) -> Groups:
+    """Without `sort` the groups come in any order, which for text is much quicker."""
     columns, count = [_words(runner, key) for key in keys], len(keys[0])
+    if not sort:
+        columns = [
+            c if c.sort is None else c._replace(sort=lambda rows: np.arange(len(rows)))
+            for c in columns
+        ]
     sample = min(count, _SAMPLE)
     in_runs = len(_changes(runner, columns, sample)) <= 0.9 * sample
     heads = _changes(runner, columns, count) if in_runs else None
@@ -232,58 +238,3 @@ def plain_keys(column: Any) -> np.ndarray:
             null, np.array("nan" if values.dtype.kind == "f" else "NaT", values.dtype), values
         )
     return np.where(null, None, values.astype(object))  # type: ignore
-
-
-def join_columns(known: Any, new: Any, name: str) -> np.ndarray:
-    """Both columns in one array, in a dtype that keeps equal keys equal."""
-    parts = [key_array(known), key_array(new)]
-    masks = [np.zeros(len(values), bool) if null is None else null for values, null in parts]
-    old, fresh = (values for values, _ in parts)
-    if masks[0].all() or masks[1].all():
-        old, fresh = (
-            (np.resize(fresh, len(old)), fresh)
-            if masks[0].all() and len(fresh)
-            else (old, np.resize(old, len(fresh)))
-        )
-    families = [
-        {"M": "dates", "m": "durations"}.get(k, "numbers" if k in "fiub" else "text")
-        for k in (old.dtype.kind, fresh.dtype.kind)
-    ]
-    if families[0] == "dates" and families[1] == "text":
-        fresh = np.where(masks[1], "NaT", fresh).astype("M8")
-    elif families[0] != families[1]:
-        raise TypeError(f"{name} held {families[0]} before, and now holds {families[1]}.")
-    elif families[0] == "numbers" and old.dtype.kind != fresh.dtype.kind:
-        wide = max(np.abs(v[np.isfinite(v)]).max(initial=0) for v in (old, fresh)) > 2**53
-        if wide:  # float64 would merge neighbours
-            return np.ma.array(
-                np.array(
-                    [str(int(v) if v % 1 == 0 else v) for v in [*old.tolist(), *fresh.tolist()]]
-                ),
-                mask=np.concatenate(masks),
-            )
-    return np.ma.array(np.concatenate([old, fresh]), mask=np.concatenate(masks))
-
-
-def match_keys(
-    runner: Runner,
-    known: Sequence[Any],
-    new: Sequence[Any],
-    names: Sequence[str],
-    reverse: bool = False,
-) -> np.ndarray:
-    """For each row of `new`, the position of its key among the `known`, or -1; or the reverse."""
-    groups = find_groups(runner, new)
-    joined = [
-        join_columns(old, take(key, groups.rows), name)
-        for old, key, name in zip(known, new, names, strict=True)
-    ]
-    both, count = find_groups(runner, joined), len(known[0])
-    position = np.full(len(both), -1)
-    if reverse:
-        position[both.codes()[count:]] = groups.rows
-        return position[both.codes()[:count]]
-    position[both.codes()[:count]] = np.arange(count)
-    if np.count_nonzero(position >= 0) < count:
-        raise ValueError("Some keys occur twice among these fits, so a row has no one model.")
-    return position[both.codes()[count:]][groups.codes()]

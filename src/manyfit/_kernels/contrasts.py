@@ -194,7 +194,7 @@ def invert_factors(arena: Arena, results: Results, first: int, stop: int, lowers
     """L = T⁻¹ for each row of the factors, with zeros for an aliased term or an absent
     intercept.
     """
-    terms = results.factors.width - lowers.width + 1
+    terms = int(lowers.width**0.5 + 0.5)
     inverse, lower = new_triangle(arena, terms), new_triangle(arena, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
@@ -204,5 +204,5 @@ def invert_factors(arena: Arena, results: Results, first: int, stop: int, lowers
         for j in range(terms):
             inverse[j, j] = where(inverse[j, j] <= 0.0, 0.0, 1.0 / inverse[j, j])
             invert_row(inverse, j, inverse[j, j], lower[j])
-        store_rows(lowers, slots, 0, cells(lower))
+            store_rows(lowers, slots, j * terms, lower[j])
     return 0

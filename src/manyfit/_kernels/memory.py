@@ -149,14 +149,17 @@ def copy_singles(
 
 
 @native
-def read_adjacent(builder: Builder, address: int, size: int) -> Lanes:
-    """Eight consecutive floats."""
+def copy_adjacent(
+    builder: Builder, address: int, offset: int, step: int, size: int, target: Vector
+) -> None:
+    """For lanes that are eight consecutive floats."""
+    for kind in _float_kinds(builder, size):
 
-    def load(kind: ir.Type) -> list[Any]:
-        pointer = _pointer(builder, address, I64(0), ir.VectorType(kind, WIDTH))
-        return [builder.fpext(builder.load(pointer, align=1), FLOAT_VECTOR)]
+        def read(offset: Any, kind: ir.Type = kind) -> list[Any]:
+            pointer = _pointer(builder, address, offset, ir.VectorType(kind, WIDTH))
+            return [builder.fpext(builder.load(pointer, align=1), FLOAT_VECTOR)]
 
-    return _by_size(builder, size, {4: lambda: load(F32), 8: lambda: load(F64)}, [FLOAT_VECTOR])[0]
+        _copy_loop(builder, offset, step, [target], I64(1), read)
 
 
 @native

@@ -21,11 +21,11 @@ from .lanes import (
 )
 from .lookahead import Lookahead, expect, fetch, new_lookahead, restart
 from .memory import (
+    copy_adjacent,
     copy_pairs,
     copy_singles,
     from_float32_bits,
     load_cells,
-    read_adjacent,
     read_bits,
     require,
     swap_bytes,
@@ -128,11 +128,9 @@ def _copy_floats(
     size, down, across = field[SIZE], field[ROW_STRIDE], field[COLUMN_STRIDE]
     rows, columns = values.width - at, values.size
     if all_lanes(addresses == lane_numbers() * size + addresses[0]):
-        for i in range(rows):
-            if not i & 7:
-                fetch(ahead, min(columns, 2))
-            for j in range(columns):
-                values[j, at + i] = read_adjacent(addresses[0] + i * down + j * across, size)
+        for j in range(columns):
+            fetch(ahead, (rows + 12) >> 4)
+            copy_adjacent(addresses[0], j * across, down, size, part(values[j], at, values.width))
         return
     paired_columns, paired_rows = 0, 0
     if columns & 1 and across == size and down == columns * size:

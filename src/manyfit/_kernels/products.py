@@ -15,6 +15,7 @@ from .lanes import F64, I64, WIDTH, call_llvm, repeat
 from .lookahead import Lookahead, fetch
 from .views import Matrix, Table, Triangle, Vector
 
+_ONE, _ITSELF = -1, -2  # in a target, right operands that are not listed
 _LANE_BYTES = 8 * WIDTH
 _SUMS_IN_REGISTERS = 12  # of the 16 that x86 has without AVX-512
 
@@ -30,8 +31,7 @@ def _sum_products(
     """Add Σᵢ left[a][i]·right[b][i] to the lanes at targets[a, b].
 
     Operands are (address, step) pairs; a step of 8 bytes is a column of scalars. With
-    `origins`, the left operands are first shifted by them, in memory too, and the
-    target (a, -1) gets the sum of the a-th.
+    `origins`, the left operands are first shifted by them, in memory too.
     """
     width = WIDTH
     while (
@@ -63,10 +63,11 @@ def _sum_products(
             rights = lefts if right is left else [load(op, row.index, lanes) for op in right]
             for (a, b), total in sorted(sums.items(), key=lambda item: item[0][::-1]):
                 so_far = builder.load(total)
-                if b < 0:
+                if b == _ONE:
                     builder.store(builder.fadd(so_far, lefts[a]), total)
                 else:
-                    builder.store(call_llvm(builder, "fmuladd", lefts[a], rights[b], so_far), total)
+                    other = lefts[a] if b == _ITSELF else rights[b]
+                    builder.store(call_llvm(builder, "fmuladd", lefts[a], other, so_far), total)
         for key, address in targets.items():
             target = at(address, lanes)
             builder.store(builder.fadd(builder.load(target), builder.load(sums[key])), target)
@@ -76,6 +77,11 @@ def _operands(builder: Builder, matrix: Any, first: Any, count: int, step: int) 
     address, stride = builder.extract_value(matrix, 0), builder.extract_value(matrix, 3)
     starts = [builder.mul(builder.add(first, I64(k)), stride) for k in range(count)]
     return [(builder.add(address, builder.mul(start, I64(step))), step) for start in starts]
+
+
+def _elements(builder: Builder, vector: Any, first: Any, count: int) -> list:
+    start = builder.add(builder.extract_value(vector, 0), builder.mul(first, I64(_LANE_BYTES)))
+    return [builder.add(start, I64(a * _LANE_BYTES)) for a in range(count)]
 
 
 def _cell(builder: Builder, view: Any, row: Any, a: int, column: Any, b: int) -> Any:
@@ -115,12 +121,11 @@ def _shifted_block(
 
     for count in _each_count(builder, builder.sub(size, k), 4):
         operands = _operands(builder, columns, k, count, _LANE_BYTES)
-        first = builder.add(builder.extract_value(origin, 0), builder.mul(k, I64(_LANE_BYTES)))
-        origins = [builder.add(first, I64(a * _LANE_BYTES)) for a in range(count)]
+        origins = _elements(builder, origin, k, count)
         targets = {
             (a, b): _cell(builder, sums, k, a, k, b) for a in range(count) for b in range(a + 1)
         }
-        targets |= {(a, -1): _cell(builder, sums, k, a, I64(0), 0) for a in range(count)}
+        targets |= {(a, _ONE): _cell(builder, sums, k, a, I64(0), 0) for a in range(count)}
         # Without AVX-512's registers, a fourth column's products need a second pass.
         later = {
             (3, b): targets.pop((3, b))
@@ -142,15 +147,31 @@ def _lower_block(builder: Builder, columns: Matrix, j: int, k: int, sums: Triang
         )
 
 
+def _design_products(
+    builder: Builder, responses: Any, j: Any, design: Any, k: Any, sums: Any, origins: Any = None
+) -> None:
+    left, size = _operands(builder, responses, j, 2, _LANE_BYTES), builder.extract_value(design, 1)
+    for count in _each_count(builder, builder.sub(size, k), 3):
+        targets = {(a, b): _cell(builder, sums, j, a, k, b) for a in range(2) for b in range(count)}
+        for a in range(2 if origins else 0):
+            targets[a, _ONE] = _cell(builder, sums, j, a, I64(0), 0)
+            targets[a, _ITSELF] = _cell(builder, sums, j, a, size, 0)
+        right = _operands(builder, design, k, count, 8)
+        _sum_products(builder, builder.extract_value(responses, 2), left, right, targets, origins)
+
+
 @native
 def _design_block(
     builder: Builder, responses: Matrix, j: int, design: Table, k: int, sums: Matrix
 ) -> None:
-    left = _operands(builder, responses, j, 2, _LANE_BYTES)
-    for count in _each_count(builder, builder.sub(builder.extract_value(design, 1), k), 3):
-        targets = {(a, b): _cell(builder, sums, j, a, k, b) for a in range(2) for b in range(count)}
-        right = _operands(builder, design, k, count, 8)
-        _sum_products(builder, builder.extract_value(responses, 2), left, right, targets)
+    _design_products(builder, responses, j, design, k, sums)
+
+
+@native
+def _shifted_design_block(
+    builder: Builder, responses: Matrix, j: int, design: Table, origins: Vector, sums: Matrix
+) -> None:
+    _design_products(builder, responses, j, design, I64(1), sums, _elements(builder, origins, j, 2))
 
 
 @kernel
@@ -177,10 +198,16 @@ def add_shifted_products(columns: Matrix, origin: Vector, sums: Triangle, ahead:
 
 @kernel
 def add_design_products(
-    responses: Matrix, design: Table, first: int, sums: Matrix, ahead: Lookahead
+    responses: Matrix, design: Table, origins: Vector, sums: Matrix, ahead: Lookahead
 ) -> None:
-    """sums[j, k] += responses[j] · design[k], for an even number of responses and k ≥ first."""
+    """sums[j, k] += responses[j] · design[k], for an even number of responses and k ≥ 1.
+
+    Given `origins`, it first shifts the responses, and adds their sums and squares at either end.
+    """
     for j in range(0, responses.size, 2):
-        for k in range(first, design.size, 3):
-            fetch(ahead, 3)
-            _design_block(responses, j, design, k, sums)
+        for k in range(1, design.size, 3):
+            fetch(ahead, 4)
+            if k == 1 and origins.size:
+                _shifted_design_block(responses, j, design, origins, sums)
+            else:
+                _design_block(responses, j, design, k, sums)

@@ -36,6 +36,7 @@ from .views import (
     new_table,
     new_vector,
     overdrawn,
+    part,
     submatrix,
     table_columns,
 )
@@ -99,20 +100,15 @@ def _pack_panel(responses: Problems, vectors: int, start: int, rows: int, tile: 
 
 
 @inlined
-def _shift_panel(panel: Panel, vectors: int, design: Table, masked: bool, sums: Matrix) -> None:
+def _shift_weighted(panel: Panel, vectors: int, design: Table, sums: Matrix) -> None:
     tile = panel.tile
     for v in range(vectors):
         fetch(tile.ahead, 3)
         column, origin, total, squares = tile.values[v], panel.origins[v], splat(0.0), splat(0.0)
-        if masked or tile.low.size:
-            for i in range(design.width):
-                root = splat(design[0, i])
-                value = column[i] = where(root != 0.0, shifted(tile, v, i, origin) * root, 0.0)
-                total, squares = fma(root, value, total), fma(value, value, squares)
-        else:
-            for i in range(design.width):
-                value = column[i] = column[i] - origin
-                total, squares = total + value, fma(value, value, squares)
+        for i in range(design.width):
+            root = splat(design[0, i])
+            value = column[i] = where(root != 0.0, shifted(tile, v, i, origin) * root, 0.0)
+            total, squares = fma(root, value, total), fma(value, value, squares)
         sums[v, 0] += total
         sums[v, design.size] += squares
 
@@ -136,9 +132,13 @@ def _accumulate_panel(
         first = start // batch.height % sets * PANEL
         sums = submatrix(panel.sums, first, first + PANEL, panel.sums.width)
         block = table_columns(design, start, start + rows)
-        _shift_panel(panel, vectors, block, masked, sums)
+        plain = not masked and not panel.tile.low.size and design.size > 1
+        if not plain:
+            _shift_weighted(panel, vectors, block, sums)
         values = submatrix(panel.tile.values, 0, vectors + vectors % 2, rows)
-        add_design_products(values, block, 1, sums, panel.tile.ahead)
+        add_design_products(
+            values, block, part(panel.origins, 0, PANEL * plain), sums, panel.tile.ahead
+        )
     while sets > 1:  # in `lane_sum`'s order
         sets >>= 1
         for k in range(sets * PANEL):
@@ -164,8 +164,9 @@ def fit_shared(
         masked = _read_design(designs, batch, tile, moments, design)
         design_flags = factor_design(designs, moments, cholesky, solution, tile.ahead)
         position, end = max(work.first, d * width), (d + 1) * width
-        first_fit = splat_int(position)
-        store_factors(results, first_fit, moments.origin, solution)
+        for fit in range(position, min(work.stop, end)):
+            results.slots[fit] = 2 * d
+        store_factors(results, splat_int(position), moments.origin, solution)
         while position < min(work.stop, end):
             vectors = min(
                 PANEL, (min(work.stop, end) - position + WIDTH - 1) // WIDTH, width // WIDTH

@@ -17,7 +17,7 @@ from .._kernels.results import ALIASED, CENTRED, LEVEL
 if TYPE_CHECKING:
     from .statistics import Statistics
 
-_CHUNK_CELLS = 1 << 19
+_CHUNK_CELLS = 1 << 18
 
 
 def unpack(packed: np.ndarray, size: int) -> np.ndarray:
@@ -28,16 +28,16 @@ def unpack(packed: np.ndarray, size: int) -> np.ndarray:
 
 def _norms(vectors: np.ndarray) -> np.ndarray:
     """Along the last axis, without overflow."""
-    largest = np.abs(vectors).max(axis=-1, initial=0, keepdims=True)
-    return largest[..., 0] * np.linalg.norm(vectors / np.where(largest > 0, largest, 1), axis=-1)
+    norms = np.sqrt(np.einsum("...k,...k", vectors, vectors))
+    extreme = (norms > 1e140) | (norms < 1e-140)
+    norms[extreme] = np.hypot.reduce(vectors[extreme], axis=-1, initial=0)
+    return norms
 
 
 def in_chunks(tables: Tables, compute: Callable[[Tables], np.ndarray]) -> np.ndarray:
     step = max(_CHUNK_CELLS // (tables.regressors + 1) ** 2, 1)
     starts = range(0, max(len(tables), 1), step)
-    return np.concatenate(
-        [compute(tables.take(np.arange(i, min(i + step, len(tables))))) for i in starts]
-    )
+    return np.concatenate([compute(tables.take(slice(i, i + step))) for i in starts])
 
 
 def _has_intercept(tables: Tables) -> bool:
@@ -52,10 +52,10 @@ def inverse_factors(tables: Tables) -> np.ndarray:
 
 def lower_factors(runner: Runner, tables: Tables) -> np.ndarray:
     """L with LLᵀ = XᵀWX for the terms as the user sees them, after a place for the intercept."""
-    size, slots = tables.regressors + 1, tables.slots()
-    lower = unpack(models.lower_factors(runner, tables)[slots], size)
+    size, lower = tables.regressors + 1, models.lower_factors(runner, tables)
     if _has_intercept(tables):
-        lower[:, 1:, 0] += tables.results.factors[slots, : size - 1] * lower[:, :1, 0]
+        lower[:, 1:, 0] += tables.results.factors[:, : size - 1] * lower[:, :1, 0]
+    lower = lower[tables.slots()] if len(tables.results.slots) else lower
     if "basis" not in tables.extras:
         return lower
     centre, scale = (column[:, None, None] for column in tables.extras["basis"].T)
@@ -74,7 +74,7 @@ def column_norms(statistics: "Statistics") -> np.ndarray:
     def compute(tables: Tables) -> np.ndarray:
         lower = lower_factors(statistics.runner(), tables)
         if _has_intercept(tables):
-            norms = _norms(lower[:, :, 1:])
+            norms = np.pad(_norms(lower[:, 1:, 1:]), ((0, 0), (1, 0)))
             return np.where(norms > 0, norms, np.nan)
         constant = _constant(tables)[:, None]
         norms = _norms(lower - (lower * constant).sum(axis=2, keepdims=True) * constant)
@@ -99,7 +99,7 @@ def fitted_norms(statistics: "Statistics") -> np.ndarray:
 
     def compute(tables: Tables) -> np.ndarray:
         size, coef = tables.regressors + 1, np.nan_to_num(tables.results.coef)
-        lower = unpack(models.lower_factors(statistics.runner(), tables)[tables.slots()], size)
+        lower = models.lower_factors(statistics.runner(), tables)[tables.slots()]
         coef = np.column_stack(
             [tables.results.summary[:, LEVEL], coef[:, coef.shape[1] - size + 1 :]]
         )

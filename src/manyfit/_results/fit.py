@@ -105,6 +105,10 @@ class Fit:
     def __delattr__(self, name: str) -> None:
         raise AttributeError("A Fit is immutable.")
 
+    def __copy__(self) -> "Fit":
+        """It shares the solver's tables, and none of what has been derived from them."""
+        return Fit(self._statistics.tables, self._statistics.description, self._statistics.threads)
+
     def __reduce__(self) -> tuple:
         # A model or a formula's function may be a lambda, which only cloudpickle can write.
         description = self._statistics.description

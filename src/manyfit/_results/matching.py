@@ -7,9 +7,9 @@ import numpy as np
 
 from .._engine.data import NO_INTS, Block, Data
 from .._engine.runner import Runner
-from .._inputs.columns import concatenate_columns
+from .._inputs.columns import concatenate_columns, match_keys
 from .._inputs.formulas import FormulaCoding
-from .._inputs.keys import as_key_column, find_groups, match_keys, take
+from .._inputs.keys import as_key_column, find_groups, take
 from .._inputs.ordering import read_keys
 from .._inputs.sample import read_source
 from .._inputs.shapes import Shapes, broadcast, design_shape, fit_rows, read_rows

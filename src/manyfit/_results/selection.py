@@ -8,7 +8,8 @@ import numpy as np
 
 from .._engine.runner import Runner
 from .._extras import require
-from .._inputs.keys import as_key_column, key_array, match_keys, plain_keys, take
+from .._inputs.columns import match_keys
+from .._inputs.keys import as_key_column, key_array, plain_keys, take
 from .._inputs.labels import Label, along, free_name
 from .description import Description
 
