@@ -20,14 +20,20 @@ def lstsq_loop(X, y, target):
     return loop("lstsq loop", lambda i: np.linalg.lstsq(design[i], y[i]), len(X), 2000, target)
 
 
-def stack(*size):
-    X, y = make_stack(*size)
-    design = with_ones(X)
-    batched = {
+def batched_rivals(design, y):
+    return {
         "NumPy normal equations": lambda: rivals.normal_equations(design, y),
         "Numba Cholesky loop": lambda: rivals.numba_cholesky(design, y),
     }
-    baselines = [Baseline(batched, 2), *([lstsq_loop(X, y, 300)] if size == MAIN else [])]
+
+
+def stack(*size):
+    X, y = make_stack(*size)
+    design = with_ones(X)
+    baselines = [
+        Baseline(batched_rivals(design, y), 2),
+        *([lstsq_loop(X, y, 300)] if size == MAIN else []),
+    ]
     return Case(lambda: mf.ols(X, y).stderr, baselines)
 
 
@@ -118,6 +124,33 @@ def p_values():
     t, df = fit.tstat, fit.df_resid[:, None]
     peer = beat("scipy.special.stdtr", lambda: 2 * scipy.special.stdtr(df, -np.abs(t)), 10)
     return Case(lambda: copy.copy(fit).pvalue, [peer])  # a copy has nothing computed yet
+
+
+@job("correlated 30kx61x13")
+def correlated():
+    X, y = make_stack(30_000, 61, 13)
+    X = noise(2, *y.shape, 1) + 0.15 * X
+    design = with_ones(X)
+    return Case(lambda: mf.ols(X, y).stderr, [Baseline(batched_rivals(design, y), 2)])
+
+
+@job("peers 1Mx20x4 torch", "torch")
+@job("peers 1Mx20x4 jax", "jax")
+def optional_peer(name):
+    X, y = make_stack(*MAIN)
+    return Case(
+        lambda: mf.ols(X, y).stderr,
+        [Baseline(getattr(rivals, f"{name}_solvers")(with_ones(X), y), 2)],
+    )
+
+
+@job("ten times the problems")
+def scaling():
+    X, y = make_stack(10_000_000, 20, 4)
+    tenth = beat(
+        "ten fits of a tenth", lambda: mf.ols(X[: MAIN[0]], y[: MAIN[0]]).stderr, 10 / 11, 10
+    )
+    return Case(lambda: mf.ols(X, y).stderr, [tenth])
 
 
 @job("threads 5kx500x32")

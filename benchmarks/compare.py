@@ -63,7 +63,7 @@ def main():
     if arguments.list or not names:
         print("\n".join(names or JOBS))
         sys.exit(None if names else "No job matches; these are the names.")
-    warnings.simplefilter("ignore")
+    warnings.showwarning = lambda *_, **__: None  # some peers reset the filters
     print("| job | manyfit | baseline | its time | ratio | target |\n" + "| --- " * 6 + "|")
     for name in names:
         try:

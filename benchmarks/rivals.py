@@ -57,3 +57,22 @@ def newton_steps(design, y, weigh, steps=6):
             (design * weight[..., None]).mT @ design, design.mT @ score[..., None]
         )
     return coef
+
+
+def torch_solvers(design, y):
+    import torch
+
+    a, b = torch.from_numpy(design), torch.from_numpy(y)[..., None]
+    return {
+        "torch.linalg.lstsq": lambda: torch.linalg.lstsq(a, b, driver="gels"),
+        "torch normal equations": lambda: torch.linalg.solve(a.mT @ a, a.mT @ b),
+    }
+
+
+def jax_solvers(design, y):
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    a, b = jax.device_put(design), jax.device_put(y)
+    solve = jax.jit(jax.vmap(lambda a, b: jax.numpy.linalg.solve(a.T @ a, a.T @ b)))
+    return {"JAX normal equations": lambda: solve(a, b).block_until_ready()}

@@ -148,3 +148,15 @@ def stream(chunk):
         streamed,
         [beat("own time in memory", lambda: mf.ols("y ~ a + b + c", table, by="g").stderr, 0.5)],
     )
+
+
+@job("ten times the groups")
+def group_scaling():
+    def table(rows):
+        return make_table(rows, {"g": np.random.default_rng(5).integers(0, rows // 20, rows)})
+
+    large, small = table(10 * ROWS), table(ROWS)
+    tenth = beat(
+        "ten fits of a tenth", lambda: mf.ols("y ~ a + b + c", small, by="g").stderr, 10 / 11, 10
+    )
+    return Case(lambda: mf.ols("y ~ a + b + c", large, by="g").stderr, [tenth])

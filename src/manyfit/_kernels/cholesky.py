@@ -24,9 +24,9 @@ from .results import (
 from .triangular import invert_row, solve_lower, solve_upper, unit_variances
 from .views import Arena, Triangle, Vector, new_triangle, new_vector
 
-# Normal equations lose a digit for each digit of the variance inflation factors. About a row of
-# the data rather than the mean, even independent terms add about 3 each to their sum.
-MAX_INFLATION, INFLATION_PER_TERM = 1e3, 8.0
+# Normal equations lose a digit for each digit of the variance inflation factors, taken about a
+# row of the data. This bound on their sum leaves 11 digits or more.
+MAX_INFLATION, INFLATION_PER_TERM = 1e3, 250.0
 # The residual sum of squares is a difference, and may be this small a share of its operands.
 MIN_RESIDUAL_SHARE = 1e-4
 # Sums of squares in this range leave room for their products and reciprocals.

@@ -30,7 +30,7 @@ BLOCK = 40  # rows packed at a time: enough to amortise loops, few enough to sta
 # The choice depends on the problem alone, so neighbours never change the order of its sums.
 _TALL_ROWS, _TALL_WORK = 4096, 1 << 22
 _ROWS_PER_TERM = 24  # with fewer, factoring the same triangle in every lane would dominate
-WIDE = 128  # with this many regressors, BLAS and LAPACK do the cubic work
+WIDE = 160  # with this many regressors, BLAS and LAPACK do the cubic work
 
 
 class Problems(NamedTuple):

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from .conclude import Conclusion, new_conclusion, solve_design
 from .extended import Extended, add, multiply, negate, quotient, sum_lanes, two_sum
 from .jit import entry, inlined, kernel
-from .lanes import WIDTH, Integers, Lanes, any_lane, choose, maximum, splat, sqrt, union, where
+from .lanes import WIDTH, Integers, Lanes, any_lane, choose, maximum, sqrt, union, where
+from .lookahead import prefetch
 from .memory import load_rows, next_eight, store_rows, take_ints
 from .problems import BLOCK, Batch, Problems, Work, batch_size, locate
 from .results import LOG_WEIGHTS, NOBS, Results, store_factors, store_fits
@@ -82,21 +83,33 @@ def _load(source: Rows, positions: Integers, totals: Totals) -> None:
 
 
 @inlined
+def _expect(table: Table, rows: Integers) -> None:
+    for lane in range(WIDTH):
+        for line in range(min(table.width // 8 + 1, 8)):
+            prefetch(table.address + 8 * table.stride * rows[lane] + 64 * line)
+
+
+@inlined
 def _add_batch(
     problems: Problems, batch: Batch, rows: ScaledRows, spare: Matrix, totals: Totals
 ) -> None:
-    high, low, zero = spare[0], spare[1], splat(0.0)
     for block in range(batch.blocks):
         values = load(problems, batch, block, rows)
+        fill(rows.low[0], 0.0)
         for k in range(values.size):
-            for i in range(values.width):
-                weight = values[0, i], zero
-                high[i], low[i] = multiply(cell(rows, k, i), weight) if k else weight
+            high, low = values[k], rows.low[k]
+            if k and problems.weighted:
+                high, low = spare[0], spare[1]
+                for i in range(values.width):
+                    high[i], low[i] = multiply(cell(rows, k, i), cell(rows, 0, i))
             for j in range(k, values.size):
                 total = _get(totals, j, k)
-                for i in range(values.width):
-                    weighted = high[i], low[i]
-                    total = add(total, multiply(cell(rows, j, i), weighted) if j else weighted)
+                if k == 0 and (j == 0 or not problems.weighted):
+                    for i in range(values.width):
+                        total = add(total, cell(rows, j, i))
+                else:
+                    for i in range(values.width):
+                        total = add(total, multiply(cell(rows, j, i), (high[i], low[i])))
                 _set(totals, j, k, total)
     for j in range(totals.high.size if batch.spread else 0):
         for k in range(j + 1):
@@ -160,7 +173,9 @@ def add_to_totals(arena: Arena, problems: Problems, work: Work, earlier: Rows, t
         return ARENA_TOO_SMALL
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, rows.tile.places)
+        _expect(earlier.table, take_ints(earlier.rows, batch.fits))
         survey(problems, batch, rows, summary)
+        _expect(table, batch.fits)
         fill(totals.whole, 0.0)
         totals.whole[_COUNT], totals.whole[_LOG_WEIGHT] = summary[NOBS], summary[LOG_WEIGHTS]
         copy(rows.largest, totals.largest)

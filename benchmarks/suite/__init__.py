@@ -1,0 +1,1 @@
+"""asv's view of the jobs: time, peak memory and first call."""
