@@ -49,6 +49,7 @@ def peak_bytes():
 
 
 def streamed(path):
+    mf.Accumulator(FORMULA).update(make_batch(0)).fit()  # imports and kernels are not timed
     stream, file = mf.Accumulator(FORMULA, by="g"), pq.ParquetFile(path)
     seconds = sum(
         timed(stream.update, file.read_row_group(k))[1] for k in range(file.num_row_groups)

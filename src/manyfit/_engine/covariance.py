@@ -27,15 +27,16 @@ class Covariance(NamedTuple):
     ways: int = 1  # the last of the data's extra columns that it reads
 
 
-def residual_scale(tables: Tables) -> np.ndarray:
+def residual_scale(runner: Runner, tables: Tables) -> np.ndarray:
     """The standard deviation that the classical covariance is scaled by."""
     if "error_scale" in tables.extras:
         return tables.extras["error_scale"]
-    summary, flags = tables.results.summary, tables.results.flags
-    with np.errstate(all="ignore"):
-        return np.maximum(summary[:, RESIDUAL], 0) / np.sqrt(
-            summary[:, NOBS] - (flags >> RANK_SHIFT)
-        )
+
+    def compute(summary: np.ndarray, flags: np.ndarray) -> np.ndarray:
+        spare = summary[:, NOBS] - (flags >> RANK_SHIFT)
+        return np.maximum(summary[:, RESIDUAL], 0) / np.sqrt(spare, out=spare)
+
+    return runner.rowwise(compute, tables.results.summary, tables.results.flags)
 
 
 def add_covariance(
@@ -51,7 +52,7 @@ def add_covariance(
     if kind in (kinds.HC2, kinds.HC3):
         extras["unknown"] = np.zeros(shape)
     spread = Spread(
-        np.ascontiguousarray(residual_scale(tables)),
+        np.ascontiguousarray(residual_scale(runner, tables)),
         extras["meat"],
         extras.get("unknown", NO_TABLE),
     )
@@ -69,7 +70,9 @@ def add_covariance(
         runner, data, run, effort=(8 if kind == kinds.HAC else 2) * ways + size / max(data.rows, 1)
     )
     if kind == kinds.CLUSTER and family == LINEAR:
-        extras["df_test"] = np.where(tallies[:, 0] > 1, tallies[:, 0] - 1, np.nan)
+        extras["df_test"] = runner.rowwise(
+            lambda count: np.where(count > 1, count - 1, np.nan), tallies[:, 0]
+        )
     if kind == kinds.KERNEL:
         assume_equal_variance(runner, tables, tallies)
 

@@ -26,6 +26,7 @@ Task = TypeVar("Task")
 TASK_CYCLES = 3e6
 _BLOCKING_CYCLES = 1e8  # the calling thread runs no longer task itself: it could not be interrupted
 _ARENA_KEPT = 1 << 17  # elements
+_SLICE_ROWS = 1 << 15
 _BAR_DELAY = 2.0  # seconds
 _local = threading.local()
 
@@ -89,6 +90,23 @@ class Runner:
         step = max(int(TASK_CYCLES / cycles) // unit, 1) * unit
         starts = range(0, count, step)
         return self.map(lambda first: work(first, min(first + step, count)), starts, unit * cycles)
+
+    def rowwise(self, compute: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
+        """A NumPy expression on slices that stay in cache, where a NaN is an answer and no
+        warning.
+        """
+        compute, count = np.errstate(all="ignore")(compute), len(arrays[0])
+        if count <= _SLICE_ROWS:
+            return compute(*arrays)
+        sample = compute(*(array[:1] for array in arrays))
+        out = np.empty((count, *sample.shape[1:]), sample.dtype)
+
+        def fill(first: int) -> None:
+            rows = slice(first, first + _SLICE_ROWS)
+            out[rows] = compute(*(array[rows] for array in arrays))
+
+        self.map(fill, range(0, count, _SLICE_ROWS))
+        return out
 
     def _share(self, work: Callable, tasks: Sequence, joins_in: bool) -> list:
         count = max(min(self.threads, len(tasks)), 1)

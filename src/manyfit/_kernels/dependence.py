@@ -41,31 +41,42 @@ def open_clusters(
     return sums, -below
 
 
+@inlined
+def _add_by_lane(spread: bool, scores: Matrix, i: int, number: Lanes, sums: Matrix) -> None:
+    for lane in range(WIDTH):
+        cluster = int(number[lane])
+        if cluster >= 0:
+            place = cluster if spread else cluster * WIDTH + lane
+            for j in range(scores.size):
+                as_floats(sums[j])[place] += as_floats(scores[j])[i * WIDTH + lane]
+            as_floats(sums[scores.size])[place] = 1.0
+
+
 @kernel
 def add_to_clusters(
     spread: bool, scores: Matrix, weights: Vector, numbers: Vector, lowest: Lanes, sums: Matrix
 ) -> None:
     """The last row of `sums` marks the clusters that have a row."""
-    terms = scores.size
-    for i in range(scores.width):
-        present = weights[i] != 0.0
-        number = where(present, numbers[i] - lowest, -1.0)
-        common = lane_max(number)
-        if not spread and common[0] >= 0.0 and all_lanes(~present | (number == common)):
-            cluster = int(common[0])
+    start, terms = 0, scores.size
+    while start < scores.width:
+        common, stop, marks = numbers[start][0] - lowest[0], start, splat(0.0)
+        while stop < scores.width and all_lanes(numbers[stop] - lowest == common):
+            marks, stop = where(weights[stop] != 0.0, 1.0, marks), stop + 1
+        if spread or stop == start or not 0.0 <= common < sums.width:
+            stop = max(stop, start + 1)
+            for i in range(start, stop):
+                _add_by_lane(
+                    spread, scores, i, where(weights[i] != 0.0, numbers[i] - lowest, -1.0), sums
+                )
+        else:  # these rows are in one cluster in every lane
+            cluster = int(common)
+            sums[terms, cluster] = maximum(sums[terms, cluster], marks)
             for j in range(terms):
-                sums[j, cluster] += scores[j, i]
-            sums[terms, cluster] = where(present, 1.0, sums[terms, cluster])
-            continue
-        own = as_floats(numbers)
-        numbers[i] = number
-        for lane in range(WIDTH):
-            cluster = int(own[i * WIDTH + lane])
-            if cluster >= 0:
-                place = cluster if spread else cluster * WIDTH + lane
-                for j in range(terms):
-                    as_floats(sums[j])[place] += as_floats(scores[j])[i * WIDTH + lane]
-                as_floats(sums[terms])[place] = 1.0
+                total = sums[j, cluster]
+                for i in range(start, stop):
+                    total += scores[j, i]
+                sums[j, cluster] = total
+        start = stop
 
 
 @kernel

@@ -11,7 +11,7 @@ from .model import Model, Spread, drop_aliased, load_model, load_spread, new_mod
 from .moments import shifted
 from .pack import Tile, new_tile, pack
 from .problems import BLOCK, Batch, Problems, Work, batch_size, block_rows, locate, total
-from .results import ALIASED, Results
+from .results import ALIASED, Results, expect_rows
 from .views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -90,6 +90,8 @@ def store_block(table: Table, batch: Batch, block: int, values: Vector) -> None:
     first, count = block_rows(batch, block)
     if not batch.spread and all_lanes(count == values.size):
         store_rows(table, batch.fits, first[0], values)
+        if batch.blocks == 1:
+            expect_rows(table, batch.fits[WIDTH - 1] + 1)
         return
     for lane in range(WIDTH):
         row, start = table[batch.fits[lane]], first[lane]

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from .elementary import NAN, reciprocal_scale
 from .jit import inlined, kernel
-from .lanes import Integers, Lanes, Mask, any_lane, fma, maximum, splat, where
+from .lanes import WIDTH, Integers, Lanes, Mask, any_lane, fma, maximum, splat, where
 from .memory import load_cells, load_rows, take_floats, take_int32s
-from .results import ALIASED, COV_UNDEFINED, LEVEL, Results, load_factors
+from .results import ALIASED, COV_UNDEFINED, LEVEL, Results, expect_fits, expect_rows, load_factors
 from .views import (
     Arena,
     Floats,
@@ -68,6 +68,9 @@ def load_model(results: Results, fits: Integers, whole: bool, model: Model) -> I
     for j in range(1, terms if aliased else 0):
         model.coef[j] = where(model.inverse[j, j] < 0.0, 0.0, model.coef[j])
     model.coef[0], model.origin[0] = load_cells(results.summary, fits, LEVEL), 0.0
+    expect_fits(results, fits[WIDTH - 1] + 1)
+    if not results.slots.size:
+        expect_rows(results.factors, fits[WIDTH - 1] + 1)
     return flags
 
 

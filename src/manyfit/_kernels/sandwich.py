@@ -13,8 +13,10 @@ from .evaluate import centre_rows, whiten_rows, zero_aliased
 from .families import NO_FAMILY, Family, inverse_link, working
 from .jit import entry, inlined, kernel
 from .lanes import (
+    WIDTH,
     Integers,
     Lanes,
+    Mask,
     any_lane,
     choose,
     fma,
@@ -27,13 +29,14 @@ from .lanes import (
 )
 from .lookahead import fetch
 from .memory import load_cells, put_int32s, store_cells, store_rows, take_floats
-from .model import Model, Spread, load_model, new_model, variance_along, whiten_term
+from .model import Model, Spread, bilinear, load_model, new_model, variance_along, whiten_term
 from .moments import pack_weighed
 from .pack import Tile, new_tile
 from .problems import BLOCK, Batch, Problems, Work, anywhere, batch_size, locate, total
 from .products import add_cross_products
-from .results import COV_UNDEFINED, NOBS, RANK_SHIFT, Results
+from .results import COV_UNDEFINED, NOBS, RANK_SHIFT, Results, Solution, expect_rows, new_solution
 from .triangular import multiply_lower, multiply_upper
+from .unroll import unrolled
 from .views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -49,6 +52,7 @@ from .views import (
     new_triangle,
     new_vector,
     overdrawn,
+    part,
     submatrix,
 )
 
@@ -261,17 +265,30 @@ def _use_observed_information(batch: Batch, scratch: _Scratch, model: Model) -> 
 
 
 @inlined
-def _standard_errors(
-    model: Model, flags: Integers, scale: Lanes, point: Vector, errors: Vector
-) -> Integers:
-    """Returns the flags, with COV_UNDEFINED where an error is."""
-    inverse, first = model.inverse, point.size - errors.size
-    for k in range(first, point.size):
-        unit = scale * whiten_term(inverse, model.origin, k, point)
-        error = unit * sqrt(variance_along(model, flags, point, dot(point, point, point.size)))
-        errors[k - first] = where(inverse[k, k] < 0.0, NAN, error)
-        flags |= choose((error != error) & (unit == unit) & (inverse[k, k] > 0.0), COV_UNDEFINED, 0)
-    return flags
+def _fill_errors(
+    problems: Problems, model: Model, scale: Lanes, point: Vector, solution: Solution
+) -> Mask:
+    """Returns where a term that is fitted has a negative or an unknown variance."""
+    undefined = scale < 0.0
+    for k in range(point.size):
+        unit = scale * whiten_term(model.inverse, model.origin, k, point)
+        corner = model.inverse[k, k]
+        error = unit * sqrt(bilinear(model.meat, point, point))
+        solution.stderr[k] = where(corner < 0.0, NAN, error)
+        undefined |= (error != error) & (unit == unit) & (corner > 0.0)
+    return undefined
+
+
+_standard_errors = unrolled(_fill_errors, 5, Solution)
+
+
+@kernel
+def _hide_unknown(model: Model, flags: Integers, point: Vector, errors: Vector) -> None:
+    """The errors that rest on a row of leverage 1."""
+    for k in range(point.size):
+        whiten_term(model.inverse, model.origin, k, point)
+        variance = variance_along(model, flags, point, dot(point, point, point.size))
+        errors[k] = where(variance == variance, errors[k], NAN)
 
 
 @inlined
@@ -301,7 +318,7 @@ def fit_sandwich(
     terms = problems.regressors + 1
     scratch = _new_scratch(arena, problems, sandwich, work.spread)
     model = new_model(arena, terms, spread)
-    errors = new_vector(arena, results.stderr.width)
+    solution = new_solution(arena, terms)
     meat = cells(model.meat)
     piece = cells(scratch.piece)
     if overdrawn(arena):
@@ -331,9 +348,18 @@ def fit_sandwich(
             for j in range(terms):
                 model.meat[j, j] += where(scale == 0.0, 1.0, 0.0)
         flags |= _store_unknown(batch, scale, model.unknown, spread)
-        flags = _standard_errors(model, flags, scale, scratch.point, errors)
-        store_rows(results.stderr, batch.fits, 0, errors)
+        undefined = _standard_errors(problems, model, scale, scratch.point, solution)
+        if any_lane((flags & COV_UNDEFINED) != 0):
+            _hide_unknown(model, flags, scratch.point, solution.stderr)
+        flags |= choose(undefined, COV_UNDEFINED, 0)
+        store_rows(
+            results.stderr,
+            batch.fits,
+            0,
+            part(solution.stderr, terms - results.stderr.width, terms),
+        )
         store_rows(spread.meat, batch.fits, 0, meat)
+        expect_rows(spread.meat, batch.fits[WIDTH - 1] + 1)
         put_int32s(results.flags, batch.fits, flags)
         for k in range(sandwich.tallies.width):
             store_cells(sandwich.tallies, batch.fits, k, squares if k else fewest)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from .elementary import NAN, log
+from .elementary import INF, LOG_2, NAN, log, multiply_in
 from .jit import entry, inlined
 from .lanes import (
     WIDTH,
@@ -144,7 +144,7 @@ def fit_shrunk(
     out, coef, summary = new_vector(arena, statistics.width), solution.coef, solution.summary
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    seen = 0
+    seen, counted, gamma = 0, splat(NAN), splat(NAN)
     for position in range(first, stop, WIDTH):
         fits = next_eight(position, stop)
         summary[LOG_WEIGHTS] = 0.0
@@ -177,21 +177,21 @@ def fit_shrunk(
             out[1], out[2] = where(count - hat > 1e-12, count - hat, 0.0), hat
             out[0] = where(out[1] > 0.0, sqrt(rss / out[1]), NAN)
         else:
-            log_det = splat(0.0)
+            diagonal = splat(1.0), splat(0.0)
             spare = count - (prior.flat - (results.coef.width - to_float(rank)))
             for j in range(terms - results.coef.width, terms):
-                log_det += log(lower[j, j])
+                diagonal = multiply_in(diagonal, lower[j, j])
+            log_det = where(
+                rank == results.coef.width, fma(diagonal[1], LOG_2, log(diagonal[0])), -INF
+            )
+            if any_lane(count != counted):
+                counted, gamma = count, log_gamma_ratio(prior.shape, 0.5 * count)
             shape = fma(0.5, spare, prior.shape)
             scale = prior.scale + 0.5 * fma(lower[terms, terms], lower[terms, terms], least)
             out[0] = where(shape > 0.0, sqrt(scale / shape), NAN)
             out[1] = maximum(2.0 * shape, 0.0)
             out[2] = 1.0 - rss / tss
-            evidence = (
-                log_gamma_ratio(prior.shape, 0.5 * count)
-                - shape * log(scale)
-                + log_det
-                + prior.log_constant
-            )
+            evidence = gamma - shape * log(scale) + log_det + prior.log_constant
             out[3] = evidence + 0.5 * (summary[LOG_WEIGHTS] - count * math.log(2 * math.pi))
         perfect = ((flags & PERFECT_FIT) != 0) & (out[0] == 0.0)
         summary[RESIDUAL] = where(perfect, summary[RESIDUAL], sqrt(rss))

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 
 from .jit import KERNELS, NATIVES, Builder, declare, signature_of
-from .lanes import I64, lanes
+from .lanes import I64, lanes, maximum, minimum
 from .views import ViewType
 
 
@@ -30,16 +30,16 @@ class _Value:
 
 
 def _forward(name: str, reflected: bool) -> Callable:
-    function = getattr(operator, f"__{name}__")
+    function = abs if name == "abs" else getattr(operator, f"__{name}__")
     return lambda self, *rest: self.trace.call(
         function, *((*rest, self) if reflected else (self, *rest))
     )
 
 
-for _name in ("add", "sub", "mul", "truediv", "and", "or"):
+for _name in ("add", "sub", "mul", "truediv", "and", "or", "lshift", "rshift"):
     setattr(_Value, f"__r{_name}__", _forward(_name, True))
     setattr(_Value, f"__{_name}__", _forward(_name, False))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pow", "getitem"):
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "pow", "getitem"):
     setattr(_Value, f"__{_name}__", _forward(_name, False))
 
 
@@ -98,11 +98,11 @@ class _Trace:
 
     def run(self, function: Any, *arguments: Any) -> Any:
         """Run a kernel as Python, with the kernels that it calls."""
-        if function in NATIVES or function in self.opaque:
+        if function not in KERNELS or function in self.opaque:
             return self.call(function, *arguments)
         scope = dict(function.__globals__)
         for name in function.__code__.co_names:
-            if callable(scope.get(name)) and scope[name] in KERNELS | NATIVES:
+            if callable(scope.get(name)) and scope[name] in KERNELS | NATIVES | {maximum, minimum}:
                 scope[name] = functools.partial(self.run, scope[name])
         return python_types.FunctionType(function.__code__, scope)(*arguments)
 

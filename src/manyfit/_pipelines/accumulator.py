@@ -31,7 +31,7 @@ from .._results.finish import describe_sample, finish_tables
 from .._results.fit import Fit
 from .backlog import Backlog, layout_of
 
-_BACKLOG_ROWS = 20  # for each group: about three times the memory of its totals
+_BACKLOG_ROWS = 16  # for each group: about twice the memory of its totals
 
 
 class Stream(NamedTuple):

@@ -104,7 +104,7 @@ class Statistics:
 
     @derived
     def error_scale(self) -> np.ndarray:
-        return residual_scale(self.tables)
+        return residual_scale(self.runner(), self.tables)
 
     @derived
     def _in_powers(self) -> Any:
@@ -135,7 +135,7 @@ class Statistics:
 
     @derived
     def tstat(self) -> np.ndarray:
-        ratio = self.coef / self.stderr
+        ratio = self.runner().rowwise(np.divide, self.coef, self.stderr)
         if self.tables.seen & fields.PERFECT_FIT:
             fits, tables, noise = self.perfect_fits()
             floor = models.unit_contrasts(
@@ -212,7 +212,7 @@ class Statistics:
 
     @derived
     def total_norm(self) -> np.ndarray:
-        return np.hypot(self.residual_norm, self.explained_norm)
+        return self.runner().rowwise(np.hypot, self.residual_norm, self.explained_norm)
 
     @derived
     def rss(self) -> np.ndarray:
