@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from support import problem, run_python, same_bits
 
@@ -111,3 +112,32 @@ def test_the_main_job_imports_no_optional_package():
     assert not {"pandas", "narwhals", "formulaic", "xarray", "matplotlib", "scipy.special"} & set(
         loaded
     )
+
+
+def test_warmup_leaves_nothing_to_compile():
+    mf.warmup()
+    log = run_python("import manyfit; manyfit.warmup()", NUMBA_DEBUG_CACHE="1")
+    assert "data loaded" in log and "data saved" not in log
+
+
+def test_progress_is_shown_only_when_asked_for(capsys):
+    X, y = problem(0, 50_000, 20, 3)
+    for progress in None, False, True:
+        mf.ols(X, y, progress=progress)
+        assert ("manyfit" in capsys.readouterr().err) == bool(progress)
+
+
+@pytest.mark.parametrize(
+    ("package", "extra"), [("formulaic", "frames"), ("xarray", "xarray"), ("tqdm", "progress")]
+)
+def test_a_missing_extra_gives_the_install_command(monkeypatch, package, extra):
+    for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.setattr(sys, "path", [])
+    calls = {
+        "frames": lambda: mf.ols("unparsed ~ x", pd.DataFrame({"unparsed": [1], "x": [1]})),
+        "xarray": lambda: mf.ols([1, 2, 3], [1, 3, 2]).to_xarray(),
+        "progress": lambda: mf.ols(*problem(0, 9, 9, 1), progress=True),
+    }
+    with pytest.raises(ModuleNotFoundError, match=rf'pip install "\.\[{extra}\]"'):
+        calls[extra]()

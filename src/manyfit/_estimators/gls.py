@@ -68,7 +68,7 @@ def gls(
     Examples
     --------
     >>> mf.gls([0, 1, 2, 3, 4, 5], [1, 3, 2, 5, 4, 7], ar1=0.5).coef.round(4)
-    array([1.0182, 1.1127])
+    array([0.9375, 1.125 ])
     """
     if (error_cov is None) == (ar1 is None):
         raise TypeError("gls needs one of error_cov= and ar1=.")

@@ -75,8 +75,8 @@ def polynomial(x: Any, y: Any, degree: int, **options: Unpack[Keywords]) -> Fit:
 
     Examples
     --------
-    >>> mf.polynomial([0, 1, 2, 3, 4], [1.1, 1.8, 5, 10.2, 16.9], 2).coef.round(2)
-    array([1., 0., 1.])
+    >>> mf.polynomial([0, 1, 2, 3, 4], [1.1, 3.8, 9, 16.2, 24.9], 2).coef.round(2)
+    array([1., 2., 1.])
     """
     if not is_count(degree, 0):
         raise ValueError(f"degree is {degree!r}; pass a whole number, 0 or more.")

@@ -29,7 +29,7 @@ def tls(X: Any, y: Any = None, error_ratio: float = 1, **options: Unpack[Keyword
     Examples
     --------
     >>> mf.tls([0, 1, 2, 3, 4, 5], [1, 3, 2, 5, 4, 7]).coef.round(4)
-    array([0.7293, 1.1749])
+    array([0.729 , 1.1751])
     """
     ratio = check_positive(error_ratio, "error_ratio")
     sample = read_sample(X, y, Options.of("tls", options, without=("cov",), kernels=False))

@@ -1,12 +1,29 @@
 """GLM families and links: all that the iteration needs to know about a model."""
 
+import math
 from typing import NamedTuple
 
 from .elementary import INF, NAN, exp, log, log1p
 from .jit import entry, inlined, kernel
-from .lanes import WIDTH, Lanes, Mask, fma, maximum, minimum, splat, sqrt, where
+from .lanes import (
+    WIDTH,
+    Lanes,
+    Mask,
+    all_lanes,
+    any_lane,
+    fma,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    to_bits,
+    to_float,
+    where,
+)
+from .likelihood import TABULATED, saturated_poisson, x_log_x
 from .memory import next_eight, put_floats, take_floats
 from .normal import DENSITY_AT_ZERO, mills_ratio
+from .tails import log_gamma_ratio
 from .views import Floats
 
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "gamma")
@@ -130,6 +147,38 @@ def unit_deviance(family: int, y: Lanes, mean: Mean, log_ratio: Lanes, dispersio
         spread = (y + 1.0 / dispersion) * log1p(dispersion * rest / fma(dispersion, mu, 1.0))
         rest = where(dispersion > 0.0, spread, rest)
     return where(mu > 0.0, 2.0 * (hits - rest), INF)
+
+
+@inlined
+def saturated(family: int, y: Lanes, weight: Lanes, dispersion: Lanes, table: Floats) -> Lanes:
+    """A row's log-likelihood when its mean is its response."""
+    if family == GAUSSIAN:
+        return -0.5 * log(2 * math.pi * dispersion / weight)
+    if family == GAMMA:
+        shape = weight / dispersion
+        return x_log_x(shape) - shape - log_gamma_ratio(1.0, shape) + log(shape / y)
+    if family == BINOMIAL:
+        if not any_lane((y > 0.0) & (y < 1.0)):
+            return splat(0.0)
+        ways = log_gamma_ratio(fma(weight, 1.0 - y, 1.0), weight * y) - log_gamma_ratio(
+            1.0, weight * y
+        )
+        return where((y > 0.0) & (y < 1.0), fma(weight, x_log_x(y) + x_log_x(1.0 - y), ways), 0.0)
+    if family == POISSON:
+        count = to_bits(y + 2.0**52) & (TABULATED - 1)
+        if all_lanes(to_float(count) == y):
+            return weight * take_floats(table, count)
+    excess = splat(0.0)
+    if family == NEGATIVE_BINOMIAL:
+        size = 1.0 / dispersion
+        spread = log_gamma_ratio(size, y) - y * log(size + y) - size * log1p(y * dispersion)
+        excess = where(dispersion > 0.0, spread + y, 0.0)
+    return weight * (saturated_poisson(y) + excess)
+
+
+@inlined
+def has_free_scale(family: int) -> bool:
+    return family == GAUSSIAN or family == GAMMA
 
 
 @inlined

@@ -3,15 +3,17 @@
 from .elementary import INF, NAN, exp, log
 from .families import (
     BINOMIAL,
-    GAMMA,
     GAUSSIAN,
     IDENTITY,
     LOG,
     NEGATIVE_BINOMIAL,
+    POISSON,
     Family,
+    has_free_scale,
     inverse_link,
     is_canonical,
     rough_link,
+    saturated,
     variance,
 )
 from .glm_start import choose_start, first_step, null_model, survey_response
@@ -30,7 +32,7 @@ from .lanes import (
     to_float,
     where,
 )
-from .likelihood import new_poisson_table, saturated, size_derivatives
+from .likelihood import new_poisson_table, size_derivatives
 from .model import new_plain_model
 from .problems import Problems, Work, batch_size, locate
 from .resident import (
@@ -129,7 +131,7 @@ def _describe(
 ) -> Mask:
     """Fill the statistics that need the rows. Returns where the fit is perfect."""
     data, kind, pearson = rows.data, family.family, splat(0.0)
-    free = kind == GAUSSIAN or kind == GAMMA
+    free = has_free_scale(kind)
     for i in range(data.width if free else 0):
         mean = inverse_link(family.link, data[ETA, i])
         residual = data[RESPONSE, i] - mean.value
@@ -178,7 +180,7 @@ def fit_glm(
     steps = new_steps(arena, terms)
     coef = new_vector(arena, terms)
     out, solution = new_vector(arena, _STATISTICS), solver.solution
-    table = new_poisson_table(arena, family.family)
+    table = new_poisson_table(arena, family.family == POISSON)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     seen = 0
@@ -201,11 +203,7 @@ def fit_glm(
         )
         choose_start(method, rows, has_offset, flat, level, dispersion, coef, steps[2])
         unit = where(null > 0.0, null, 0.0) / count
-        unit = (
-            unit
-            if family.family == GAUSSIAN or family.family == GAMMA
-            else minimum(unit, weight / count)
-        )
+        unit = unit if has_free_scale(family.family) else minimum(unit, weight / count)
         stepped = (
             live
             & (mean == inside)

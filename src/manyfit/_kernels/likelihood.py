@@ -1,76 +1,34 @@
-"""The parts of a GLM's likelihood that the iteration does not need."""
-
-import math
+"""Special functions for the likelihoods of counts."""
 
 from .elementary import log, log1p, polynomial
-from .families import BINOMIAL, GAMMA, GAUSSIAN, NEGATIVE_BINOMIAL, POISSON
 from .jit import inlined, kernel
-from .lanes import (
-    WIDTH,
-    Lanes,
-    all_lanes,
-    any_lane,
-    fma,
-    lane_numbers,
-    splat,
-    to_bits,
-    to_float,
-    where,
-)
-from .memory import take_floats
+from .lanes import WIDTH, Lanes, fma, lane_numbers, splat, to_float, where
 from .tails import log_gamma_ratio
 from .views import Arena, Floats, as_floats, new_vector, overdrawn
 
-_TABULATED = 256
+TABULATED = 256
 _SHIFT = 8  # from here on the asymptotic series are exact to 1e-14
 _digamma_series = polynomial([1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760])
 _trigamma_series = polynomial([1 / 6, -1 / 30, 1 / 42, -1 / 30])
 
 
 @inlined
-def _x_log_x(x: Lanes) -> Lanes:
+def x_log_x(x: Lanes) -> Lanes:
     return where(x > 0.0, x * log(x), 0.0)
 
 
 @inlined
-def _saturated_poisson(y: Lanes) -> Lanes:
-    return _x_log_x(y) - y - log_gamma_ratio(1.0, y)
+def saturated_poisson(y: Lanes) -> Lanes:
+    return x_log_x(y) - y - log_gamma_ratio(1.0, y)
 
 
 @kernel
-def new_poisson_table(arena: Arena, family: int) -> Floats:
-    """`saturated` for the small counts, if the family is Poisson."""
-    table = new_vector(arena, _TABULATED // WIDTH if family == POISSON else 0)
+def new_poisson_table(arena: Arena, wanted: bool) -> Floats:
+    """`saturated_poisson` for the small counts, or nothing."""
+    table = new_vector(arena, TABULATED // WIDTH if wanted else 0)
     for k in range(0 if overdrawn(arena) else table.size):
-        table[k] = _saturated_poisson(to_float(lane_numbers() + k * WIDTH))
+        table[k] = saturated_poisson(to_float(lane_numbers() + k * WIDTH))
     return as_floats(table)
-
-
-@inlined
-def saturated(family: int, y: Lanes, weight: Lanes, dispersion: Lanes, table: Floats) -> Lanes:
-    """A row's log-likelihood when its mean is its response."""
-    if family == GAUSSIAN:
-        return -0.5 * log(2 * math.pi * dispersion / weight)
-    if family == GAMMA:
-        shape = weight / dispersion
-        return _x_log_x(shape) - shape - log_gamma_ratio(1.0, shape) + log(shape / y)
-    if family == BINOMIAL:
-        if not any_lane((y > 0.0) & (y < 1.0)):
-            return splat(0.0)
-        ways = log_gamma_ratio(fma(weight, 1.0 - y, 1.0), weight * y) - log_gamma_ratio(
-            1.0, weight * y
-        )
-        return where((y > 0.0) & (y < 1.0), fma(weight, _x_log_x(y) + _x_log_x(1.0 - y), ways), 0.0)
-    if family == POISSON:
-        count = to_bits(y + 2.0**52) & (_TABULATED - 1)
-        if all_lanes(to_float(count) == y):
-            return weight * take_floats(table, count)
-    excess = splat(0.0)
-    if family == NEGATIVE_BINOMIAL:
-        size = 1.0 / dispersion
-        spread = log_gamma_ratio(size, y) - y * log(size + y) - size * log1p(y * dispersion)
-        excess = where(dispersion > 0.0, spread + y, 0.0)
-    return weight * (_saturated_poisson(y) + excess)
 
 
 @inlined

@@ -1,0 +1,56 @@
+"""Redraws the docs' pictures: a sample of the plots, and a chart of docs/performance.md."""
+
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+
+import manyfit as mf
+from manyfit import plot
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+HEADLINES = [
+    ("stack 1Mx20x4", "lstsq loop", "1M fits of 20 × 4"),
+    ("stack 1Mx20x4", "Numba Cholesky loop", "1M fits of 20 × 4"),
+    ("responses C 500kx100x6", "NumPy QR with errors", "500k responses"),
+    ("groups shuffled polars", "polars-ds", "250k shuffled groups"),
+    ("pixels 500kx100", "xarray.polyfit", "500k pixels with gaps"),
+    ("rolling 1M window 252", "polars-ols", "1M rolling windows"),
+    ("glm logistic 100kx100x4", "six NumPy Newton steps", "100k logistic fits"),
+    ("curve_fit 100kx50", "SciPy loop", "100k nonlinear curves"),
+]
+
+
+def draw_fit():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"price": rng.uniform(1, 9, 60)})
+    data["sales"] = 40 - 12 * np.log(data["price"]) + rng.normal(0, 3, 60)
+    fit = mf.ols("sales ~ log(price)", data)
+    figure, axes = plt.subplot_mosaic("ffab;ffcd", figsize=(12, 5.5), layout="constrained")
+    plot.fit(fit, data, ax=axes["f"])
+    plot.residuals(fit, data, axes=[axes[name] for name in "abcd"])
+    figure.savefig(DOCS / "images/fit.png", dpi=80)
+
+
+def draw_ratios():
+    text = (DOCS / "performance.md").read_text()
+    ratios = [
+        float(re.search(rf"\| {job} \|[^|]*\| {peer} \|[^|]*\| ([\d.]+)×", text)[1])
+        for job, peer, _ in HEADLINES
+    ]
+    figure, ax = plt.subplots(figsize=(8, 3.4), layout="constrained")
+    bars = ax.barh(
+        [f"{title}, against {peer}" for _, peer, title in HEADLINES], np.subtract(ratios, 1), left=1
+    )
+    ax.bar_label(bars, [f"{ratio:g}×" for ratio in ratios], padding=3)
+    ax.set(xscale="log", xlim=(1, 1000), xlabel="times as fast")
+    ax.invert_yaxis()
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "images/speed.png", dpi=100)
+
+
+if __name__ == "__main__":
+    draw_fit()
+    draw_ratios()
