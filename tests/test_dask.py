@@ -3,6 +3,7 @@
 import os
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -130,7 +131,7 @@ def test_frames_with_groups_split_across_partitions(table, call):
         expected.glance(),
         [name for name in ("row", "g", "h", "nobs") if name in expected.glance()],
     )
-    close(np.sort(lazy.to_xarray()["coef"].values, None), np.sort(expected.coef, None))
+    close(lazy.to_xarray()["coef"].values, expected.coef)
 
 
 def test_one_warning_on_compute_and_mistakes_at_once(table):
@@ -176,7 +177,10 @@ def test_a_cluster_survives_the_loss_of_a_worker(table, tmp_path):
     expected = [call(table) for call in calls]
     mf.Accumulator().update([1, 2, 3], [1, 3, 2]).fit()  # so that the workers find kernels compiled
     settings = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster, Client(cluster):
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **settings) as cluster,
+        Client(cluster) as client,
+    ):
         frame, marker = dd.from_pandas(table, 9), tmp_path / "died"
         doomed = frame.map_partitions(die_once, str(marker), meta=frame._meta)
         same_results(calls[0](doomed).compute(), expected[0])
@@ -185,4 +189,41 @@ def test_a_cluster_survives_the_loss_of_a_worker(table, tmp_path):
         same_results(lazy.compute(), expected[1])
         same_table(lazy.tidy(), expected[1].tidy(), ["row"])
         X, y = problem(0, 9, 200, 2)
-        same_results(mf.ols(da.from_array(X, (4, 100, 2)), y).to_delayed().compute(), mf.ols(X, y))
+        same_results(
+            client.compute(mf.ols(da.from_array(X, (4, 100, 2)), y)).result(), mf.ols(X, y)
+        )
+
+
+def test_formulas_and_penalties_that_made_up_rows_would_not_suit(table):
+    for call in (
+        lambda t: mf.ols(
+            "y ~ C(s, Treatment('mid')) - 1 + bs(day, knots=[9], lower_bound=-1, upper_bound=2000)",
+            t,
+        ),
+        lambda t: mf.bayes("y ~ s", t, mf.NormalInverseGamma(precision=[1, 2, 3]), by="h"),
+    ):
+        same_results(dask.compute(call(dd.from_pandas(table, 9)))[0], call(table))
+    close(
+        mf.ridge("y ~ x", dd.from_pandas(table, 9), by="h").compute().coef,
+        mf.ridge("y ~ x", table, by="h").coef,
+    )
+    with pytest.raises(TypeError, match="each group"):
+        mf.ridge("y ~ x", dd.from_pandas(table, 9), np.array([1, 2]), by="h")
+
+
+def test_series_whose_indexes_disagree(table):
+    x, y = dd.from_pandas(table["x"], 1), dd.from_pandas(table["y"][::-1], 1, sort=False)
+    with pytest.raises(ValueError, match="index of y"):
+        mf.ols(x, y).compute()
+
+
+def test_parquet_with_unused_columns(table, tmp_path):
+    table.assign(g=table["g"].astype("category")).to_parquet(tmp_path / "rows", row_group_size=100)
+    frame = dd.read_parquet(tmp_path / "rows", split_row_groups=True)
+    for lazy in (
+        mf.ols(frame[["x"]], frame["y"], by=frame["g"]),
+        mf.ols("y ~ x", frame, by="g", cov="HC1"),
+    ):
+        lazy.tidy().to_parquet(tmp_path / "out", overwrite=True)
+        found = pd.read_parquet(tmp_path / "out")["coef"]
+        close(np.sort(found), np.sort(mf.ols("y ~ x", table, by="g").coef, None))

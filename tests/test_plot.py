@@ -2,6 +2,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from support import close, problem
 
 import manyfit as mf
@@ -75,3 +76,10 @@ def test_a_forest_names_its_groups():
     assert names == [f"shop='{key}'" for key in fit.keys[np.argsort(fit.coef[:, 1])]]
     with pytest.raises(ValueError, match="the terms are"):
         plot.forest(fit, "z")
+
+
+def test_one_pixel_of_a_cube():
+    cube = xr.DataArray(problem(0, 2, 30, 1)[1], {"t": np.arange(30.0)}, ("place", "t"))
+    fit = mf.ols("t", cube, dim="t")[1]
+    close(plot.fit(fit, "t", cube[1]).collections[0].get_offsets().data[:, 1], cube.values[1])
+    assert len(plot.residuals(fit, cube[1])[0, 0].collections[0].get_offsets()) == 30

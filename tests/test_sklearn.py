@@ -58,3 +58,12 @@ def test_a_model_for_each_group_in_a_pipeline():
         )
     with pytest.warns(mf.FitWarning, match="not seen"):
         assert np.isnan(pipeline.predict(frame[:1].assign(shop="new"))).all()
+
+
+def test_celsius_beside_kelvin():
+    X, y = problem(0, 100, 1)
+    frame = pd.DataFrame({"celsius": X[:, 0] + 20, "kelvin": X[:, 0] + 293.15})
+    model = LinearRegression().fit(frame, y)
+    close(model.coef_, mf.ols(X, y).coef[1] / 2)
+    close(model.predict(frame), mf.ols(X, y).predict(X))
+    assert model.result_.terms == ("intercept", "celsius", "kelvin")

@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 from support import (
@@ -139,7 +140,12 @@ def test_tails_match_scipy_everywhere():
     df = np.ceil(10 ** rng.uniform(0, 5, 20_000))
     tested = np.ceil(10 ** rng.uniform(0, 2.7, 20_000))
     f = scipy.stats.f.isf(10 ** -rng.exponential(2, 20_000), tested, df).clip(max=1e30)
-    close(tails(Runner(), f, df, tested), scipy.stats.f.sf(f, tested, df), 1e-10)
+    share = (
+        tested * f / (df + tested * f)
+    )  # each form of the beta function where it keeps its digits
+    near = scipy.special.betaincc(tested / 2, df / 2, share)
+    far = scipy.special.betainc(df / 2, tested / 2, df / (df + tested * f))
+    close(tails(Runner(), f, df, tested), np.where(share < 0.5, near, far), 1e-10)
     t = rng.normal(0, 3, 20_000)
     close(tails(Runner(), t, df), 2 * scipy.stats.t.sf(abs(t), df), 1e-11)
     close(tails(Runner(), t, df * np.inf), 2 * scipy.stats.norm.sf(abs(t)), 1e-11)

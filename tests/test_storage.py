@@ -204,3 +204,23 @@ def test_concat_refuses_fits_that_mean_different_things(table):
     ]:
         with pytest.raises(ValueError, match=message):
             mf.concat(fits)
+
+
+def test_periods_intervals_and_dates_as_keys_and_levels(reopen, table):
+    for keys in (
+        table["day"].dt.to_period("M"),
+        pd.qcut(table["g"], 2),
+        table["day"].dt.date[table["g"]].to_numpy(),
+    ):
+        frame = table.assign(g=keys)
+        for fit in mf.ols("y ~ x", frame, by="g"), mf.ols("y ~ C(g)", frame):
+            same_tables(reopen(fit), fit)
+            close(reopen(fit).predict(frame), fit.predict(frame), 0)
+
+
+def test_fits_of_different_responses_are_not_confused(table):
+    with pytest.raises(ValueError, match="responses differ"):
+        mf.concat([mf.ols("y ~ x", table), mf.ols("g ~ x", table)])
+    both = mf.ols("y + g ~ x", table, by="s")
+    close(both[:, 1].residuals(table), mf.ols("g ~ x", table, by="s").residuals(table))
+    close(both[:, ::-1].residuals(table), both.residuals(table)[:, ::-1], 0)

@@ -98,6 +98,7 @@ def test_a_chunk_that_raises_changes_nothing(table):
         (chunk.assign(x="text"), "holds text"),
         (chunk.assign(y=np.nan), "missing value"),
         (chunk.drop(columns="x"), "lacks"),
+        (chunk.assign(x=pd.Timestamp("2020")), "dates in some"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             stream.update(bad)
@@ -118,7 +119,7 @@ def test_only_the_same_model_merges(table):
 
     first = stream("y ~ s", table[table["s"] != "a"])
     for other in stream("y ~ x", table), stream("y ~ s", table[table["s"] != "b"]):
-        with pytest.raises(ValueError, match=r"agree|levels"):
+        with pytest.raises(ValueError, match=r"terms differ|levels"):
             first.merge(other)
     with pytest.raises(ValueError, match="terms differ"):
         mf.Accumulator().update(I6, Y6).update(np.ones((6, 2)), Y6)

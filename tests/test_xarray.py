@@ -115,3 +115,11 @@ def test_a_value_for_each_fit_is_matched_by_label(cube):
         mf.ridge("time", cube, alpha.values, dim="time"),
         ("coef",),
     )
+
+
+def test_a_labelled_mask_and_a_slice_of_one(cube):
+    fit = mf.ols("time", cube, dim="time")
+    mask = fit.to_xarray()["r2"] > 0.02
+    same_bits(fit[mask.T.isel(lat=slice(None, None, -1))], fit[mask.values])
+    xr.testing.assert_identical(mf.concat([fit[:1], fit[1:]]).to_xarray(), fit.to_xarray())
+    assert fit[:0].to_xarray()["coef"].sizes == {"lat": 0, "lon": 5, "term": 2}

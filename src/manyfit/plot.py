@@ -59,28 +59,34 @@ def _term(result: Fit, term: str | int | None) -> int:
     return terms.index(term) if isinstance(term, str) else term
 
 
+def _regressors(X: Any, y: Any) -> Any:
+    """What `predict` takes. With xarray, X may only name a coordinate of y."""
+    return y if isinstance(X, str) else X
+
+
 def _abscissa(result: Fit, X: Any) -> tuple[str, np.ndarray, Any]:
     """The one regressor's name and values, and a function from new values to a new X."""
-    coding = result._statistics.description.coding
+    description = result._statistics.description
+    coding, cube = description.coding, description.cube
+    is_formula = isinstance(coding, FormulaCoding)
     if isinstance(coding, FormulaCoding):
-        used = [coding.factors[k] for term in coding.terms for k in term]
-        names = list({name for f in used for name in ([f.text] if f.is_column else f.columns)})
+        names = coding.columns_used(with_response=False)
     else:
-        names = list(getattr(getattr(coding, "reader", coding), "columns", None) or ["x"])
-    is_frame = frames.is_tabular(X) and frames.is_frame(frames.wrap(X, "X"))
-    block = read_block(
-        frames.get_column(frames.wrap(X, "X"), names[0], "X") if is_frame and names else X,
-        "X",
-        coding.time_unit,
-    )
-    if len(names) != 1 or block.values.size != len(block.values):
+        names = list(
+            cube.names
+            if cube
+            else getattr(getattr(coding, "reader", coding), "columns", None) or ["x"]
+        )
+    if len(names) == 1 and frames.is_tabular(X) and frames.is_frame(table := frames.wrap(X, "X")):
+        X = frames.get_column(table, names[0], "X")
+    elif len(names) == 1 and frames.library_of(X) == "xarray":
+        X = X[names[0]] if names[0] in {*X.coords, *getattr(X, "data_vars", ())} else X
+    if len(names) != 1 or (block := read_block(X, "X", coding.time_unit)).values.size != len(
+        block.values
+    ):
         raise ValueError("plot.fit needs a model of one variable; for others, use plot.residuals.")
     values = block.values.ravel() if block.values.dtype.kind == "M" else block.floats().ravel()
-    return (
-        str(names[0]),
-        values,
-        (lambda grid: {names[0]: grid}) if isinstance(coding, FormulaCoding) else np.asarray,
-    )
+    return str(names[0]), values, (lambda grid: {names[0]: grid}) if is_formula else np.asarray
 
 
 def fit(result: Fit, X: Any, y: Any = None, *, level: float = 0.95, ax: Any = None) -> Any:
@@ -90,11 +96,14 @@ def fit(result: Fit, X: Any, y: Any = None, *, level: float = 0.95, ax: Any = No
     is drawn at an offset of 0.
     """
     _require_one(result)
-    description, (name, x, as_input) = result._statistics.description, _abscissa(result, X)
+    description = result._statistics.description
+    (name, x, as_input) = _abscissa(result, _regressors(X, y))
     ax, present = ax or _new_axes(), x[x == x]
     grid = present.min() + np.linspace(0, 1, 200) * (present.max() - present.min())
     options: dict[str, Any] = {"offset": 0.0} if "offset" in description.used else {}
-    rows = result.predict(X, **options) + result.residuals(X, y, **options)
+    rows = np.asarray(
+        result.predict(_regressors(X, y), **options) + result.residuals(X, y, **options)
+    )
     if x.dtype.kind == "M":
         ax.plot(x, rows, ".", color=_POINTS)
     else:
@@ -123,7 +132,8 @@ def residuals(result: Fit, X: Any, y: Any = None, *, weights: Any = None, axes: 
     from scipy.special import ndtri
 
     _require_one(result)
-    found, fitted = result.diagnostics(X, y, weights=weights), np.asarray(result.predict(X))
+    found = result.diagnostics(X, y, weights=weights)
+    fitted = np.asarray(result.predict(_regressors(X, y)))
     axes = _new_axes(2, 2, figsize=(8, 6.5)) if axes is None else axes
     if np.size(axes) != 4:
         raise ValueError(f"axes must hold four axes, and holds {np.size(axes)}.")
@@ -199,6 +209,8 @@ def volcano(
     k, ax = _term(result, term), ax or _new_axes()
     coef, log_p = result.coef[..., k].ravel(), result.log_pvalue[..., k].ravel()
     height, significant = log_p / -np.log(10), adjust_pvalues(np.exp(log_p), method) <= alpha
+    top = height[np.isfinite(height)].max(initial=1)
+    height[height == np.inf] = 1.05 * top  # a perfect fit's p is 0
     _scatter(ax, coef[~significant], height[~significant], _GUIDE)
     label = f"{significant.sum():,} of {len(coef):,} with adjusted p ≤ {alpha:g}"
     _scatter(ax, coef[significant], height[significant], _STRESS, label=label)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ._estimators.lstsq import lstsq
 from ._estimators.ols import ols
 from ._extras import require
 from ._inputs import frames
@@ -48,12 +47,14 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.fit_intercept, self.cov, self.threads = fit_intercept, cov, threads
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearRegression":
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
+        given, (X, y) = X, validate_data(self, X, y, multi_output=True, y_numeric=True)
+        named = frames.library_of(given) == "pandas" and hasattr(self, "feature_names_in_")
+        design = type(given)(X, columns=given.columns, copy=False) if named else X
         weights = _read_weights(sample_weight, len(X))
         with warnings.catch_warnings():  # scikit-learn takes a dependent design in its stride
             warnings.simplefilter("ignore", FitWarning)
             fit = ols(
-                X,
+                design,
                 y,
                 intercept=self.fit_intercept,
                 weights=weights,
@@ -64,17 +65,17 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.result_, self.coef_ = fit, np.array(fit.coef[..., -X.shape[1] :])
         self.intercept_ = fit.coef[..., 0].copy()[()] if self.fit_intercept else 0.0
         if np.any(fit.status & Status.ALIASED):
-            self._take_least_norm(X, y, np.ones(len(X)) if weights is None else weights)
+            self._take_least_norm(X, np.ones(len(X)) if weights is None else weights)
         return self
 
-    def _take_least_norm(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
-        means = [np.average(values, 0, weights) * self.fit_intercept for values in (X, y)]
-        a, b = (
-            ((values - mean).T * np.sqrt(weights)).T
-            for values, mean in zip((X, y), means, strict=True)
-        )
-        self.coef_ = lstsq(a, b, threads=self.threads)[0].T
-        self.intercept_ = means[1] - self.coef_ @ means[0]
+    def _take_least_norm(self, X: np.ndarray, weights: np.ndarray) -> None:
+        """Drop the part of the solution that lies along the dependences."""
+        mean = np.average(X, 0, weights) * self.fit_intercept
+        rank = int(np.max(self.result_.rank)) - self.fit_intercept
+        span = np.linalg.svd((X - mean) * np.sqrt(weights)[:, None], full_matrices=False)[2][:rank]
+        basic = np.nan_to_num(self.coef_)
+        self.coef_ = basic @ span.T @ span
+        self.intercept_ = self.intercept_ + (basic - self.coef_) @ mean
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -117,20 +118,28 @@ class GroupedRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _split(self, X: Any, reset: bool) -> tuple[Any, list[Any]]:
         """The regressors and the keys."""
         tabular = frames.is_tabular(X)
-        X = X if tabular else check_array(X, dtype=None, ensure_all_finite=False)
+        X = (
+            X
+            if tabular
+            else check_array(
+                np.array(X, object) if isinstance(X, list) else X,
+                dtype=None,
+                ensure_all_finite=False,
+            )
+        )
         validate_data(self, X, reset=reset, skip_check_array=True)
         table = frames.wrap(X, "X") if tabular else X
         names = table.columns if tabular else list(range(X.shape[1]))
         by = self.by if isinstance(self.by, list | tuple) else [self.by]
-        if not all(key in names or key in range(-len(names), len(names)) for key in by):
+        if not by or not all(key in names or key in range(-len(names), len(names)) for key in by):
             raise ValueError(f"by is {self.by!r}, and X has the columns {names[:12]}.")
         keys = [key if key in names else names[key] for key in by]
         others = [name for name in names if name not in keys]
-        if tabular:
-            return table[:, [names.index(name) for name in others]].to_native(), [
-                table.get_column(key) for key in keys
-            ]
-        return X[:, others], [X[:, key] for key in keys]
+        columns = [table.get_column(key) if tabular else X[:, key] for key in keys]
+        if not others:
+            return np.empty((len(table), 0)), columns
+        regressors = table[:, [names.index(name) for name in others]]
+        return regressors.to_native() if tabular else regressors, columns
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "GroupedRegression":
         regressors, keys = self._split(X, reset=True)

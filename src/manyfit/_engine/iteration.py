@@ -1,10 +1,10 @@
-"""Estimators that start from least squares and solve again."""
+"""Estimators that solve again, from least squares or from a curve's start."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .._kernels import glm, gls, marquardt, quantile, robust, shrink, tls
+from .._kernels import curves, glm, gls, quantile, robust, shrink, tls
 from .._kernels.curve_model import Curve
 from .._kernels.iterate import Method
 from .._kernels.lanes import WIDTH
@@ -45,10 +45,20 @@ def _name(tables: Tables, names: Sequence[str], statistics: np.ndarray) -> Table
     return tables
 
 
-def _in_two_rounds(
-    runner: Runner, data: Data, tables: Tables, run: Callable[[Work, bool], int], effort: float
-) -> None:
+def _iterate(
+    runner: Runner,
+    data: Data,
+    kernel: Callable,
+    method: Method,
+    names: Sequence[str],
+    effort: float,
+) -> Tables:
     """A tile does not wait long for its last lanes: they start again, together with each other."""
+    (tables, problems), statistics = _first_pass(runner, data), np.empty((data.count, len(names)))
+
+    def run(work: Work, patient: bool) -> int:
+        own = method._replace(patient=patient)
+        return call(kernel, problems, work, capacity(data, work), own, tables.results, statistics)
 
     def rounds(work: Work) -> int:
         seen = run(work, False)
@@ -59,6 +69,7 @@ def _in_two_rounds(
         return seen
 
     tables.seen = for_each(runner, data, rounds, effort=effort / 4)  # longer tasks fill round two
+    return _name(tables, names, statistics)
 
 
 def _errors_from_meat(runner: Runner, tables: Tables, meats: np.ndarray) -> Tables:
@@ -72,44 +83,15 @@ def _new_meats(data: Data) -> np.ndarray:
     return np.empty((data.count, (data.width + 1) * (data.width + 2) // 2))
 
 
-def fit_glm(runner: Runner, data: Data, method: Method, dispersion: float) -> Tables:
-    """`data.extras` is the offset, or empty. A negative dispersion is to be estimated."""
-    (tables, problems) = _first_pass(runner, data)
-    statistics = np.empty((data.count, len(glm.STATISTICS)))
-
-    def run(work: Work, patient: bool) -> int:
-        return call(
-            glm.fit_glm,
-            problems,
-            work,
-            capacity(data, work),
-            method._replace(patient=patient),
-            dispersion,
-            tables.results,
-            statistics,
-        )
-
-    _in_two_rounds(runner, data, tables, run, 200 if dispersion < 0 else 30)
-    return _name(tables, glm.STATISTICS, statistics)
+def fit_glm(runner: Runner, data: Data, method: Method) -> Tables:
+    """`data.extras` is the offset, or empty."""
+    return _iterate(
+        runner, data, glm.fit_glm, method, glm.STATISTICS, 200 if method.tuning < 0 else 30
+    )
 
 
 def fit_robust(runner: Runner, data: Data, method: Method) -> Tables:
-    (tables, problems) = _first_pass(runner, data)
-    statistics = np.empty((data.count, len(robust.STATISTICS)))
-
-    def run(work: Work, patient: bool) -> int:
-        return call(
-            robust.fit_robust,
-            problems,
-            work,
-            capacity(data, work),
-            method._replace(patient=patient),
-            tables.results,
-            statistics,
-        )
-
-    _in_two_rounds(runner, data, tables, run, 60)
-    return _name(tables, robust.STATISTICS, statistics)
+    return _iterate(runner, data, robust.fit_robust, method, robust.STATISTICS, 60)
 
 
 def _unit_bandwidth(count: np.ndarray, q: np.ndarray) -> np.ndarray:
@@ -190,7 +172,7 @@ def fit_shrunk(
         results = old._replace(
             factors=np.empty((slots, old.factors.shape[1])), slots=old.slots[: count * shared]
         )
-    names = shrink.RIDGE_STATISTICS if len(prior.strengths) else shrink.BAYES_STATISTICS
+    names = shrink.RIDGE_STATISTICS if prior.flat < 0 else shrink.BAYES_STATISTICS
     statistics = np.empty((count, len(names)))
     seen = runner.split(
         lambda i, j: call(shrink.fit_shrunk, old, prior, i, j, results, statistics),
@@ -218,14 +200,14 @@ def fit_curves(
     runner: Runner, data: Data, curve: Curve, starts: np.ndarray, max_iter: int
 ) -> Tables:
     problems = describe(data, runner.stop)
-    statistics = np.empty((data.count, len(marquardt.STATISTICS)))
+    statistics = np.empty((data.count, len(curves.STATISTICS)))
     tables = Tables(allocate(data.count, starts.shape[-1], False, problems.weighted), {})
     tables.results.coef[:] = starts
 
     def run(work: Work) -> int:
         work = work._replace(spread=False)
         return call(
-            marquardt.fit_curves,
+            curves.fit_curves,
             problems,
             work,
             capacity(data, work),
@@ -236,7 +218,7 @@ def fit_curves(
         )
 
     tables.seen = for_each(runner, data, run, effort=200 * starts.shape[-1])
-    return _name(tables, marquardt.STATISTICS, statistics)
+    return _name(tables, curves.STATISTICS, statistics)
 
 
 def apply_curves(
@@ -260,7 +242,7 @@ def apply_curves(
     def run(work: Work) -> int:
         work = work._replace(spread=False)
         return call(
-            marquardt.apply_curves,
+            curves.apply_curves,
             problems,
             work,
             capacity(data, work),

@@ -88,12 +88,14 @@ def glm(
     link = _check(family, link, dispersion)
     model = Family(FAMILIES.index(family), LINKS.index(link))
     estimated = family == "negative_binomial" and dispersion is None
-    method = Method(model, 0.0, check_max_iter(max_iter), True)
+    method = Method(
+        model, -1.0 if estimated else float(dispersion or 0), check_max_iter(max_iter), True
+    )
     sample = read_sample(X, y, Options.of("glm", options, offset=offset))
 
     def solve(data: Data, _: Any) -> Tables:
         own = data.replace(extras=data.extras[: offset is not None])
-        tables = fit_glm(sample.runner, own, method, -1.0 if estimated else float(dispersion or 0))
+        tables = fit_glm(sample.runner, own, method)
         with np.errstate(all="ignore"):
             tables.extras["pseudo_r2"] = (
                 1 - tables.extras["deviance"] / tables.extras["null_deviance"]

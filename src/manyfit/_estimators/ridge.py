@@ -21,7 +21,7 @@ from .common import per_fit, run, unpenalised
 def _penalty(terms: int, alpha: np.ndarray) -> Prior:
     rows = np.eye(terms, terms + 1)
     rows[0] = 0
-    return Prior(rows, alpha, 0, 0.0, 0.0, 0.0)
+    return Prior(rows, alpha, -1, 0.0, 0.0, 0.0)
 
 
 def _best_of(runner: Runner, data: Data, fitted: Tables, grid: np.ndarray) -> np.ndarray:

@@ -121,11 +121,14 @@ def take_apart(column: Any) -> dict[str, Any]:
     library, categories = library_of(native), getattr(dtype, "categories", None)
     if library == "pandas" and native.dtype == "category":
         categories = take_apart(wrap(native.cat.categories, "")) | {"ordered": native.cat.ordered}
+    values = masked(*key_array(column)) if not isinstance(categories, dict) else native.array.codes
+    if library == "pandas" and (
+        native.dtype == object or native.dtype.name.startswith(("period", "interval"))
+    ):
+        values = np.where(native.isna(), None, native.to_numpy(object))  # type: ignore[call-overload]
     return {
         "library": library,
-        "values": native.array.codes
-        if isinstance(categories, dict)
-        else masked(*key_array(column)),
+        "values": values,
         "dtype": str(native.dtype) if library == "pandas" else type(dtype).__name__,
         "unit": getattr(dtype, "time_unit", None),
         "zone": getattr(dtype, "time_zone", None),
@@ -142,6 +145,8 @@ def put_together(
     if isinstance(categories, dict):
         levels = put_together(**categories).to_native()
         return wrap(module.Categorical.from_codes(values, levels, categories["ordered"]), "")
+    if library == "pandas" and values.dtype == object:
+        return wrap(module.Series(np.ma.filled(values, np.nan), dtype=dtype), "")
     column = wrap(native_column(library, values), "")
     if zone is not None:
         return column.dt.replace_time_zone("UTC").dt.convert_time_zone(zone)

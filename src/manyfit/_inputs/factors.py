@@ -79,7 +79,7 @@ class Factor:
             return evaluated.blocks[k + reduced]
         return Block(np.append(self.contrasts[reduced].matrix[:, k], np.nan)[evaluated.codes])
 
-    def _value(self, evaluator: Evaluator) -> Any:
+    def value(self, evaluator: Evaluator) -> Any:
         if self.is_column:
             series = evaluator.series(self.text)
             categorical = (
@@ -88,7 +88,7 @@ class Factor:
             return Categories(series) if categorical else evaluator.block(self.text)
         tree = self.tree()
         if self.text.startswith("Q(") and (name := expressions.column_name(tree)) is not None:
-            return dataclasses.replace(self, text=name, is_column=True)._value(evaluator)
+            return dataclasses.replace(self, text=name, is_column=True).value(evaluator)
         try:
             return evaluator.evaluate(tree, self.states)
         except MemoryError:
@@ -151,7 +151,7 @@ class Factor:
         return codes
 
     def evaluate(self, runner: Runner, evaluator: Evaluator) -> Evaluated:
-        value = self._value(evaluator)
+        value = self.value(evaluator)
         if not self.is_column and (self.names is None or self.digest is not None):
             self._check_rowwise(evaluator, value)
         if isinstance(value, Categories):

@@ -21,6 +21,7 @@ from .._extras import require
 from . import expressions, frames
 from .expressions import Evaluator
 from .factors import Evaluated, Factor
+from .keys import find_groups
 from .parsing import full_rank_structure, parse_formula
 from .source import Source, as_columns, column_resolver
 
@@ -42,6 +43,10 @@ def caller_variables() -> dict[str, Any]:
 
 
 def _as_frame(table: Any) -> Any:
+    if frames.library_of(table) == "dask":
+        raise TypeError(
+            "This needs a frame in memory; compute() the Dask frame, or use its map_partitions."
+        )
     if isinstance(table, dict):
         table = require("pandas", "frames").DataFrame(
             table, index=None if any(map(np.ndim, table.values())) else [0]
@@ -124,6 +129,16 @@ class FormulaCoding:
         else:
             self.variables[name] = value if callable(value) else copy.deepcopy(value)
 
+    def columns_used(self, with_response: bool = True) -> list[str]:
+        factors = [
+            self.factors[k] for k in itertools.chain(*self.terms, self.responses * with_response)
+        ]
+        return list(
+            dict.fromkeys(
+                name for f in factors for name in ([f.text] if f.is_column else f.columns)
+            )
+        )
+
     def calls(self, *names: str) -> list[str]:
         """The factors that use one of these functions."""
         coded = [factor for factor in self.factors if not factor.is_column]
@@ -177,8 +192,11 @@ class FormulaCoding:
         evaluator = self._evaluator(
             frame, lambda: (np.arange(len(frame)), np.zeros(len(frame), int))
         )
-        codes = [factor.evaluate(runner, evaluator).codes for factor in self.factors]
-        return np.concatenate([np.unique(c, return_index=True)[1] for c in codes if c is not None])
+        values = [factor.value(evaluator) for factor in self.factors]
+        columns = [value.column for value in values if isinstance(value, expressions.Categories)]
+        return np.concatenate(
+            [find_groups(runner, [column], sort=False).rows for column in columns]
+        )
 
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
         if y is not None:

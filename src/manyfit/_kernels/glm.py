@@ -166,13 +166,12 @@ def fit_glm(
     work: Work,
     capacity: int,
     method: Method,
-    given: float,
     results: Results,
     statistics: Table,
 ) -> int:
-    """Continues from least squares. `given` is the dispersion, or negative to estimate it."""
+    """Continues from least squares."""
     terms = problems.regressors + 1
-    family = method.family
+    family, given = method.family, method.tuning
     has_offset = problems.columns > problems.regressors + 2
     room = new_resident(arena, terms, STATES, capacity, work.spread)
     solver = new_solver(arena, problems)

@@ -68,7 +68,7 @@ _ON_THE_PLANE = 1e-9  # a separating direction moves the other rows less than th
 
 class Method(NamedTuple):
     family: Family  # or NO_FAMILY, with the loss in the link's place
-    tuning: float  # an M-estimator's constant
+    tuning: float  # an M-estimator's constant, or a GLM's dispersion: negative to estimate it
     max_iter: int
     patient: bool  # whether to wait for slow lanes
 

@@ -66,7 +66,7 @@ BAYES_STATISTICS = ("error_scale", "df_resid", "r2", "log_evidence")
 class Prior(NamedTuple):
     rows: Table  # [R | R·mean] with RᵀR the precision and R upper, with a place for the intercept
     strengths: Floats  # each fit's multiple of that precision; empty for Bayes
-    flat: int  # Bayes: the directions of no precision
+    flat: int  # Bayes: the directions of no precision; ridge: −1
     shape: float
     scale: float
     log_constant: float  # the prior's part of the evidence

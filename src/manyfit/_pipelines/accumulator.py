@@ -41,6 +41,7 @@ class Stream(NamedTuple):
     keys: list[Any]
     table: Any
     precision: np.ndarray
+    dated: list[bool]  # whether each regressor, and then y, holds dates
 
     @property
     def axis(self) -> int:
@@ -83,7 +84,7 @@ def _add(runner: Runner, stream: Stream, data: Data, keys: list[Any]) -> Stream:
         runner, data, stream.axis, stream.table, old if stream.table is not None else 0 * old - 1
     )
     precision = np.maximum(stream.precision, describe(data, runner.stop).precision)
-    return Stream(stream.description, keys, table, precision)
+    return stream._replace(keys=keys, table=table, precision=precision)
 
 
 def _empty_stream(sample: Sample) -> Stream:
@@ -93,7 +94,13 @@ def _empty_stream(sample: Sample) -> Stream:
         labels=axis_labels(sample.source, sample.shapes, middle)
     )
     columns = [] if keys is None else [take(column, np.arange(0)) for column in keys.columns]
-    return Stream(description, columns, None, np.zeros(sample.data.width + 2))
+    data = sample.data
+    dated = [
+        b.values.dtype.kind == "M"
+        for b in (*data.regressors, data.response)
+        for _ in range(b.values.shape[-1])
+    ]
+    return Stream(description, columns, None, np.zeros(data.width + 2), dated)
 
 
 class Accumulator:
@@ -194,16 +201,20 @@ class Accumulator:
         refuse_gaps(sample)
         return sample
 
-    def _check(self, other: Description) -> None:
+    def _check(self, more: Stream) -> None:
         if self._stream is None or self._stream.table is None:
             return
-        own = self._stream.description
+        own, other = self._stream.description, more.description
         if own.shape != other.shape or own.response_axes != other.response_axes:
             raise ValueError(
                 f"These rows are for fits of shape {other.shape}, and the earlier ones for "
                 f"{own.shape}."
             )
         check_alike(own, other, "These rows cannot join the earlier ones")
+        names = *own.terms[own.intercept :], own.response_name
+        for name, before, now in zip(names, self._stream.dated, more.dated, strict=True):
+            if before != now:
+                raise TypeError(f"{name} holds dates in some chunks and numbers in others.")
 
     def update(
         self, X: Any, y: Any = None, *, by: Any = None, weights: Any = None
@@ -216,7 +227,7 @@ class Accumulator:
         data = sample.data
         keys = sample.keys.columns if sample.keys else []
         empty = _empty_stream(sample)
-        self._check(empty.description)
+        self._check(empty)
         if not data.rows:
             self._stream = self._stream or empty
             return self
@@ -245,35 +256,35 @@ class Accumulator:
             self._backlog = Backlog(like, keys, layout, capacity)
         return self._backlog
 
-    def merge(self, other: "Accumulator") -> "Accumulator":
-        """Add the rows of another accumulator of the same model, which stays as it is."""
-        if not isinstance(other, Accumulator):
-            raise TypeError(f"merge takes an Accumulator, and got a {type(other).__name__}.")
-        own, theirs, runner = self._current(), other._current(), self._runner()
+    def _adopt(self, other: "Accumulator", stream: Stream) -> None:
         models = [
             (
-                getattr(a._formula, "formula", a._formula),
+                "".join(str(getattr(a._formula, "formula", a._formula)).split()),
                 a._options["intercept"],
-                a._options["time_unit"],
             )
             for a in (self, other)
         ]
         if models[0] != models[1]:
             raise ValueError(
-                f"The formula, intercept and time_unit must agree, and are {models[0]} and "
-                f"{models[1]}."
+                f"The formula and intercept must agree, and are {models[0]} and {models[1]}."
             )
+        self._stream = stream
+
+    def merge(self, other: "Accumulator") -> "Accumulator":
+        """Add the rows of another accumulator of the same model, which stays as it is."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"merge takes an Accumulator, and got a {type(other).__name__}.")
+        own, theirs, runner = self._current(), other._current(), self._runner()
         if own is None or own.table is None or theirs is None or theirs.table is None:
-            self._stream = (
-                own if theirs is None or (own is not None and own.table is not None) else theirs
-            )
+            if theirs is not None and (own is None or own.table is None):
+                self._adopt(other, theirs)
             return self
-        self._check(theirs.description)
+        self._check(theirs)
         keys, places = _unite(runner, own.keys, theirs.keys, _key_names(own.description))
         sides = (own.table, places[0]), (theirs.table, places[1])
         table = streams.merge_tables(runner, len(own.precision) - 2, own.axis, *sides)
-        self._stream = Stream(
-            own.description, keys, table, np.maximum(own.precision, theirs.precision)
+        self._stream = own._replace(
+            keys=keys, table=table, precision=np.maximum(own.precision, theirs.precision)
         )
         self._backlog = None
         return self

@@ -56,7 +56,8 @@ class _KeyBacklog:
     def get(self, rows: int) -> Any:
         if self._room is None or self._form is None:
             return concatenate_columns(self._parts, "by")
-        return put_together(**self._form | {"values": self._room[:rows]})
+        self._form["values"] = self._room[:rows]
+        return put_together(**self._form)
 
 
 class Backlog:

@@ -13,11 +13,9 @@ from .._extras import require
 from .._inputs.frames import is_tabular, library_of
 from .._inputs.labels import position_labels
 from . import tasks
-from .tasks import Call, Path
+from .tasks import PER_FIT, WITH_ROWS, Call, Path
 
 _ROWS = "row"
-_WITH_ROWS = "y", "weights", "offset", "by", "on", "cov", "window"
-_PER_FIT = {"alpha": 0, "ar1": 0, "p0": 1}  # and the axes that follow those of the fits
 _FEWEST_ACCUMULATED = 64  # a block with fewer rows is smaller than its totals would be
 
 
@@ -32,7 +30,7 @@ class Blocks(NamedTuple):
 class _Piece(NamedTuple):
     array: Any
     dims: tuple
-    rebuild: Callable = lambda block, _: block  # from its values and slices, in a task
+    rebuild: Callable | None = None  # a DataArray from its values and slices, in a task
 
 
 def _array_pieces(call: Call) -> tuple[dict[Path, _Piece], list[Any]]:
@@ -50,7 +48,7 @@ def _array_pieces(call: Call) -> tuple[dict[Path, _Piece], list[Any]]:
             continue
         if name == call.design:
             dims = [*batch, _ROWS, *[None] * after][-ndim:]
-        elif name in _WITH_ROWS:
+        elif name in WITH_ROWS:
             dims = (
                 [_ROWS, None]
                 if inner == "coords"
@@ -60,8 +58,8 @@ def _array_pieces(call: Call) -> tuple[dict[Path, _Piece], list[Any]]:
             )
         elif name == "error_cov":
             dims = [*batch, None, None][-ndim:]
-        elif name in _PER_FIT and not isinstance(value, list | tuple):
-            dims = [*batch, *keyed, *responses, *[None] * _PER_FIT[name]][-ndim:]
+        elif name in PER_FIT and not isinstance(value, list | tuple):
+            dims = [*batch, *keyed, *responses, *[None] * PER_FIT[name]][-ndim:]
             value = np.asarray(value)
         else:
             continue
@@ -90,7 +88,7 @@ def _cube_pieces(call: Call) -> tuple[dict[Any, _Piece], list[Any]]:
                     _rebuild_array, array.coords.to_dataset().compute(), array.dims, array.name
                 )
                 pieces[(*path, name)] = _Piece(array.data, array.dims, rebuild)
-        elif path[0] in _WITH_ROWS and np.ndim(value) == 1 and len(value) == y.sizes[dim]:
+        elif path[0] in WITH_ROWS and np.ndim(value) == 1 and len(value) == y.sizes[dim]:
             pieces[path] = _Piece(np.asanyarray(value), (dim,))
     return pieces, [other for other in y.dims if other != dim]
 
@@ -159,7 +157,7 @@ class _Assembler:
     def __call__(self, slices: dict, *blocks: Any) -> Call:
         leaves: dict[Path, Any] = {}
         for (path, rebuild), block in zip(self.rebuilds.items(), blocks, strict=True):
-            value = rebuild(block, slices)
+            value = block if rebuild is None else rebuild(block, slices)
             if path[2:] not in ((), (None,)):  # one variable of a Dataset
                 value = leaves.get(path[:2], value.coords.to_dataset()).assign({path[2]: value})
             leaves[path[:2]] = value

@@ -1,17 +1,19 @@
 """The result of an estimator on Dask collections."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import dask
 import numpy as np
+from dask.delayed import Delayed
 
 from .._engine.runner import Runner
 from .._engine.tables import Tables
 from .._extras import require
 from .._inputs.frames import library_of
-from .._inputs.keys import find_groups
+from .._inputs.keys import as_key_column, find_groups
 from .._results.combine import concat
 from .._results.description import Description
 from .._results.display import warn_of_trouble
@@ -91,9 +93,31 @@ class LazyFit:
         """Bring all the fits to this process. The options are those of `dask.compute`."""
         return _assemble(list(dask.compute(*self._blocks.parts.flat, **options)), *self._layout())
 
-    def to_delayed(self) -> Any:
-        """The whole Fit as one delayed value, for `dask.compute` or `Client.compute`."""
+    @functools.cached_property
+    def _whole(self) -> Any:
         return dask.delayed(_assemble)(list(self._blocks.parts.flat), *self._layout())
+
+    # Dask's protocol for collections, so that `dask.compute` and `Client.compute` take it.
+    def __dask_graph__(self) -> Any:
+        return self._whole.__dask_graph__()
+
+    def __dask_keys__(self) -> Any:
+        return self._whole.__dask_keys__()
+
+    def __dask_layers__(self) -> Any:
+        return self._whole.__dask_layers__()
+
+    def __dask_tokenize__(self) -> Any:
+        return self._whole.__dask_tokenize__()
+
+    def __dask_postcompute__(self) -> Any:
+        return self._whole.__dask_postcompute__()
+
+    def __dask_postpersist__(self) -> Any:
+        return self._whole.__dask_postpersist__()
+
+    __dask_scheduler__ = staticmethod(Delayed.__dask_scheduler__)
+    __dask_optimize__ = staticmethod(Delayed.__dask_optimize__)
 
     def persist(self, **options: Any) -> "LazyFit":
         """Compute the fits and keep them on the workers, so that several tables can share them."""
@@ -101,16 +125,13 @@ class LazyFit:
         kept = np.fromiter(dask.persist(*parts.flat, **options), object).reshape(parts.shape)
         return LazyFit(self._blocks._replace(parts=kept), self._trial)
 
-    def _export(self, method: str, *arguments: Any) -> list:
-        return [
-            dask.delayed(tasks.export)(part, method, *arguments) for part in self._blocks.parts.flat
-        ]
+    def _each(self, task: Callable, *arguments: Any) -> list:
+        return [dask.delayed(task)(part, *arguments) for part in self._blocks.parts.flat]
 
     def _table(self, method: str, *arguments: Any) -> Any:
         meta = getattr(self._trial, method)(*arguments)[:0]
-        return require("dask.dataframe", "dask").from_delayed(
-            self._export(method, *arguments), meta, verify_meta=False
-        )
+        parts = self._each(tasks.table, method, list(meta.select_dtypes("category")), *arguments)
+        return require("dask.dataframe", "dask").from_delayed(parts, meta, verify_meta=False)
 
     def tidy(self, level: float = 0.95) -> Any:
         """`Fit.tidy` as a Dask frame. Its rows come part by part."""
@@ -133,7 +154,7 @@ class LazyFit:
         dims = [template["status"].dims[axis] for axis in self._axes()]
         shape = blocks.parts.shape[: len(dims)]
         if blocks.coords is None or description.varying("group") or description.varying("row"):
-            datasets = self.persist()._export("to_xarray", level)
+            datasets = self.persist()._each(tasks.dataset, level)
             outlines, sizes = zip(
                 *dask.compute(*map(dask.delayed(_outline), datasets)), strict=True
             )
@@ -144,7 +165,7 @@ class LazyFit:
                 else nested
             ).coords
         else:
-            datasets = self._export("to_xarray", level)
+            datasets = self._each(tasks.dataset, level)
             coords = {**template.drop_dims(dims).coords, **blocks.coords}
             sizes = tuple(
                 dict(template.sizes)
@@ -166,7 +187,14 @@ class LazyFit:
             )
             return own.dims, da.block(grid.tolist())
 
-        return xr.Dataset({name: variable(name) for name in template.data_vars}, coords)
+        whole = xr.Dataset({name: variable(name) for name in template.data_vars}, coords)
+        if blocks.coords is not None or not description.shape or not description.varying("group"):
+            return whole
+        names = [label.name for label in description.varying("row") or description.varying("group")]
+        order = find_groups(
+            Runner(), [as_key_column(whole[name].values, name) for name in names]
+        ).rows
+        return whole.isel({whole[names[0]].dims[0]: order})
 
     def __getattr__(self, name: str) -> Any:
         advice = "; call compute() for a Fit" * (hasattr(Fit, name) and not name.startswith("_"))

@@ -10,12 +10,13 @@ from dask import delayed
 
 from .._engine.runner import Runner
 from .._inputs.formulas import FormulaCoding
+from .._inputs.frames import check_indexes
 from .._inputs.options import Options
 from .._inputs.sample import parse_formula
 from .._inputs.transforms import require_same_in_chunks
 from . import tasks
 from .blocks import Blocks
-from .tasks import Call, Path
+from .tasks import PER_FIT, WITH_ROWS, Call, Path
 
 _ROW = "\0row"  # names that no caller's column has
 
@@ -24,20 +25,42 @@ def is_dask_frame(value: Any) -> bool:
     return isinstance(value, dd.DataFrame | dd.Series)
 
 
+def _check_arguments(call: Call) -> None:
+    for (name, _), value in call.leaves():
+        if (
+            name in (call.design, *WITH_ROWS)
+            and hasattr(value, "shape")
+            and not is_dask_frame(value)
+        ):
+            raise TypeError(
+                f"{name} is in memory or an array, beside a Dask frame. Pass one of its columns, "
+                "or a name."
+            )
+        if (
+            name in PER_FIT
+            and not isinstance(value, list | tuple)
+            and np.ndim(value) > PER_FIT[name]
+        ):
+            raise TypeError(
+                f"With a Dask frame, {name} cannot have a value for each group. Pass one for all, "
+                "or a list as a grid."
+            )
+
+
+def _side_by_side(*frames: Any, names: list[str]) -> Any:
+    if len({len(frame) for frame in frames}) > 1:
+        raise ValueError(
+            f"The partitions of {', '.join(names)} differ in length; take them from one frame."
+        )
+    check_indexes(zip(names, frames, strict=True))
+    return pd.concat(frames, axis=1)
+
+
 class _Unpacker:
     """All lazy arguments travel as the columns of one frame. This takes them apart again."""
 
     def __init__(self, call: Call) -> None:
         lazy = {path: value for path, value in call.leaves() if is_dask_frame(value)}
-        for (name, _), value in call.leaves():
-            if (
-                name in (call.design, "y", "weights", "offset", "by", "on", "cov", "window")
-                and hasattr(value, "shape")
-                and not is_dask_frame(value)
-            ):
-                raise TypeError(
-                    f"{name} is in memory, beside a Dask frame. Pass one of its columns, or a name."
-                )
         self.call = call.replace(dict.fromkeys(lazy))
         self.columns: dict[Path, dict[str, Any]] = {}
         self.series = {path for path, value in lazy.items() if value.ndim == 1}
@@ -46,14 +69,20 @@ class _Unpacker:
             self.columns[path] = {f"\0{k} {j}": name for j, name in enumerate(names)}
 
     def pack(self, call: Call) -> Any:
-        leaves, whole = dict(call.leaves()), None
+        leaves, frames = dict(call.leaves()), []
         for path, names in self.columns.items():
             frame = leaves[path].to_frame() if path in self.series else leaves[path]
-            frame = frame.rename(columns=dict(zip(frame.columns, names, strict=True)))
-            whole = (
-                frame if whole is None else whole.assign(**{name: frame[name] for name in names})
+            frames.append(frame.rename(columns=dict(zip(frame.columns, names, strict=True))))
+        if len(frames) == 1:
+            return frames[0]
+        meta = pd.concat([frame._meta for frame in frames], axis=1)
+        arguments = [name for name, _ in self.columns]
+        if len({frame.npartitions for frame in frames}) > 1:
+            raise ValueError(
+                f"The partitions of {', '.join(arguments)} differ in number; take them from one "
+                "frame."
             )
-        return whole
+        return dd.map_partitions(_side_by_side, *frames, names=arguments, meta=meta)
 
     def keys(self, call: Call) -> list[str]:
         """The packed columns, or levels of the index, that `by` stands for."""
@@ -99,28 +128,47 @@ def _learn(coding: FormulaCoding, *frames: Any) -> FormulaCoding:
     return coding
 
 
-def _shared_coding(call: Call) -> tuple[Any, FormulaCoding]:
-    """One coding for all partitions, delayed if it needs their levels, and one for the trial."""
+def _parse(call: Call) -> tuple[Call, FormulaCoding]:
+    """The call with only the columns that it uses, which spares reading and shuffling the
+    others.
+    """
     frame, arguments = call.arguments["y"], call.arguments
     options = Options(
         **{name: arguments[name] for name in arguments.keys() & set(Options.__slots__)}
     )
-    blank = parse_formula(arguments["X"], frame._meta, options)
-    require_same_in_chunks(blank, lags=True)
-    trial = _learn(blank, frame._meta_nonempty)
-    if all(factor.levels is None or "levels=" in factor.text for factor in trial.factors):
-        return delayed(trial, traverse=False), trial
+    coding = parse_formula(arguments["X"], frame._meta, options)
+    require_same_in_chunks(coding, lags=True)
+    named = [value if isinstance(value, list | tuple) else [value] for _, value in call.leaves()]
+    used = {name for names in named for name in names if isinstance(name, str)} | set(
+        coding.columns_used()
+    )
+    return call.replace(
+        {("y", None): frame[[name for name in frame.columns if name in used]]}
+    ), coding
+
+
+def _shared_coding(blank: FormulaCoding, frame: Any) -> tuple[Any, bool]:
+    """One delayed coding for all partitions, and whether its terms must wait for their levels."""
+    learned = _learn(blank, frame._meta)
+    if all(factor.levels is None or len(factor.levels) for factor in learned.factors):
+        return delayed(learned, traverse=False), False
     unlearned = delayed(blank, traverse=False)
     examples = [delayed(_examples)(unlearned, part) for part in frame.to_delayed()]
-    return delayed(_learn)(unlearned, *examples), trial
+    return delayed(_learn)(unlearned, *examples), True
 
 
 def split_frames(call: Call) -> Blocks:
-    unpack, coding, trial = _Unpacker(call), None, None
-    frame = unpack.pack(call)
+    _check_arguments(call)
+    coding = trial = None
     if isinstance(call.arguments.get("X"), str):
-        coding, trial = _shared_coding(call)
-    example, shared = unpack(frame._meta_nonempty, trial), delayed(unpack, traverse=False)
+        call, trial = _parse(call)
+        coding, unknown_terms = _shared_coding(trial, call.arguments["y"])
+    unpack = _Unpacker(call)
+    frame, shared = unpack.pack(call), delayed(unpack, traverse=False)
+    example = unpack(frame._meta, copy.deepcopy(trial))
+    if trial is not None and unknown_terms:  # the trial then has an intercept alone
+        example.arguments["X"].terms = [()]
+        example.arguments.pop("prior", None)
     if call.accumulates and not (trial and trial.calls("lag")):
         pieces = [delayed(_accumulate)(shared, part, coding) for part in frame.to_delayed()]
         listed = [tasks.merge_and_fit(pieces, {})]

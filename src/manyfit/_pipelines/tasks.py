@@ -19,6 +19,8 @@ from .accumulator import Accumulator
 Path = tuple[str, Any]  # an argument's name, and the field or position inside it, if any
 _HOLDERS = HAC, Cluster, Decay, Expanding, Nearest, Rolling
 _FIELDS_WITH_ROWS = "ids", "ids2", "on", "coords"
+WITH_ROWS = "y", "weights", "offset", "by", "on", "cov", "window"
+PER_FIT = {"alpha": 0, "ar1": 0, "p0": 1}  # and the axes that follow those of the fits
 _MERGED_AT_ONCE = 8
 
 
@@ -132,6 +134,12 @@ def placed(part: Part) -> Fit:
 
 
 @as_task()
-def export(part: Part, method: str, *arguments: Any) -> Any:
-    """A table, or a dataset, whose positions need no coordinates."""
-    return getattr(part.fit if method == "to_xarray" else placed(part), method)(*arguments)
+def table(part: Part, method: str, categorical: list[Any], *arguments: Any) -> Any:
+    """Keys whose categories differed between partitions are categorical again."""
+    return getattr(placed(part), method)(*arguments).astype(dict.fromkeys(categorical, "category"))
+
+
+@as_task()
+def dataset(part: Part, level: float) -> Any:
+    """Shuffled windows say which rows they are. Other positions need no coordinates."""
+    return (placed(part) if "row" in part.positions else part.fit).to_xarray(level)

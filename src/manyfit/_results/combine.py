@@ -14,6 +14,7 @@ from .._inputs.curves import CurveCoding
 from .._inputs.formulas import FormulaCoding
 from .._inputs.keys import plain_keys
 from .._inputs.labels import Label
+from .._inputs.source import PlainCoding
 from . import hypotheses
 from .description import Description, RowOrder
 from .fit import Fit
@@ -55,6 +56,9 @@ def check_alike(first: Description, other: Description, refusal: str) -> None:
         return {
             "estimators": (d.estimator, d.settings),
             "terms": d.terms,
+            "responses": [d.coding.factors[k].text for k in d.coding.responses]
+            if isinstance(d.coding, FormulaCoding)
+            else None,
             "covariances": d.cov,
             "keys": [label.name for label in d.labels if label.role in ("group", "date", "row")],
             "time units": d.coding.time_unit,
@@ -164,6 +168,11 @@ def _join_descriptions(parts: Sequence[Description], axis: int) -> Description:
     ]
     shape = (*first.shape[:axis], sum(shape[axis] for shape in shapes), *first.shape[axis + 1 :])
     whole = first.replace(shape=shape, labels=labels)
+    if (
+        isinstance(first.coding, PlainCoding)
+        and len({getattr(p.coding, "responses", None) for p in parts}) > 1
+    ):
+        whole.coding = dataclasses.replace(first.coding, responses=None)  # y must then be passed
     if first.cube is None or (dim := first.cube_dims()[axis]) is None:
         return whole
     pieces = [part.cube.coords for part in parts if part.cube]

@@ -9,7 +9,7 @@ from .._engine.data import NO_INTS, Block, Data
 from .._engine.runner import Runner
 from .._inputs.columns import concatenate_columns, match_keys
 from .._inputs.formulas import FormulaCoding
-from .._inputs.keys import as_key_column, find_groups, take
+from .._inputs.keys import as_key_column, find_groups, plain_keys, take
 from .._inputs.ordering import read_keys
 from .._inputs.sample import read_source
 from .._inputs.shapes import Shapes, broadcast, design_shape, fit_rows, read_rows
@@ -97,6 +97,21 @@ def _window_positions(
     return positions if rows == count else positions[fitted]
 
 
+def _chosen_responses(description: Description, source: Source) -> None:
+    """Of a frame's responses, keep those that the fits have, in their order."""
+    labels = [k for k in description.labels if k.role == "response" and k.values is not None]
+    if source.response is None or source.responses is None or len(labels) != 1:
+        return
+    codes = labels[0].code_array(description.shape)
+    known = {name: k for k, name in enumerate(source.responses)}
+    places = np.array([known.get(name, -1) for name in plain_keys(labels[0].values)])[
+        codes.ravel() if codes.ndim else codes
+    ]
+    if places.min(initial=0) >= 0 and not np.array_equal(places, np.arange(len(source.responses))):
+        source.response = source.response.at((..., places))
+        source.responses = np.atleast_1d(source.responses[places])
+
+
 def _without_infinities(block: Block) -> Block:
     """A formula marks a value outside a transform's domain as infinite."""
     infinite = np.isinf(block.values)
@@ -181,6 +196,7 @@ def read_new_rows(
         with_response,
         description.used if by is None else description.used | {"by": by},
     )
+    _chosen_responses(description, source)
     regressors = description.settings.get("inputs", statistics.tables.regressors)
     shapes = _match_shapes(description, source, windowed or grouped, regressors)
     positions = None

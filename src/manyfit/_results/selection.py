@@ -1,6 +1,7 @@
 """Choosing fits from a batch, by position or by key."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -9,12 +10,27 @@ import numpy as np
 from .._engine.runner import Runner
 from .._extras import require
 from .._inputs.columns import match_keys
+from .._inputs.frames import library_of
 from .._inputs.keys import as_key_column, key_array, plain_keys, take
 from .._inputs.labels import Label, along, free_name
 from .description import Description
 
 
-def _as_index(index: Any) -> tuple:
+def _by_label(description: Description, mask: Any) -> np.ndarray:
+    cube, xr = description.cube, require("xarray", "xarray")
+    assert cube is not None
+    dims = [cube.dim if dim is None else dim for dim in description.cube_dims()]
+    if not set(mask.dims) <= set(dims):
+        raise ValueError(f"The mask has dimensions {mask.dims}, and the fits have {tuple(dims)}.")
+    whole = xr.DataArray(np.empty(description.shape, bool), dims=dims).assign_coords(
+        cube.coords.coords
+    )
+    return mask.reindex_like(whole, fill_value=False).broadcast_like(whole).transpose(*dims).values
+
+
+def _as_index(description: Description, index: Any) -> tuple:
+    if library_of(index) == "xarray" and index.dtype == bool and description.cube is not None:
+        return (_by_label(description, index),)
     parts = index if isinstance(index, tuple) else (index,)
     if any(isinstance(part, str) for part in parts):
         raise TypeError("Fits are selected by position. For a group, use fit.group(key).")
@@ -26,35 +42,28 @@ def _as_index(index: Any) -> tuple:
     )
 
 
-def _response_axes(description: Description, index: tuple, ndim: int) -> int:
-    """How many of the selection's last axes still run over responses alone."""
-    first = len(description.shape) - description.response_axes
-    used = [
-        0
-        if p is None or p is Ellipsis
-        else p.ndim
-        if isinstance(p, np.ndarray) and p.dtype == bool
-        else 1
-        for p in index
-    ]
-    arrays = [p for p in index if isinstance(p, np.ndarray) and p.ndim]
-    picks = [k for k, p in enumerate(index) if isinstance(p, np.ndarray | int | np.integer)]
-    if len(arrays) > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
-        return 0  # NumPy merges or moves these axes
-    axis = leading = 0
-    for part, count in zip((*index, Ellipsis), (*used, 0), strict=True):
-        if part is Ellipsis:
-            count = len(description.shape) - sum(used) if axis <= len(description.shape) - 1 else 0
-            count = min(count, len(description.shape) - axis)
-            leading += max(min(first - axis, count), 0)
-        elif axis < first:
-            leading += (
-                (1 if part.dtype == bool else part.ndim)
-                if isinstance(part, np.ndarray)
-                else not isinstance(part, int | np.integer)
-            )
-        axis += count
-    return ndim - leading
+def _sources(index: tuple, before: int, after: int) -> list[list[int]]:
+    """For each axis of a selection, the old axes that run along it, by NumPy's rules."""
+
+    def span(part: Any) -> int:
+        is_mask = isinstance(part, np.ndarray) and part.dtype == bool
+        return part.ndim if is_mask else int(part is not None and part is not Ellipsis)
+
+    parts = index if any(part is Ellipsis for part in index) else (*index, Ellipsis)
+    sources: list[list[int]] = []
+    picked, places, axis = [], [], 0
+    for part in parts:
+        covered = list(
+            range(axis, axis + (before - sum(map(span, parts)) if part is Ellipsis else span(part)))
+        )
+        if part is None or part is Ellipsis or isinstance(part, slice):
+            sources += [[]] if part is None else [[k] for k in covered]
+        else:
+            picked += covered if np.ndim(part) else []
+            places.append(len(sources))
+        axis += len(covered)
+    at = places[0] if len(set(places)) == 1 else 0
+    return [*sources[:at], *[picked] * (after - len(sources)), *sources[at:]]
 
 
 def _compact(codes: np.ndarray, constant: bool) -> np.ndarray:
@@ -68,28 +77,27 @@ def _compact(codes: np.ndarray, constant: bool) -> np.ndarray:
     return np.array(codes)
 
 
-def _select_coords(whole: Description, fits: np.ndarray, chosen: Description) -> Description:
+def _select_coords(
+    whole: Description, fits: np.ndarray, sources: list[list[int]], chosen: Description
+) -> Description:
     """An axis keeps a dimension's name if that dimension alone runs along it."""
     assert whole.cube is not None
-    places = np.unravel_index(fits, whole.shape) if whole.shape else ()
-    runs = {
-        dim: _compact(np.asarray(p)[None], False)[0]
-        for dim, p in zip(whole.cube_dims(), places, strict=True)
-    }
-    axes = {dim: [k for k, size in enumerate(run.shape) if size != 1] for dim, run in runs.items()}
+    xr, dims, coords = require("xarray", "xarray"), whole.cube_dims(), whole.cube.coords
     names: list[Any] = []
-    for axis in range(fits.ndim):
-        owners = [dim for dim in runs if axis in axes[dim]]
-        alone = len(owners) == 1 == len(axes[owners[0]]) and owners[0] is not None
-        names.append(owners[0] if alone else free_name("fit", [*names, *runs]))
-    xr, coords = require("xarray", "xarray"), whole.cube.coords
-    coords = coords.isel(
-        {
-            dim: xr.Variable([names[k] for k in axes[dim]], runs[dim].squeeze())
-            for dim in runs
-            if dim in coords.dims
-        }
-    )
+    for own in sources:
+        alone = len(own) == 1 == sources.count(own) and dims[own[0]] is not None
+        names.append(dims[own[0]] if alone else free_name("fit", names + dims))
+    indexers = {}
+    for axis, places in enumerate(np.unravel_index(fits, whole.shape) if whole.shape else ()):
+        along_axes = [axis in own for own in sources]
+        kept = np.zeros(
+            [n if runs else 1 for n, runs in zip(fits.shape, along_axes, strict=True)], np.int64
+        )
+        line = (places if fits.size else kept)[
+            tuple(slice(None) if runs else 0 for runs in along_axes)
+        ]
+        indexers[dims[axis]] = xr.Variable(list(itertools.compress(names, along_axes)), line)
+    coords = coords.isel({dim: at for dim, at in indexers.items() if dim in coords.dims})
     split = fits.ndim - chosen.response_axes
     keyed = bool(chosen.varying("row") or chosen.varying("group"))
     return chosen.with_cube(
@@ -99,7 +107,7 @@ def _select_coords(whole: Description, fits: np.ndarray, chosen: Description) ->
 
 def select(description: Description, index: Any) -> tuple[np.ndarray, Description]:
     """The chosen fits' numbers, and their description."""
-    shape, index = description.shape, _as_index(index)
+    shape, index = description.shape, _as_index(description, index)
 
     def pick(codes: np.ndarray) -> np.ndarray:
         return np.asarray(np.broadcast_to(codes, shape)[index])
@@ -107,7 +115,10 @@ def select(description: Description, index: Any) -> tuple[np.ndarray, Descriptio
     fits = pick(np.zeros((), np.int64)).copy()
     for axis, size in enumerate(shape):
         fits += pick(along(np.arange(size), axis, len(shape))) * math.prod(shape[axis + 1 :])
-    response_axes = _response_axes(description, index, fits.ndim)
+    sources, first = _sources(index, len(shape), fits.ndim), len(shape) - description.response_axes
+    response_axes = len(
+        list(itertools.takewhile(lambda own: min(own, default=first) >= first, sources[::-1]))
+    )
     labels = []
     for label in description.labels:
         codes = label.code_array(shape)
@@ -123,9 +134,9 @@ def select(description: Description, index: Any) -> tuple[np.ndarray, Descriptio
             codes, values = inverse.reshape(codes.shape), take(values, used)
         labels.append(dataclasses.replace(label, codes=np.asarray(codes), values=values))
     chosen = description.replace(shape=fits.shape, response_axes=response_axes, labels=labels)
-    return fits.ravel(), chosen if description.cube is None else _select_coords(
-        description, fits, chosen
-    )
+    if description.cube is not None:
+        chosen = _select_coords(description, fits, sources, chosen)
+    return fits.ravel(), chosen
 
 
 def keyed_axis(description: Description) -> int:

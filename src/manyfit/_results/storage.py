@@ -12,6 +12,7 @@ import os
 import secrets
 import uuid
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,13 @@ _SPELT: dict[str, Any] = {
     "time": datetime.time.fromisoformat,
     "date": datetime.date.fromisoformat,
     "datetime": datetime.datetime.fromisoformat,
-    "Timestamp": datetime.datetime.fromisoformat,
     "bytes": bytes.fromhex,
+}
+_PANDAS: dict[str, Callable] = {  # each one's arguments
+    "Timestamp": lambda value: [value.isoformat()],
+    "Timedelta": lambda value: [value.isoformat()],
+    "Period": lambda value: [str(value.start_time), value.freqstr],
+    "Interval": lambda value: [value.left, value.right, value.closed],
 }
 _JSON = {type(None), bool, int, float, str}
 
@@ -117,6 +123,8 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         }
     if transforms.is_elementwise(value):
         return {"ufunc": value.__name__}
+    if library_of(value) == "pandas" and name in _PANDAS:
+        return {name: each(_PANDAS[name](value))}
     if name in _SPELT:
         return {name: value.hex() if name == "bytes" else str(value)}
     raise TypeError(
@@ -149,6 +157,8 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             return np.fromiter(content[1], object, len(content[1])).reshape(content[0])
         case "column":
             return columns.put_together(**content)
+        case _ if tag in _PANDAS:
+            return getattr(require("pandas", "frames"), tag)(*content)
         case "coords":
             return require("xarray", "xarray").Dataset(coords=content)
         case "ufunc" if transforms.is_elementwise(vars(np).get(content)):
@@ -159,6 +169,8 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
 def write(path: Any, kind: str, state: dict[str, Any]) -> None:
     """A reader sees the old file or the whole new one, even if this process dies."""
     path = Path(path)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"{path} cannot be written: there is no folder {path.parent}.")
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
