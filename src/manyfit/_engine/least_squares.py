@@ -144,7 +144,7 @@ def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | Non
         if np.mean(results.flags[sample[:, None] + np.arange(WIDTH)] & OWN_ROWS != 0) > 0.4:
             return None
     # A task reads its design anew, so it must hold enough responses to pay for that.
-    cycles = (data.rows + regressors) * (regressors + 8) / WIDTH + 40
+    cycles = (data.rows + regressors) * (regressors + 8) / WIDTH + 200
     step = max(int(TASK_CYCLES / cycles), min(32 * (regressors + 8), -(-count // runner.threads)))
     step = -(-step // (PANEL * WIDTH)) * PANEL * WIDTH
     seen = 0

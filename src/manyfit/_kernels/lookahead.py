@@ -82,3 +82,11 @@ def fetch(ahead: Lookahead, eights: int) -> None:
     stop = ahead.cursor[_NEXT] = min(start + eights, ahead.cursor[_END])
     for k in range(start, stop):
         _prefetch_eight(ahead.lines, k)
+
+
+@inlined
+def hand_over(ahead: Lookahead, count: int) -> int:
+    """The address of the next `count` lines in the list, for a loop that prefetches as it goes."""
+    eights = (count + WIDTH - 1) >> 3
+    stop = ahead.cursor[_NEXT] = min(ahead.cursor[_NEXT] + eights, ahead.cursor[_END])
+    return ahead.lines.address + 8 * WIDTH * max(stop - eights, 0)

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from .compiler import processor
 from .jit import Builder, inlined, kernel, native
 from .lanes import F64, I64, WIDTH, call_llvm, repeat
-from .lookahead import Lookahead, fetch
+from .lookahead import Lookahead, fetch, hand_over, prefetch
 from .views import Matrix, Table, Triangle, Vector
 
 _ONE, _ITSELF = -1, -2  # in a target, right operands that are not listed
@@ -26,12 +26,19 @@ def _register_width() -> int:
 
 
 def _sum_products(
-    builder: Builder, rows: Any, left: list, right: list, targets: dict, origins: list | None = None
+    builder: Builder,
+    rows: Any,
+    left: list,
+    right: list,
+    targets: dict,
+    origins: list | None = None,
+    lines: Any = None,
 ) -> None:
     """Add Σᵢ left[a][i]·right[b][i] to the lanes at targets[a, b].
 
     Operands are (address, step) pairs; a step of 8 bytes is a column of scalars. With
-    `origins`, the left operands are first shifted by them, in memory too.
+    `origins`, the left operands are first shifted by them, in memory too. From the list of addresses at
+    `lines`, one is prefetched for each row.
     """
     width = WIDTH
     while (
@@ -55,6 +62,11 @@ def _sum_products(
         lanes = builder.mul(piece.index, I64(8 * width))
         sums = {key: cgutils.alloca_once_value(builder, kind(None)) for key in targets}
         with cgutils.for_range(builder, rows) as row:
+            if lines is not None:
+                turn = builder.udiv(
+                    builder.add(builder.mul(piece.index, rows), row.index), I64(WIDTH // width)
+                )
+                prefetch(builder, builder.load(at(lines, builder.mul(turn, I64(8)), I64)))
             lefts = [load(operand, row.index, lanes) for operand in left]
             for a, origin in enumerate(origins or []):
                 cell = lefts[a].operands[0]
@@ -148,7 +160,14 @@ def _lower_block(builder: Builder, columns: Matrix, j: int, k: int, sums: Triang
 
 
 def _design_products(
-    builder: Builder, responses: Any, j: Any, design: Any, k: Any, sums: Any, origins: Any = None
+    builder: Builder,
+    responses: Any,
+    j: Any,
+    design: Any,
+    k: Any,
+    sums: Any,
+    lines: Any,
+    origins: Any = None,
 ) -> None:
     left, size = _operands(builder, responses, j, 2, _LANE_BYTES), builder.extract_value(design, 1)
     for count in _each_count(builder, builder.sub(size, k), 3):
@@ -157,21 +176,31 @@ def _design_products(
             targets[a, _ONE] = _cell(builder, sums, j, a, I64(0), 0)
             targets[a, _ITSELF] = _cell(builder, sums, j, a, size, 0)
         right = _operands(builder, design, k, count, 8)
-        _sum_products(builder, builder.extract_value(responses, 2), left, right, targets, origins)
+        _sum_products(
+            builder, builder.extract_value(responses, 2), left, right, targets, origins, lines
+        )
 
 
 @native
 def _design_block(
-    builder: Builder, responses: Matrix, j: int, design: Table, k: int, sums: Matrix
+    builder: Builder, responses: Matrix, j: int, design: Table, k: int, sums: Matrix, lines: int
 ) -> None:
-    _design_products(builder, responses, j, design, k, sums)
+    _design_products(builder, responses, j, design, k, sums, lines)
 
 
 @native
 def _shifted_design_block(
-    builder: Builder, responses: Matrix, j: int, design: Table, origins: Vector, sums: Matrix
+    builder: Builder,
+    responses: Matrix,
+    j: int,
+    design: Table,
+    origins: Vector,
+    sums: Matrix,
+    lines: int,
 ) -> None:
-    _design_products(builder, responses, j, design, I64(1), sums, _elements(builder, origins, j, 2))
+    _design_products(
+        builder, responses, j, design, I64(1), sums, lines, _elements(builder, origins, j, 2)
+    )
 
 
 @kernel
@@ -206,8 +235,8 @@ def add_design_products(
     """
     for j in range(0, responses.size, 2):
         for k in range(1, design.size, 3):
-            fetch(ahead, 4)
+            lines = hand_over(ahead, responses.width)
             if k == 1 and origins.size:
-                _shifted_design_block(responses, j, design, origins, sums)
+                _shifted_design_block(responses, j, design, origins, sums, lines)
             else:
-                _design_block(responses, j, design, k, sums)
+                _design_block(responses, j, design, k, sums, lines)

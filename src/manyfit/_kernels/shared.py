@@ -41,7 +41,7 @@ from .views import (
     table_columns,
 )
 
-PANEL = 6  # vectors of responses packed together; an even number
+PANEL = 8  # vectors of responses packed together; an even number
 
 _solve = unrolled(solve_response, 8, Solution)
 
@@ -88,7 +88,6 @@ def _pack_panel(responses: Problems, vectors: int, start: int, rows: int, tile: 
         base, down = tile.places.current[f], field[ROW_STRIDE]
         upcoming = base + (PANEL * field[COLUMN_STRIDE] if last else (start + rows) * down)
         coming = responses.rows if last else responses.rows - start - rows
-        expect_field(tile.ahead, field, upcoming, min(coming, BLOCK))
         copy_field(
             field,
             base + start * down,
@@ -97,6 +96,7 @@ def _pack_panel(responses: Problems, vectors: int, start: int, rows: int, tile: 
             0,
             tile.ahead,
         )
+        expect_field(tile.ahead, field, upcoming, min(coming, BLOCK))
 
 
 @inlined
