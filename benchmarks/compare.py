@@ -26,10 +26,13 @@ def best_times(runs, rounds):
     for _ in range(rounds):
         for name, run in runs.items():
             time.sleep(_SETTLE)
-            deadline = time.perf_counter() + 0.25
-            while (start := time.perf_counter()) < deadline:
+            times, began = [], time.perf_counter()
+            # The first run after a pause may pay for memory that the system has taken back.
+            while (spent := time.perf_counter() - began) < 0.25 or (len(times) < 3 and spent < 3):
+                start = time.perf_counter()
                 run()
-                best[name] = min(best[name], time.perf_counter() - start)
+                times.append(time.perf_counter() - start)
+            best[name] = min(best[name], *times)
     return best
 
 

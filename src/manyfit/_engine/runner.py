@@ -95,9 +95,10 @@ class Runner:
         """A NumPy expression on slices that stay in cache, where a NaN is an answer and no
         warning.
         """
-        compute, count = np.errstate(all="ignore")(compute), len(arrays[0])
-        if count <= _SLICE_ROWS:
-            return compute(*arrays)
+        if (count := len(arrays[0])) <= _SLICE_ROWS:
+            with np.errstate(all="ignore"):
+                return compute(*arrays)
+        compute = np.errstate(all="ignore")(compute)
         sample = compute(*(array[:1] for array in arrays))
         out = np.empty((count, *sample.shape[1:]), sample.dtype)
 

@@ -135,13 +135,16 @@ class Evaluator:
     groups: Callable[
         [], tuple[np.ndarray, np.ndarray]
     ]  # rows in group and time order; their groups
+    _series: dict[str, Any] = dataclasses.field(default_factory=dict)
     _columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def on(self, rows: slice) -> "Evaluator":
-        return dataclasses.replace(self, frame=self.frame[rows], _columns={})
+        return dataclasses.replace(self, frame=self.frame[rows], _series={}, _columns={})
 
     def series(self, name: str) -> Any:
-        return frames.get_column(self.frame, name, "The formula")
+        if name not in self._series:
+            self._series[name] = frames.get_column(self.frame, name, "The formula")
+        return self._series[name]
 
     def block(self, name: str) -> Block:
         return frames.series_block(self.series(name), f"The column {name!r}", self.time_unit)

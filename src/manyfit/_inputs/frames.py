@@ -88,6 +88,8 @@ def series_array(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
     nw, native, dtype = narwhals(), series.to_native(), series.dtype
     if isinstance(getattr(native, "dtype", None), np.dtype):
         return as_array(native.to_numpy(), "")
+    if dtype.is_float():
+        return as_array(series.to_numpy(), "")
     if dtype == nw.Categorical and library_of(native) == "pyarrow":  # NumPy would lose its nulls
         return series_array(wrap(native.cast(native.type.value_type), ""))
     if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
@@ -102,7 +104,7 @@ def series_array(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def series_block(series: Any, name: str, time_unit: str) -> Block:
-    if series.dtype in (narwhals().Categorical, narwhals().Enum):
+    if isinstance(series.dtype, narwhals().Categorical | narwhals().Enum):
         raise TypeError(
             f"{name} is categorical, where numbers or dates are needed. Convert it, or use a "
             "formula, which codes categories."

@@ -87,7 +87,7 @@ STATISTICS = (
 _SCALE, _DEVIANCE, _NULL_DEVIANCE, _LOGLIK, _DISPERSION, _ITERATIONS, _CHECKSUM, _STATISTICS = (
     range(8)
 )
-_TOLERANCE = 1e-15  # on Newton's decrement: steps under 3e-8 standard errors end the iteration
+_TOLERANCE = 1e-14  # on Newton's decrement: steps under 1e-7 standard errors end the iteration
 _MOST_LOG_ERROR = 1e3  # a log mean this uncertain is on its way to −∞
 _LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise
 
@@ -208,7 +208,7 @@ def fit_glm(
             & (mean == inside)
             & (is_canonical(family) and problems.intercept and not has_offset)
         )
-        first_step(rows, mean, inverse_link(family.link, flat).slope, stepped, coef, steps[0])
+        first_step(family.link, rows, weight, mean, stepped, coef, steps[0])
         state = Progress(splat(NAN), dispersion, splat(0.0), flags)
         bound = where(stepped, null * (1 + 1e-9), INF)
         active, total_steps = live, where(stepped, 1.0, 0.0)

@@ -1,10 +1,10 @@
 """Where a GLM's iteration starts: the null model, and the first step from it."""
 
 from .elementary import INF, NAN, log
-from .families import BINOMIAL, IDENTITY, LOG, Family, in_range, inverse_link, unit_deviance
+from .families import BINOMIAL, IDENTITY, LOG, LOGIT, Family, in_range, inverse_link, unit_deviance
 from .iterate import ETA, LOG_Y, SCORE, Method, Progress, descend, weigh
 from .jit import inlined, kernel
-from .lanes import Lanes, Mask, all_lanes, splat, splat_int, where
+from .lanes import Lanes, Mask, all_lanes, maximum, splat, splat_int, where
 from .model import Model
 from .problems import Problems
 from .resident import (
@@ -126,15 +126,21 @@ def choose_start(
 
 @inlined
 def first_step(
-    rows: Resident, mean: Lanes, slope: Lanes, wanted: Mask, coef: Vector, step: Vector
+    link: int, rows: Resident, weight: Lanes, mean: Lanes, wanted: Mask, coef: Vector, step: Vector
 ) -> None:
-    """From the null model under a canonical link, where the information is the identity times
-    `slope`.
+    """From the null model under a canonical link, where the information is a multiple of the
+    identity.
     """
     data = rows.data
     for i in range(data.width):
         data[SCORE, i] = data[WEIGHT, i] * (data[RESPONSE, i] - mean)
     project(rows, data[SCORE], step)
+    variance = mean
+    if (
+        link == LOGIT
+    ):  # the variance that least squares leaves gives the discriminant, a closer start
+        variance = mean * (1.0 - mean)
+        variance = maximum(variance - dot(step, step, step.size) / weight, 0.3 * variance)
     for j in range(coef.size):
-        step[j] = where(wanted, step[j] / slope, 0.0)
+        step[j] = where(wanted, step[j] / variance, 0.0)
         coef[j] += step[j]

@@ -36,8 +36,8 @@ def _sum_products(
 ) -> None:
     """Add Σᵢ left[a][i]·right[b][i] to the lanes at targets[a, b].
 
-    Operands are (address, step) pairs; a step of 8 bytes is a column of scalars. With
-    `origins`, the left operands are first shifted by them, in memory too. From the list of addresses at
+    Operands are (address, step) pairs; a step of 8 bytes is a column of scalars. With `origins`,
+    the left operands are first shifted by them, in memory too. From the list of addresses at
     `lines`, one is prefetched for each row.
     """
     width = WIDTH

@@ -87,20 +87,20 @@ def _add(runner: Runner, stream: Stream, data: Data, keys: list[Any]) -> Stream:
     return stream._replace(keys=keys, table=table, precision=precision)
 
 
-def _empty_stream(sample: Sample) -> Stream:
+def _outline(sample: Sample) -> Stream:
+    """A stream for this model with no rows, and as yet no columns of keys."""
     keys, axis = sample.keys, len(sample.shapes.batch)
     middle = [] if keys is None else [Label(name, "group", axis) for name in keys.names]
     description = describe_sample(sample, "ols").replace(
         labels=axis_labels(sample.source, sample.shapes, middle)
     )
-    columns = [] if keys is None else [take(column, np.arange(0)) for column in keys.columns]
     data = sample.data
     dated = [
         b.values.dtype.kind == "M"
         for b in (*data.regressors, data.response)
         for _ in range(b.values.shape[-1])
     ]
-    return Stream(description, columns, None, np.zeros(data.width + 2), dated)
+    return Stream(description, [], None, np.zeros(data.width + 2), dated)
 
 
 class Accumulator:
@@ -226,10 +226,9 @@ class Accumulator:
         sample = self._read(X, y, {"by": by, "weights": weights})
         data = sample.data
         keys = sample.keys.columns if sample.keys else []
-        empty = _empty_stream(sample)
-        self._check(empty)
-        if not data.rows:
-            self._stream = self._stream or empty
+        outline = _outline(sample)
+        self._check(outline)
+        if not data.rows and self._stream is not None:
             return self
         backlog, layout = self._backlog, layout_of(data, keys)
         if backlog is not None and backlog.layout == layout and 2 * data.rows <= backlog.capacity:
@@ -239,9 +238,12 @@ class Accumulator:
             backlog.append(sample.runner, data, keys)
             return self
         stream = self._current()
-        self._stream = _add(
-            sample.runner, empty if stream is None or stream.table is None else stream, data, keys
-        )
+        if stream is None or stream.table is None:
+            stream = outline._replace(keys=[take(key, np.arange(0)) for key in keys])
+        if not data.rows:
+            self._stream = stream
+            return self
+        self._stream = _add(sample.runner, stream, data, keys)
         self._make_room(data, keys, layout)
         return self
 

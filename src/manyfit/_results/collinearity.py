@@ -144,6 +144,7 @@ def _parents(coding: FormulaCoding, intercept: bool) -> np.ndarray:
     )
 
 
+@np.errstate(all="ignore")
 def rebased_terms(statistics: "Statistics") -> np.ndarray | None:
     """The terms in a dependence that a factor's missing reference level has made."""
     coding, intercept = statistics.description.coding, statistics.description.intercept

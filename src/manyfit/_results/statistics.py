@@ -15,11 +15,11 @@ from . import collinearity
 from .description import ESTIMATORS, Description
 
 
-class derived:
-    """Computed once, unless the estimator supplied it. A NaN is an answer here, never a warning."""
+class cached:
+    """Computed once, unless the estimator supplied it."""
 
     def __init__(self, compute: Callable[[Any], Any]) -> None:
-        self._compute, self.__doc__ = np.errstate(all="ignore")(compute), compute.__doc__
+        self._compute, self.__doc__ = compute, compute.__doc__
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -29,6 +29,11 @@ class derived:
             return self
         value = instance.__dict__[self._name] = self._compute(instance)
         return value
+
+
+def derived(compute: Callable[[Any], Any]) -> cached:
+    """`cached` arithmetic, in which a NaN is an answer and never a warning."""
+    return cached(np.errstate(all="ignore")(compute))
 
 
 def check_level(level: Any) -> float:
@@ -60,19 +65,19 @@ class Statistics:
         rebased = self.rebased
         return values if rebased is None else np.where(rebased, np.nan, values)
 
-    @derived
+    @cached
     def rebased(self) -> np.ndarray | None:
         return collinearity.rebased_terms(self) if self.tables.seen & fields.ALIASED else None
 
-    @derived
+    @cached
     def status(self) -> np.ndarray:
         return self.tables.results.flags.astype(np.uint8)
 
-    @derived
+    @cached
     def failed(self) -> np.ndarray:
         return self.has(fields.TOO_FEW_ROWS | fields.INVALID_DATA)
 
-    @derived
+    @cached
     def count(self) -> np.ndarray:
         return self.tables.results.summary[:, fields.NOBS]
 
@@ -80,29 +85,29 @@ class Statistics:
     def nobs(self) -> np.ndarray:
         return self.count.astype(np.int64)
 
-    @derived
+    @cached
     def effective_nobs(self) -> np.ndarray:
         return self.count
 
-    @derived
+    @cached
     def rank(self) -> np.ndarray:
         return self.tables.results.flags >> fields.RANK_SHIFT
 
-    @derived
+    @cached
     def df_resid(self) -> np.ndarray:
         spare = self.count - self.rank
         if self.tables.seen & (fields.TOO_FEW_ROWS | fields.INVALID_DATA):
             spare[self.failed] = np.nan
         return spare
 
-    @derived
+    @cached
     def df_test(self) -> np.ndarray:
         """Of the t and F distributions."""
         if ESTIMATORS[self.description.estimator].normal:
             return np.broadcast_to(np.inf, len(self.tables))
         return self.df_resid
 
-    @derived
+    @cached
     def error_scale(self) -> np.ndarray:
         return residual_scale(self.runner(), self.tables)
 
@@ -119,11 +124,11 @@ class Statistics:
             )
         return self._reported(table)
 
-    @derived
+    @cached
     def coef(self) -> np.ndarray:
         return self._per_term(self.tables.results.coef, "estimate")
 
-    @derived
+    @cached
     def stderr(self) -> np.ndarray:
         return self._per_term(self.tables.results.stderr, "stderr")
 
@@ -133,7 +138,7 @@ class Statistics:
         tables = self.tables.take(fits)
         return fits, tables, -tables.results.summary[:, fields.RESIDUAL]
 
-    @derived
+    @cached
     def tstat(self) -> np.ndarray:
         ratio = self.runner().rowwise(np.divide, self.coef, self.stderr)
         if self.tables.seen & fields.PERFECT_FIT:
@@ -144,11 +149,11 @@ class Statistics:
             ratio[fits] = np.where(np.abs(self.coef[fits]) <= floor, np.nan, ratio[fits])
         return ratio
 
-    @derived
+    @cached
     def pvalue(self) -> np.ndarray:
         return models.tails(self.runner(), self.tstat, self.df_test)
 
-    @derived
+    @cached
     def log_pvalue(self) -> np.ndarray:
         return models.tails(self.runner(), self.tstat, self.df_test, logarithm=True)
 
@@ -206,7 +211,7 @@ class Statistics:
     def residual_norm(self) -> np.ndarray:
         return np.maximum(self.tables.results.summary[:, fields.RESIDUAL], 0)
 
-    @derived
+    @cached
     def explained_norm(self) -> np.ndarray:
         return self.tables.results.summary[:, fields.EXPLAINED]
 
@@ -218,11 +223,11 @@ class Statistics:
     def rss(self) -> np.ndarray:
         return self.residual_norm**2
 
-    @derived
+    @cached
     def scale(self) -> np.ndarray:
         return self.error_scale
 
-    @derived
+    @cached
     def sigma(self) -> np.ndarray:
         return self.error_scale
 
