@@ -1,4 +1,5 @@
 import importlib
+import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -29,6 +30,10 @@ class FirstCall:
     params = (list(FIRST_CALLS), ["warm", "cold"])
     param_names = ("estimator", "cache")
     timeout, repeat = 300, 2
+
+    def setup(self, estimator, cache):
+        if cache == "warm":
+            subprocess.run([sys.executable, "-Wignore", "-c", FIRST_CALLS[estimator]], check=True)
 
     def timeraw_first_call(self, estimator, cache):
         empty = "import os, tempfile; folder = tempfile.TemporaryDirectory(); "
