@@ -339,3 +339,12 @@ def test_windows_predict_only_their_own_rows():
 def test_loess_on_narrow_integers():
     x = np.arange(-30_000, 30_001, 10_000)
     close(mf.loess(x.astype(np.int16), x, span=1, degree=1).values, x, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("window", [5000, mf.Expanding()])
+def test_long_windows_at_an_extreme_scale(window):
+    X, Y = problem(0, 12_000, 2, gaps=0.05)[0], np.random.default_rng(1).normal(size=(12_000, 2))
+    plain = mf.ols(X, Y, window=window, min_obs=9)
+    scaled = mf.ols(X * 2.0**600, Y, window=window, min_obs=9)
+    close(scaled.tstat, plain.tstat, 1e-9, 1e-10)
+    close(scaled.coef[..., 1:] * 2.0**600, plain.coef[..., 1:], 1e-9, 1e-12)

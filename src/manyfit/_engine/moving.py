@@ -8,7 +8,7 @@ from .._kernels.problems import BLOCK, Work
 from .._kernels.results import DOUBTFUL
 from .._kernels.runs import CORE, DIRECT_ROWS, HEAD, RUN_FIELDS, TAIL, Plan, plan_runs
 from .._kernels.summary import Clock, Rows, merge_summaries, summarise, summary_size
-from .._kernels.windows import fit_windows
+from .._kernels.windows import REFIT_ROWS, fit_windows
 from .covariance import assume_equal_variance
 from .data import NO_FLOATS, NO_INTS, NO_TABLE, Data
 from .describe import describe
@@ -17,6 +17,7 @@ from .least_squares import fit_separately
 from .machine import check_memory
 from .runner import Runner, call
 from .schedule import for_each
+from .streams import solve_totals, total_long_ranges
 from .tables import Tables, allocate
 from .windows import Windows
 
@@ -123,6 +124,23 @@ def _plan(runner: Runner, data: Data, axis: int, windows: Windows, clock: Clock)
     return plan._replace(tree=tree, nodes=nodes)
 
 
+def _refit(runner: Runner, data: Data, axis: int, tables: Tables, fits: np.ndarray) -> None:
+    """From their rows or, where that would take quadratic time, from totals that scale
+    themselves.
+    """
+    problems, long = describe(data, runner.stop), data.lengths()[fits] > REFIT_ROWS
+    tables.seen |= fit_separately(runner, data, problems, tables.results, fits[~long])
+    if long.any():
+        wanted = np.zeros((math.prod(data.axes[:axis]), data.axes[axis], data.repeats), bool)
+        wanted.flat[fits[long]] = True
+        chosen = np.flatnonzero(wanted.any(axis=(0, 2)))
+        totals = total_long_ranges(runner, data.replace(extras=()), axis, chosen)
+        solved = solve_totals(
+            runner, totals, problems.precision[: data.width + 2], data.intercept, data.min_obs
+        )
+        tables.put(fits[long], solved.take(np.flatnonzero(wanted[:, chosen])))
+
+
 def moving_least_squares(runner: Runner, data: Data, axis: int, windows: Windows) -> Tables:
     """`data` has each window's rows as its range, along this axis.
 
@@ -161,7 +179,5 @@ def moving_least_squares(runner: Runner, data: Data, axis: int, windows: Windows
         tables.extras["meat"] = meats
         assume_equal_variance(runner, tables, sums)
     elif len(doubtful):
-        tables.seen |= fit_separately(
-            runner, data, describe(data, runner.stop), tables.results, doubtful
-        )
+        _refit(runner, data, axis, tables, doubtful)
     return tables

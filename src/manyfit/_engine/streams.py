@@ -17,6 +17,7 @@ from .runner import Runner, call
 from .schedule import for_each
 from .tables import Tables, allocate
 
+_LEAF_ROWS = 128
 _PIECE_ROWS = 1 << 16  # a taller group is cut into pieces, for threads
 
 
@@ -101,3 +102,31 @@ def solve_totals(
         200 + 4 * regressors**3,
     )
     return Tables(results, {}, int(np.bitwise_or.reduce([0, *seen])))
+
+
+def total_long_ranges(runner: Runner, data: Data, axis: int, chosen: np.ndarray) -> np.ndarray:
+    """For ranges that overlap: the rows at each one's ends, and the fewest aligned blocks
+    between.
+    """
+    assert data.starts is not None and data.stops is not None
+
+    def totals(
+        starts: np.ndarray, stops: np.ndarray, earlier: np.ndarray | None = None
+    ) -> np.ndarray:
+        places = np.full(len(starts), -1) if earlier is None else np.arange(len(starts))
+        return add_rows(runner, data.with_ranges_along(axis, starts, stops), axis, earlier, places)
+
+    starts, stops, own = data.starts[chosen], data.stops[chosen], np.arange(len(chosen))
+    low = -(-starts // _LEAF_ROWS)
+    high = stops // _LEAF_ROWS
+    firsts = np.arange(data.rows // _LEAF_ROWS) * _LEAF_ROWS
+    table = totals(high * _LEAF_ROWS, stops, totals(starts, low * _LEAF_ROWS))
+    level = totals(firsts, firsts + _LEAF_ROWS)
+    while (open_ := low < high).any():
+        for odd, block in (low % 2 == 1, low), (high % 2 == 1, high - 1):
+            table = merge_tables(
+                runner, data.width, axis, (table, own), (level, np.where(open_ & odd, block, -1))
+            )
+        low, high, pairs = (low + 1) // 2, high // 2, 2 * np.arange(level.shape[axis] // 2)
+        level = merge_tables(runner, data.width, axis, (level, pairs), (level, pairs + 1))
+    return table

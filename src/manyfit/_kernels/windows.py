@@ -77,7 +77,7 @@ from .views import (
     part,
 )
 
-_REFIT_ROWS = 4096  # a longer window is too costly to refit, and keeps QR's accuracy
+REFIT_ROWS = 4096  # a longer window is too costly to refit, and keeps QR's accuracy
 
 
 class _Scratch(NamedTuple):
@@ -319,7 +319,7 @@ def fit_windows(
                         batch = _summarise_ends(problems, batch, plan, clock, run, scratch)
                         summarised = True
                     _merge_window(plan, start, stop, scratch)
-                    judged = conclude(problems, summary, _REFIT_ROWS, careful)
+                    judged = conclude(problems, summary, REFIT_ROWS, careful)
                     _adopt(flags == DOUBTFUL, careful.solution, summary.origin, solution, origin)
                     flags = choose(flags == DOUBTFUL, judged, flags)
                 if decaying:
