@@ -43,14 +43,11 @@ class Windows:
             self, starts=np.append(self.starts, empty), stops=np.append(self.stops, empty)
         )
 
-    def _input_rows(self) -> np.ndarray | None:
-        if self.ends is None:
-            return self.order
-        return self.ends if self.order is None else self.order[self.ends]
-
     def result_rows(self) -> np.ndarray | None:
         """The input row of each result, or None if every row has one."""
-        return None if self.ends is None else np.sort(self._input_rows())  # type: ignore[arg-type]
+        if self.ends is None:
+            return None
+        return self.ends if self.order is None else np.sort(self.order[self.ends])
 
     def targets(self) -> np.ndarray | None:
         """Each window's place among the results, which keep the input's order."""
