@@ -132,11 +132,7 @@ def test_linregress_edges():
         mf.linregress(I6[:, None], np.c_[Y6, -Y6]),
         scipy.stats.linregress(I6[:, None], np.c_[Y6, -Y6]),
     )
-    same_line(
-        mf.linregress(I6.astype("f4"), Y6.astype("f4")),
-        scipy.stats.linregress(I6.astype("f4"), Y6.astype("f4")),
-        1e-5,
-    )
+    same_line(mf.linregress(I6.astype("f4"), Y6.astype("f4")), scipy.stats.linregress(I6, Y6))
     with warnings.catch_warnings(action="ignore"):
         same_line(mf.linregress([], []), scipy.stats.linregress([], []))
     close(mf.linregress([1, 3], [2, 7]), [2.5, -0.5, 1, np.nan, np.nan])

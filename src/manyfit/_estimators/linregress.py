@@ -73,6 +73,7 @@ def linregress(
 
     Inference that the data leave undefined is NaN: with two points, or with a constant `y`. A
     single constant `x` raises, as in SciPy; among several it gives NaN. Masked cells are left out.
+    Results are float64 whatever the input.
 
     Returns
     -------
