@@ -1,12 +1,10 @@
-"""Runs Numba's compiler for the kernels, and keeps its output on disk.
+"""Runs Numba's compiler for the kernels.
 
 Numba optimises and assembles every helper, then again inside each of its callers. Here a helper
 stays plain LLVM code until an entry point links it, which halves the wait for a first call.
 """
 
-import contextlib
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,10 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba import config
 from numba.core import compiler, cpu
-from numba.core.caching import FunctionCache, NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
+
+from .cache import cached, source_hash
 
 BOUNDSCHECK = bool(config.BOUNDSCHECK)
 
@@ -74,30 +73,13 @@ def processor() -> tuple[str, str, str]:
     return cpu_target.target_context.codegen().magic_tuple()
 
 
-@functools.cache
-def _build_hash() -> str:
-    digest = hashlib.sha256(repr((processor(), BOUNDSCHECK)).encode())
-    for path in sorted(Path(__file__).parent.glob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
-
-
 def compile_entry(function: Callable, signature: Any) -> Any:
-    """A damaged or unwritable cache costs a compilation, never the call."""
-    # Numba's own key misses helpers in other files. With the build in its name, each index holds
-    # one entry, so processes that write at once cannot mix theirs up.
-    function.__qualname__ = f"{function.__name__}_{_build_hash()}"
-    cache = NullCache()
-    with contextlib.suppress(RuntimeError):
-        cache = FunctionCache(function)
-    try:
-        result = cache.load_overload(signature, cpu_target.target_context)
-    except Exception:
-        result = None
-        with contextlib.suppress(OSError):
-            cache.flush()
-    if result is None:
-        result = _compile(function, signature, _EntryLibrary, release_gil=True)
-        with contextlib.suppress(Exception):
-            cache.save_overload(signature, result)
-    return result
+    digest = source_hash(Path(function.__code__.co_filename), (processor(), BOUNDSCHECK))
+    function.__qualname__ = name = f"{function.__name__}_{digest}"
+    cpu_target.target_context.refresh()
+    return cached(
+        name,
+        lambda: _compile(function, signature, _EntryLibrary, release_gil=True),
+        lambda result: result._reduce(),
+        lambda saved: compiler.CompileResult._rebuild(cpu_target.target_context, *saved),
+    )

@@ -8,6 +8,7 @@ A function's annotations are its one Numba signature, so nothing ever compiles t
 """
 
 import functools
+import os
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -25,6 +26,13 @@ KERNELS: set[Callable] = set()
 NATIVES: set[Callable] = set()
 ENTRIES: list["Entry"] = []
 _SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation that nobody will end
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 @functools.cache
