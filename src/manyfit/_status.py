@@ -20,6 +20,7 @@ class Status(enum.IntFlag):
     PERFECT_FIT = results.PERFECT_FIT
     NOT_CONVERGED = results.NOT_CONVERGED
     SEPARATED = results.SEPARATED
+    BOUNDARY = results.BOUNDARY
 
     @classmethod
     def _missing_(cls, value: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._kernels.results import LOG_WEIGHTS, Results
+from .._kernels.results import LOG_WEIGHTS, STATUS_BITS, Results
 from .data import NO_INTS
 from .machine import check_memory
 
@@ -54,6 +54,11 @@ class Tables:
         for name, table in self.extras.items():
             table[fits] = other.extras[name]
         self.seen |= other.seen
+
+    def status(self) -> np.ndarray:
+        status = self.results.flags.astype(np.uint16)
+        status &= STATUS_BITS
+        return status
 
     def slots(self) -> np.ndarray:
         return self.results.slots if len(self.results.slots) else np.arange(len(self))

@@ -5,8 +5,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from .._engine.data import NO_FLOATS, Data
-from .._engine.iteration import fit_shrunk
 from .._engine.least_squares import least_squares
+from .._engine.shrinkage import fit_shrunk
 from .._engine.tables import Tables
 from .._inputs.arrays import as_block
 from .._inputs.options import Keywords, Options

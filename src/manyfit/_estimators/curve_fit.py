@@ -4,8 +4,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from .._engine.curves import fit_curves
 from .._engine.data import Data
-from .._engine.iteration import fit_curves
 from .._inputs.arrays import as_block
 from .._inputs.cubes import CubeCoding
 from .._inputs.curves import CurveCoding, parameter_names

@@ -8,8 +8,8 @@ from .._engine.tables import Tables, allocate
 from .._inputs.formulas import FormulaCoding
 from .._inputs.keys import key_array
 from .._inputs.options import Keywords, Options
-from .._inputs.ordering import read_times
 from .._inputs.sample import read_sample
+from .._inputs.series import read_times
 from .._kernels import results as fields
 from .._options import is_count
 from .._results.display import warn_of_trouble

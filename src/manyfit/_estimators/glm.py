@@ -4,10 +4,12 @@ from typing import Any, Unpack
 import numpy as np
 
 from .._engine.data import Data
-from .._engine.iteration import fit_glm
+from .._engine.iteration import iterate
+from .._engine.runner import Runner
 from .._engine.tables import Tables
 from .._inputs.options import Keywords, Options
 from .._inputs.sample import read_sample
+from .._kernels import glm as kernels
 from .._kernels.families import FAMILIES, LINKS, Family
 from .._kernels.iterate import Method
 from .._pipelines.dispatch import accepts_dask
@@ -41,6 +43,13 @@ def _check(family: Any, link: Any, dispersion: Any) -> str:
             f"dispersion is {dispersion!r}; pass a number, 0 or more, or None to estimate it."
         )
     return link or _LINKS[family][0]
+
+
+def _fit(runner: Runner, data: Data, method: Method) -> Tables:
+    """`data.extras` is the offset, or empty."""
+    return iterate(
+        runner, data, kernels.fit_glm, method, kernels.STATISTICS, 200 if method.tuning < 0 else 30
+    )
 
 
 @accepts_dask
@@ -95,7 +104,8 @@ def glm(
 
     def solve(data: Data, _: Any) -> Tables:
         own = data.replace(extras=data.extras[: offset is not None])
-        tables = fit_glm(sample.runner, own, method)
+        tables = _fit(sample.runner, own, method)
+        tables.extras["df_test"] = np.full(len(tables), np.inf)
         with np.errstate(all="ignore"):
             tables.extras["pseudo_r2"] = (
                 1 - tables.extras["deviance"] / tables.extras["null_deviance"]

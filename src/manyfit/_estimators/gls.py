@@ -2,13 +2,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from .._engine.data import NO_FLOATS, NO_INTS
-from .._engine.iteration import fit_gls
+from .._engine.data import NO_FLOATS, NO_INTS, Data
+from .._engine.iteration import capacity, first_pass, with_statistics
+from .._engine.runner import Runner, call
+from .._engine.schedule import for_each
+from .._engine.tables import Tables
 from .._inputs.options import Keywords, Options
 from .._inputs.sample import read_sample
 from .._inputs.shapes import resolve
 from .._inputs.source import read_block
+from .._kernels import gls as kernels
 from .._kernels.gls import Errors
+from .._kernels.problems import Work
 from .._pipelines.dispatch import accepts_dask
 from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
@@ -34,6 +39,30 @@ def _read_covariance(error_cov: Any) -> np.ndarray:
     except np.linalg.LinAlgError:
         pass
     raise ValueError("error_cov must be finite, symmetric and positive definite, and is not.")
+
+
+def _fit(runner: Runner, data: Data, errors: Errors) -> Tables:
+    (tables, problems) = first_pass(runner, data, weighted=True)
+    names = () if errors.size else kernels.STATISTICS
+    statistics = np.empty((data.count, len(names)))
+
+    def run(work: Work) -> int:
+        work = work._replace(spread=False)
+        return call(
+            kernels.fit_gls,
+            problems,
+            work,
+            capacity(data, work),
+            errors,
+            tables.results,
+            statistics,
+        )
+
+    longest = int(data.lengths().max(initial=0)) if data.starts is not None else data.rows
+    tables.seen = for_each(
+        runner, data, run, effort=8 + bool(errors.size) * (longest / 4 + longest**2 / 400)
+    )
+    return with_statistics(tables, names, statistics)
 
 
 @accepts_dask
@@ -104,6 +133,6 @@ def gls(
         )
     return finish(
         sample,
-        run(sample, lambda data, _: fit_gls(sample.runner, data, errors)),
+        run(sample, lambda data, _: _fit(sample.runner, data, errors)),
         describe_sample(sample, "gls"),
     )

@@ -3,10 +3,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from .._engine.data import Data
-from .._engine.iteration import fit_shrunk
 from .._engine.least_squares import least_squares
 from .._engine.models import leave_one_out
 from .._engine.runner import Runner
+from .._engine.shrinkage import fit_shrunk
 from .._engine.tables import Tables
 from .._inputs.arrays import as_block
 from .._inputs.options import Keywords, Options

@@ -1,12 +1,34 @@
 from typing import Any, Unpack
 
-from .._engine.iteration import fit_tls
+import numpy as np
+
+from .._engine.data import Data
+from .._engine.iteration import errors_from_meat, first_pass, new_meats, with_statistics
+from .._engine.runner import Runner, call
+from .._engine.tables import Tables
 from .._inputs.options import Keywords, Options
 from .._inputs.sample import read_sample
+from .._kernels import tls as kernels
 from .._pipelines.dispatch import accepts_dask
 from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
 from .common import check_positive, run
+
+
+def _fit(runner: Runner, data: Data, ratio: float) -> Tables:
+    (tables, problems) = first_pass(runner, data)
+    meats = new_meats(data)
+    statistics = np.empty((data.count, 1))
+
+    def run(first: int, stop: int) -> int:
+        return call(
+            kernels.fit_tls, problems, ratio, first, stop, tables.results, statistics, meats
+        )
+
+    tables.seen = int(
+        np.bitwise_or.reduce([0, *runner.split(run, data.count, 200 + 8 * data.width**3)])
+    )
+    return errors_from_meat(runner, with_statistics(tables, kernels.STATISTICS, statistics), meats)
 
 
 @accepts_dask
@@ -35,6 +57,6 @@ def tls(X: Any, y: Any = None, error_ratio: float = 1, **options: Unpack[Keyword
     sample = read_sample(X, y, Options.of("tls", options, without=("cov",), kernels=False))
     return finish(
         sample,
-        run(sample, lambda data, _: fit_tls(sample.runner, data, ratio)),
+        run(sample, lambda data, _: _fit(sample.runner, data, ratio)),
         describe_sample(sample, "tls"),
     )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,15 @@ from .._engine.windows import Windows
 from .._options import HAC, Cluster, Nearest
 from . import windows
 from .clusters import Clusters, read_clusters
-from .cubes import CubeCoding
 from .formulas import FormulaCoding
-from .frames import check_indexes, library_of
 from .keys import Groups, find_groups, take
 from .labels import Label, position_labels
 from .options import Options
-from .ordering import Keys, lag_order, read_column, read_keys, sort_rows
+from .ordering import Keys, read_column, read_keys
+from .reading import choose_coding, read_source, refuse_looking_ahead
+from .series import sort_rows
 from .shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
-from .source import Coding, PlainCoding, Source
-from .transforms import learning_terms
+from .source import Coding, Source
 
 
 @dataclasses.dataclass(slots=True)
@@ -46,71 +44,6 @@ class Sample:
         """Whether rows are weighed by age or distance."""
         found = self.windows
         return found is not None and (found.clock is not None or found.neighbours is not None)
-
-
-def _names(value: Any) -> list[str]:
-    listed = value[:64] if isinstance(value, list | tuple) else [value]
-    return [name for name in listed if isinstance(name, str)]
-
-
-def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
-    """`formula` is text, or a coding that several frames share."""
-    if isinstance(formula, FormulaCoding):
-        return formula
-    if not options.intercept:
-        raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
-    ids = [options.cov.ids, options.cov.ids2] if isinstance(options.cov, Cluster) else []
-    used = [options.by, options.weights, options.offset, options.on, *ids]
-    return FormulaCoding.parse(
-        formula, frame, options.time_unit, [n for u in used for n in _names(u)]
-    )
-
-
-def _refuse_looking_ahead(coding: FormulaCoding, options: Options) -> None:
-    whole = learning_terms(coding) + [f.text for f in coding.factors if f.digest is not None]
-    if whole and not isinstance(options.window, Nearest):
-        raise ValueError(
-            f"{whole[0]} learns from the whole table, so in a window it would look ahead. Use a "
-            "fixed transform, such as I(x - 10)."
-        )
-
-
-def _choose_coding(X: Any, y: Any, options: Options, vector: bool) -> tuple[Coding, Any, Any]:
-    """The coding, and the X and y to give it."""
-    if options.dim is not None:
-        return CubeCoding(options.time_unit, options.dim), X, y
-    if type(X) is np.ndarray is type(y):
-        return PlainCoding(options.time_unit, vector=vector), X, y
-    if "xarray" in (library_of(X), library_of(y)):
-        raise ValueError("With xarray input, pass dim=, the dimension that holds the observations.")
-    if isinstance(X, str | FormulaCoding):
-        return parse_formula(X, y, options), y, None
-    return PlainCoding(options.time_unit, vector=vector), X, y
-
-
-def read_source(
-    runner: Runner, coding: Coding, X: Any, y: Any, with_response: bool, used: Mapping[str, Any]
-) -> Source:
-    """`used` has the `by` and `on` that a formula's lags follow, or None where one is now
-    lacking.
-    """
-
-    def ordering(resolve: Any, rows: int) -> Any:
-        for name in used.keys() & {"by", "on"}:
-            if used[name] is None:
-                raise ValueError(f"lag needs the fit's {name}=, which did not name a column.")
-        return lag_order(
-            runner,
-            Source([], None, (), coding, resolve=resolve),
-            rows,
-            used.get("by"),
-            used.get("on"),
-        )
-
-    source = coding.read(X, y, with_response, ordering)
-    if source.indexed:
-        check_indexes(source.indexed)
-    return source
 
 
 def refuse_gaps(sample: Sample) -> None:
@@ -201,11 +134,11 @@ def read_columns(
     """The rows as they were given, not yet arranged into groups or windows."""
     runner = Runner(options.threads, options.progress)
     if coding is None:
-        coding, X, y = _choose_coding(X, y, options, vector)
+        coding, X, y = choose_coding(X, y, options, vector)
     used = {k: v for k, v in (("by", options.by), ("on", options.on)) if v is not None}
     source = read_source(runner, coding, X, y, True, used)
     if isinstance(coding, FormulaCoding) and options.window is not None:
-        _refuse_looking_ahead(coding, options)
+        refuse_looking_ahead(coding, options)
     shapes, response = match_response(source)
     intercept = bool(options.intercept) if source.intercept is None else source.intercept
     if not intercept and not source.names:

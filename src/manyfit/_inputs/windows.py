@@ -15,7 +15,8 @@ from .arrays import to_block
 from .frames import stack_columns
 from .keys import Groups, take
 from .labels import Label, along
-from .ordering import Keys, Series, column_name, sort_rows
+from .ordering import Keys, column_name
+from .series import Series, sort_rows
 from .shapes import resolve
 from .source import Source, read_block
 

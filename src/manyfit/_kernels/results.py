@@ -23,12 +23,13 @@ from .views import (
 # `flags` holds the public status bits, then these private ones, then the rank.
 TOO_FEW_ROWS, INVALID_DATA, ALIASED, NO_RESIDUAL_DF = 1, 2, 4, 8
 COV_UNDEFINED, PERFECT_FIT, NOT_CONVERGED, SEPARATED = 16, 32, 64, 128
-STATUS_BITS, FAILED = 255, TOO_FEW_ROWS | INVALID_DATA
-CENTRED = 256  # the terms span a constant
-DOUBTFUL = 512  # left for QR
-OWN_ROWS = 1024  # a gap in the response keeps it from sharing its design's factor
-POSTPONED = 2048  # it was holding up its tile's iteration, and is to be run again
-RANK_SHIFT = 12
+BOUNDARY = 256
+STATUS_BITS, FAILED = 1023, TOO_FEW_ROWS | INVALID_DATA
+CENTRED = 1 << 10  # the terms span a constant
+DOUBTFUL = 1 << 11  # left for QR
+OWN_ROWS = 1 << 12  # a gap in the response keeps it from sharing its design's factor
+POSTPONED = 1 << 13  # it was holding up its tile's iteration, and is to be run again
+RANK_SHIFT = 14
 _MOST_LINES = 24  # more would stall, and a fit that large hardly notices its stores
 
 # Columns of `summary`. Norms are kept in place of sums of squares, which can overflow. A perfect

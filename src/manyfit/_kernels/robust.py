@@ -1,9 +1,9 @@
 """M-estimates with a MAD scale, and Huber's corrected covariance."""
 
 from .elementary import INF, NAN
-from .iterate import ETA, STATES, VANISHING_SCALE, Method, Progress, descend, m_terms, new_steps
 from .jit import entry, inlined
 from .lanes import Lanes, choose, fma, splat, sqrt, to_float, where
+from .m_descent import ETA, STATES, VANISHING_SCALE, Method, Progress, descend, m_terms, new_steps
 from .model import new_plain_model
 from .problems import Problems, Work, batch_size, locate
 from .resident import (

@@ -35,9 +35,11 @@ def _check_fit(tables: Tables, description: Description) -> None:
     _expect(results.flags, (count,), np.int32)
     _expect(results.slots, (count * bool(len(results.slots)),), np.int64)
     _expect(results.factors, (len(results.factors), factor_width(regressors)))
+    widths = {"meat": (triangle,), "unknown": (triangle,), "basis": (2,), "df_terms": (terms,)}
     for name, array in tables.extras.items():
-        width = {"meat": (triangle,), "unknown": (triangle,), "basis": (2,)}.get(name, ())
-        _expect(array, (count, *width), np.int64 if name == "iterations" else np.float64)
+        _expect(
+            array, (count, *widths.get(name, ())), np.int64 if name == "iterations" else np.float64
+        )
     inputs = 1 if "basis" in tables.extras or not regressors else regressors
     if isinstance(coding, CurveCoding):
         _expect(coding.bounds, (2, regressors))

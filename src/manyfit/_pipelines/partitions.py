@@ -12,7 +12,7 @@ from .._engine.runner import Runner
 from .._inputs.formulas import FormulaCoding
 from .._inputs.frames import check_indexes
 from .._inputs.options import Options
-from .._inputs.sample import parse_formula
+from .._inputs.reading import parse_formula
 from .._inputs.transforms import require_same_in_chunks
 from . import tasks
 from .blocks import Blocks

@@ -16,7 +16,7 @@ _SQUARES = frozenset({"rss", "sigma", "r2", "r2_adj", "standardized_coef", "anov
 _LIKELIHOOD = frozenset({"loglik", "aic", "bic", "compare"})
 _F_TEST = frozenset({"fstat", "f_pvalue"})
 _P_VALUES = frozenset({"tstat", "pvalue", "log_pvalue", "test", "anova"}) | _F_TEST
-_ERRORS = frozenset({"stderr", "cov", "conf_int", "predict_interval"}) | _P_VALUES
+_ERRORS = frozenset({"stderr", "cov", "df_terms", "conf_int", "predict_interval"}) | _P_VALUES
 _DESIGN = frozenset({"vif", "condition_number", "standardized_coef"})
 _INFLUENCE = frozenset({"diagnostics"})
 _NEW_ROW = frozenset({"a prediction interval for a new observation"})
@@ -25,17 +25,14 @@ _NEW_ROW = frozenset({"a prediction interval for a new observation"})
 class Estimator(NamedTuple):
     title: str
     lacks: frozenset[str] = frozenset()
-    normal: bool = False  # tests use z rather than t
 
 
 ESTIMATORS = {
     "ols": Estimator("Least squares"),
     "gls": Estimator("Generalised least squares", _INFLUENCE),
-    "glm": Estimator(
-        "Generalised linear model", _SQUARES - {"anova"} | _INFLUENCE | _NEW_ROW, True
-    ),
+    "glm": Estimator("Generalised linear model", _SQUARES - {"anova"} | _INFLUENCE | _NEW_ROW),
     "robust": Estimator(
-        "Robust regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW, True
+        "Robust regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW
     ),
     "quantile": Estimator(
         "Quantile regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW

@@ -24,6 +24,7 @@ _ADVICE = {
     Status.PERFECT_FIT: "the residuals are rounding noise",
     Status.NOT_CONVERGED: "the iteration did not converge",
     Status.SEPARATED: "some coefficients have no finite estimate",
+    Status.BOUNDARY: "the optimum is on the edge of what the model allows",
 }
 
 
@@ -61,7 +62,7 @@ def _title(statistics: Statistics) -> str:
 def _one_fit(statistics: Statistics) -> list[Rows]:
     columns = tables.per_term(statistics, 0.95)
     del columns["estimable"]
-    letter = "z" if ESTIMATORS[statistics.description.estimator].normal else "t"
+    letter = "z" if statistics.df_test[0] == np.inf else "t"
     heads = {
         "stderr": "std err",
         "tstat": letter,

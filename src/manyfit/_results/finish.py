@@ -3,8 +3,6 @@
 import contextvars
 from typing import Any
 
-import numpy as np
-
 from .._engine.tables import Tables
 from .._inputs.sample import Sample
 from .._inputs.source import INTERCEPT
@@ -61,7 +59,7 @@ def finish_tables(
     tables: Tables, description: Description, threads: int | None, sample: Sample | None = None
 ) -> Fit:
     if tables.seen & STATUS_BITS or in_part.get():
-        status = tables.results.flags.astype(np.uint8)
+        status = tables.status()
         if sample is not None and sample.windows is not None and sample.windows.neighbours is None:
             sample.windows.excuse_warm_up(status, sample.data.repeats)
         if in_part.get():

@@ -60,6 +60,7 @@ class Fit:
     tstat = _Statistic("Each coefficient over its standard error.")
     pvalue = _Statistic("Two-sided p-values for coefficients of zero.")
     log_pvalue = _Statistic("Their natural logarithms, which do not underflow.")
+    df_terms = _Statistic("The degrees of freedom of each term's t test; infinite for z.")
     estimable = _Statistic("False for each term that is part of a dependence among the terms.")
     cov = _Statistic("The coefficients' covariance, with two axes over the terms.")
     vif = _Statistic("Variance inflation factors; NaN for a constant term.")

@@ -83,7 +83,7 @@ def _wald(
 @np.errstate(all="ignore")
 def test(statistics: Statistics, R: Any, q: Any) -> Test:
     weights, targets, single = read_restrictions(statistics.description, R, q)
-    seen, df = statistics.tables.seen, statistics.df_test
+    seen, df = statistics.tables.seen, statistics.df_involving(weights.any(axis=0))
     wanted = ["estimate", "stderr"] + ["identified"] * bool(seen & ALIASED)
     tests = _wald(
         statistics,
@@ -123,7 +123,7 @@ def anova(statistics: Statistics, kind: int) -> Anova:
     description = statistics.description
     columns, factors = term_columns(description), term_factors(description)
     names = list(columns)
-    stat, df = np.empty((2, len(statistics.tables), len(names)))
+    stat, df, df_test = np.empty((3, len(statistics.tables), len(names)))
     for k, name in enumerate(names):
         left_out = {1: names[k + 1 :], 2: [n for n in names if factors[name] < factors[n]], 3: []}[
             kind
@@ -131,11 +131,10 @@ def anova(statistics: Statistics, kind: int) -> Anova:
         stat[:, k], df[:, k] = _after(
             statistics, columns[name], [j for n in left_out for j in columns[n]]
         )
+        df_test[:, k] = statistics.df_involving(columns[name])
     df[statistics.failed] = np.nan
     squares, stat = stat * statistics.error_scale[:, None] ** 2, stat / np.where(df > 0, df, np.nan)
-    pvalue = models.tails(
-        statistics.runner(), stat.ravel(), np.repeat(statistics.df_test, len(names)), df.ravel()
-    )
+    pvalue = models.tails(statistics.runner(), stat.ravel(), df_test.ravel(), df.ravel())
     rss = np.full(len(stat), np.nan) if description.lacks("rss") else statistics.rss
     squares = np.full_like(stat, np.nan) if description.lacks("rss") else squares
     fields = squares, df, stat, pvalue.reshape(stat.shape), rss, statistics.df_test

@@ -11,7 +11,7 @@ from .._inputs.columns import concatenate_columns, match_keys
 from .._inputs.formulas import FormulaCoding
 from .._inputs.keys import as_key_column, find_groups, plain_keys, take
 from .._inputs.ordering import read_keys
-from .._inputs.sample import read_source
+from .._inputs.reading import read_source
 from .._inputs.shapes import Shapes, broadcast, design_shape, fit_rows, read_rows
 from .._inputs.source import Source
 from .._status import FitWarning, user_stacklevel

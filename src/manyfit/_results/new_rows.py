@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._engine import models
+from .._engine.curves import apply_curves
 from .._engine.data import NO_INTS, Block, Data
 from .._engine.grouping import number_integers, order_by_group, take_rows
-from .._engine.iteration import apply_curves
 from .._inputs.curves import CurveCoding
 from .._inputs.sample import with_ranges
 from .._inputs.shapes import Shapes

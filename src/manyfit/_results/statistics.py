@@ -12,7 +12,7 @@ from .._engine.runner import Runner
 from .._engine.tables import Tables
 from .._kernels import results as fields
 from . import collinearity
-from .description import ESTIMATORS, Description
+from .description import Description
 
 
 class cached:
@@ -71,7 +71,7 @@ class Statistics:
 
     @cached
     def status(self) -> np.ndarray:
-        return self.tables.results.flags.astype(np.uint8)
+        return self.tables.status()
 
     @cached
     def failed(self) -> np.ndarray:
@@ -102,10 +102,24 @@ class Statistics:
 
     @cached
     def df_test(self) -> np.ndarray:
-        """Of the t and F distributions."""
-        if ESTIMATORS[self.description.estimator].normal:
-            return np.broadcast_to(np.inf, len(self.tables))
+        """Of the t and F distributions. Infinite for z and χ²."""
+        if "df_terms" in self.tables.extras:
+            return np.fmin.reduce(self.df_terms, axis=1)
         return self.df_resid
+
+    @cached
+    def df_terms(self) -> np.ndarray:
+        return np.broadcast_to(self.df_test[:, None], self.tables.results.coef.shape)
+
+    def df_involving(self, terms: np.ndarray | list[int]) -> np.ndarray:
+        """For a test of these terms: the least of theirs."""
+        if "df_terms" not in self.tables.extras:
+            return self.df_test
+        return np.fmin.reduce(self.df_terms[:, terms], axis=1, initial=np.nan)
+
+    def _df_of_each(self) -> np.ndarray:
+        """For each term if they differ, and otherwise for each fit."""
+        return self.df_terms.ravel() if "df_terms" in self.tables.extras else self.df_test
 
     @cached
     def error_scale(self) -> np.ndarray:
@@ -151,11 +165,11 @@ class Statistics:
 
     @cached
     def pvalue(self) -> np.ndarray:
-        return models.tails(self.runner(), self.tstat, self.df_test)
+        return models.tails(self.runner(), self.tstat, self._df_of_each())
 
     @cached
     def log_pvalue(self) -> np.ndarray:
-        return models.tails(self.runner(), self.tstat, self.df_test, logarithm=True)
+        return models.tails(self.runner(), self.tstat, self._df_of_each(), logarithm=True)
 
     @derived
     def estimable(self) -> np.ndarray:
@@ -177,11 +191,11 @@ class Statistics:
             cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
         return cov
 
-    def critical(self, level: float) -> np.ndarray:
+    def critical(self, level: float, df: np.ndarray | None = None) -> np.ndarray:
         """Each fit's two-sided quantile, from SciPy, once for each distinct degrees of freedom."""
         from scipy.special import stdtrit
 
-        df, tail = self.df_test, (1 - check_level(level)) / 2
+        df, tail = self.df_test if df is None else df, (1 - check_level(level)) / 2
         if not len(df) or df.min() == df.max():
             return np.broadcast_to(-stdtrit(df[:1], tail), len(df))
         whole = np.nan_to_num(df, posinf=0).astype(np.int64)
@@ -195,7 +209,8 @@ class Statistics:
 
     def bounds(self, level: float) -> np.ndarray:
         """The lower and the upper confidence limits."""
-        coef, stderr, critical = self.coef, self.stderr, self.critical(level)[:, None]
+        coef, stderr, critical = self.coef, self.stderr, self.critical(level, self._df_of_each())
+        critical = critical.reshape(coef.shape) if len(critical) > len(coef) else critical[:, None]
         bounds = np.empty((2, *coef.shape))
 
         @np.errstate(all="ignore")
@@ -266,7 +281,8 @@ class Statistics:
 
     @derived
     def f_pvalue(self) -> np.ndarray:
-        return models.tails(self.runner(), self.fstat, self.df_test, self.df_model)
+        df = self.df_involving(np.arange(self.coef.shape[1]) >= self.description.intercept)
+        return models.tails(self.runner(), self.fstat, df, self.df_model)
 
     @derived
     def loglik(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The file format: a zip of one JSON document and NumPy's .npy arrays, with no pickle.
 
 JSON's own values stand for themselves. Any other is {tag: content}. The records' names and fields
-are part of the format: a change to them needs a new VERSION, and a migration in `read`.
+are part of the format: a change to them needs a new VERSION, and a step in `migrations`.
 """
 
 import dataclasses
@@ -30,8 +30,9 @@ from .._inputs.labels import Label
 from .._inputs.source import PlainCoding
 from .._kernels.results import Results
 from .description import Description, RowOrder
+from .migrations import migrate
 
-VERSION = 1
+VERSION = 2
 _DOCUMENT = "manyfit.json"
 _RECORDS: dict[str, Any] = {
     kind.__name__: kind
@@ -191,7 +192,8 @@ def read(path: Any) -> tuple[str, dict[str, Any]]:
             with zipfile.ZipFile(file) as archive:
                 document = json.loads(archive.read(_DOCUMENT))
                 if document["version"] <= VERSION:
-                    return document["kind"], _decode(document["state"], archive)
+                    state = _decode(document["state"], archive)
+                    return document["kind"], migrate(state, document["version"])
         except (ModuleNotFoundError, MemoryError):
             raise
         except Exception as error:
