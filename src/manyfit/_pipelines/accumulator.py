@@ -15,14 +15,8 @@ from .._inputs.formulas import FormulaCoding
 from .._inputs.keys import find_groups, take
 from .._inputs.labels import Label
 from .._inputs.options import Options
-from .._inputs.sample import (
-    Sample,
-    axis_labels,
-    parse_formula,
-    read_columns,
-    refuse_gaps,
-    with_ranges,
-)
+from .._inputs.reading import parse_formula
+from .._inputs.sample import Sample, axis_labels, read_columns, refuse_gaps, with_ranges
 from .._inputs.transforms import require_same_in_chunks
 from .._results import storage
 from .._results.combine import check_alike
