@@ -73,8 +73,9 @@ def glm_reference(X, y, family, weights=None, offset=None, **options):
         for name, values in {"var_weights": weights, "offset": offset}.items()
         if values is not None
     }
+    free_scale = isinstance(family, sm.families.Gaussian | sm.families.Gamma)
     return sm.GLM(y[keep], with_ones(X[keep]), family, **given).fit(
-        tol=1e-13, maxiter=300, **options
+        tol=1e-13, maxiter=300, use_t=free_scale, **options
     )
 
 

@@ -105,7 +105,8 @@ def glm(
     def solve(data: Data, _: Any) -> Tables:
         own = data.replace(extras=data.extras[: offset is not None])
         tables = _fit(sample.runner, own, method)
-        tables.extras["df_test"] = np.full(len(tables), np.inf)
+        if family not in ("gaussian", "gamma"):  # their scale is known, so their tests are z tests
+            tables.extras["df_test"] = np.full(len(tables), np.inf)
         with np.errstate(all="ignore"):
             tables.extras["pseudo_r2"] = (
                 1 - tables.extras["deviance"] / tables.extras["null_deviance"]
