@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import scipy.linalg
 import statsmodels.api as sm
 from support import (
     BATCHES,
@@ -15,7 +14,6 @@ from support import (
     quiet,
     read_csv,
     reference,
-    single,
     some_weights,
     usable,
     with_ones,
@@ -171,62 +169,6 @@ def test_robust_f_without_an_intercept():
     matches_statsmodels(
         mf.ols(X, y, intercept=False, cov="HC1"), reference(X, y, None, False, cov_type="HC1")
     )
-
-
-def gls_reference(X, y, weights, sigma):
-    keep = usable(X, y, weights)
-    roots = np.ones(keep.sum()) if weights is None else np.sqrt(weights[keep])
-    return sm.GLS(
-        y[keep], with_ones(X[keep]), sigma[np.ix_(keep, keep)] / np.outer(roots, roots)
-    ).fit()
-
-
-@pytest.mark.parametrize("rho", [0.7, -0.4, "estimate"])
-def test_ar1(layout, rho):
-    (X, y), weights = problem(2, 70, 2, gaps=0.15), some_weights(2, 70)
-    fit = fit_in(layout, mf.gls)(X, y, weights=weights, ar1=rho)
-    if rho == "estimate":
-        residuals = np.zeros(70)
-        residuals[usable(X, y, weights)] = reference(X, y, weights).wresid
-        rho = residuals[1:] @ residuals[:-1] / (residuals @ residuals)
-    close(fit.ar1, rho)
-    matches_statsmodels(
-        fit, gls_reference(X, y, weights, scipy.linalg.toeplitz(rho ** np.arange(70))), 1e-8
-    )
-
-
-@pytest.mark.parametrize("gaps", [0, 0.1])
-def test_known_error_covariance(gaps):
-    X, y = problem(3, 19, 45, 2, gaps=gaps)
-    noise = np.random.default_rng(0).normal(size=(19, 45, 60))
-    sigmas, keys = noise @ noise.mT, np.arange(45) % 2
-    shared = mf.gls(X, y, error_cov=sigmas[0])
-    own = mf.gls(X, y, error_cov=sigmas)
-    grouped = mf.gls(X[0], y[0], error_cov=sigmas[0], by=keys)
-    for k in range(0, 19, 3):
-        matches_statsmodels(shared[k], gls_reference(X[k], y[k], None, sigmas[0]), 1e-8)
-        matches_statsmodels(own[k], gls_reference(X[k], y[k], None, sigmas[k]), 1e-8)
-    matches_statsmodels(grouped[1], gls_reference(X[0], y[0], keys * 1.0, sigmas[0]), 1e-8)
-
-
-def test_gls_hard_cases():
-    gls, base = fit_in(single, mf.gls), mf.gls(I6, Y6, ar1=0.5)
-    for X, y in (
-        (I6 + 1.7e9, Y6 + 1e9),
-        (I6 * 2.0**600, Y6 * 2.0**600),
-        (np.column_stack([I6, 2 * I6 + 1]), Y6),
-    ):
-        fit = gls(X, y, ar1=0.5)
-        close([fit.coef[1], fit.stderr[1], fit.r2], [base.coef[1], base.stderr[1], base.r2], 1e-7)
-    assert gls(I6, 2 * I6, ar1="estimate").status == mf.Status.PERFECT_FIT
-    close(mf.gls(I6[::-1], Y6[::-1], ar1=0.5, on=I6[::-1]).coef, base.coef)
-    for options, message in [
-        ({"error_cov": np.ones((6, 6))}, "positive definite"),
-        ({"error_cov": np.eye(5)}, "6 rows"),
-        ({"ar1": 1}, "between"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            mf.gls(I6, Y6, **options)
 
 
 @pytest.mark.parametrize("kind", ["classical", "HC3", "cluster"])

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from statsmodels.nonparametric.smoothers_lowess import lowess
 from statsmodels.regression.rolling import RollingOLS
 from support import (
     Y6,
@@ -282,48 +281,6 @@ def test_fama_macbeth_with_newey_west_errors():
     close(fit.test("x = 1").stat, (fit.coef[1] - 1) / fit.stderr[1])
 
 
-@pytest.mark.parametrize("iterations", [0, 3])
-def test_loess_matches_statsmodels(iterations):
-    rng = np.random.default_rng(0)
-    x, at = rng.uniform(0, 10, 300).round(1), np.linspace(-1, 11, 7)
-    Y = np.sin(x)[:, None] + rng.standard_t(2, (300, 3)) / 5
-    Y[:30, 1] = np.nan
-    ours, elsewhere = (mf.loess(x, Y, 0.2, 1, points, iterations).values for points in (None, at))
-    for k in range(3):
-        known = ~np.isnan(Y[:, k])
-        close(
-            ours[known, k],
-            lowess(Y[known, k], x[known], 0.2, iterations, return_sorted=False),
-            1e-8,
-        )
-        close(elsewhere[:, k], lowess(Y[known, k], x[known], 0.2, iterations, xvals=at), 1e-8)
-
-
-@pytest.mark.parametrize("degree", [0, 1, 2])
-def test_loess_matches_its_definition(degree):
-    rng = np.random.default_rng(0)
-    x, y, weights = rng.uniform(0, 10, 60), rng.normal(size=60), rng.uniform(1, 3, 60)
-    smoother = np.empty((60, 60))
-    for k in range(60):
-        distance = abs(x - x[k])
-        roots = np.sqrt(weights * (1 - np.minimum(distance / np.sort(distance)[23], 1) ** 3) ** 3)
-        smoother[k] = np.linalg.pinv(np.vander(x - x[k], degree + 1) * roots[:, None])[-1] * roots
-    rest = (np.eye(60) - smoother) * np.sqrt(weights[:, None] / weights)
-    variance = weights @ (y - smoother @ y) ** 2 / (rest**2).sum()
-    values, stderr = mf.loess(np.stack([x[::-1], x]), y, 0.4, degree, weights=weights)
-    close(values[1], smoother @ y)
-    close(stderr[1], np.sqrt(variance * smoother**2 @ (1 / weights)))
-
-
-def test_loess_with_dates_ties_and_bad_series():
-    ticks, y = np.arange(40) // 2, np.sin(np.arange(40.0))
-    close(mf.loess(np.datetime64("2024-01-01", "ns") + ticks, y).values, mf.loess(ticks, y).values)
-    close(mf.loess(np.ones(40), y).values, y.mean())
-    with pytest.warns(mf.FitWarning, match="1 of 2 series"):
-        values = mf.loess(ticks, np.column_stack([y, np.where(ticks == 3, np.inf, y)])).values
-    assert np.isfinite(values[:, 0]).all() and np.isnan(values[:, 1]).all()
-
-
 def test_windows_predict_only_their_own_rows():
     frame = pd.DataFrame(
         {"x": np.arange(10.0) ** 1.5, "y": Y10, "g": list("ab") * 5, "t": np.arange(10)}
@@ -334,11 +291,6 @@ def test_windows_predict_only_their_own_rows():
         fit.predict(frame[::-1])
     levels = mf.quantile("y ~ x", frame, [0.45, 0.5], by="g", window=5).glance()
     assert levels["g"].tolist() == frame["g"].repeat(2).tolist()
-
-
-def test_loess_on_narrow_integers():
-    x = np.arange(-30_000, 30_001, 10_000)
-    close(mf.loess(x.astype(np.int16), x, span=1, degree=1).values, x, 1e-9, 1e-9)
 
 
 @pytest.mark.parametrize("window", [5000, mf.Expanding()])

@@ -71,6 +71,7 @@ class Options:
                 "This estimator has no standard errors for weights that are not precisions, so it "
                 "takes a Rolling or an Expanding window only."
             )
-        for ordered in (self.window, self.cov):
-            if self.on is None:
-                self.on = getattr(ordered, "on", None)
+        if (on := getattr(self.window, "on", None)) is not None:
+            self.on = on
+        if self.on is None:
+            self.on = getattr(self.cov, "on", None)

@@ -19,7 +19,7 @@ from .labels import Label, position_labels
 from .options import Options
 from .ordering import Keys, read_column, read_keys
 from .reading import choose_coding, read_source, refuse_looking_ahead
-from .series import sort_rows
+from .series import Series, in_order, read_times, sort_rows
 from .shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
 from .source import Coding, Source
 
@@ -38,6 +38,7 @@ class Sample:
     keys: Keys | None = None
     windows: Windows | None = None
     clusters: Clusters | None = None
+    series: Series | None = None  # how the rows were sorted, if by time or for windows in time
 
     @property
     def has_kernel(self) -> bool:
@@ -84,6 +85,28 @@ def without_rows(data: Data, gaps: np.ndarray) -> Data:
     return data.replace(response=Block(np.broadcast_to(values, shape), mask, ticks))
 
 
+def add_column(sample: Sample, values: np.ndarray) -> None:
+    """A last extra column, from a number for each of the arranged rows that has a time."""
+    data = sample.data
+    column = np.pad(np.asarray(values, np.float64), (0, data.rows - len(values)))
+    data.extras += (Block(column.reshape(*(1,) * len(data.axes), -1, 1)),)
+
+
+def series_of(sample: Sample, on: Any) -> Series:
+    """The arranged rows with the times in `on`, which need not be the window's."""
+    series = sample.series
+    assert series is not None
+    if on is None or on is sample.options.on:
+        return series
+    times, null = read_times(read_column(sample.source, on, "on", sample.shapes.rows))
+    rows = slice(series.edges[-1]) if series.order is None else series.order[: series.edges[-1]]
+    if (null is not None and null[rows].any()) or not in_order(times[rows], series.edges):
+        raise ValueError(
+            "on= and the window's on= order the rows differently; pass the same times to both."
+        )
+    return dataclasses.replace(series, times=times[rows])
+
+
 def with_ranges(data: Data, axis: int, starts: np.ndarray, stops: np.ndarray) -> Data:
     """Add a batch axis whose fits own these ranges of rows."""
     data = data.map(lambda block: block.at((*[slice(None)] * axis, None)))
@@ -113,7 +136,7 @@ def _arrange_groups(sample: Sample, shapes: Shapes, groups: Groups | None, on: A
     starts, stops = (None, None) if groups is None else (groups.starts, groups.stops)
     if on is not None:
         codes = None if groups is None else Groups(groups.rows, _codes=groups.codes())
-        series = sort_rows(runner, shapes.rows, codes, on)
+        series = sample.series = sort_rows(runner, shapes.rows, codes, on)
         data = data if series.order is None else take_rows(data, series.order[: series.edges[-1]])
         starts, stops = series.edges[:-1], series.edges[1:]
     elif groups is not None and starts is None:
@@ -194,7 +217,7 @@ def _arrange_windows(sample: Sample, shapes: Shapes, groups: Groups | None, on: 
             raise ValueError("HAC errors need rows in time order, which neighbours do not have.")
         found = windows.nearest(sample.runner, sample.source, options.window, shapes.rows, groups)
     else:
-        series = sort_rows(sample.runner, shapes.rows, groups, on)
+        series = sample.series = sort_rows(sample.runner, shapes.rows, groups, on)
         found = windows.in_time(series, options.window, shapes.rows, options.min_obs is None)
     data = sample.data if found.order is None else take_rows(sample.data, found.order)
     sample.windows, sample.data = found, with_ranges(data, axis, *found.ranges_by_result())

@@ -36,7 +36,7 @@ class Series:
     times: np.ndarray | None = None  # of the sorted rows that are in a series
 
 
-def _in_order(times: np.ndarray, edges: np.ndarray) -> bool:
+def in_order(times: np.ndarray, edges: np.ndarray) -> bool:
     backwards = np.flatnonzero(times[1:] < times[:-1]) + 1
     return len(backwards) < len(edges) and bool(np.isin(backwards, edges).all())
 
@@ -56,7 +56,7 @@ def sort_rows(runner: Runner, rows: int, groups: Groups | None, on: Any) -> Seri
     if times is None:
         return Series(order, edges)
     dated = times if order is None else times[order[: edges[-1]]]
-    if _in_order(dated, edges):
+    if in_order(dated, edges):
         return Series(order, edges, dated)
     ranks = find_groups(runner, [dated])
     by_time, _ = order_by_group(runner, ranks.codes(), len(ranks))
