@@ -55,6 +55,8 @@ class Data:
     repeats: int = 1
     degree: int = 0  # if set, the one regressor stands for this many powers
     basis: np.ndarray | None = None  # their centre and scale, for equal runs of fits
+    # If a formula computed columns: the relative, then the absolute noise of the regressors and y.
+    noise: np.ndarray | None = None
 
     @property
     def count(self) -> int:

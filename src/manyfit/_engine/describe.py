@@ -72,7 +72,7 @@ def _lay_out(axes: tuple[int, ...], arrays: tuple) -> tuple:
             )
             long_integers |= exact and dtype.itemsize == 8
     merged = np.array(_merge_axes(axes, fields), np.int64)
-    return np.array(fields, np.int64), merged, precision, long_integers
+    return np.array(fields, np.int64), merged, precision, 0 * precision, long_integers
 
 
 def place(template: np.ndarray, arrays: list[np.ndarray]) -> np.ndarray:
@@ -96,11 +96,15 @@ def describe(data: Data, stop: np.ndarray) -> Problems:
             if mask is not None:
                 arrays.append(mask)
                 layouts.append((column, mask.shape, mask.strides, mask.dtype, None))
-    template, axes, precision, long_integers = _lay_out(data.axes, tuple(layouts))
+    template, axes, precision, floor, long_integers = _lay_out(data.axes, tuple(layouts))
     if data.degree:  # powers are rounded to float64, whatever x is stored in
         precision = np.where(
             np.arange(len(precision)) <= regressors, _FLOAT_PRECISION[8], precision
         )
+    if data.noise is not None and data.noise.shape[1] == regressors + 1:
+        noise = np.zeros((2, len(precision)))
+        noise[:, 1 : regressors + 2] = data.noise
+        precision, floor = np.maximum(precision, noise[0]), noise[1]
     ranged, basis = data.starts is not None, data.basis
     problems = Described(
         place(template, arrays),
@@ -118,6 +122,7 @@ def describe(data: Data, stop: np.ndarray) -> Problems:
         1 if basis is None else max(math.prod(data.axes) // max(len(basis), 1), 1),
         -1 if data.min_obs is None else data.min_obs,
         precision,
+        floor,
         stop,
     )
     problems.data = data

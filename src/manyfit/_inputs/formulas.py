@@ -82,6 +82,7 @@ class FormulaCoding:
     variables: dict[str, Any]  # the caller's functions and constants
     modules: dict[str, str]  # and modules, by name, so that a fit can be pickled
     columns: list[Column] | None = None  # None until the first frame is read
+    periods: bool = False  # the groups are periods, and a lag reaches across them
 
     @classmethod
     def parse(
@@ -186,6 +187,17 @@ class FormulaCoding:
         modules = {name: importlib.import_module(module) for name, module in self.modules.items()}
         return Evaluator(frame, self.time_unit, self.variables | modules, ordering)
 
+    @property
+    def needs_examples(self) -> bool:
+        """Whether `outline` has yet to see the rows that `rows_of_levels` picks."""
+        return bool(self.calls("lag")) or any(
+            factor.levels is not None and not len(factor.levels) for factor in self.factors
+        )
+
+    def outline(self, table: Any) -> None:
+        """Learn what all the parts of a table share, from examples of its rows."""
+        self.read(table, None, True, lambda _, rows: (np.arange(rows), np.zeros(rows, int)))
+
     def rows_of_levels(self, runner: Runner, table: Any) -> np.ndarray:
         """A row for each level of each factor."""
         frame = _as_frame(table)
@@ -195,7 +207,7 @@ class FormulaCoding:
         values = [factor.value(evaluator) for factor in self.factors]
         columns = [value.column for value in values if isinstance(value, expressions.Categories)]
         return np.concatenate(
-            [find_groups(runner, [column], sort=False).rows for column in columns]
+            [np.arange(0), *(find_groups(runner, [column], sort=False).rows for column in columns)]
         )
 
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:

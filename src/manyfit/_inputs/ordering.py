@@ -7,7 +7,7 @@ import numpy as np
 
 from .._engine.runner import Runner
 from .frames import is_frame, is_tabular, wrap
-from .keys import as_key_column, find_groups
+from .keys import Groups, as_key_column, find_groups
 from .series import sort_rows
 from .shapes import resolve
 from .source import Source
@@ -18,6 +18,12 @@ class Keys:
     columns: list[Any]
     names: list[Any]
     named: bool  # whether the names are those of a frame's columns
+    _groups: Groups | None = None
+
+    def groups(self, runner: Runner) -> Groups:
+        if self._groups is None:
+            self._groups = find_groups(runner, self.columns)
+        return self._groups
 
 
 def _as_list(by: Any, source: Source) -> list:

@@ -1,12 +1,13 @@
 """Chooses how the caller's X and y are read, and reads them."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from .._engine.runner import Runner
-from .._options import Cluster, Nearest
+from .._options import Nearest
 from .cubes import CubeCoding
 from .formulas import FormulaCoding
 from .frames import check_indexes, library_of
@@ -27,11 +28,29 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
         return formula
     if not options.intercept:
         raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
-    ids = [options.cov.ids, options.cov.ids2] if isinstance(options.cov, Cluster) else []
+    ids = [getattr(options.cov, field, None) for field in ("ids", "ids2", "on", "within")]
     used = [options.by, options.weights, options.offset, options.on, *ids]
     return FormulaCoding.parse(
         formula, frame, options.time_unit, [n for u in used for n in _names(u)]
     )
+
+
+def by_periods(formula: Any, frame: Any, options: Options) -> Any:
+    """What to read in place of X, if the groups in `by` are periods that a lag reaches across."""
+    if not isinstance(formula, str):
+        return formula
+    return dataclasses.replace(parse_formula(formula, frame, options), periods=True)
+
+
+def read_fitted(
+    runner: Runner, coding: Coding, X: Any, y: Any, options: Options, chunk: bool
+) -> Source:
+    """The rows to fit. A `chunk` holds only some of each group's."""
+    used = {k: v for k, v in (("by", options.by), ("on", options.on)) if v is not None}
+    source = read_source(runner, coding, X, y, True, used)
+    if isinstance(coding, FormulaCoding) and options.window is not None:
+        refuse_looking_ahead(coding, options)
+    return source
 
 
 def refuse_looking_ahead(coding: FormulaCoding, options: Options) -> None:

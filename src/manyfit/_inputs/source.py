@@ -33,6 +33,7 @@ class Source:
     resolve: Callable[[Any, str], Any] = lambda value, name: value
     indexed: list[tuple[str, Any]] = dataclasses.field(default_factory=list)
     wrap_rows: Callable[[np.ndarray], Any] | None = None  # labels an answer that has a row axis
+    noise: np.ndarray | None = None  # as `Data.noise`
 
 
 class Coding(Protocol):

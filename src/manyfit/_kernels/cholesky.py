@@ -64,13 +64,9 @@ def decompose(
 def _gate_size(problems: Problems, j: int, squares: Lanes, weight: Lanes, origin: Lanes) -> Lanes:
     """Inflated so that whatever passes the gate is far from QR's threshold for aliasing."""
     terms = problems.regressors + 2
-    noise = (
-        2.0
-        * terms
-        * (MAX_INFLATION + INFLATION_PER_TERM * terms)
-        * (NOISE_MULTIPLE * problems.precision[j]) ** 2
-    )
-    return fma(fma(weight * origin, origin, squares), noise, squares)
+    margin = 2.0 * terms * (MAX_INFLATION + INFLATION_PER_TERM * terms) * NOISE_MULTIPLE**2
+    size = fma(fma(weight * origin, origin, squares), margin * problems.precision[j] ** 2, squares)
+    return fma(weight, margin * problems.floor[j] ** 2, size)
 
 
 @inlined

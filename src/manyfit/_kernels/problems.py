@@ -51,6 +51,7 @@ class Problems(NamedTuple):
     basis_repeats: int  # the number of consecutive fits that share a row of it
     min_obs: int  # -1 for the number of terms that are not all zero
     precision: Floats  # relative storage precision of each column
+    floor: Floats  # the absolute rounding noise that a computed column has from its inputs
     stop: Ints  # set by another thread to abandon the work
 
 

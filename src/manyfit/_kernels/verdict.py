@@ -108,6 +108,13 @@ def condition_number(design: Design) -> Lanes:
     return sqrt(inflation)
 
 
+@inlined
+def _stored_noise(problems: Problems, design: Design, j: int, stored: Lanes) -> Lanes:
+    """The length of the noise that column j came with, given its own length."""
+    floor = problems.floor[j] * design.scales[j] * design.norms[0]
+    return NOISE_MULTIPLE * maximum(problems.precision[j] * stored, floor)
+
+
 @kernel
 def judge_design(problems: Problems, count: Lanes, design: Design) -> Integers:
     """Find the rank and T. Returns the flags that do not depend on the response."""
@@ -117,8 +124,8 @@ def judge_design(problems: Problems, count: Lanes, design: Design) -> Integers:
         norm = design.norms[j] = column_norm(lower, j)
         offset = design.origin[j] * lower[0, 0]
         stored = sqrt(maximum(fma(offset, fma(2.0, lower[j, 0], offset), norm * norm), 0.0))
-        precision = NOISE_MULTIPLE * problems.precision[j] if 0 < j < terms else 0.0
-        design.noise[j] = fma(arithmetic, norm, precision * stored)
+        given = _stored_noise(problems, design, j, stored) if 0 < j < terms else splat(0.0)
+        design.noise[j] = fma(arithmetic, norm, given)
     reveal_rank(lower, part(design.noise, 0, judged), design.tolerance, design.variances)
     rank = splat_int(0)
     for j in range(terms):
@@ -137,7 +144,7 @@ def _perfect_tolerance(
     shifted = fma(abs(design.coef[0]), design.norms[0], total_norm)
     stored = fma(abs(design.origin[terms]), design.norms[0], shifted)
     tolerance = fma(
-        arithmetic_precision(count), shifted, NOISE_MULTIPLE * problems.precision[terms] * stored
+        arithmetic_precision(count), shifted, _stored_noise(problems, design, terms, stored)
     )
     for j in range(1, terms):
         tolerance = fma(abs(design.coef[j]), design.noise[j], tolerance)

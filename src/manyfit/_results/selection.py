@@ -174,6 +174,14 @@ def keys(description: Description) -> np.ndarray | None:
     )
 
 
+class GroupIndex:
+    def __init__(self, description: Description) -> None:
+        self._description = description
+
+    def find(self, key: Any) -> tuple:
+        return find_group(self._description, key)
+
+
 def find_group(description: Description, key: Any) -> tuple:
     """The index that selects a group's fits."""
     labels = description.varying("group")
