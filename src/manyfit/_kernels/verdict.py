@@ -111,7 +111,8 @@ def condition_number(design: Design) -> Lanes:
 @inlined
 def _stored_noise(problems: Problems, design: Design, j: int, stored: Lanes) -> Lanes:
     """The length of the noise that column j came with, given its own length."""
-    floor = problems.floor[j] * design.scales[j] * design.norms[0]
+    ones = design.norms[0 if problems.intercept else design.inverse.size]
+    floor = problems.floor[j] * design.scales[j] * ones
     return NOISE_MULTIPLE * maximum(problems.precision[j] * stored, floor)
 
 
@@ -121,8 +122,9 @@ def judge_design(problems: Problems, count: Lanes, design: Design) -> Integers:
     terms, lower, arithmetic = design.inverse.size, design.lower, arithmetic_precision(count)
     judged = terms + (not problems.intercept)
     for j in range(judged):
-        norm = design.norms[j] = column_norm(lower, j)
-        offset = design.origin[j] * lower[0, 0]
+        design.norms[j] = column_norm(lower, j)
+    for j in range(judged):
+        norm, offset = design.norms[j], design.origin[j] * lower[0, 0]
         stored = sqrt(maximum(fma(offset, fma(2.0, lower[j, 0], offset), norm * norm), 0.0))
         given = _stored_noise(problems, design, j, stored) if 0 < j < terms else splat(0.0)
         design.noise[j] = fma(arithmetic, norm, given)
