@@ -2,16 +2,17 @@
 
 from typing import NamedTuple
 
-from .elementary import log
+from .ar1 import find_filter, measure_distances
+from .elementary import LOG_2, log
 from .jit import entry, inlined, kernel
 from .lanes import (
     Integers,
     Lanes,
+    Mask,
     any_lane,
     choose,
     fma,
     maximum,
-    minimum,
     splat,
     sqrt,
     to_bits,
@@ -19,8 +20,8 @@ from .lanes import (
     where,
 )
 from .memory import take_floats, take_ints
-from .model import new_plain_model
-from .problems import Problems, Work, batch_size, locate
+from .model import Model, new_plain_model
+from .problems import Batch, Problems, Work, batch_size, locate
 from .resident import (
     EXTRA,
     RESIDUAL,
@@ -28,6 +29,7 @@ from .resident import (
     STATE,
     WEIGHT,
     Resident,
+    Solver,
     close_fits,
     combine,
     factor_weighted,
@@ -44,6 +46,7 @@ from .results import (
     CENTRED,
     EXPLAINED,
     FAILED,
+    INVALID_DATA,
     LOG_WEIGHTS,
     NO_RESIDUAL_DF,
     NOBS,
@@ -71,15 +74,15 @@ from .views import (
     part,
 )
 
-STATISTICS = ("ar1",)
 _ONES, _SPARE, _END = range(STATE, STATE + 3)
-_MOST_CORRELATION = 1 - 1e-9
 
 
 class Errors(NamedTuple):
     """With covariance matrices, the first extra column holds each row's number."""
 
-    correlations: Floats  # AR(1): each fit's, or NaN to estimate it
+    rates: Floats  # AR(1): each fit's log |ρ|
+    signs: Floats
+    timed: bool  # the first extra column holds each row's time, in steps
     matrices: Floats  # (matrices, size, size), flattened
     size: int
     choices: Ints  # each fit's matrix
@@ -96,34 +99,34 @@ def _column(rows: Resident, k: int) -> Vector:
     )
 
 
-@inlined
-def _lag_one_correlation(residuals: Vector) -> Lanes:
-    """A pair with a gap counts as zero."""
-    products = splat(0.0)
-    for i in range(1, residuals.size):
-        products = fma(residuals[i], residuals[i - 1], products)
-    return minimum(
-        maximum(products / dot(residuals, residuals, residuals.size), -_MOST_CORRELATION),
-        _MOST_CORRELATION,
-    )
+@kernel
+def open_rows(
+    problems: Problems, batch: Batch, results: Results, model: Model, solver: Solver, room: Resident
+) -> tuple[Resident, Integers, Lanes]:
+    """The rows times their weights' roots, the fits' flags, and the unit of the residuals."""
+    flags, summary = open_fits(results, batch.fits, model, solver.solution), solver.solution.summary
+    rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
+    unit = maximum(abs(summary[RESIDUAL_NORM]), summary[EXPLAINED])
+    unit = where(unit > 0.0, unit, 1.0)
+    scale_rows(rows, True, unit)
+    return rows, flags, unit
 
 
 @kernel
-def _whiten_ar1(rows: Resident, correlation: Lanes) -> Lanes:
-    """Across a gap of d rows the correlation is its d-th power. Returns the log determinant."""
-    data, reach, log_det = rows.data, splat(0.0), splat(0.0)
-    for i in range(data.width):
-        present, variance = data[WEIGHT, i] != 0.0, (1.0 - reach) * (1.0 + reach)
-        data[EXTRA, i], data[_SPARE, i] = reach, where(present, 1.0 / sqrt(variance), 0.0)
-        log_det += where(present, log(variance), 0.0)
-        reach = where(present, 1.0, reach) * correlation
+def _whiten_ar1(rows: Resident, errors: Errors, fits: Integers) -> tuple[Lanes, Mask]:
+    """Returns the log determinant, and where the times allow no such errors."""
+    data, sign = rows.data, take_floats(errors.signs, fits)
+    invalid, fractional = measure_distances(rows, errors.timed)
+    mantissa, exponent = find_filter(
+        data[EXTRA], take_floats(errors.rates, fits), sign, data[_SPARE]
+    )
     for k in range(rows.basis.size + 3):
         column, last = _column(rows, k), splat(0.0)
         for i in range(data.width):
             value = column[i]
             column[i] = fma(-data[EXTRA, i], last, value) * data[_SPARE, i]
             last = where(data[WEIGHT, i] != 0.0, value, last)
-    return log_det
+    return fma(exponent, LOG_2, log(mantissa)), invalid | (fractional & (sign < 0.0))
 
 
 @kernel
@@ -173,7 +176,7 @@ def fit_gls(
     terms, dense = problems.regressors + 1, capacity if errors.size else 0
     room = new_resident(arena, terms, _END - STATE, capacity, False)
     solver = new_solver(arena, problems)
-    model, step, out = new_plain_model(arena, terms), new_vector(arena, terms), new_vector(arena, 1)
+    model, step = new_plain_model(arena, terms), new_vector(arena, terms)
     lower = new_triangle(arena, dense)
     factored = new_integers(arena, dense + 1)
     summary = solver.solution.summary
@@ -182,14 +185,10 @@ def fit_gls(
     seen, factored[0] = 0, -2
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, solver.tile.places)
-        flags = open_fits(results, batch.fits, model, solver.solution)
-        rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
-        data = rows.data
+        rows, flags, unit = open_rows(problems, batch, results, model, solver, room)
+        data, level = rows.data, splat(0.0)
         exact = (flags & (PERFECT_FIT | NO_RESIDUAL_DF)) != 0
         centred = (flags & CENTRED) != 0
-        unit = maximum(abs(summary[RESIDUAL_NORM]), summary[EXPLAINED])
-        unit, level = where(unit > 0.0, unit, 1.0), splat(0.0)
-        scale_rows(rows, True, unit)
         for i in range(data.width):
             level = where(centred & (data[WEIGHT, i] != 0.0), data[RESPONSE, i], level)
         for i in range(data.width):
@@ -200,11 +199,8 @@ def fit_gls(
             first = take_ints(errors.choices, batch.fits) * errors.size**2
             log_det = _whiten_general(problems, rows, errors, first, lower, factored)
         else:
-            given = take_floats(errors.correlations, batch.fits)
-            out[0] = where(
-                given == given, given, where(exact, 0.0, _lag_one_correlation(data[RESIDUAL]))
-            )
-            log_det = _whiten_ar1(rows, out[0])
+            log_det, invalid = _whiten_ar1(rows, errors, batch.fits)
+            flags = choose(invalid, flags | INVALID_DATA, flags)
         fill(data[_SPARE], 1.0)
         factor_weighted(rows, data[_SPARE], model, (flags & FAILED) == 0, solver)
         project(rows, data[RESIDUAL], step)
@@ -234,12 +230,6 @@ def fit_gls(
             sqrt(rss / (summary[NOBS] - to_float(flags >> RANK_SHIFT))) * unit,
         )
         seen |= close_fits(
-            results,
-            batch.fits,
-            model,
-            flags,
-            solver.solution,
-            part(out, 0, statistics.width),
-            statistics,
+            results, batch.fits, model, flags, solver.solution, part(step, 0, 0), statistics
         )
     return seen
