@@ -8,7 +8,7 @@ from ._extras import require
 from ._inputs import frames
 from ._inputs.formulas import FormulaCoding
 from ._inputs.source import read_block
-from ._results.display import name_fit
+from ._results.description import name_fit
 from ._results.fit import Fit
 from ._results.multiple import adjust_pvalues
 
@@ -17,6 +17,7 @@ __all__ = ["fit", "forest", "residuals", "volcano"]
 _LINE, _POINTS, _GUIDE, _STRESS = "C0", "0.35", "0.6", "C3"
 _GRID = 400  # cells along a side; a crowd is thinned to one point in each
 _FEW_POINTS = 2000
+_ROW_INCHES = 0.22
 
 
 def _new_axes(rows: int = 1, columns: int = 1, **options: Any) -> Any:
@@ -175,13 +176,14 @@ def forest(
 
     Of more than `most` fits, that many are shown, at even ranks from the least to the greatest.
     """
-    k, ax = _term(result, term), ax or _new_axes()
-    coef = result.coef[..., k].ravel()
+    k = _term(result, term)
+    coef = np.where(result.estimable[..., k], result.coef[..., k], np.nan).ravel()
     order = np.argsort(coef)[: np.count_nonzero(coef == coef)]
     shown = order[np.linspace(0, len(order) - 1, min(most, len(order))).round().astype(int)]
     chosen = result[np.unravel_index(shown, result.shape)] if result.shape else result
     places = np.arange(len(shown))
-    if not result._statistics.description.lacks("conf_int"):
+    ax = ax or _new_axes(figsize=(7, 1.2 + _ROW_INCHES * max(len(shown), 3)))
+    if has_intervals := not result._statistics.description.lacks("conf_int"):
         ax.hlines(
             places,
             *chosen.conf_int(level).reshape(-1, len(result.terms), 2)[: len(shown), k].T,
@@ -191,7 +193,8 @@ def forest(
     ax.axvline(0, color=_GUIDE, lw=1)
     names = [_text(name_fit(result._statistics.description, number)) for number in shown]
     ax.set_yticks(places, names, fontsize="small")
-    ax.set_xlabel(f"{_text(result.terms[k])}, with {100 * level:g}% intervals")
+    ax.set_ylim(-0.7, max(len(shown), 1) - 0.3)
+    ax.set_xlabel(_text(result.terms[k]) + f", with {100 * level:g}% intervals" * has_intervals)
     if len(shown) < len(order):
         ax.set_title(f"{len(shown)} of {len(order):,} fits, at even ranks")
     return ax
@@ -212,7 +215,7 @@ def volcano(
     top = height[np.isfinite(height)].max(initial=1)
     height[height == np.inf] = 1.05 * top  # a perfect fit's p is 0
     _scatter(ax, coef[~significant], height[~significant], _GUIDE)
-    label = f"{significant.sum():,} of {len(coef):,} with adjusted p ≤ {alpha:g}"
+    label = f"{significant.sum():,} of {np.sum(~np.isnan(log_p)):,} with adjusted p ≤ {alpha:g}"
     _scatter(ax, coef[significant], height[significant], _STRESS, label=label)
     ax.set(xlabel=_text(result.terms[k]), ylabel="−log₁₀ p")
     ax.margins(y=0.12)

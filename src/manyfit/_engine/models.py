@@ -19,6 +19,12 @@ from .tables import Tables
 ROW_OUTPUTS = ("fitted", "residual", "leverage", "stderr", "lower", "upper")
 
 
+class PValues(np.ndarray):
+    """Owns the memory of p-values, as (fits,) or (fits, terms). Callers get plain views of it, by
+    which `adjust_pvalues` tells an axis of terms from an axis of fits.
+    """
+
+
 def _spread(tables: Tables, scale: np.ndarray, robust: bool) -> Spread:
     extras = tables.extras if robust else {}
     return Spread(
@@ -150,7 +156,7 @@ def tails(
 
     The first axis runs over fits. Infinite degrees of freedom give the normal and χ²/tested.
     """
-    out = np.empty(statistics.shape)
+    out = np.asarray(PValues(statistics.shape))
     if out.size:
         table = np.ascontiguousarray(statistics).reshape(len(df), -1)
         rows = out.reshape(len(df), -1)

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 from .elementary import NAN
 from .jit import entry, inlined
-from .lanes import WIDTH, Integers, Lanes, fma, splat, sqrt, where
+from .lanes import WIDTH, Integers, Lanes, any_lane, fma, maximum, splat, sqrt, where
 from .memory import load_cells, load_rows, next_eight, store_cells, store_rows
 from .model import (
+    DEPENDENT,
+    SLACK,
     Model,
     Spread,
     bilinear,
@@ -89,6 +91,36 @@ def _estimate(model: Model, intercept: Lanes, contrast: Vector) -> Lanes:
 
 
 @inlined
+def _keep_identified(whitened: Matrix, strays: Matrix, gaps: Vector) -> None:
+    """Leave of each contrast what the data identify once the earlier ones are known.
+
+    `strays` holds the contrasts' parts along the dependences among the terms. A contrast with a
+    stray that the earlier ones cannot cancel says nothing, and becomes zero.
+    """
+    terms = whitened.width
+    for i in range(whitened.size):
+        vector, stray = whitened[i], strays[i]
+        allowed = fma(
+            SLACK * SLACK, dot(vector, vector, terms), _REDUNDANT * dot(stray, stray, terms)
+        )
+        for k in range(i):
+            overlap = dot(strays[k], stray, terms)
+            add_multiple(-overlap, strays[k], stray, terms)
+            add_multiple(-overlap, whitened[k], vector, terms)
+            gaps[i] = where(overlap == 0.0, gaps[i], fma(-overlap, gaps[k], gaps[i]))
+        size = dot(stray, stray, terms)
+        free = size > maximum(allowed, SLACK * SLACK * dot(vector, vector, terms))
+        scale = where(free, 1.0 / sqrt(size), 1.0)
+        gaps[i] *= scale
+        for j in range(terms):
+            vector[j], stray[j] = vector[j] * scale, where(free, stray[j] * scale, 0.0)
+    for i in range(whitened.size):
+        free = dot(strays[i], strays[i], terms) > 0.0
+        for j in range(terms):
+            whitened[i, j] = where(free, 0.0, whitened[i, j])
+
+
+@inlined
 def _wald(
     model: Model, whitened: Matrix, gaps: Vector, given: int, lower: Triangle
 ) -> tuple[Lanes, Lanes]:
@@ -138,6 +170,7 @@ def apply_contrasts(
     terms = contrasts.weights.width // count
     model, whitened = new_model(arena, terms, spread), new_matrix(arena, count, terms)
     values = new_matrix(arena, 6, count)
+    strays = new_matrix(arena, count if tests.joint.size else 0, terms)
     lower = new_triangle(arena, count if spread.meat.size else 0)
     estimate = values[0]
     stderr = values[1]
@@ -151,6 +184,8 @@ def apply_contrasts(
         flags = load_model(results, fits, True, model)
         scale = load_spread(spread, fits, flags, model)
         intercept = load_cells(results.coef, fits, 0) if results.coef.width == terms else splat(0.0)
+        intercept = where(model.inverse[0, 0] < 0.0, 0.0, intercept)
+        dependent = strays.size > 0 and any_lane((flags & DEPENDENT) != 0)
         load_rows(contrasts.targets, _own_rows(contrasts.targets, fits), 0, gaps)
         for i in range(count):
             vector = whitened[i]
@@ -165,6 +200,8 @@ def apply_contrasts(
             estimate[i] = _estimate(model, intercept, vector)
             multiply_lower(model.inverse, vector, vector)
             units[i] = scale * normalise(model.inverse, vector)
+            for j in range(terms if dependent else 0):
+                strays[i, j] = where(model.inverse[j, j] < 0.0, vector[j], 0.0)
             squares, known = drop_aliased(model, vector)
             identified[i] = where(known, 1.0, 0.0)
             stderr[i] = units[i] * sqrt(variance_along(model, flags, vector, squares))
@@ -182,6 +219,8 @@ def apply_contrasts(
                 known = (stderr[i] == stderr[i]) & (stderr[k] == stderr[k])
                 values[5, k] = where(known, product * (units[i] * units[k]), NAN)
             store_rows(tests.covariance, fits, i * count, values[5])
+        if dependent:
+            _keep_identified(whitened, strays, gaps)
         if tests.joint.size:
             statistic, independent = _wald(model, whitened, gaps, contrasts.given, lower)
             store_cells(tests.joint, fits, 0, statistic)

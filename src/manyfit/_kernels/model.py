@@ -6,7 +6,16 @@ from .elementary import NAN, reciprocal_scale
 from .jit import inlined, kernel
 from .lanes import WIDTH, Integers, Lanes, Mask, any_lane, fma, maximum, splat, where
 from .memory import load_cells, load_rows, take_floats, take_int32s
-from .results import ALIASED, COV_UNDEFINED, LEVEL, Results, expect_fits, expect_rows, load_factors
+from .results import (
+    ALIASED,
+    COV_UNDEFINED,
+    LEVEL,
+    SEPARATED,
+    Results,
+    expect_fits,
+    expect_rows,
+    load_factors,
+)
 from .views import (
     Arena,
     Floats,
@@ -23,6 +32,7 @@ from .views import (
 # A point may stray this many tolerances from a dependence among the terms, per unit of root
 # leverage, and still count as identified: the dependence is itself known only to one tolerance.
 SLACK = 4.0
+DEPENDENT = ALIASED | SEPARATED  # the fits whose triangles may hold dependences
 _UNAFFECTED = 1e-13  # the share of a squared length that rounding can put in any direction
 
 
@@ -63,7 +73,7 @@ def load_model(results: Results, fits: Integers, whole: bool, model: Model) -> I
     """Returns the fits' flags. Unless `whole`, the triangles are read only if a term is aliased."""
     terms, flags = model.coef.size, take_int32s(results.flags, fits)
     load_rows(results.coef, fits, 0, part(model.coef, terms - results.coef.width, terms))
-    aliased = any_lane((flags & ALIASED) != 0)
+    aliased = any_lane((flags & DEPENDENT) != 0)
     load_factors(results, fits, model.origin, model.inverse, whole or aliased)
     for j in range(1, terms if aliased else 0):
         model.coef[j] = where(model.inverse[j, j] < 0.0, 0.0, model.coef[j])
@@ -139,6 +149,7 @@ def variance_along(model: Model, flags: Integers, whitened: Vector, squares: Lan
     if not model.meat.size:
         return squares
     variance, undefined = bilinear(model.meat, whitened, whitened), (flags & COV_UNDEFINED) != 0
+    variance = where(variance < 0.0, NAN, variance)
     if model.unknown.size and any_lane(undefined):
         affected = bilinear(model.unknown, whitened, whitened) > _UNAFFECTED * squares
         return where(undefined & affected, NAN, variance)

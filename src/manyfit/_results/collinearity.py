@@ -53,6 +53,10 @@ def inverse_factors(tables: Tables) -> np.ndarray:
 def lower_factors(runner: Runner, tables: Tables) -> np.ndarray:
     """L with LLᵀ = XᵀWX for the terms as the user sees them, after a place for the intercept."""
     size, lower = tables.regressors + 1, models.lower_factors(runner, tables)
+    if (tables.results.flags & ALIASED).any():  # such a term is made of the earlier ones
+        inverse = unpack(tables.results.factors[:, size - 1 :], size)
+        diagonal = np.diagonal(inverse, axis1=1, axis2=2)[:, :, None]
+        lower -= np.divide(inverse, diagonal, np.zeros_like(lower), where=diagonal < 0) @ lower
     if _has_intercept(tables):
         lower[:, 1:, 0] += tables.results.factors[:, : size - 1] * lower[:, :1, 0]
     lower = lower[tables.slots()] if len(tables.results.slots) else lower
@@ -89,23 +93,46 @@ def condition_numbers(statistics: "Statistics") -> np.ndarray:
         singular = singular_values(
             statistics.runner(), lower_factors(statistics.runner(), tables)[:, first:, first:].mT
         )
-        return np.where(tables.results.flags & ALIASED, np.inf, singular[:, 0] / singular[:, -1])
+        dependent = (np.diagonal(inverse_factors(tables), 0, 1, 2) < 0).any(axis=1)
+        return np.where(dependent, np.inf, singular[:, 0] / singular[:, -1])
 
     return in_chunks(statistics.tables, compute)
+
+
+def fitted_coordinates(runner: Runner, tables: Tables) -> np.ndarray:
+    """The weighted fitted values, in the orthonormal coordinates of `lower_factors`."""
+    coef = np.nan_to_num(tables.results.coef)
+    slopes = coef[:, coef.shape[1] - tables.regressors :]
+    coef = np.column_stack([tables.results.summary[:, LEVEL], slopes])
+    return np.einsum("fjk,fj->fk", models.lower_factors(runner, tables)[tables.slots()], coef)
 
 
 def fitted_norms(statistics: "Statistics") -> np.ndarray:
     """The length of each fit's weighted fitted values, about zero."""
+    runner = statistics.runner()
+    return in_chunks(statistics.tables, lambda tables: _norms(fitted_coordinates(runner, tables)))
 
-    def compute(tables: Tables) -> np.ndarray:
-        size, coef = tables.regressors + 1, np.nan_to_num(tables.results.coef)
-        lower = models.lower_factors(statistics.runner(), tables)[tables.slots()]
-        coef = np.column_stack(
-            [tables.results.summary[:, LEVEL], coef[:, coef.shape[1] - size + 1 :]]
-        )
-        return _norms(np.einsum("fjk,fj->fk", lower, coef))
 
-    return in_chunks(statistics.tables, compute)
+def ones(tables: Tables, lower: np.ndarray) -> np.ndarray:
+    """The part of a column of ones that the terms span, in the same coordinates."""
+    if _has_intercept(tables):
+        return lower[:, 0]
+    return np.pad(tables.results.factors[tables.slots(), : tables.regressors], ((0, 0), (1, 0)))
+
+
+def _dependences(inverse: np.ndarray) -> np.ndarray:
+    """[fit, j, k]: whether j is aliased, and k is part of its dependence."""
+    aliased = np.diagonal(inverse, axis1=1, axis2=2)[:, :, None] < 0
+    aliased[:, 0] = False
+    return aliased & (np.abs(inverse) > SLACK * _norms(np.where(aliased, 0, inverse).mT)[:, None])
+
+
+@np.errstate(all="ignore")
+def constant_terms(tables: Tables) -> np.ndarray:
+    """The value of each regressor that is aliased for being constant, and NaN for the others."""
+    alone = _dependences(inverse_factors(tables))[:, 1:, 1:].sum(axis=2) == 1
+    origin = tables.results.factors[tables.slots(), : tables.regressors]
+    return np.where(alone, origin if _has_intercept(tables) else 0, np.nan)
 
 
 def non_constant_contrasts(statistics: "Statistics") -> np.ndarray:
@@ -156,11 +183,7 @@ def rebased_terms(statistics: "Statistics") -> np.ndarray | None:
         if intercept:
             origin = tables.results.factors[tables.slots(), : tables.regressors]
             inverse[:, :, 0] -= np.einsum("fjk,fk->fj", inverse[:, :, 1:], origin)
-        aliased = np.diagonal(inverse, axis1=1, axis2=2)[:, :, None] < 0
-        aliased[:, 0] = False
-        involved = aliased & (
-            np.abs(inverse) > SLACK * _norms(np.where(aliased, 0, inverse).mT)[:, None]
-        )
+        involved = _dependences(inverse)
         by_reference = ~(involved & ~parents).any(axis=2, keepdims=True)
         return (involved & by_reference).any(axis=1)[:, 0 if intercept else 1 :]
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._inputs.cubes import CubeCoding
+from .._inputs.keys import plain_keys, take
 from .._inputs.labels import Label
 from .._inputs.source import Coding
 from .._kernels.families import FAMILIES, LINKS, Family
@@ -79,6 +80,8 @@ class Description:
     used: dict[str, Any] = dataclasses.field(default_factory=dict)
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # such as a GLM's family
     row_order: RowOrder | None = None
+    # Of the input, to know its columns and rows again.
+    memory: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def replace(self, **changes: Any) -> "Description":
         return dataclasses.replace(self, **changes)
@@ -125,3 +128,20 @@ class Description:
         """The labels of this role that differ between the fits."""
         labels = [label for label in self.labels if label.role == role]
         return [label for label in labels if isinstance(label.codes, int) or label.codes.ndim]
+
+
+def name_fit(description: Description, fit: int) -> str:
+    place, parts = np.unravel_index(fit, description.shape), []
+    for label in description.labels:
+        code = (
+            place[label.codes]
+            if isinstance(label.codes, int)
+            else np.broadcast_to(label.codes, description.shape)[place]
+        )
+        value = (
+            code if label.values is None else plain_keys(take(label.values, np.array([code])))[0]
+        )
+        parts.append(
+            f"{label.name}={str(value)!r}" if isinstance(value, str) else f"{label.name}={value}"
+        )
+    return " ".join(parts)

@@ -14,6 +14,7 @@ from .._engine.runner import Runner
 from .._inputs.sample import with_ranges
 from .._kernels.sandwich import LEVERAGE_ONE
 from .new_rows import NewRows
+from .records import plain_repr
 from .selection import keyed_axis
 from .statistics import Statistics, derived
 
@@ -23,6 +24,8 @@ _PER_ROW = "residuals", "leverage", "standardized", "studentized", "cooks_distan
 class ResidualTest(NamedTuple):
     stat: Any
     pvalue: Any
+
+    __repr__ = plain_repr
 
 
 def _private_copy(runner: Runner, array: np.ndarray) -> np.ndarray:

@@ -1,31 +1,19 @@
-"""A fit as text, as HTML, and as a warning."""
+"""A fit as text and as HTML."""
 
 import html
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
-from .._inputs.keys import plain_keys, take
-from .._status import FitWarning, Status, status_name, user_stacklevel
+from .._status import status_name
 from . import tables
-from .description import ESTIMATORS, Description
+from .description import ESTIMATORS, name_fit
 from .statistics import Statistics
+from .trouble import warn_of_trouble  # noqa: F401
 
 Rows = list[list[str]]  # the first is the header
 _QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
-_NAMED_IN_WARNING = 3
-_ADVICE = {
-    Status.TOO_FEW_ROWS: "too few usable rows",
-    Status.INVALID_DATA: "an infinity, a negative weight or a response out of range",
-    Status.ALIASED: "a term depends on earlier ones",
-    Status.NO_RESIDUAL_DF: "no spare rows for inference",
-    Status.COV_UNDEFINED: "some robust errors are undefined",
-    Status.PERFECT_FIT: "the residuals are rounding noise",
-    Status.NOT_CONVERGED: "the iteration did not converge",
-    Status.SEPARATED: "some coefficients have no finite estimate",
-    Status.BOUNDARY: "the optimum is on the edge of what the model allows",
-}
+_FEW = 10  # this many fits are shown one by one
 
 
 class Summary(str):
@@ -59,10 +47,20 @@ def _title(statistics: Statistics) -> str:
     return title + (f" ({', '.join(settings)})" if settings else "")
 
 
-def _one_fit(statistics: Statistics) -> list[Rows]:
-    columns = tables.per_term(statistics, 0.95)
-    del columns["estimable"]
-    letter = "z" if statistics.df_test[0] == np.inf else "t"
+def _has_own_df(statistics: Statistics) -> bool:
+    """Whether the t tests share degrees of freedom that are not the residuals'."""
+    if statistics.tables.extras.keys() & {"df_test", "df_terms"} != {"df_test"}:
+        return False
+    return (np.isfinite(statistics.df_test) & (statistics.df_test != statistics.df_resid)).any()
+
+
+def _term_rows(statistics: Statistics) -> Rows:
+    """For each fit in turn."""
+    columns, terms = tables.per_term(statistics, 0.95), statistics.description.terms
+    estimable = columns.pop("estimable") | statistics.failed[:, None]
+    if "df_terms" in statistics.tables.extras and np.isfinite(statistics.df_terms).any():
+        columns["df"] = statistics.df_terms
+    letter = "z" if (statistics.df_test == np.inf).all() else "t"
     heads = {
         "stderr": "std err",
         "tstat": letter,
@@ -70,17 +68,52 @@ def _one_fit(statistics: Statistics) -> list[Rows]:
         "lower": "[0.025",
         "upper": "0.975]",
     }
-    terms = [["term", *(heads.get(name, name) for name in columns)]]
-    terms += [
-        [term, *(_number(c[0, k]) for c in columns.values())]
-        for k, term in enumerate(statistics.description.terms)
-    ]
-    cells = [[name, _number(values[0])] for name, values in tables.per_fit(statistics).items()]
+    rows = [["term", *(heads.get(name, name) for name in columns), ""]]
+    for fit, k in np.ndindex(estimable.shape):
+        mark = "" if estimable[fit, k] else "not estimable"
+        rows.append([terms[k], *(_number(c[fit, k]) for c in columns.values()), mark])
+    return [row[:-1] for row in rows] if estimable.all() else rows
+
+
+def _one_fit(statistics: Statistics) -> list[Rows]:
+    columns = tables.per_fit(statistics)
+    columns |= {"df_test": statistics.df_test} if _has_own_df(statistics) else {}
+    cells = [[name, _number(values[0])] for name, values in columns.items()]
     cells += [["", ""]] * (-len(cells) % 3)
     third = len(cells) // 3
     return [
-        terms,
+        _term_rows(statistics),
         [[""] * 6] + [[cell for pair in cells[k::third] for cell in pair] for k in range(third)],
+    ]
+
+
+def _headline(statistics: Statistics) -> dict[str, np.ndarray]:
+    """What is shown of each of several fits."""
+    description, extras = statistics.description, statistics.tables.extras
+    names = [name for name in ("nobs", "r2", "sigma") if not description.lacks(name)]
+    names += [name for name in ("deviance", "loss", "clusters", "periods") if name in extras]
+    names += ["df_test"] if _has_own_df(statistics) else []
+    return {name: getattr(statistics, name) for name in names}
+
+
+def _few_fits(statistics: Statistics) -> list[Rows]:
+    description, columns = statistics.description, _headline(statistics)
+    names = [name_fit(description, fit) for fit in range(len(statistics.tables))]
+    firsts = [
+        "fit",
+        *(cell for name in names for cell in [name] + [""] * (len(description.terms) - 1)),
+    ]
+    fits = [
+        [
+            name,
+            status_name(int(statistics.status[fit])),
+            *(_number(c[fit]) for c in columns.values()),
+        ]
+        for fit, name in enumerate(names)
+    ]
+    return [
+        [[first, *row] for first, row in zip(firsts, _term_rows(statistics), strict=True)],
+        [["fit", "status", *columns], *fits],
     ]
 
 
@@ -94,9 +127,12 @@ def _spread(values: np.ndarray) -> list[str]:
 def _many_fits(statistics: Statistics) -> list[Rows]:
     description = statistics.description
     terms = [[term, *_spread(statistics.coef[:, k])] for k, term in enumerate(description.terms)]
-    names = [name for name in ("nobs", "r2", "sigma") if not description.lacks(name)]
-    others = [[name, *_spread(getattr(statistics, name))] for name in names]
-    return [[["coef", *_QUANTILES], *terms], [["per fit", *_QUANTILES], *others]]
+    rows = [["coef", *_QUANTILES], *terms]
+    if (lost := np.sum(~statistics.estimable & ~statistics.failed[:, None], axis=0)).any():
+        marks = ["", *(f"not estimable in {count:,}" if count else "" for count in lost)]
+        rows = [[*row, mark] for row, mark in zip(rows, marks, strict=True)]
+    others = [[name, *_spread(values)] for name, values in _headline(statistics).items()]
+    return [rows, [["per fit", *_QUANTILES], *others]]
 
 
 def _sections(statistics: Statistics) -> tuple[list[str], list[Rows]]:
@@ -111,12 +147,15 @@ def _sections(statistics: Statistics) -> tuple[list[str], list[Rows]]:
     by = ", ".join(str(label.name) for label in description.varying("group"))
     counts = _status_counts(statistics.status) or "none"
     lines.append(f"{count:,} fits of shape {description.shape}{f' by {by}' * bool(by)}: {counts}")
-    return lines, _many_fits(statistics)
+    return lines, (_few_fits if 0 < count <= _FEW else _many_fits)(statistics)
 
 
 def _align(rows: Rows) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lefts = [k == 0 or (not any(rows[0]) and k % 2 == 0) for k in range(len(widths))]
+    lefts = [
+        k == 0 or head in ("", "term", "status") if any(rows[0]) else k % 2 == 0
+        for k, head in enumerate(rows[0])
+    ]
     lines = [
         "  ".join(
             c.ljust(w) if left else c.rjust(w)
@@ -150,48 +189,3 @@ def one_line(statistics: Statistics) -> str:
     terms = ", ".join(description.terms[:8]) + ", ..." * (len(description.terms) > 8)
     counts = _status_counts(statistics.status) or "no fits"
     return f"<Fit: {description.estimator}, shape {description.shape}, terms [{terms}], {counts}>"
-
-
-def name_fit(description: Description, fit: int) -> str:
-    place, parts = np.unravel_index(fit, description.shape), []
-    for label in description.labels:
-        code = (
-            place[label.codes]
-            if isinstance(label.codes, int)
-            else np.broadcast_to(label.codes, description.shape)[place]
-        )
-        value = (
-            code if label.values is None else plain_keys(take(label.values, np.array([code])))[0]
-        )
-        parts.append(
-            f"{label.name}={str(value)!r}" if isinstance(value, str) else f"{label.name}={value}"
-        )
-    return " ".join(parts)
-
-
-def warn_of_trouble(
-    description: Description, status: np.ndarray, advice: str = "See fit.status."
-) -> None:
-    """One warning, with the count and the first few names for each kind."""
-    if not status.any():
-        return
-    troubled = np.flatnonzero(status)
-    lines, status = [], status[troubled]
-    for flag, meaning in _ADVICE.items():
-        fits = troubled[status & flag.value != 0]
-        names = "; ".join(
-            name_fit(description, fit) for fit in fits[:_NAMED_IN_WARNING]
-        ) + "; ..." * (len(fits) > _NAMED_IN_WARNING)
-        if len(fits):
-            lines.append(
-                f"{len(fits):,} {flag.name} ({meaning}): {names}"
-                if description.shape
-                else f"{flag.name} ({meaning})"
-            )
-    total = int(np.prod(description.shape))
-    lead = f"{len(troubled):,} of {total:,} fits have" if description.shape else "The fit has"
-    warnings.warn(
-        f"{lead} a status other than OK. {advice}\n  " + "\n  ".join(lines),
-        FitWarning,
-        stacklevel=user_stacklevel(),
-    )

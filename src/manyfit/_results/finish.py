@@ -4,28 +4,18 @@ import contextvars
 from typing import Any
 
 from .._engine.tables import Tables
+from .._inputs.recall import remember
 from .._inputs.sample import Sample
 from .._inputs.source import INTERCEPT
 from .._kernels.results import STATUS_BITS
 from .._options import HAC, Cluster
 from .description import KERNEL_COV, Description, RowOrder
-from .display import warn_of_trouble
 from .fit import Fit
+from .trouble import find_trouble, warn_of_trouble
 
 # Set while fitting one part of a call, which keeps its trouble for the whole call's one warning.
 in_part = contextvars.ContextVar("in_part", default=False)
 TROUBLE = "trouble"
-
-
-def _used(sample: Sample) -> dict[str, Any]:
-    options, keys = sample.options, sample.keys
-    given = {"weights": options.weights, "offset": options.offset, "on": options.on}
-    used = {
-        name: value if isinstance(value, str) else None
-        for name, value in given.items()
-        if value is not None
-    }
-    return used if keys is None else used | {"by": list(keys.names) if keys.named else None}
 
 
 def describe_sample(sample: Sample, estimator: str, **settings: Any) -> Description:
@@ -38,6 +28,7 @@ def describe_sample(sample: Sample, estimator: str, **settings: Any) -> Descript
         )
         if sample.has_kernel:
             settings["kernel"], cov = True, KERNEL_COV if cov == "classical" else cov
+    used, memory = remember(sample)
     return Description(
         estimator,
         sample.data.axes,
@@ -49,9 +40,10 @@ def describe_sample(sample: Sample, estimator: str, **settings: Any) -> Descript
         source.response_name,
         source.library,
         cov,
-        _used(sample),
+        used,
         settings,
         row_order,
+        memory,
     )
 
 
@@ -62,10 +54,11 @@ def finish_tables(
         status = tables.status()
         if sample is not None and sample.windows is not None and sample.windows.neighbours is None:
             sample.windows.excuse_warm_up(status, sample.data.repeats)
+        trouble = find_trouble(tables, description, status, sample)
         if in_part.get():
-            tables.extras[TROUBLE] = status
+            tables.extras[TROUBLE] = trouble
         else:
-            warn_of_trouble(description, status)
+            warn_of_trouble(description, trouble)
     return Fit(tables, description, threads)
 
 

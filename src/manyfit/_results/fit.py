@@ -61,7 +61,7 @@ class Fit:
     pvalue = _Statistic("Two-sided p-values for coefficients of zero.")
     log_pvalue = _Statistic("Their natural logarithms, which do not underflow.")
     df_terms = _Statistic("The degrees of freedom of each term's t test; infinite for z.")
-    estimable = _Statistic("False for each term that is part of a dependence among the terms.")
+    estimable = _Statistic("False for a term in a dependence; it has no test and no interval.")
     cov = _Statistic("The coefficients' covariance, with two axes over the terms.")
     vif = _Statistic("Variance inflation factors; NaN for a constant term.")
     standardized_coef = _Statistic(
@@ -94,6 +94,8 @@ class Fit:
     alpha = _Statistic("`ridge`: the penalty used.")
     df_effective = _Statistic("`ridge`: the trace of the hat matrix.")
     log_evidence = _Statistic("`bayes`: the log marginal likelihood.")
+    clusters = _Statistic("`Cluster` errors: the number of clusters; of two ways, the smaller.")
+    periods = _Statistic("`fama_macbeth`, and `HAC` errors with `on`: the number of periods.")
 
     def __init__(
         self, tables: Tables, description: Description, threads: int | None = None
@@ -166,7 +168,9 @@ class Fit:
 
     def group(self, key: Any) -> "Fit":
         """One group's fits. The key is a tuple if it has several parts, and None if null."""
-        return self[selection.find_group(self._statistics.description, key)]
+        if "_groups" not in self.__dict__:
+            self.__dict__["_groups"] = selection.GroupIndex(self._statistics.description)
+        return self[self.__dict__["_groups"].find(key)]
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals, as (*shape, terms, 2)."""
@@ -308,7 +312,7 @@ class Fit:
         )
 
     def summary(self) -> str:
-        """The classic table for one fit; quantiles and status counts for many."""
+        """The classic table for one fit or a few; quantiles and status counts for many."""
         return display.summary(self._statistics)
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ from .._engine.covariance import residual_scale
 from .._engine.runner import Runner
 from .._engine.tables import Tables
 from .._kernels import results as fields
+from .._kernels.model import DEPENDENT
 from . import collinearity
 from .description import Description
 
@@ -61,13 +62,33 @@ class Statistics:
         return self.tables.results.flags & flag != 0
 
     def _reported(self, values: np.ndarray) -> np.ndarray:
-        """Terms that a missing reference level has re-based must not be read as they are named."""
-        rebased = self.rebased
-        return values if rebased is None else np.where(rebased, np.nan, values)
+        return values if self._misleading is None else np.where(self._misleading, np.nan, values)
 
     @cached
-    def rebased(self) -> np.ndarray | None:
-        return collinearity.rebased_terms(self) if self.tables.seen & fields.ALIASED else None
+    def _misleading(self) -> np.ndarray | None:
+        """Terms that a missing reference level has re-based, or that have no finite estimate."""
+        rebased = collinearity.rebased_terms(self) if self.tables.seen & fields.ALIASED else None
+        if not self.tables.seen & fields.SEPARATED:
+            return rebased
+        infinite = self._unidentified & self.has(fields.SEPARATED)[:, None]
+        return infinite if rebased is None else infinite | rebased
+
+    @cached
+    def _unidentified(self) -> np.ndarray:
+        unidentified = np.zeros(self.tables.results.coef.shape, bool)
+        fits = np.flatnonzero(self.has(DEPENDENT))
+        if len(fits):
+            tests = models.unit_contrasts(
+                self.runner(), self.tables.take(fits), np.ones(len(fits)), ["identified"]
+            )
+            unidentified[fits] = tests.identified == 0
+        return unidentified
+
+    def untestable(self, terms: np.ndarray | list[int]) -> np.ndarray:
+        """The fits in which one of these terms is infinite, or is held on a bound."""
+        if not self.tables.seen & (fields.SEPARATED | fields.BOUNDARY):
+            return np.zeros(len(self.tables), bool)
+        return self.has(fields.SEPARATED | fields.BOUNDARY) & np.isnan(self.stderr[:, terms]).any(1)
 
     @cached
     def status(self) -> np.ndarray:
@@ -121,6 +142,21 @@ class Statistics:
         """For each term if they differ, and otherwise for each fit."""
         return self.df_terms.ravel() if "df_terms" in self.tables.extras else self.df_test
 
+    @np.errstate(all="ignore")
+    def f_test(
+        self, wald: np.ndarray, tested: np.ndarray, df: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """F and its denominator's degrees of freedom, for a Wald statistic of `tested` contrasts.
+
+        Inverting a covariance that was estimated from few periods or clusters inflates the
+        statistic, by as much as Hotelling's T² allows for.
+        """
+        if "hotelling" not in self.tables.extras:
+            return wald / tested, df
+        lost = self.hotelling * (tested - 1)
+        lost = np.where(lost >= df, np.nan, np.fmax(lost, 0))
+        return wald / tested * (1 - lost / df), df - lost
+
     @cached
     def error_scale(self) -> np.ndarray:
         return residual_scale(self.runner(), self.tables)
@@ -161,7 +197,13 @@ class Statistics:
                 self.runner(), tables, noise, ["stderr"], robust=False
             ).stderr
             ratio[fits] = np.where(np.abs(self.coef[fits]) <= floor, np.nan, ratio[fits])
-        return ratio
+        return self._where_estimable(ratio)
+
+    def _where_estimable(self, inference: np.ndarray) -> np.ndarray:
+        """In place. A term in a dependence has a coefficient only by the order of the terms."""
+        if self.tables.seen & fields.ALIASED:
+            np.copyto(inference, np.nan, where=~self.estimable)
+        return inference
 
     @cached
     def pvalue(self) -> np.ndarray:
@@ -173,14 +215,7 @@ class Statistics:
 
     @derived
     def estimable(self) -> np.ndarray:
-        estimable = ~np.isnan(self.coef)
-        fits = np.flatnonzero(self.has(fields.ALIASED))
-        if len(fits):
-            tests = models.unit_contrasts(
-                self.runner(), self.tables.take(fits), np.ones(len(fits)), ["identified"]
-            )
-            estimable[fits] &= tests.identified > 0
-        return estimable
+        return ~(np.isnan(self.coef) | self._unidentified)
 
     @derived
     def cov(self) -> np.ndarray:
@@ -220,7 +255,7 @@ class Statistics:
             np.add(coef[first:stop], margin, out=bounds[1, first:stop])
 
         self.runner().split(fill, len(coef), 30 * coef.shape[1])
-        return bounds
+        return self._where_estimable(bounds)
 
     @derived
     def residual_norm(self) -> np.ndarray:
@@ -264,10 +299,9 @@ class Statistics:
             self.rank > (centred := self.has(fields.CENTRED)), self.rank - centred, np.nan
         )
 
-    @derived
-    def fstat(self) -> np.ndarray:
+    def _model_wald(self) -> np.ndarray:
         if self.description.estimator in ("ols", "gls") and "meat" not in self.tables.extras:
-            return (self.explained_norm / self.error_scale) ** 2 / self.df_model
+            return (self.explained_norm / self.error_scale) ** 2
         weights = collinearity.non_constant_contrasts(self)
         if not weights.shape[-2]:
             return self.df_model
@@ -275,14 +309,22 @@ class Statistics:
             self.runner(), self.tables, self.error_scale, ["joint"], weights, in_basis=True
         ).joint
         perfect = self.has(fields.PERFECT_FIT) & (self.error_scale == 0)
-        return (
-            np.where(perfect, self.explained_norm / self.error_scale, joint[:, 0]) / self.df_model
-        )
+        return np.where(perfect, self.explained_norm / self.error_scale, joint[:, 0])
 
     @derived
+    def _model_test(self) -> tuple[np.ndarray, np.ndarray]:
+        terms = np.arange(len(self.description.terms)) >= self.description.intercept
+        stat, df = self.f_test(self._model_wald(), self.df_model, self.df_involving(terms))
+        stat[self.untestable(terms)] = np.nan
+        return stat, df
+
+    @cached
+    def fstat(self) -> np.ndarray:
+        return self._model_test[0]
+
+    @cached
     def f_pvalue(self) -> np.ndarray:
-        df = self.df_involving(np.arange(self.coef.shape[1]) >= self.description.intercept)
-        return models.tails(self.runner(), self.fstat, df, self.df_model)
+        return models.tails(self.runner(), self.fstat, self._model_test[1], self.df_model)
 
     @derived
     def loglik(self) -> np.ndarray:

@@ -22,7 +22,7 @@ PER_FIT = (
 # What only some estimators have.
 OPTIONAL = (
     *("deviance", "null_deviance", "pseudo_r2", "dispersion", "iterations", "loss", "ar1"),
-    *("alpha", "df_effective", "log_evidence"),
+    *("alpha", "df_effective", "log_evidence", "clusters", "periods"),
 )
 
 
@@ -53,6 +53,18 @@ def _gather(library: str, values: Any, codes: np.ndarray) -> Any:
     return column.gather(codes) if library == "polars" else column.take(codes)
 
 
+def _with_nulls(library: str, column: np.ndarray) -> Any:
+    """Polars and Arrow take NaN for a number, which sorts first or last and is never dropped."""
+    if library == "pandas":
+        return np.array(column)  # or it would write through to the fit's arrays
+    if column.dtype.kind != "f" or not np.isnan(column.max(initial=0)):
+        return column
+    module = require(library, "frames")
+    if library == "polars":
+        return module.Series(column, nan_to_null=True)
+    return module.array(column, mask=np.isnan(column))
+
+
 def build(
     description: Description, columns: dict[str, Any], terms: Sequence[str] | None = None
 ) -> Any:
@@ -71,7 +83,7 @@ def build(
     def add(name: Any, column: Any, own: bool) -> None:
         name = free_name(name, [*table, *theirs] if own else table)
         table[name if library == "pandas" else str(name)] = (
-            _gather(library, *column) if isinstance(column, tuple) else column
+            _gather(library, *column) if isinstance(column, tuple) else _with_nulls(library, column)
         )
 
     for label in description.labels:
@@ -85,11 +97,8 @@ def build(
         add("term", (np.array(terms, object), np.tile(np.arange(repeats), math.prod(shape))), True)
     for name, column in columns.items():
         add(name, column, True)
-    if library == "pandas":  # it would write through to the fit's arrays
-        return module.DataFrame(
-            {k: np.array(v) if isinstance(v, np.ndarray) else v for k, v in table.items()},
-            copy=False,
-        )
+    if library == "pandas":
+        return module.DataFrame(table, copy=False)
     return module.table(table) if library == "pyarrow" else module.DataFrame(table)
 
 

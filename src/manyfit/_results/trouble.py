@@ -1,0 +1,162 @@
+"""The one warning of a call, and the causes that it gives for the first few fits."""
+
+import operator
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._engine.data import Data
+from .._engine.tables import Tables
+from .._inputs.formulas import FormulaCoding
+from .._inputs.sample import Sample
+from .._kernels.results import ALIASED, INVALID_DATA, STATUS_BITS
+from .._status import FitWarning, Status, user_stacklevel
+from .collinearity import constant_terms
+from .description import Description, name_fit
+
+_NAMED = 3
+_STRETCH = 1 << 16  # rows copied at a time
+_MEANINGS = {
+    Status.TOO_FEW_ROWS: "too few usable rows",
+    Status.INVALID_DATA: "an infinity, a negative weight or a value out of range",
+    Status.ALIASED: "a term depends on earlier ones",
+    Status.NO_RESIDUAL_DF: "no spare rows for inference",
+    Status.COV_UNDEFINED: "some errors are undefined",
+    Status.PERFECT_FIT: "the residuals are rounding noise",
+    Status.NOT_CONVERGED: "the iteration did not converge",
+    Status.SEPARATED: "some terms have no finite estimate, and are NaN",
+    Status.BOUNDARY: "the optimum is on the edge of what the model allows",
+}
+_CAUSES = {
+    "": "",
+    "infinite": "{} has an infinite value",
+    "domain": "{} is infinite or undefined: a row is outside the transform's domain, or infinite",
+    "weight": "{} has a negative or infinite value",
+    "binomial": "{} is outside 0 to 1; pass proportions, with the trials as weights",
+    "counts": "{} has a negative value, which a count cannot be",
+    "gamma": "{} has a value of 0 or less, which the gamma family does not allow",
+    "dependent": "{} depends on the terms before it",
+    "zero": "{} is 0 in every row",
+    "constant": "{} is constant, as the intercept is",
+    "ones": "{} is a column of ones, beside the intercept that is added; pass intercept=False",
+}
+_RANGES = {
+    "binomial": ("binomial", lambda y: (y < 0) | (y > 1)),
+    "poisson": ("counts", lambda y: y < 0),
+    "negative_binomial": ("counts", lambda y: y < 0),
+    "gamma": ("gamma", lambda y: y <= 0),
+}
+# A fit's trouble is one integer, so that it can travel with a part of a call: the status, then
+# the cause, then the place of the column among `_columns`.
+_CAUSE_SHIFT, _COLUMN_SHIFT = 16, 24
+_RESPONSE, _WEIGHTS, _OFFSET, _FIRST_TERM = range(4)
+
+
+def _columns(description: Description) -> list[str]:
+    """What a cause may be about."""
+    response = "the response" if description.response_axes else description.response_name
+    given = [description.used.get(name) or name for name in ("weights", "offset")]
+    inputs = getattr(description.coding, "inputs", 0)  # a curve's terms are not its columns
+    regressors = ["x"] * inputs or description.terms[description.intercept :]
+    return [response, *given, *regressors]
+
+
+def _usable_rows(data: Data, fit: int, has_offset: bool) -> Iterator[np.ndarray]:
+    """A fit's rows in stretches, as tables in the order of `_columns`."""
+    place, first, stop = np.unravel_index(fit, data.axes), 0, data.rows
+    if data.starts is not None and data.stops is not None:
+        own = fit // data.repeats % len(data.starts)
+        first, stop = data.starts[own], data.stops[own]
+    offset = data.extras[0] if has_offset else data.constant(0.0)
+    blocks = data.response, data.weights or data.constant(1.0), offset, *data.regressors
+    mine = [b.at(tuple(map(operator.mod, place, b.values.shape))) for b in blocks]
+    for start in range(first, stop, _STRETCH):
+        table = np.hstack([b.at(slice(start, min(start + _STRETCH, stop))).floats() for b in mine])
+        yield table[~np.isnan(table).any(axis=1) & (table[:, _WEIGHTS] != 0)]
+
+
+def _invalid(data: Data, description: Description, fit: int) -> tuple[str, int]:
+    ranged, outside = _RANGES.get(description.settings.get("family", ""), ("", np.isnan))
+    for table in _usable_rows(data, fit, "offset" in description.used):
+        infinite = np.isinf(table).any(axis=0)
+        if infinite[_WEIGHTS] or (table[:, _WEIGHTS] < 0).any():
+            return "weight", _WEIGHTS
+        if infinite.any():
+            column, coded = int(infinite.argmax()), isinstance(description.coding, FormulaCoding)
+            return "domain" if coded and "(" in _columns(description)[
+                column
+            ] else "infinite", column
+        if outside(table[:, _RESPONSE]).any():
+            return ranged, _RESPONSE
+    return "", 0
+
+
+def _aliased(tables: Tables, description: Description, fit: int) -> tuple[str, int]:
+    lost = np.isnan(tables.results.coef[fit, description.intercept :])
+    if not lost.any() or hasattr(description.coding, "inputs"):
+        return "", 0
+    term = int(lost.argmax())
+    value = constant_terms(tables.take(np.array([fit])))[0, term]
+    if np.isnan(value) or "basis" in tables.extras:
+        return "dependent", _FIRST_TERM + term
+    given = np.isclose(value, 1) and not isinstance(description.coding, FormulaCoding)
+    return "ones" if given else "constant" if value else "zero", _FIRST_TERM + term
+
+
+def find_trouble(
+    tables: Tables, description: Description, status: np.ndarray, sample: Sample | None
+) -> np.ndarray:
+    """The statuses, with the causes for the fits that a warning will name."""
+
+    def named(flag: int) -> list[int]:
+        return np.flatnonzero(status & flag)[:_NAMED].tolist() if tables.seen & flag else []
+
+    causes = {fit: _aliased(tables, description, fit) for fit in named(ALIASED)}
+    if sample is not None:
+        causes |= {fit: _invalid(sample.data, description, fit) for fit in named(INVALID_DATA)}
+    trouble = status.astype(np.int64) if causes else status
+    for fit, (cause, column) in causes.items():
+        trouble[fit] |= list(_CAUSES).index(cause) << _CAUSE_SHIFT | column << _COLUMN_SHIFT
+    return trouble
+
+
+def _cause(description: Description, trouble: int) -> str:
+    column, cause = divmod(trouble >> _CAUSE_SHIFT, 1 << (_COLUMN_SHIFT - _CAUSE_SHIFT))
+    return list(_CAUSES.values())[cause].format(_columns(description)[column])
+
+
+def _report(description: Description, trouble: np.ndarray, fits: np.ndarray, flag: Status) -> str:
+    """Fits with the same cause are named together."""
+    by_cause: dict[str, list[str]] = {}
+    for fit in fits[:_NAMED]:
+        cause = _cause(description, int(trouble[fit])) if flag & (ALIASED | INVALID_DATA) else ""
+        by_cause.setdefault(cause, []).append(name_fit(description, fit))
+    if not description.shape:
+        return f"{flag.name} ({next(iter(by_cause)) or _MEANINGS[flag]})"
+    named = ["; ".join(names) + f" ({cause})" * bool(cause) for cause, names in by_cause.items()]
+    more = ["..."] * (len(fits) > _NAMED)
+    return f"{len(fits):,} {flag.name} ({_MEANINGS[flag]}): {'; '.join(named + more)}"
+
+
+def warn_of_trouble(
+    description: Description, trouble: np.ndarray, advice: str = "See fit.status."
+) -> None:
+    """One warning, with the count and the first few names for each kind."""
+    if not trouble.any():
+        return
+    troubled = np.flatnonzero(trouble)
+    status = trouble[troubled] & STATUS_BITS
+    lines = [
+        _report(description, trouble, fits, flag)
+        for flag in _MEANINGS
+        if len(fits := troubled[status & flag.value != 0])
+    ]
+    lead = (
+        f"{len(troubled):,} of {len(trouble):,} fits have" if description.shape else "The fit has"
+    )
+    warnings.warn(
+        f"{lead} a status other than OK. {advice}\n  " + "\n  ".join(lines),
+        FitWarning,
+        stacklevel=user_stacklevel(),
+    )
