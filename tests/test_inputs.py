@@ -169,7 +169,7 @@ def test_no_rows():
         (I6, Y6, {"min_obs": -1}, ValueError, "min_obs"),
         (I6, Y6, {"threads": 0}, ValueError, "threads"),
         (I6, Y6, {"cov": "HC9"}, ValueError, "HC3"),
-        (I6, Y6, {"time_unit": "Y"}, ValueError, "time_unit"),
+        (I6, Y6, {"time_unit": "year"}, ValueError, "time_unit"),
         (I6, Y6, {"by": [1, 2]}, ValueError, "by has 2 values for 6 rows"),
         (I6, Y6, {"by": "g"}, TypeError, "no frame"),
     ],

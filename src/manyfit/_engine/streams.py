@@ -82,9 +82,17 @@ def merge_tables(
 
 
 def solve_totals(
-    runner: Runner, table: np.ndarray, precision: np.ndarray, intercept: bool, min_obs: int | None
+    runner: Runner,
+    table: np.ndarray,
+    precision: np.ndarray,
+    intercept: bool,
+    min_obs: int | None,
+    floor: np.ndarray | None = None,
 ) -> Tables:
-    """`precision` is that of each column's storage: the weights', the regressors' and y's."""
+    """`precision` is that of each column's storage: the weights', the regressors' and y's.
+
+    `floor` is the rounding noise of those that were computed.
+    """
     flat, regressors = table.reshape(-1, table.shape[-1]), len(precision) - 2
     no_rows = Data(
         [Block(np.empty((0, regressors)))],
@@ -94,7 +102,9 @@ def solve_totals(
         intercept,
         min_obs=min_obs,
     )
-    problems = describe(no_rows, runner.stop)._replace(precision=precision)
+    problems = describe(no_rows, runner.stop)._replace(
+        precision=precision, floor=0 * precision if floor is None else floor
+    )
     results = allocate(len(flat), regressors, intercept, weighted=True)
     seen = runner.split(
         lambda i, j: call(fit_totals, problems, flat, i, j, results),

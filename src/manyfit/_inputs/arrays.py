@@ -2,43 +2,45 @@
 
 import datetime
 import decimal
-import fractions
 import numbers
 from typing import Any
 
 import numpy as np
 
 from .._engine.data import Block
+from .dates import calendar_dates, plain_time, time_block
+from .dates import check_time_unit as check_time_unit
 
-_SECONDS = {"W": 604800, "D": 86400, "h": 3600, "m": 60, "s": 1} | {
-    unit: fractions.Fraction(1, 1000 ** (k + 1))
-    for k, unit in enumerate(["ms", "us", "ns", "ps", "fs", "as"])
-}
-
-
-def check_time_unit(time_unit: Any) -> None:
-    if time_unit not in _SECONDS:
-        raise ValueError(f"time_unit is {time_unit!r}; pass one of {', '.join(_SECONDS)}.")
+WHOLE_FLOATS = 1 << 53  # from here on, float64 merges neighbouring integers
 
 
 def is_null(value: Any) -> bool:
     """None, NaN, NaT, a masked cell or pandas' NA."""
     if value is None or value is np.ma.masked or type(value).__name__ == "NAType":
         return True
+    if isinstance(value, decimal.Decimal):  # comparing a signalling NaN would raise
+        return value.is_nan()
     return isinstance(value, numbers.Number | np.generic | datetime.date) and bool(value != value)
 
 
-def _plain_time(value: Any) -> Any:
-    if hasattr(value, "to_numpy"):  # pandas' scalars, which hold nanoseconds
-        return value.to_numpy()
-    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
-        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
-    is_span = isinstance(value, datetime.timedelta | np.timedelta64)
-    return np.timedelta64(value) if is_span else np.datetime64(value)
+def _exactly(number: Any) -> Any:
+    """A float stands for the decimal that it prints as, so that 0.1 meets Decimal("0.1")."""
+    if not isinstance(number, float | np.floating):
+        return int(number) if isinstance(number, numbers.Integral | np.bool_) else number
+    return int(number) if number.is_integer() else decimal.Decimal(repr(float(number)))
 
 
-def narrow_objects(array: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """Python objects as numbers or dates if they all are, and where they are null."""
+def _float_keeps(number: Any) -> bool:
+    return isinstance(number, float) or (
+        -WHOLE_FLOATS < number < WHOLE_FLOATS and _exactly(float(number)) == _exactly(number)
+    )
+
+
+def narrow_objects(array: np.ndarray, exact: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    """Python objects as numbers or dates if they all are, and where they are null.
+
+    With `exact`, numbers that float64 would round stay objects.
+    """
     cells = array.ravel().tolist()
     kinds = set(map(type, cells))
     if kinds <= {float}:
@@ -55,7 +57,7 @@ def narrow_objects(array: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     if kinds and (
         all_are(datetime.date | np.datetime64) or all_are(datetime.timedelta | np.timedelta64)
     ):
-        present = np.array([_plain_time(cell) for cell in cells])
+        present = np.array([plain_time(cell) for cell in cells])
     elif kinds and all_are(bool | np.bool_):
         present = np.array(cells, bool)
     elif kinds and all_are(numbers.Integral) and max(map(abs, cells)) < 1 << 63:
@@ -63,7 +65,8 @@ def narrow_objects(array: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
     elif kinds and all_are(numbers.Integral) and min(cells) >= 0 and max(cells) < 1 << 64:
         present = np.array(cells, np.uint64)
     elif all_are(numbers.Real | decimal.Decimal | np.bool_):
-        present = np.array(cells, np.float64)
+        rounds = exact and not all(map(_float_keeps, set(cells)))
+        present = np.array([*map(_exactly, cells)], object) if rounds else np.array(cells, float)
     else:
         return array, null.reshape(array.shape) if null.any() else None
     values = np.zeros(array.size, present.dtype)
@@ -94,8 +97,8 @@ def _stack_masked(value: Any) -> Any:
     )
 
 
-def as_array(value: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values and the mask, of any dtype."""
+def as_array(value: Any, name: str, exact: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values and the mask, of any dtype. Keys are read `exact`, so that none merge."""
     mask: Any
     if type(value) is np.ndarray:
         array, mask = value, None
@@ -112,8 +115,11 @@ def as_array(value: Any, name: str) -> tuple[np.ndarray, np.ndarray | None]:
             ) from None
         if isinstance(value, np.ma.MaskedArray) and value.mask is not np.ma.nomask:
             mask = np.ma.getmaskarray(value)
+        if exact and isinstance(value, list | tuple) and array.dtype.kind == "f":
+            array = np.array(value, object)  # NumPy rounds a list of long and short integers
     if array.dtype == object:
-        array, mask = narrow_objects(array if mask is None else np.where(mask, None, array))  # type: ignore
+        cells = array if mask is None else np.where(mask, None, array)  # type: ignore
+        array, mask = narrow_objects(cells, exact)
     return array, mask
 
 
@@ -139,15 +145,10 @@ def to_block(array: np.ndarray, mask: np.ndarray | None, name: str, time_unit: s
     kind = array.dtype.kind
     if kind in "fiub":
         return Block(array if array.itemsize <= 8 else array.astype(np.float64), mask)
-    if kind not in "mM":
+    array, year = calendar_dates(array, mask) if kind == "O" else (array, None)
+    if array.dtype.kind not in "mM":
         raise _refuse(array, name)
-    unit, count = np.datetime_data(array.dtype)
-    if unit not in _SECONDS:  # months and years have no fixed length
-        array, unit, count = array.astype(f"{kind}8[s]"), "s", 1
-    ratio = fractions.Fraction(count * _SECONDS[unit]) / _SECONDS[time_unit]
-    if max(ratio.numerator, ratio.denominator) >= 1 << 63:
-        raise ValueError(f"{name} is stored in {unit!r}, too far from time_unit={time_unit!r}.")
-    return Block(array, mask, (ratio.numerator, ratio.denominator))
+    return time_block(array, mask, name, time_unit, year)
 
 
 def as_block(value: Any, name: str, time_unit: str = "D") -> Block:

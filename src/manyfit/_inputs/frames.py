@@ -9,7 +9,7 @@ import numpy as np
 
 from .._engine.data import Block
 from .._extras import require
-from .arrays import as_array, to_block
+from .arrays import as_array, narrow_objects, to_block
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
 
@@ -35,6 +35,17 @@ def narwhals() -> Any:
     return require("narwhals", "frames")
 
 
+def _plain_arrow(column: Any) -> Any:
+    """PyArrow can neither take from its views and runs, nor fill or sort them."""
+    pa, kind = sys.modules["pyarrow"], column.type
+    if pa.types.is_run_end_encoded(kind):
+        return _plain_arrow(require("pyarrow.compute", "frames").run_end_decode(column))
+    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+        return column.cast(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
+    plain = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+    return column.cast(plain[kind.id]) if kind.id in plain else column
+
+
 def wrap(value: Any, name: str) -> Any:
     """A narwhals Series or DataFrame."""
     nw, library = narwhals(), library_of(value)
@@ -54,6 +65,8 @@ def wrap(value: Any, name: str) -> Any:
     ):
         twice = value.columns[value.columns.duplicated()][0]
         raise ValueError(f"{name} has two columns named {twice!r}; rename or drop one.")
+    if library == "pyarrow" and isinstance(value, module.ChunkedArray):
+        value = _plain_arrow(value)
     wrapped = nw.from_native(value, allow_series=True, pass_through=True)
     if isinstance(wrapped, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame; call collect() on it first.")
@@ -69,7 +82,7 @@ def is_frame(wrapped: Any) -> bool:
 def get_column(frame: Any, column: Any, argument: str) -> Any:
     """By name. An index level of a pandas frame counts as a column."""
     if column in frame.columns:
-        return frame.get_column(column)
+        return plain_column(frame.get_column(column))
     index = narwhals().maybe_get_index(frame)
     if index is not None and column in index.names:
         return wrap(index.get_level_values(column), argument)
@@ -83,24 +96,58 @@ def get_column(frame: Any, column: Any, argument: str) -> Any:
     raise ValueError(f"{argument} names the column {column!r}, which the frame lacks. {advice}")
 
 
-def series_array(series: Any) -> tuple[np.ndarray, np.ndarray | None]:
+def as_arrow(native: Any) -> Any:
+    """A pandas column that Arrow holds, as Arrow's own. Any other stays as it is."""
+    held = getattr(getattr(native, "dtype", None), "storage", None) == "pyarrow"
+    return native.array.__arrow_array__() if held else native
+
+
+def plain_column(column: Any) -> Any:
+    """A frame's column, without the layouts that `wrap` replaces in a column of its own."""
+    native = column.to_native()
+    arrow = as_arrow(native)
+    if library_of(arrow) != "pyarrow" or (plain := _plain_arrow(arrow)) is arrow:
+        return column
+    if library_of(native) == "pandas":
+        plain = type(native)(sys.modules["pandas"].arrays.ArrowExtensionArray(plain), native.index)
+    return wrap(plain, "").alias(column.name)
+
+
+def is_long_number(dtype: Any) -> bool:
+    """Whether NumPy has no dtype that holds it."""
+    nw = narwhals()
+    return dtype in (nw.Decimal, nw.Int128, nw.UInt128)
+
+
+def _category_array(native: Any, exact: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    levels, codes = series_array(wrap(native.cat.categories, ""), exact)[0], native.array.codes
+    values = levels[codes] if len(levels) else np.zeros(len(codes))
+    return values, codes < 0 if codes.min(initial=0) < 0 else None
+
+
+def series_array(series: Any, exact: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
     """A column's values and nulls. Plain numbers and dates in one chunk are not copied."""
     nw, native, dtype = narwhals(), series.to_native(), series.dtype
     if isinstance(getattr(native, "dtype", None), np.dtype):
-        return as_array(native.to_numpy(), "")
+        return as_array(native.to_numpy(), "", exact)
     if dtype.is_float():
         return as_array(series.to_numpy(), "")
-    if dtype == nw.Categorical and library_of(native) == "pyarrow":  # NumPy would lose its nulls
-        return series_array(wrap(native.cast(native.type.value_type), ""))
-    if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
+    if dtype == nw.Categorical and library_of(arrow := as_arrow(native)) == "pyarrow":
+        arrow = _plain_arrow(arrow)  # NumPy would lose a dictionary's nulls
+        return series_array(wrap(arrow.cast(arrow.type.value_type), ""), exact)
+    if library_of(native) == "pandas" and native.dtype == "category":
+        return _category_array(native, exact)
+    if is_long_number(dtype):
+        if exact:
+            return narrow_objects(np.array(series.to_list(), object), exact)
         return series.cast(nw.Float64).to_numpy(), None
     if dtype == nw.Datetime and dtype.time_zone:
         series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    exact = dtype.is_integer() or dtype == nw.Boolean
-    if exact and series.null_count():  # NaN would turn them into floats, and round the long ones
+    whole = dtype.is_integer() or dtype == nw.Boolean
+    if whole and series.null_count():  # NaN would turn them into floats, and round the long ones
         filled = series.fill_null(0 if dtype.is_integer() else False)
         return filled.to_numpy(), np.asarray(series.is_null().to_numpy(), bool)
-    return as_array(series.to_numpy(), "")
+    return as_array(series.to_numpy(), "", exact)
 
 
 def series_block(series: Any, name: str, time_unit: str) -> Block:
@@ -109,6 +156,8 @@ def series_block(series: Any, name: str, time_unit: str) -> Block:
             f"{name} is categorical, where numbers or dates are needed. Convert it, or use a "
             "formula, which codes categories."
         )
+    if str(getattr(native := series.to_native(), "dtype", "")).startswith("period"):
+        series = wrap(native.array.to_timestamp(), name)  # without an object for each row
     return to_block(*series_array(series), name, time_unit)
 
 
@@ -138,11 +187,17 @@ def plain_matrix(frame: Any) -> Block | None:
 
 def frame_blocks(frame: Any, columns: Iterable, argument: str, time_unit: str) -> list[Block]:
     """One 1-D block for each of these columns."""
-    return [
-        series_block(
-            get_column(frame, column, argument), f"{argument}'s column {column!r}", time_unit
+    names, columns = set(frame.columns), list(columns)
+    found = (  # `get_column` takes time in proportion to the frame's width
+        frame.iter_columns()
+        if columns == frame.columns
+        else (
+            frame.get_column(c) if c in names else get_column(frame, c, argument) for c in columns
         )
-        for column in columns
+    )
+    return [
+        series_block(series, f"{argument}'s column {column!r}", time_unit)
+        for series, column in zip(found, columns, strict=True)
     ]
 
 
@@ -156,6 +211,6 @@ def check_indexes(named: Iterable[tuple[str, Any]]) -> None:
         if len(value) == len(first[1]) and not value.index.equals(first[1]):
             raise ValueError(
                 f"The index of {name} differs from the index of {first[0]}, so their rows may not "
-                f"match. Use {name}.reindex({first[0]}.index), or pass {name}.to_numpy() to match "
-                "them by position."
+                "match. Align them with .reindex(), or pass one as .to_numpy() to match them by "
+                "position."
             )

@@ -13,7 +13,18 @@ import numpy as np
 from .._engine.grouping import Coded, number_integers, number_words, reorder
 from .._engine.runner import Runner
 from .arrays import as_array, masked
-from .frames import is_frame, is_tabular, library_of, narwhals, series_array, wrap
+from .dates import calendar_dates
+from .frames import (
+    as_arrow,
+    is_frame,
+    is_long_number,
+    is_tabular,
+    library_of,
+    narwhals,
+    plain_column,
+    series_array,
+    wrap,
+)
 from .strings import arrow_words, numpy_words
 
 _SAMPLE = 4096  # rows looked at to tell whether keys come in runs
@@ -35,21 +46,20 @@ def as_key_column(value: Any, name: str) -> Any:
                 raise TypeError(
                     f"{name} holds lists or structs; pass their parts as separate columns."
                 )
-            return column
+            return plain_column(column)
     elif isinstance(value, list | tuple) and len(set(map(type, value))) > 1:
-        value = np.fromiter(
-            value, object, len(value)
-        )  # NumPy would turn a NaN among text into "nan"
+        value = np.fromiter(value, object, len(value))  # NumPy would spell a NaN among text "nan"
     if not is_tabular(value):
-        array, mask = as_array(value, name)
+        array, mask = as_array(value, name, exact=True)
         if array.ndim == 1:
             return masked(array, mask)
     raise ValueError(f"{name} has shape {np.shape(value)}; it needs one value for each row.")
 
 
-def key_array(column: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values, and where they are null if anywhere."""
-    values, null = as_array(column, "") if isinstance(column, np.ndarray) else series_array(column)
+def key_array(column: Any, exact: bool = True) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values, and where they are null if anywhere. Numbers that NumPy lacks are objects."""
+    is_array = isinstance(column, np.ndarray)
+    values, null = as_array(column, "", exact) if is_array else series_array(column, exact)
     if values.dtype.kind == "T":
         values, null = as_array(values.astype(object), "")
     if values.dtype.kind in "fmM":
@@ -57,25 +67,19 @@ def key_array(column: Any) -> tuple[np.ndarray, np.ndarray | None]:
     return values, null if null is not None and null.any() else None
 
 
-def _without_views(column: Any) -> Any:
-    """PyArrow can neither take from its string views nor fill them."""
-    native = column.to_native()
-    return (
-        wrap(native.cast("large_string"), "")
-        if str(getattr(native, "type", "")) == "string_view"
-        else column
-    )
+def quantity_array(column: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    """As `key_array`, but every kind of number or date is in one of NumPy's dtypes."""
+    values, null = key_array(column, exact=False)
+    return calendar_dates(values, null)[0] if values.dtype == object else values, null
 
 
 def take(column: Any, rows: np.ndarray) -> Any:
     if isinstance(column, np.ndarray):
         return column[rows]
-    native = column.to_native()
+    native = plain_column(column).to_native()
     if library_of(native) == "pandas":  # the index would be gathered too
         return wrap(type(native)(native.array.take(rows), name=native.name, dtype=native.dtype), "")
-    if library_of(native) == "polars":
-        return wrap(native.gather(rows), "")
-    return wrap(_without_views(column).to_native().take(rows), "")
+    return wrap(native.gather(rows) if library_of(native) == "polars" else native.take(rows), "")
 
 
 def _argsort_objects(values: np.ndarray) -> np.ndarray:
@@ -93,7 +97,7 @@ def _array_words(runner: Runner, values: np.ndarray, null: np.ndarray | None) ->
     kind = values.dtype.kind
     if kind in "US":
         return _Words(numpy_words(runner, values), null, lambda rows: np.argsort(values[rows]))
-    if kind == "f":
+    if kind == "f" and values.itemsize <= 8:
         bits = (values.astype(np.float64) + 0.0).view(np.int64)
         return _Words((bits ^ ((bits >> 63) & np.iinfo(np.int64).max))[:, None], null)
     if kind == "u" and values.itemsize == 8:
@@ -106,11 +110,12 @@ def _array_words(runner: Runner, values: np.ndarray, null: np.ndarray | None) ->
     return _Words(words[:, None], null, lambda rows: _argsort_objects(values[rows]))
 
 
-def _argsort_text(column: Any) -> np.ndarray:
-    text = column.cast(narwhals().String)
-    native = text.to_native()
-    if len(text) < 2 or (text[1:] > text[:-1]).all():
-        return np.arange(len(text))
+def _argsort_column(column: Any) -> np.ndarray:
+    nw = narwhals()
+    column = column if is_long_number(column.dtype) else column.cast(nw.String)
+    native = column.to_native()
+    if len(column) < 2 or (column[1:] > column[:-1]).all():
+        return np.arange(len(column))
     if library_of(native) == "polars":
         return native.arg_sort().to_numpy().astype(np.int64)
     return sys.modules["pyarrow.compute"].sort_indices(native).to_numpy().astype(np.int64)
@@ -118,23 +123,22 @@ def _argsort_text(column: Any) -> np.ndarray:
 
 def _series_words(runner: Runner, column: Any) -> _Words:
     nw, native = narwhals(), column.to_native()
-    if library_of(native) == "pandas":
-        if native.dtype == "category":
-            codes = native.array.codes
-            return _array_words(runner, codes, codes < 0 if codes.min(initial=0) < 0 else None)
-        arrow_backed = getattr(native.dtype, "storage", None) == "pyarrow"
-        if arrow_backed and column.dtype in (nw.String, nw.Categorical):
-            native = native.array.__arrow_array__()
-            column = wrap(native, "")
-    if library_of(native) == "pandas" or column.dtype not in (nw.String, nw.Categorical, nw.Enum):
+    if library_of(native) == "pandas" and native.dtype == "category":
+        codes = native.array.codes
+        return _array_words(runner, codes, codes < 0 if codes.min(initial=0) < 0 else None)
+    spelt = column.dtype == nw.String or is_long_number(column.dtype)
+    native = as_arrow(native)
+    if library_of(native) == "pandas" or not (spelt or column.dtype in (nw.Categorical, nw.Enum)):
         return _array_words(runner, *key_array(column))
-    null = column.is_null().to_numpy() if column.null_count() else None
+    column = wrap(native, "")
+    native, null = column.to_native(), column.is_null().to_numpy() if column.null_count() else None
 
     def sort(rows: np.ndarray) -> np.ndarray:
-        return _argsort_text(take(column, rows))
+        return _argsort_column(take(column, rows))
 
-    if column.dtype == nw.String:
-        filled = column if null is None else _without_views(column).fill_null("")
+    if spelt:  # a column's decimals share a scale, so equal ones have equal text
+        text = column if column.dtype == nw.String else column.cast(nw.String)
+        filled = text if null is None else text.fill_null("")
         return _Words(arrow_words(runner, filled.to_native()), null, sort)
     if library_of(native) == "polars":
         codes, declared = native.to_physical(), column.dtype == nw.Enum

@@ -36,6 +36,15 @@ class Stream(NamedTuple):
     table: Any
     precision: np.ndarray
     dated: list[bool]  # whether each regressor, and then y, holds dates
+    floor: np.ndarray | None = None  # the rounding noise of computed columns
+
+    def no_finer_than(self, other: Any) -> "Stream":
+        """With the coarser `precision` and `floor`, of its own and the other's."""
+        floors = [floor for floor in (self.floor, other.floor) if floor is not None]
+        return self._replace(
+            precision=np.maximum(self.precision, other.precision),
+            floor=np.max(floors, axis=0) if floors else None,
+        )
 
     @property
     def axis(self) -> int:
@@ -77,8 +86,7 @@ def _add(runner: Runner, stream: Stream, data: Data, keys: list[Any]) -> Stream:
     table = streams.add_rows(
         runner, data, stream.axis, stream.table, old if stream.table is not None else 0 * old - 1
     )
-    precision = np.maximum(stream.precision, describe(data, runner.stop).precision)
-    return stream._replace(keys=keys, table=table, precision=precision)
+    return stream._replace(keys=keys, table=table).no_finer_than(describe(data, runner.stop))
 
 
 def _outline(sample: Sample) -> Stream:
@@ -230,6 +238,8 @@ class Accumulator:
                 self._current()
                 backlog = self._make_room(data, keys, layout)
             backlog.append(sample.runner, data, keys)
+            if data.noise is not None and self._stream is not None:  # the backlog forgets it
+                self._stream = self._stream.no_finer_than(describe(data, sample.runner.stop))
             return self
         stream = self._current()
         if stream is None or stream.table is None:
@@ -279,9 +289,7 @@ class Accumulator:
         keys, places = _unite(runner, own.keys, theirs.keys, _key_names(own.description))
         sides = (own.table, places[0]), (theirs.table, places[1])
         table = streams.merge_tables(runner, len(own.precision) - 2, own.axis, *sides)
-        self._stream = own._replace(
-            keys=keys, table=table, precision=np.maximum(own.precision, theirs.precision)
-        )
+        self._stream = own._replace(keys=keys, table=table).no_finer_than(theirs)
         self._backlog = None
         return self
 
@@ -304,7 +312,12 @@ class Accumulator:
             else stream.table
         )
         tables = streams.solve_totals(
-            self._runner(), table, stream.precision, description.intercept, self._options["min_obs"]
+            self._runner(),
+            table,
+            stream.precision,
+            description.intercept,
+            self._options["min_obs"],
+            stream.floor,
         )
         return finish_tables(tables, description, self._options["threads"])
 

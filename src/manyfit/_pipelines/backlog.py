@@ -8,12 +8,17 @@ import numpy as np
 from .._engine.data import Data
 from .._engine.runner import Runner
 from .._inputs.columns import column_type, concatenate_columns, put_together, take_apart
-from .._inputs.frames import series_array
+from .._inputs.frames import is_long_number, series_array
 from .._inputs.keys import key_array, take
 
 
 def _arrays(data: Data) -> list[np.ndarray]:
     return [array for _, block in data.columns() for array in block[:2] if array is not None]
+
+
+def _is_plain_integer(column: Any) -> bool:
+    integers = column.dtype.is_integer() and not is_long_number(column.dtype)
+    return integers and not column.null_count() and "Sparse" not in str(column_type(column)[1])
 
 
 def layout_of(data: Data, keys: list[Any]) -> list:
@@ -26,7 +31,8 @@ def layout_of(data: Data, keys: list[Any]) -> list:
         library, dtype = column_type(key)
         kinds = set(map(type, key_array(key)[0])) if str(dtype).lower() == "object" else None
         nulls = library is not None and key.dtype.is_integer() and key.null_count() > 0
-        layout.append((library, str(dtype), kinds, nulls))
+        levels = getattr(getattr(dtype, "categories", None), "dtype", None)
+        layout.append((library, str(dtype), str(levels), kinds, nulls))
     return layout
 
 
@@ -35,26 +41,18 @@ class _KeyBacklog:
 
     def __init__(self, like: Any, capacity: int) -> None:
         self._parts: list[Any] = []
-        self._form = None if isinstance(like, np.ndarray) else take_apart(take(like, np.arange(0)))
-        plain = (
-            self._form is not None
-            and like.dtype.is_integer()
-            and self._form["values"].dtype.kind in "iu"
-        )
-        self._room = (
-            np.empty(capacity, self._form["values"].dtype)
-            if self._form and plain and not like.null_count()
-            else None
-        )
+        plain = not isinstance(like, np.ndarray) and _is_plain_integer(like)
+        self._form = take_apart(take(like, np.arange(0))) if plain else None
+        self._room = self._form and np.empty(capacity, self._form["values"].dtype)
 
     def put(self, at: int, column: Any) -> None:
-        if self._room is None:
+        if not isinstance(self._room, np.ndarray):
             self._parts = [*(self._parts if at else ()), take(column, np.arange(len(column)))]
         else:
             self._room[at : at + len(column)] = series_array(column)[0]
 
     def get(self, rows: int) -> Any:
-        if self._room is None or self._form is None:
+        if not isinstance(self._room, np.ndarray) or self._form is None:
             return concatenate_columns(self._parts, "by")
         self._form["values"] = self._room[:rows]
         return put_together(**self._form)

@@ -36,6 +36,7 @@ def _check_fit(tables: Tables, description: Description) -> None:
     _expect(results.slots, (count * bool(len(results.slots)),), np.int64)
     _expect(results.factors, (len(results.factors), factor_width(regressors)))
     widths = {"meat": (triangle,), "unknown": (triangle,), "basis": (2,), "df_terms": (terms,)}
+    widths["separation"] = (terms,)
     for name, array in tables.extras.items():
         _expect(
             array, (count, *widths.get(name, ())), np.int64 if name == "iterations" else np.float64
@@ -57,6 +58,8 @@ def _check_fit(tables: Tables, description: Description) -> None:
 def _check_stream(stream: Stream) -> None:
     regressors = len(stream.description.terms) - stream.description.intercept
     _expect(stream.precision, (regressors + 2,))
+    if stream.floor is not None:
+        _expect(stream.floor, (regressors + 2,))
     if stream.table is not None:
         _expect(stream.table, (*stream.axes(), totals_size(regressors + 2)))
 

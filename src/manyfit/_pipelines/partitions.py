@@ -122,9 +122,7 @@ def _examples(coding: FormulaCoding, frame: Any) -> Any:
 
 def _learn(coding: FormulaCoding, *frames: Any) -> FormulaCoding:
     coding = copy.deepcopy(coding)
-    coding.read(
-        pd.concat(frames), None, True, lambda _, rows: (np.arange(rows), np.zeros(rows, int))
-    )
+    coding.outline(pd.concat(frames))
     return coding
 
 
@@ -150,7 +148,7 @@ def _parse(call: Call) -> tuple[Call, FormulaCoding]:
 def _shared_coding(blank: FormulaCoding, frame: Any) -> tuple[Any, bool]:
     """One delayed coding for all partitions, and whether its terms must wait for their levels."""
     learned = _learn(blank, frame._meta)
-    if all(factor.levels is None or len(factor.levels) for factor in learned.factors):
+    if not learned.needs_examples:
         return delayed(learned, traverse=False), False
     unlearned = delayed(blank, traverse=False)
     examples = [delayed(_examples)(unlearned, part) for part in frame.to_delayed()]

@@ -18,7 +18,7 @@ from .accumulator import Accumulator
 
 Path = tuple[str, Any]  # an argument's name, and the field or position inside it, if any
 _HOLDERS = HAC, Cluster, Decay, Expanding, Nearest, Rolling
-_FIELDS_WITH_ROWS = "ids", "ids2", "on", "coords"
+_FIELDS_WITH_ROWS = "ids", "ids2", "on", "within", "coords"
 WITH_ROWS = "y", "weights", "offset", "by", "on", "cov", "window"
 PER_FIT = {"alpha": 0, "ar1": 0, "p0": 1}  # and the axes that follow those of the fits
 _MERGED_AT_ONCE = 8

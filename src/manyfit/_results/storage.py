@@ -4,33 +4,30 @@ JSON's own values stand for themselves. Any other is {tag: content}. The records
 are part of the format: a change to them needs a new VERSION, and a step in `migrations`.
 """
 
+import contextlib
 import dataclasses
-import datetime
-import decimal
 import json
 import os
 import secrets
-import uuid
+import stat
 import zipfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .._engine.tables import Tables
-from .._extras import require
-from .._inputs import columns, transforms
+from .._inputs import transforms
 from .._inputs.cubes import CubeCoding
 from .._inputs.curves import CurveCoding
 from .._inputs.factors import Contrast, Factor
 from .._inputs.formulas import Column, FormulaCoding
-from .._inputs.frames import library_of
 from .._inputs.labels import Label
 from .._inputs.source import PlainCoding
 from .._kernels.results import Results
 from .description import Description, RowOrder
 from .migrations import migrate
+from .stored_values import restore, simplify
 
 VERSION = 2
 _DOCUMENT = "manyfit.json"
@@ -50,20 +47,6 @@ _RECORDS: dict[str, Any] = {
         Contrast,
         Column,
     )
-}
-_SPELT: dict[str, Any] = {
-    "Decimal": decimal.Decimal,
-    "UUID": uuid.UUID,
-    "time": datetime.time.fromisoformat,
-    "date": datetime.date.fromisoformat,
-    "datetime": datetime.datetime.fromisoformat,
-    "bytes": bytes.fromhex,
-}
-_PANDAS: dict[str, Callable] = {  # each one's arguments
-    "Timestamp": lambda value: [value.isoformat()],
-    "Timedelta": lambda value: [value.isoformat()],
-    "Period": lambda value: [str(value.start_time), value.freqstr],
-    "Interval": lambda value: [value.left, value.right, value.closed],
 }
 _JSON = {type(None), bool, int, float, str}
 
@@ -114,23 +97,8 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
         with archive.open(member, "w", force_zip64=True) as file:
             np.lib.format.write_array(file, np.asarray(value, order="C"), allow_pickle=False)
         return {"array" if isinstance(value, np.ndarray) else "scalar": member}
-    if library_of(value) == "narwhals":
-        return {"column": _encode(columns.take_apart(value), archive)}
-    if library_of(value) == "xarray":
-        return {
-            "coords": _encode(
-                {k: (c.dims, c.values, c.attrs) for k, c in value.coords.items()}, archive
-            )
-        }
-    if transforms.is_elementwise(value):
-        return {"ufunc": value.__name__}
-    if library_of(value) == "pandas" and name in _PANDAS:
-        return {name: each(_PANDAS[name](value))}
-    if name in _SPELT:
-        return {name: value.hex() if name == "bytes" else str(value)}
-    raise TypeError(
-        f"A key or constant of type {name} cannot be saved; convert it to text or a number."
-    )
+    tag, content = simplify(value)
+    return {tag: _encode(content, archive)}
 
 
 def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
@@ -156,25 +124,36 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             return np.ma.array(content[0], mask=content[1])
         case "objects":
             return np.fromiter(content[1], object, len(content[1])).reshape(content[0])
-        case "column":
-            return columns.put_together(**content)
-        case _ if tag in _PANDAS:
-            return getattr(require("pandas", "frames"), tag)(*content)
-        case "coords":
-            return require("xarray", "xarray").Dataset(coords=content)
-        case "ufunc" if transforms.is_elementwise(vars(np).get(content)):
-            return vars(np)[content]
-    return _SPELT[tag](content)
+    return restore(tag, content)
+
+
+def _inherit_access(descriptor: int, old: os.stat_result) -> None:
+    if os.name == "posix":
+        for owner in old.st_uid, -1:  # only root may give a file away
+            with contextlib.suppress(OSError):
+                os.fchown(descriptor, owner, old.st_gid)
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
 
 
 def write(path: Any, kind: str, state: dict[str, Any]) -> None:
-    """A reader sees the old file or the whole new one, even if this process dies."""
-    path = Path(path)
+    """A reader sees the old file or the whole new one, even if this process dies.
+
+    As when a file is written in place, a link is followed, and who may read it stays the same.
+    """
+    path = Path(os.path.realpath(path))
     if not path.parent.is_dir():
         raise FileNotFoundError(f"{path} cannot be written: there is no folder {path.parent}.")
+    old = path.stat() if os.path.lexists(path) else None
+    if old is not None and not stat.S_ISREG(old.st_mode):
+        raise (IsADirectoryError if path.is_dir() else OSError)(
+            f"{path} is not a regular file; pass the path of a file."
+        )
     partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    mode = 0o666 if old is None else 0o600
     try:
-        with partial.open("xb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if old is not None:
+                _inherit_access(file.fileno(), old)
             with zipfile.ZipFile(file, "w") as archive:
                 document = {"version": VERSION, "kind": kind, "state": _encode(state, archive)}
                 archive.writestr(_DOCUMENT, json.dumps(document))
@@ -190,6 +169,9 @@ def read(path: Any) -> tuple[str, dict[str, Any]]:
     with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
+                # A damaged header would stop its array's reader short of the checksum.
+                if (member := archive.testzip()) is not None:
+                    raise ValueError(f"{member} fails its checksum")
                 document = json.loads(archive.read(_DOCUMENT))
                 if document["version"] <= VERSION:
                     state = _decode(document["state"], archive)
