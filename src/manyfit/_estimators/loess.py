@@ -1,20 +1,19 @@
-import itertools
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._engine.data import Block
-from .._engine.machine import check_memory
-from .._engine.runner import TASK_CYCLES, Runner, call
+from .._engine.smoothing import fit_series, smooth_at
 from .._inputs.arrays import masked
 from .._inputs.frames import library_of
 from .._inputs.options import Options
 from .._inputs.sample import read_sample
 from .._inputs.shapes import broadcast
 from .._inputs.source import read_block
-from .._kernels.loess import Smoothed, Smoothing, smooth
+from .._kernels.loess import Smoothing
 from .._options import is_count
+from .._results.records import plain_repr
 from .._status import FitWarning, user_stacklevel
 from .common import check_positive
 
@@ -25,37 +24,7 @@ class Smooth(NamedTuple):
     values: np.ndarray
     stderr: np.ndarray
 
-
-def _smooth(runner: Runner, job: Smoothing) -> Smoothed:
-    series, points = len(job.y), job.at.shape[1]
-    check_memory(48 * series * points, f"{points:,} points for each of {series:,} series")
-    out = Smoothed(*np.full((3, series, points), np.nan))
-    cycles = 3 * min(job.span, 1) * job.x.shape[1] + 50
-    width = max(int(TASK_CYCLES / cycles) & -8, 64)
-    height = max(width // max(points, 1), 1)
-
-    def work(corner: tuple[int, int]) -> None:
-        top, left = corner
-        call(smooth, job, top, min(top + height, series), left, min(left + width, points), out)
-
-    runner.map(
-        work,
-        list(itertools.product(range(0, series, height), range(0, points, width))),
-        width * cycles,
-    )
-    return out
-
-
-def _bisquare_trust(residuals: np.ndarray, size: np.ndarray) -> np.ndarray:
-    ordered = np.sort(np.abs(residuals), axis=1)
-    count = (~np.isnan(residuals)).sum(axis=1, keepdims=True)
-    middle = np.take_along_axis(ordered, np.maximum(count - 1, 0) // 2, 1) + np.take_along_axis(
-        ordered, count // 2, 1
-    )
-    reach = np.maximum(3 * middle, 1e-12 * size)  # residuals below that are rounding
-    return np.where(
-        np.abs(residuals) > 0, np.square(1 - np.square(np.minimum(np.abs(residuals) / reach, 1))), 1
-    )
+    __repr__ = plain_repr
 
 
 def _measured_from(block: Block, origin: Block) -> np.ndarray:
@@ -65,6 +34,12 @@ def _measured_from(block: Block, origin: Block) -> np.ndarray:
         return block.floats()
     first = origin.values.flat[np.argmin(origin.missing())]
     return read_block(masked(block.values - first, block.mask), "at", "D").floats()
+
+
+def _warn(failed: np.ndarray, cause: str) -> None:
+    if failed.any():
+        message = f"{failed.sum():,} of {len(failed):,} series have {cause}, and are NaN."
+        warnings.warn(message, FitWarning, stacklevel=user_stacklevel())
 
 
 @np.errstate(all="ignore")
@@ -89,6 +64,7 @@ def loess(
     y : (*batch, n, *responses) array
     span : float
         The share of a series' usable rows that is nearest each point and takes part in its fit.
+        Where ties or outliers leave too few distinct x for the degree, it reaches further.
     degree : {0, 1, 2}
     at : (m,) or (*batch, m) array, optional
         Where to smooth. By default at `x`, which fills the gaps in `y`.
@@ -100,8 +76,9 @@ def loess(
     Returns
     -------
     values, stderr : (*batch, m, *responses) arrays
-        The errors take the noise to have one variance. A series with an infinity or a negative
-        weight is NaN, with a `FitWarning`.
+        The errors take the noise to have one variance. With few rows they are widened, so that
+        values ± 1.96·stderr is still a 95% band. A series with an infinity, a negative weight or
+        no more rows than the degree is NaN, with a `FitWarning`.
 
     Examples
     --------
@@ -157,34 +134,18 @@ def loess(
     )
     usable = ~np.isnan(x) & ~np.isnan(y) & ~np.isnan(weights) & (weights != 0)
     invalid = (usable & (np.isinf(x) | np.isinf(y) | np.isinf(weights) | (weights < 0))).any(axis=1)
-    if invalid.any():
-        message = (
-            f"{invalid.sum():,} of {len(y):,} series have an infinity or a negative weight, and "
-            "are NaN."
-        )
-        warnings.warn(message, FitWarning, stacklevel=user_stacklevel())
     y[invalid[:, None] | ~usable] = np.nan
-    job = Smoothing(
-        x, y, weights, np.ones((1, data.rows)), np.where(np.isinf(x), np.nan, x), span, int(degree)
-    )
-    own, roots = _smooth(sample.runner, job), np.sqrt(weights)
-    for _ in range(robust_iterations if data.rows else 0):
-        size = np.fmax.reduce(np.abs(y) * roots, axis=1, keepdims=True)
-        job = job._replace(trust=_bisquare_trust((y - own.value) * roots, size))
-        own = _smooth(sample.runner, job)
-    # The residuals' expected sum of squares is σ² times the trace of (I − L)ᵀ(I − L).
-    trust = np.where(np.isnan(y - own.value), np.nan, job.trust)
-    spare = np.nansum(
-        trust * (1 + weights * (own.variance - 2 * trust * own.influence)), axis=1, keepdims=True
-    )
-    variance = np.nansum(trust * weights * (y - own.value) ** 2, axis=1, keepdims=True) / np.where(
-        spare > 1e-8, spare, np.nan
-    )
-    found = own if points is design else _smooth(sample.runner, job._replace(at=table(at, places)))
+    _warn(invalid, "an infinity or a negative weight")
+    short = ~invalid & (usable.sum(axis=1) <= degree) & (at.size > 0)
+    _warn(short, f"too few rows for degree {degree}")
+    trust, own_x = np.ones((1, data.rows)), np.where(np.isinf(x), np.nan, x)
+    job = Smoothing(x, y, weights, trust, own_x, span, int(degree), int(degree) + 2)
+    job, found, noise = fit_series(sample.runner, job, robust_iterations if data.rows else 0)
+    if points is not design:
+        found = smooth_at(sample.runner, job._replace(at=table(at, places)))
     back = np.argsort(places)
     answers = (
-        v.reshape(*data.axes, at.shape[-1])
-        for v in (found.value, np.sqrt(variance * found.variance))
+        v.reshape(*data.axes, at.shape[-1]) for v in (found.value, noise * np.sqrt(found.variance))
     )
     return Smooth(
         *(np.moveaxis(table(v, back, False).reshape(v.shape), -1, len(batch)) for v in answers)

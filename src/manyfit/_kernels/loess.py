@@ -8,7 +8,19 @@ from typing import NamedTuple
 
 from .elementary import NAN
 from .jit import entry, inlined
-from .lanes import WIDTH, Lanes, fma, greatest, maximum, splat, sqrt, where
+from .lanes import (
+    WIDTH,
+    Lanes,
+    any_lane,
+    fma,
+    lane_max,
+    lane_numbers,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    where,
+)
 from .memory import next_eight, put_floats, take_floats, take_ints
 from .model import bilinear
 from .triangular import solve_lower, solve_upper
@@ -16,6 +28,7 @@ from .views import (
     ARENA_TOO_SMALL,
     Arena,
     Floats,
+    Ints,
     Matrix,
     Table,
     Triangle,
@@ -26,7 +39,10 @@ from .views import (
     overdrawn,
 )
 
-_X, _Y, _WEIGHT, _VARIANCE = range(4)
+# The usable rows' x, then the sites: the distinct x that have weight, each with its rows merged.
+_ROW_X, _X, _Y, _WEIGHT, _VARIANCE = range(5)
+_TIED = 1e-15  # x that differ by less than this share of themselves differ by rounding
+_ON_THE_RIM = 1e-9  # a site this near the end of the radius, as a share of it, has no weight
 _RESOLVED = 1e-11  # a power is dropped if the lower ones leave less than this share of it
 
 
@@ -40,6 +56,7 @@ class Smoothing(NamedTuple):
     at: Table
     span: float
     degree: int
+    least: int  # rows in a neighbourhood, whatever the span
 
 
 class Smoothed(NamedTuple):
@@ -54,19 +71,27 @@ def _own(table: Table, series: int) -> Floats:
 
 
 @inlined
-def _usable_rows(job: Smoothing, series: int, rows: Table) -> int:
-    x = _own(job.x, series)
-    y = job.y[series]
-    weights = _own(job.weights, series)
-    trust = _own(job.trust, series)
-    count = 0
+def _gather_sites(job: Smoothing, series: int, rows: Table) -> tuple[int, int]:
+    """Returns the counts of usable rows and of sites."""
+    x, y = _own(job.x, series), job.y[series]
+    weights, trust = _own(job.weights, series), _own(job.trust, series)
+    count, site, place = 0, -1, NAN
     for i in range(x.size):
-        if x[i] == x[i] and y[i] == y[i] and weights[i] > 0.0:
-            rows[_X, count], rows[_Y, count] = x[i], y[i]
-            rows[_WEIGHT, count] = weights[i] * trust[i]
-            rows[_VARIANCE, count] = weights[i] * trust[i] ** 2
-            count += 1
-    return count
+        if not (x[i] == x[i] and y[i] == y[i] and weights[i] > 0.0):
+            continue
+        place = rows[_ROW_X, count] = place if x[i] - place <= _TIED * abs(place) else x[i]
+        count, weight = count + 1, weights[i] * trust[i]
+        if not weight > 0.0:
+            continue
+        if site < 0 or place != rows[_X, site]:
+            site += 1
+            rows[_X, site], rows[_Y, site] = place, y[i]
+            rows[_WEIGHT, site], rows[_VARIANCE, site] = weight, weight * trust[i]
+        else:
+            rows[_WEIGHT, site] += weight
+            rows[_VARIANCE, site] += weight * trust[i]
+            rows[_Y, site] += weight / rows[_WEIGHT, site] * (y[i] - rows[_Y, site])
+    return count, site + 1
 
 
 @inlined
@@ -79,6 +104,39 @@ def _nearest(x: Floats, count: int, size: int, point: float) -> int:
             (middle + 1, high) if point - x[middle] > x[middle + size] - point else (low, middle)
         )
     return low
+
+
+@inlined
+def _ends_of_nearest(
+    x: Floats, count: int, size: int, point: Lanes, starts: Ints
+) -> tuple[Lanes, Lanes]:
+    for lane in range(WIDTH):
+        starts[lane] = _nearest(x, count, size, point[lane])
+    start = take_ints(starts, lane_numbers())
+    return take_floats(x, start), take_floats(x, start + (size - 1))
+
+
+@inlined
+def _neighbourhood(
+    job: Smoothing, rows: Table, count: int, sites: int, point: Lanes, starts: Ints
+) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Its ends, its radius, and the y of a site inside it.
+
+    If ties or distrust leave it too few sites for the polynomial, it reaches as far again beyond
+    the last one needed.
+    """
+    size = min(max(int(job.span * count + 1e-10), job.least), count)
+    low, high = _ends_of_nearest(rows[_ROW_X], count, size, point, starts)
+    radius = maximum(point - low, high - point) * max(job.span, (job.least / count) ** 2, 1.0)
+    needed = size
+    if sites < count or size <= job.degree + 2:
+        needed = min(job.degree + 1, sites)
+        first, last = _ends_of_nearest(rows[_X], sites, needed, point, starts)
+        reach = maximum(point - first, last - point)
+        radius = where(reach > (1.0 - _ON_THE_RIM) * radius, reach + radius, radius)
+        low, high = minimum(low, first), maximum(high, last)
+    level = take_floats(rows[_Y], take_ints(starts, lane_numbers()) + needed // 2)
+    return low, high, maximum(radius, 1e-300), level
 
 
 @inlined
@@ -98,9 +156,9 @@ def _sum_powers(
     w0 = w1 = w2 = w3 = w4 = y0 = y1 = y2 = v0 = v1 = v2 = v3 = v4 = zero
     for i in range(start, stop):
         distance, u = abs(rows[_X, i] - point) * reach, (rows[_X, i] - centre) * scale
-        room = maximum(fma(-distance * distance, distance, 1.0), 0.0)
-        kernel = room * room * room
-        u = where(kernel > 0.0, u, 0.0)
+        room = fma(-distance * distance, distance, 1.0)
+        inside = room > _ON_THE_RIM
+        kernel, u = where(inside, room * room * room, 0.0), where(inside, u, 0.0)
         w = kernel * rows[_WEIGHT, i]
         v = kernel * kernel * rows[_VARIANCE, i]
         y = rows[_Y, i] - level
@@ -141,33 +199,27 @@ def smooth(
     out: Smoothed,
 ) -> int:
     """Points `first` to `stop` of these series. The outputs start as NaN."""
-    rows = new_table(arena, 4, job.x.width)
+    rows = new_table(arena, _VARIANCE + 1, job.x.width)
     sums = new_matrix(arena, 4, 5)
     starts = new_ints(arena, WIDTH)
     lower, spread = new_triangle(arena, job.degree + 1), new_triangle(arena, job.degree + 1)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     for series in range(first_series, stop_series):
-        count, x, at = _usable_rows(job, series, rows), rows[_X], _own(job.at, series)
-        size = min(max(int(job.span * count + 1e-10), job.degree + 2), count)
-        for position in range(first, stop if count > job.degree else first, WIDTH):
-            places = next_eight(position, stop)
+        (count, sites), at = _gather_sites(job, series, rows), _own(job.at, series)
+        point = value = variance = influence = splat(NAN)
+        for position in range(first, stop if sites and count > job.degree else first, WIDTH):
+            places, before = next_eight(position, stop), point
             point = take_floats(at, places)
-            for lane in range(WIDTH):
-                starts[lane] = _nearest(x, count, size, point[lane])
-            start = take_ints(starts, places - position)
-            low, high = take_floats(x, start), take_floats(x, start + (size - 1))
-            radius = maximum(maximum(point - low, high - point) * max(job.span, 1.0), 1e-300)
-            begin, end = -greatest(0 - start), greatest(start) + size
-            while begin > 0 and x[begin - 1] == x[begin]:  # ties at the point itself all count
-                begin -= 1
-            while end < count and x[end] == x[end - 1]:
-                end += 1
-            centre, scale = 0.5 * low + 0.5 * high, where(high > low, 2.0 / (high - low), 0.0)
-            level = take_floats(rows[_Y], start + size // 2)
-            _sum_powers(rows, begin, end, point, radius, centre, scale, level, sums)
-            value, variance, influence = _solve(sums, (point - centre) * scale, lower, spread)
-            put_floats(out.value[series], places, value + level)
+            if any_lane(point != before):  # tied points share their answer
+                low, high, radius, level = _neighbourhood(job, rows, count, sites, point, starts)
+                begin = _nearest(rows[_X], sites, 1, -lane_max(radius - point)[0])
+                end = _nearest(rows[_X], sites, 1, lane_max(point + radius)[0]) + 1
+                centre, scale = 0.5 * low + 0.5 * high, where(high > low, 2.0 / (high - low), 0.0)
+                _sum_powers(rows, begin, end, point, radius, centre, scale, level, sums)
+                value, variance, influence = _solve(sums, (point - centre) * scale, lower, spread)
+                value += level
+            put_floats(out.value[series], places, value)
             put_floats(out.variance[series], places, variance)
             put_floats(out.influence[series], places, influence)
     return 0
