@@ -70,12 +70,12 @@ def _time_coordinate(y: Any, dim: Any, in_order: bool) -> Any:
 
 
 def _read_correlations(sample: Sample, ar1: Any) -> np.ndarray:
-    correlations = np.nan if isinstance(ar1, str) else per_fit(sample, ar1, "ar1")
+    correlations = np.array(np.nan) if isinstance(ar1, str) else per_fit(sample, ar1, "ar1")
     if not (np.abs(correlations) < 1).all():
         raise ValueError(
             f"ar1 is {ar1!r:.40}; pass a correlation strictly between -1 and 1, or 'estimate'."
         )
-    return np.asarray(correlations)
+    return correlations
 
 
 def _add_times(sample: Sample, on: Any) -> np.ndarray | None:
@@ -119,6 +119,8 @@ def _estimate(
         "parameters": (results.flags >> RANK_SHIFT) + 1,
         "response_checksum": np.hypot(results.summary[:, RESIDUAL], results.summary[:, EXPLAINED]),
     }
+    for name in "coef", "summary", "flags", "factors":  # `compare` checks nesting by them
+        tables.extras[f"start_{name}"] = getattr(results, name).copy()
     return found[:, RATE].copy(), found[:, SIGN].copy()
 
 

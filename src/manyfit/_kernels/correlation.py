@@ -43,10 +43,10 @@ _MOST_STEPS = 40  # bisection alone needs 17
 # further on only its level's variance would grow, without bound.
 _EDGE = 0.25
 _MEDIAN_BIAS = 1.3  # REML's median falls short of u by about this many times u / spare rows
-# A critical value grows as this power of the variance's expected inflation: the first constant,
-# plus the second over (spare rows + the second). They are the least that hold the level of tests
-# up to ρ = 0.9 in simulation; a short series needs more, since it can hide a high ρ entirely.
-_CAUTION, _SHORT = 0.24, 5.0
+# A critical value grows as a power of the variance's expected inflation. The power falls from
+# _CAUTION_SHORT to _CAUTION_LONG, halfway at _SHORT spare rows: a short series can hide a high ρ
+# entirely. They are the least that hold the level of tests up to ρ = 0.9 in simulation.
+_CAUTION_SHORT, _CAUTION_LONG, _SHORT = 0.92, 0.2, 14.0
 _LINEAR, _QUADRATIC = 1.21, 0.66  # log(t / z) at the 5% level, as a polynomial in 1/df
 _CONTRAST, _SHIFT, _VARIANCE, _TOTAL = range(4)
 
@@ -192,7 +192,8 @@ def _find_inflation(search: Search, u: Lanes, contrasts: Matrix, terms: Matrix) 
 @inlined
 def _degrees_of_freedom(inflation: Lanes, spare: Lanes) -> Lanes:
     """Those at which t's critical value has grown to allow for the inflation."""
-    growth = (_CAUTION + _SHORT / (spare + _SHORT)) * maximum(splat(0.0), log(inflation))
+    caution = fma(_CAUTION_LONG, spare, _CAUTION_SHORT * _SHORT) / (spare + _SHORT)
+    growth = caution * maximum(splat(0.0), log(inflation))
     target = (_LINEAR + _QUADRATIC / spare) / spare + growth
     return 0.5 * (_LINEAR + sqrt(fma(4 * _QUADRATIC, target, _LINEAR**2))) / target
 
