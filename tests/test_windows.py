@@ -300,3 +300,73 @@ def test_long_windows_at_an_extreme_scale(window):
     scaled = mf.ols(X * 2.0**600, Y, window=window, min_obs=9)
     close(scaled.tstat, plain.tstat, 1e-9, 1e-10)
     close(scaled.coef[..., 1:] * 2.0**600, plain.coef[..., 1:], 1e-9, 1e-12)
+
+
+@quiet
+@pytest.mark.parametrize("closed", ["right", "left", "both", "neither"])
+@pytest.mark.parametrize("span", ["3d", "1w", "1d12h", "72h"])
+def test_days_follow_the_calendar_of_the_zone(span, closed):
+    import polars as pl
+
+    stretches = [
+        pd.date_range(day, periods=700, freq="30min") for day in ("2023-03-23", "2023-10-26")
+    ]
+    dates = pd.Series(stretches[0].append(stretches[1])).dt.tz_localize("UTC")
+    dates = dates.dt.tz_convert("Europe/Berlin")
+    frame = pl.DataFrame({"t": dates, "y": np.random.default_rng(0).normal(size=1400)})
+    now, then = (
+        t.to_physical().to_numpy() for t in (frame["t"], frame["t"].dt.offset_by("-" + span))
+    )
+    inside = (now > then[:, None] - (closed in ("left", "both"))) & (
+        now < now[:, None] + (closed in ("right", "both"))
+    )
+    with np.errstate(invalid="ignore"):
+        expected = inside @ frame["y"].to_numpy() / inside.sum(axis=1)
+    for on in dates, pd.Index(dates), frame["t"], frame["t"].to_arrow(), frame["t"].to_list():
+        fit = mf.ols(np.empty((1400, 0)), frame["y"], window=mf.Rolling(span, on, closed))
+        close(fit.coef[:, 0], expected, 1e-9, 1e-12)
+
+
+def test_daily_midnights_across_a_clock_change(convert):
+    days = pd.date_range("2023-03-23", periods=10, tz="Europe/Berlin")
+    frame = convert(pd.DataFrame({"day": days, "x": np.arange(10.0) ** 2, "y": Y10})[::-1])
+    fit = mf.ols("y ~ x", frame, window=mf.Rolling("3d", on="day"))
+    assert fit.nobs.tolist() == [3] * 8 + [2, 1]
+
+
+@quiet
+@pytest.mark.parametrize("closed", ["right", "left"])
+def test_a_row_window_never_cuts_a_date_in_two(closed):
+    (X, y), day = problem(0, 90, 1), np.random.default_rng(0).permutation(90) // 3
+    age = day[:, None] - day - (closed == "left")
+    fit = mf.ols(X, y, window=mf.Rolling(10, on=day, closed=closed), min_obs=3)
+    same_fits(fit, fresh_fits(X, y, (age >= 0) & (age < 4), min_obs=3))
+
+
+@quiet
+@pytest.mark.parametrize("kernel", ["bisquare", "gaussian", "uniform"])
+@pytest.mark.parametrize("k", [6, 20, 500])
+def test_rows_as_far_as_the_kth_are_neighbours_too(kernel, k):
+    (X, y), rng = problem(0, 200, 1), np.random.default_rng(0)
+    coords, keys = (
+        rng.integers(0, 8, (200, 2)) * (np.arange(200) >= 60)[:, None],
+        np.arange(200) % 2,
+    )
+    distance = np.linalg.norm(coords[:, None] - coords, axis=2)
+    distance[keys[:, None] != keys] = 1e9
+    radius = np.sort(distance)[:, min(k, 100) - 1, None]
+    u = distance / np.maximum(radius, 1e-9)
+    shape = {"bisquare": (1 - u * u) ** 2, "gaussian": np.exp(-u * u / 2), "uniform": 1}[kernel]
+    window = mf.Nearest(coords, k, kernel)
+    fit = mf.ols(X[None], np.c_[y, y][None], by=keys, window=window)[0, :, 1]
+    fresh = fresh_fits(X, y, (u <= 1) * shape)
+    close(fit.coef, fresh.coef, 1e-7)
+    assert (fit.nobs == fresh.nobs).all()
+    alphas = np.arange(200.0)
+    assert (mf.ridge(X, y, alphas, by=keys, window=window).alpha == alphas).all()
+
+
+def test_many_rows_at_one_place_are_fitted_once():
+    (X, y), coords = problem(0, 200_000, 1), np.arange(200_000) % 2
+    fit = mf.ols(X, y, window=mf.Nearest(coords, 30))
+    close(fit.pvalue[:2], mf.ols(X, y, by=coords).pvalue, 1e-7)

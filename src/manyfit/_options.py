@@ -2,8 +2,10 @@
 
 import dataclasses
 import datetime
+import fractions
 import numbers
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ _SPAN_UNITS = {
 }
 _SPAN_UNITS |= {"s": _SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _SPAN_NAMES = {"week": "w", "day": "d", "hour": "h", "minute": "min", "second": "s", "sec": "s"}
+_DECIMAL = r"\d+(\.\d+)?"
 KERNELS = ("bisquare", "tricube", "gaussian", "uniform")
 
 
@@ -31,25 +34,29 @@ def is_count(value: Any, least: int) -> bool:
     return is_integer and value >= least
 
 
+def _pieces(span: str, name: str) -> Iterator[tuple[str, int]]:
+    """Each unit in text such as "1h30min", with its nanoseconds."""
+    for piece in filter(str.strip, re.findall(r"[\d.]*\s*[^\d.\s]*", span)):
+        number, unit = re.fullmatch(r"([\d.]*)\s*(.*)", piece).groups()  # type: ignore[union-attr]
+        unit = _SPAN_NAMES.get(unit.lower().removesuffix("s"), unit.lower())
+        if unit not in _SPAN_UNITS or piece.endswith("MS") or not re.fullmatch(_DECIMAL, number):
+            raise ValueError(
+                f"{name} is {span!r}; write a positive span in {', '.join(_SPAN_UNITS)}, such as "
+                "'365d' or '1h30min'. Months and years have no fixed length."
+            )
+        yield unit, int(fractions.Fraction(number) * _SPAN_UNITS[unit])
+
+
+def calendar_days(span: Any) -> int:
+    """The whole days that text gives as days or weeks. A timedelta has none: it is elapsed time."""
+    pieces = _pieces(span, "The span") if isinstance(span, str) else ()
+    return sum(length for unit, length in pieces if unit in ("d", "w")) // _SPAN_UNITS["d"]
+
+
 def span_nanoseconds(span: Any, name: str) -> int:
     """From a timedelta, or text such as "365d" or "1h30min"."""
-    total = 0
     if isinstance(span, str):
-        for piece in re.findall(r"[\d.]*\s*[^\d.\s]*", span.strip())[:-1]:
-            number, unit = re.fullmatch(r"([\d.]*)\s*(.*)", piece).groups()  # type: ignore[union-attr]
-            unit = _SPAN_NAMES.get(unit.lower().removesuffix("s"), unit.lower())
-            if piece.strip() and (
-                unit not in _SPAN_UNITS
-                or piece.endswith("MS")
-                or not re.fullmatch(r"\d+(\.\d+)?", number)
-            ):
-                raise ValueError(
-                    f"{name} is {span!r}; write a positive span in {', '.join(_SPAN_UNITS)}, such "
-                    "as "
-                    "'365d' or '1h30min'. Months and years have no fixed length."
-                )
-            whole, _, decimals = number.partition(".")
-            total += int(whole + decimals or 0) * _SPAN_UNITS.get(unit, 0) // 10 ** len(decimals)
+        total = sum(length for _, length in _pieces(span, name))
     else:
         span = np.timedelta64(span.to_numpy() if hasattr(span, "to_numpy") else span)
         unit, count = np.datetime_data(span.dtype)
@@ -83,9 +90,11 @@ class Rolling:
     Parameters
     ----------
     size : int, str or timedelta
-        A number of rows, or a span such as "365d" or "1h30min".
+        A number of rows, or a span such as "365d" or "1h30min". Days and weeks in text follow
+        the calendar of the dates' zone; hours and timedeltas are elapsed time.
     on : array or column name, optional
-        The rows' dates, in any order; numbers too if `size` counts rows. Tied rows share a window.
+        The rows' dates, in any order; numbers too if `size` counts rows. Tied rows share a window,
+        and enter and leave it together, so it may hold more than `size` rows.
     closed : {"right", "left", "both", "neither"}
         Which ends of the window belong to it, as in pandas.
     step : int, optional
@@ -116,7 +125,9 @@ class Expanding:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Decay:
-    """An expanding window in which a row's weight halves every `halflife` rows, or time span."""
+    """An expanding window in which a row's weight halves every `halflife` rows, or span of
+    elapsed time.
+    """
 
     halflife: Any
     on: Any = None
@@ -134,6 +145,7 @@ class Nearest:
     coords : (n, d) array or frame, or a list of column names
         Positions, compared by Euclidean distance.
     k : int
+        Rows that are just as far as the k-th count too.
     kernel : {"bisquare", "tricube", "gaussian", "uniform"}
         The weight of a neighbour, by its distance over that of the k-th.
     """
@@ -166,14 +178,25 @@ class Cluster:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class HAC:
-    """Newey–West errors with Bartlett weights over `lags` rows, ordered by `on` if given."""
+    """Newey–West errors, with Bartlett weights over `lags` periods.
+
+    Parameters
+    ----------
+    lags : int
+    on : array or column name, optional
+        The rows' dates or numbers, in any order. Each distinct one is a period, and rows that
+        share one add their scores (Driscoll–Kraay). By default each row is a period, in order.
+    within : array or column name, optional
+        Each row's unit, such as its firm. Lags then stay inside a unit (panel Newey–West).
+    """
 
     lags: int
     on: Any = None
+    within: Any = None
 
     def __post_init__(self) -> None:
         if not is_count(self.lags, 0):
-            raise ValueError(f"lags is {self.lags!r}; pass a number of rows, 0 or more.")
+            raise ValueError(f"lags is {self.lags!r}; pass a number of periods, 0 or more.")
 
 
 Window = Rolling | Expanding | Decay | Nearest

@@ -23,7 +23,8 @@ LINEAR = Family(NO_FAMILY, 0)
 
 class Covariance(NamedTuple):
     kind: int
-    size: int = 0  # lags, or the span of the cluster numbers
+    lags: int = 0
+    span: int = 0  # more than any number of a cluster or a period
     ways: int = 1  # the last of the data's extra columns that it reads
 
 
@@ -44,7 +45,7 @@ def add_covariance(
 ) -> None:
     """Replace the classical errors. Under KERNEL the last extra column holds the kernel weights."""
     data = data.as_fitted(tables.regressors, tables.extras.get("basis"))
-    (kind, size, ways), count, terms = covariance, len(tables), data.width + 1
+    (kind, lags, span, ways), count, terms = covariance, len(tables), data.width + 1
     shape, problems = (count, terms * (terms + 1) // 2), describe(data, runner.stop)
     check_memory(8 * shape[0] * shape[1], f"The covariances of {count:,} fits")
     extras = tables.extras
@@ -56,25 +57,39 @@ def add_covariance(
         extras["meat"],
         extras.get("unknown", NO_TABLE),
     )
-    tallies = np.empty((count, {kinds.CLUSTER: 1, kinds.KERNEL: 2}.get(kind, 0)))
+    tallies = np.empty((count, 2 if kind == kinds.KERNEL else min(span, 1)))
     first_extra = problems.columns - (ways if tallies.shape[1] else 0)
     dispersion = np.array(extras["dispersion"]) if family.family == NEGATIVE_BINOMIAL else NO_FLOATS
-    sandwich = Sandwich(kind, size, first_extra, ways, family, dispersion, tallies)
+    sandwich = Sandwich(kind, lags, span, first_extra, ways, family, dispersion, tallies)
 
     def run(work: Work) -> int:
         # Lags reach across the stretches of rows that a spread fit deals to its lanes.
         work = work._replace(spread=False) if kind == kinds.HAC else work
         return call(fit_sandwich, problems, work, sandwich, tables.results, spread)
 
-    tables.seen |= for_each(
-        runner, data, run, effort=(8 if kind == kinds.HAC else 2) * ways + size / max(data.rows, 1)
-    )
-    if kind == kinds.CLUSTER and family == LINEAR:
-        extras["df_test"] = runner.rowwise(
-            lambda count: np.where(count > 1, count - 1, np.nan), tallies[:, 0]
-        )
-    if kind == kinds.KERNEL:
+    effort = (8 if kind == kinds.HAC else 2) * ways + (span + lags) / max(data.rows, 1)
+    tables.seen |= for_each(runner, data, run, effort=effort)
+    if kind == kinds.CLUSTER:
+        extras["clusters"] = tallies[:, 0]
+        _limit_df(tables, runner.rowwise(_one_fewer, tallies[:, 0]))
+    elif kind == kinds.PERIODS:
+        extras["periods"], nobs = tallies[:, 0], tables.results.summary[:, NOBS]
+        spare = extras.get("df_resid", nobs - (tables.results.flags >> RANK_SHIFT))
+        own = extras.get("df_test", np.where(np.isnan(tables.results.coef).all(1), np.nan, spare))
+        tied = tallies[:, 0] < nobs
+        _limit_df(tables, np.where(tied, np.minimum(own, _one_fewer(tallies[:, 0])), own))
+    elif kind == kinds.KERNEL:
         assume_equal_variance(runner, tables, tallies)
+
+
+def _one_fewer(count: np.ndarray) -> np.ndarray:
+    return np.where(count > 1, count - 1, np.nan)
+
+
+def _limit_df(tables: Tables, df: np.ndarray) -> None:
+    """The estimator's own degrees of freedom were those of its classical errors."""
+    tables.extras["df_test"] = df
+    tables.extras.pop("df_terms", None)
 
 
 def assume_equal_variance(runner: Runner, tables: Tables, sums: np.ndarray) -> None:

@@ -136,7 +136,12 @@ def _refit(runner: Runner, data: Data, axis: int, tables: Tables, fits: np.ndarr
         chosen = np.flatnonzero(wanted.any(axis=(0, 2)))
         totals = total_long_ranges(runner, data.replace(extras=()), axis, chosen)
         solved = solve_totals(
-            runner, totals, problems.precision[: data.width + 2], data.intercept, data.min_obs
+            runner,
+            totals,
+            problems.precision[: data.width + 2],
+            data.intercept,
+            data.min_obs,
+            floor=problems.floor[: data.width + 2],
         )
         tables.put(fits[long], solved.take(np.flatnonzero(wanted[:, chosen])))
 

@@ -46,25 +46,28 @@ def on_neighbourhoods(
     windows: Windows,
     solve: Callable[[Data, np.ndarray], Tables],
     chosen: np.ndarray | None = None,
+    alike: bool = True,
 ) -> Tables:
-    """Fit these results or all from their gathered rows. `solve` also gets the fits' numbers."""
+    """Fit these results or all from their gathered rows. `solve` also gets the fits' numbers.
+
+    If it treats all fits `alike`, windows with the same rows are fitted once.
+    """
     ends = windows.by_result(np.arange(len(windows.starts)))
     chosen = np.arange(len(ends)) if chosen is None else chosen
-    find = windows.neighbours or windows.decayed
-    grid = np.arange(math.prod(data.axes[:axis]))[:, None, None] * len(ends)
-    parts: list[Tables] = []
-    numbers, first, step = [], 0, 8
-    while first < len(chosen) or not parts:
-        places = chosen[first : first + step]
-        rows, kernel = find(ends[places])
-        numbers.append(((grid + places[:, None]) * data.repeats + np.arange(data.repeats)).ravel())
-        stack = (
-            _gather(data, axis, rows, kernel)
-            if len(places)
-            else data.with_ranges_along(axis, NO_INTS, NO_INTS)
-        )
-        parts.append(solve(stack, numbers[-1]))
-        cells = rows.shape[1] * (data.width + 3) * max(grid.size * data.repeats, 1)
-        first, step = first + step, max(min(_GATHERED_CELLS // cells, 2 * step), 1)
-    tables = concatenate(parts)
-    return tables.take(np.argsort(np.concatenate(numbers))) if grid.size > 1 else tables
+    lines = np.arange(math.prod(data.axes[:axis]))[:, None, None]
+
+    def numbers(places: np.ndarray, count: int) -> np.ndarray:
+        return ((lines * count + places[:, None]) * data.repeats + np.arange(data.repeats)).ravel()
+
+    if not len(chosen):
+        return solve(data.with_ranges_along(axis, NO_INTS, NO_INTS), NO_INTS)
+    labels = windows.twins(ends[chosen]) if alike else ends[chosen]
+    _, firsts, twins = np.unique(labels, return_index=True, return_inverse=True)
+    distinct, parts, done = chosen[firsts], [], []
+    room = _GATHERED_CELLS // ((data.width + 3) * max(lines.size * data.repeats, 1))
+    for positions, rows, kernel in windows.gather(ends[distinct], room):
+        stack = _gather(data, axis, rows, kernel)
+        parts.append(solve(stack, numbers(distinct[positions], len(ends))))
+        done.append(numbers(positions, len(distinct)))
+    order = np.argsort(np.concatenate(done), kind="stable")
+    return concatenate(parts).take(order[numbers(twins, len(distinct))])

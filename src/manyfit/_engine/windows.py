@@ -1,14 +1,14 @@
 """The rows of each window, and its place among the results."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 
 from .._kernels.results import NO_RESIDUAL_DF, TOO_FEW_ROWS
 from .._kernels.runs import search_starts
+from .nearest import Gathered, Neighbours
 
-Neighbours = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 _FADED_AGE = 85.0  # in units of 1/rate: an older row weighs under 2e-37, and hides a 1e12 spike
 
 
@@ -26,7 +26,7 @@ class Windows:
     tied: np.ndarray | None = None  # for each sorted row, the first with its date, if dates repeat
     clock: np.ndarray | None = None  # each sorted row's time, for decay at `rate`
     rate: float = 0.0
-    neighbours: Neighbours | None = None  # sorted rows -> their neighbours and weights
+    neighbours: Neighbours | None = None
     unfilled: np.ndarray | None = None  # windows that are known to be warming up
 
     def keep(self, ends: np.ndarray) -> "Windows":
@@ -71,10 +71,25 @@ class Windows:
         edges = self.edges if self.ends is None else np.searchsorted(self.ends, self.edges)
         return np.append(edges, len(self.starts))
 
-    def decayed(self, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows that still weigh something at these sorted rows, oldest first, and their
-        weights.
-        """
+    def twins(self, ends: np.ndarray) -> np.ndarray:
+        """A number for each of these kernel windows, the same where they are the same."""
+        if self.neighbours is not None:
+            return self.neighbours.places(ends)
+        return np.where(self.starts[ends] < self.stops[ends], self.stops[ends], 0)
+
+    def gather(self, ends: np.ndarray, room: int) -> Iterator[Gathered]:
+        """The rows and the kernel weights of these windows, in stacks of about `room` rows."""
+        if self.neighbours is not None:
+            yield from self.neighbours(ends, room)
+            return
+        first, step = 0, 8
+        while first < len(ends):
+            rows, kernel = self._decayed(ends[first : first + step])
+            yield np.arange(first, first + len(rows)), rows, kernel
+            first, step = first + step, max(min(room // rows.shape[1], 2 * step), 1)
+
+    def _decayed(self, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that still weigh something, oldest first, and their weights."""
         assert self.clock is not None
         clock, stops = self.clock if len(self.clock) else np.zeros(1, np.int64), self.stops[ends]
         now, starts = clock[(stops - 1).clip(0, len(clock) - 1)], self.starts[ends]
@@ -117,8 +132,8 @@ class Windows:
         return fits[order[(rank == (windows - first)[order]) | (windows[order] >= firsts[-2])]]
 
 
-def search_back(times: np.ndarray, edges: np.ndarray, reach: int) -> np.ndarray:
-    """For each row, the first of its series that is at most `reach` earlier."""
+def search_back(times: np.ndarray, edges: np.ndarray, reach: int, more: np.ndarray) -> np.ndarray:
+    """For each row, the first of its series that is at most `reach` and its own `more` earlier."""
     starts = np.empty(len(times), np.int64)
-    search_starts(times, np.ascontiguousarray(edges), reach, starts)
+    search_starts(times, np.ascontiguousarray(edges), reach, more, starts)
     return starts

@@ -22,7 +22,6 @@ from .._options import HAC, is_count
 
 # Fits a batch. It also gets the fits' numbers in the whole call, if it is given only some.
 Solver = Callable[[Data, np.ndarray | None], Tables]
-_LONGEST_LAG = 10_000
 
 
 def check_max_iter(max_iter: Any) -> int:
@@ -69,6 +68,7 @@ def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:
         raise ValueError(
             f"{name} has shape {values.shape}; pass one number, or one for each fit: {axes}."
         )
+    sample.alike &= values.ndim == 0
     return np.broadcast_to(values, axes).flatten()
 
 
@@ -82,15 +82,13 @@ def window_axis(sample: Sample) -> int:
 
 
 def covariance_of(sample: Sample) -> Covariance | None:
-    cov = sample.options.cov
-    if sample.clusters is not None:
-        return Covariance(sandwich.CLUSTER, sample.clusters.span, sample.clusters.ways)
+    cov, numbered = sample.options.cov, sample.clusters
     if isinstance(cov, HAC):
-        if cov.lags > max(sample.data.rows, _LONGEST_LAG):
-            raise ValueError(
-                f"HAC has {cov.lags:,} lags, and there are only {sample.data.rows:,} rows."
-            )
-        return Covariance(sandwich.HAC, int(cov.lags))
+        if numbered is None:
+            return Covariance(sandwich.HAC, int(cov.lags))
+        return Covariance(sandwich.PERIODS, int(cov.lags), numbered.span)
+    if numbered is not None:
+        return Covariance(sandwich.CLUSTER, 0, max(numbered.span, 1), numbered.ways)
     if cov != "classical":
         return Covariance(getattr(sandwich, cov))
     return Covariance(sandwich.KERNEL) if sample.has_kernel else None
@@ -118,4 +116,6 @@ def run(
     if not kernel:
         return solve_fully(sample.data, None)
     assert sample.windows is not None
-    return on_neighbourhoods(sample.data, window_axis(sample), sample.windows, solve_fully, chosen)
+    return on_neighbourhoods(
+        sample.data, window_axis(sample), sample.windows, solve_fully, chosen, sample.alike
+    )

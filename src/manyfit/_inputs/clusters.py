@@ -20,13 +20,15 @@ class Clusters(NamedTuple):
     span: int  # more than any number
 
 
-def _number(runner: Runner, source: Source, ids: Any, shapes: Shapes) -> tuple[Block, int]:
-    ids, name = resolve(source, ids, "The cluster ids"), "The cluster ids"
+def _number(
+    runner: Runner, source: Source, ids: Any, name: str, shapes: Shapes
+) -> tuple[Block, int]:
+    ids = resolve(source, ids, name)
     if is_tabular(ids) or np.ndim(ids) == 1:
         column = as_key_column(ids, name)
         shape: tuple = (len(column),)
     else:
-        values, mask = as_array(ids, name)
+        values, mask = as_array(ids, name, exact=True)
         if (
             values.dtype.kind in "iu"
             and values.size
@@ -62,7 +64,8 @@ def _keep_close(
 def read_clusters(
     runner: Runner, source: Source, cov: Cluster, shapes: Shapes, groups: Groups | None
 ) -> tuple[Clusters, tuple[Block, ...]]:
-    ways = [_number(runner, source, ids, shapes) for ids in (cov.ids, cov.ids2) if ids is not None]
+    given = {"ids": cov.ids, "ids2": cov.ids2}
+    ways = [_number(runner, source, ids, k, shapes) for k, ids in given.items() if ids is not None]
     if not ways:
         raise TypeError("mf.Cluster needs an id for each row, or the name of a column.")
     if len(ways) == 2:

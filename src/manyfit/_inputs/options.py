@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from .._options import Decay, Nearest, as_window, check_cov, is_count
-from .arrays import check_time_unit
+from .._options import HAC, Decay, Nearest, as_window, check_cov, is_count
+from .dates import check_time_unit
 
 
 class Keywords(TypedDict, total=False):
@@ -38,7 +38,7 @@ class Options:
     threads: int | None = None
     progress: bool | None = None
     offset: Any = None
-    on: Any = None  # the order of each fit's rows
+    on: Any = None  # the order of each fit's rows: the window's or the estimator's, never HAC's
     numbered: bool = False  # each row's number in the input is an extra column
     kernels: bool = True  # the estimator can weigh rows by age or distance
 
@@ -73,5 +73,5 @@ class Options:
             )
         if (on := getattr(self.window, "on", None)) is not None:
             self.on = on
-        if self.on is None:
-            self.on = getattr(self.cov, "on", None)
+        if isinstance(self.window, Nearest) and isinstance(self.cov, HAC):
+            raise ValueError("HAC errors need rows in time order, which neighbours do not have.")

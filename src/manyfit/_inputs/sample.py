@@ -13,20 +13,23 @@ from .._engine.windows import Windows
 from .._options import HAC, Cluster, Nearest
 from . import windows
 from .clusters import Clusters, read_clusters
-from .formulas import FormulaCoding
-from .keys import Groups, find_groups, take
+from .keys import Groups, take
 from .labels import Label, position_labels
 from .options import Options
 from .ordering import Keys, read_column, read_keys
-from .reading import choose_coding, read_source, refuse_looking_ahead
+from .periods import number_periods
+from .reading import choose_coding, read_fitted
 from .series import Series, in_order, read_times, sort_rows
 from .shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
 from .source import Coding, Source
+from .zones import zone_of
+
+_LONGEST_LAG = 10_000  # more lags than this and than the rows must be a mistake
 
 
 @dataclasses.dataclass(slots=True)
 class Sample:
-    """`data.extras` holds the offset if there is one, then the cluster numbers."""
+    """`data.extras` holds the offset if there is one, then the numbers of clusters or periods."""
 
     runner: Runner
     options: Options
@@ -39,6 +42,7 @@ class Sample:
     windows: Windows | None = None
     clusters: Clusters | None = None
     series: Series | None = None  # how the rows were sorted, if by time or for windows in time
+    alike: bool = True  # no argument has a value for each fit
 
     @property
     def has_kernel(self) -> bool:
@@ -99,7 +103,7 @@ def series_of(sample: Sample, on: Any) -> Series:
     if on is None or on is sample.options.on:
         return series
     times, null = read_times(read_column(sample.source, on, "on", sample.shapes.rows))
-    rows = slice(series.edges[-1]) if series.order is None else series.order[: series.edges[-1]]
+    rows = series.rows()
     if (null is not None and null[rows].any()) or not in_order(times[rows], series.edges):
         raise ValueError(
             "on= and the window's on= order the rows differently; pass the same times to both."
@@ -152,16 +156,18 @@ def _arrange_groups(sample: Sample, shapes: Shapes, groups: Groups | None, on: A
 
 
 def read_columns(
-    X: Any, y: Any, options: Options, coding: Coding | None = None, vector: bool = False
+    X: Any,
+    y: Any,
+    options: Options,
+    coding: Coding | None = None,
+    vector: bool = False,
+    chunk: bool = True,
 ) -> Sample:
     """The rows as they were given, not yet arranged into groups or windows."""
     runner = Runner(options.threads, options.progress)
     if coding is None:
         coding, X, y = choose_coding(X, y, options, vector)
-    used = {k: v for k, v in (("by", options.by), ("on", options.on)) if v is not None}
-    source = read_source(runner, coding, X, y, True, used)
-    if isinstance(coding, FormulaCoding) and options.window is not None:
-        refuse_looking_ahead(coding, options)
+    source = read_fitted(runner, coding, X, y, options, chunk)
     shapes, response = match_response(source)
     intercept = bool(options.intercept) if source.intercept is None else source.intercept
     if not intercept and not source.names:
@@ -179,6 +185,7 @@ def read_columns(
         None if weights is None else fit_rows(weights, "weights", shapes),
         () if options.offset is None else (read_rows(source, options.offset, "offset", shapes),),
         options.min_obs,
+        noise=source.noise,
     )
     if options.numbered:
         data.extras = (fit_rows(Block(np.arange(float(shapes.rows))), "rows", shapes),)
@@ -189,9 +196,9 @@ def read_columns(
 def read_sample(
     X: Any, y: Any, options: Options, coding: Coding | None = None, vector: bool = False
 ) -> Sample:
-    sample = read_columns(X, y, options, coding, vector)
+    sample = read_columns(X, y, options, coding, vector, chunk=False)
     runner, source, shapes, data = sample.runner, sample.source, sample.shapes, sample.data
-    groups = None if sample.keys is None else find_groups(runner, sample.keys.columns)
+    groups = None if sample.keys is None else sample.keys.groups(runner)
     if isinstance(options.cov, Cluster):
         sample.clusters, numbers = read_clusters(runner, source, options.cov, shapes, groups)
         data.extras += numbers
@@ -199,6 +206,8 @@ def read_sample(
     for block in data.extras:
         if (gaps := block.missing()).any():
             sample.data = without_rows(sample.data, gaps)
+    if isinstance(options.cov, HAC):
+        _add_periods(sample, options.cov, groups)
     on = None if options.on is None else read_column(source, options.on, "on", shapes.rows)
     middle: list[Label] = []
     if options.window is not None:
@@ -210,15 +219,37 @@ def read_sample(
     return sample
 
 
+def _add_periods(sample: Sample, cov: HAC, groups: Groups | None) -> None:
+    """The rows stay where they are, so that the fit is the same as under any other `cov`."""
+    rows = sample.shapes.rows
+    if cov.lags > max(rows, _LONGEST_LAG):
+        raise ValueError(f"HAC has {cov.lags:,} lags, and there are only {rows:,} rows.")
+    if cov.on is None and cov.within is None:
+        return
+    on, within = (
+        None if value is None else read_column(sample.source, value, name, rows)
+        for name, value in (("on", cov.on), ("within", cov.within))
+    )
+    periods = number_periods(sample.runner, rows, groups, on, within, int(cov.lags))
+    if sample.options.missing == "raise" and (periods < 0).any():
+        raise ValueError(
+            f"HAC's on= or within= has a missing value in row {periods.argmin()}, and "
+            "missing='raise'. Fill it, or leave the row out."
+        )
+    sample.clusters = Clusters(1, int(periods.max(initial=0)) + 2)  # -1 takes a place too
+    add_column(sample, periods)
+
+
 def _arrange_windows(sample: Sample, shapes: Shapes, groups: Groups | None, on: Any) -> list[Label]:
     options, axis = sample.options, len(shapes.batch)
     if isinstance(options.window, Nearest):
-        if isinstance(options.cov, HAC):
-            raise ValueError("HAC errors need rows in time order, which neighbours do not have.")
         found = windows.nearest(sample.runner, sample.source, options.window, shapes.rows, groups)
     else:
         series = sample.series = sort_rows(sample.runner, shapes.rows, groups, on)
-        found = windows.in_time(series, options.window, shapes.rows, options.min_obs is None)
+        zone = None if on is None else zone_of(sample.source.resolve(options.on, "on"))
+        found = windows.in_time(
+            sample.runner, series, options.window, shapes.rows, options.min_obs is None, zone
+        )
     data = sample.data if found.order is None else take_rows(sample.data, found.order)
     sample.windows, sample.data = found, with_ranges(data, axis, *found.ranges_by_result())
     return windows.label(found, axis, len(sample.data.axes), sample.keys, groups, options.on, on)

@@ -7,12 +7,12 @@ import numpy as np
 
 from .._engine.grouping import order_by_group
 from .._engine.runner import Runner
-from .keys import Groups, find_groups, key_array
+from .keys import Groups, find_groups, key_array, quantity_array
 
 
 def read_times(column: Any, name: str = "on") -> tuple[np.ndarray, np.ndarray | None]:
     """Dates or numbers, and where they are null."""
-    values, null = key_array(column)
+    values, null = quantity_array(column)
     if values.dtype.kind in "OUS":
         try:
             text = values.astype(str)
@@ -34,6 +34,18 @@ class Series:
     order: np.ndarray | None  # None if they already are
     edges: np.ndarray  # series k is the sorted rows from edges[k] to edges[k + 1]
     times: np.ndarray | None = None  # of the sorted rows that are in a series
+
+    def new_times(self) -> np.ndarray:
+        """Whether each sorted row is the first of its series at its time; then True for the end."""
+        fresh = np.ones(self.edges[-1] + 1, bool)
+        if self.times is not None:
+            np.not_equal(self.times[1:], self.times[:-1], out=fresh[1 : self.edges[-1]])
+            fresh[self.edges] = True
+        return fresh
+
+    def rows(self) -> np.ndarray | slice:
+        """The input's row at each sorted row that is in a series."""
+        return slice(self.edges[-1]) if self.order is None else self.order[: self.edges[-1]]
 
 
 def in_order(times: np.ndarray, edges: np.ndarray) -> bool:

@@ -3,22 +3,26 @@
 import fractions
 import math
 from collections.abc import Callable
+from datetime import tzinfo
 from typing import Any
 
 import numpy as np
 
+from .._engine.data import NO_INTS
 from .._engine.grouping import positions_within
+from .._engine.nearest import Neighbours
 from .._engine.runner import Runner
 from .._engine.windows import Windows, search_back
-from .._options import Decay, Expanding, Nearest, Rolling, is_span, span_nanoseconds
+from .._options import Decay, Expanding, Nearest, Rolling, calendar_days, is_span, span_nanoseconds
 from .arrays import to_block
 from .frames import stack_columns
-from .keys import Groups, take
+from .keys import Groups, find_groups, take
 from .labels import Label, along
 from .ordering import Keys, column_name
 from .series import Series, sort_rows
 from .shapes import resolve
 from .source import Source, read_block
+from .zones import clock_changes
 
 _DISTANCE_WEIGHTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "bisquare": lambda u: np.square(1 - u * u),
@@ -40,22 +44,25 @@ def _ticks(times: np.ndarray, span: Any, name: str) -> tuple[np.ndarray, fractio
 
 def _ties(series: Series) -> tuple[np.ndarray | None, np.ndarray]:
     """For each row, the first row with its date, if dates repeat, and the first after those."""
-    count = series.edges[-1]
-    if series.times is not None:
-        fresh = np.ones(count + 1, bool)
-        np.not_equal(series.times[1:], series.times[:-1], out=fresh[1:count])
-        fresh[series.edges] = True
-        if not fresh.all():
-            edges = np.flatnonzero(fresh)
-            return np.repeat(edges[:-1], np.diff(edges)), np.repeat(edges[1:], np.diff(edges))
-    return None, np.arange(1, count + 1)
+    fresh = series.new_times()
+    if fresh.all():
+        return None, np.arange(1, len(fresh))
+    edges = np.flatnonzero(fresh)
+    return np.repeat(edges[:-1], np.diff(edges)), np.repeat(edges[1:], np.diff(edges))
 
 
-def _spans(series: Series, window: Rolling, stops: np.ndarray) -> np.ndarray:
+def _spans(
+    runner: Runner, series: Series, window: Rolling, stops: np.ndarray, zone: tzinfo | None
+) -> np.ndarray:
     assert series.times is not None
     ticks, span = _ticks(series.times, window.size, "The window's size")
     reach = math.floor(span) if window.closed in ("left", "both") else math.ceil(span) - 1
-    return np.minimum(search_back(ticks, series.edges, min(reach, 2**63 - 1)), stops)
+    more = NO_INTS
+    if zone is not None and (days := calendar_days(window.size)) and reach < 2**62:
+        seconds = series.times.astype("M8[s]").astype(np.int64)
+        second = int(_ticks(series.times[:0], "1s", "")[1])
+        more = clock_changes(runner, seconds, days, zone) * second
+    return np.minimum(search_back(ticks, series.edges, min(reach, 2**63 - 1), more), stops)
 
 
 def _row_counts(found: Windows, window: Rolling, full: bool) -> None:
@@ -71,9 +78,20 @@ def _row_counts(found: Windows, window: Rolling, full: bool) -> None:
         found.unfilled = early[unfilled]
         stops[found.unfilled] = first[unfilled]
     found.starts[early] = first
+    if found.tied is not None:  # no date is cut in two, which would depend on the rows' order
+        found.starts = np.where(
+            found.starts < stops, found.tied.take(found.starts, mode="clip"), stops
+        )
 
 
-def in_time(series: Series, window: Rolling | Expanding | Decay, rows: int, full: bool) -> Windows:
+def in_time(
+    runner: Runner,
+    series: Series,
+    window: Rolling | Expanding | Decay,
+    rows: int,
+    full: bool,
+    zone: tzinfo | None,
+) -> Windows:
     """With `full`, a row-count window must span its whole size."""
     (tied, after), edges = _ties(series), series.edges
     found = Windows(
@@ -85,7 +103,7 @@ def in_time(series: Series, window: Rolling | Expanding | Decay, rows: int, full
         if window.closed in ("left", "neither"):
             found.stops = after - 1 if tied is None else tied.copy()
         if is_span(window.size):
-            found.starts = _spans(series, window, found.stops)
+            found.starts = _spans(runner, series, window, found.stops, zone)
         else:
             _row_counts(found, window, full)
         if window.step is not None:
@@ -113,40 +131,21 @@ def _read_coords(source: Source, coords: Any, rows: int) -> np.ndarray:
 def nearest(
     runner: Runner, source: Source, window: Nearest, rows: int, groups: Groups | None
 ) -> Windows:
-    from scipy.spatial import KDTree
-
     points = _read_coords(source, window.coords, rows)
-    placed = np.isfinite(points).all(axis=1)
-    series = sort_rows(runner, rows, groups, np.where(placed, 0.0, np.nan))
-    count, sizes = series.edges[-1], np.diff(series.edges)
-    points = (points if series.order is None else points[series.order])[:count]
+    places = find_groups(runner, list(points.T)).codes()
+    unplaced = ~np.isfinite(points).all(axis=1)
+    series = sort_rows(runner, rows, groups, np.ma.array(places, mask=unplaced))
+    edges, sizes = np.flatnonzero(series.new_times()), np.diff(series.edges)
+    points = points[series.rows()][edges[:-1]]
     # One more coordinate sets the groups further apart than any two rows of a group.
-    reach = 2 * float(np.linalg.norm(np.ptp(points, axis=0))) + 1 if count else 1.0
+    reach = 2 * float(np.linalg.norm(np.ptp(points, axis=0))) + 1 if len(points) else 1.0
     if len(sizes) > 1:
-        points = np.column_stack([points, np.repeat(np.arange(len(sizes)) * 2 * reach, sizes)])
-    tree, k = KDTree(points), max(min(window.k, sizes.max(initial=1)), 1)
-
-    def neighbours(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inside = chosen < count
-        distances, found = np.full((len(chosen), k), np.inf), np.zeros((len(chosen), k), np.int64)
-        if inside.any():
-            answer = tree.query(
-                points[chosen[inside]],
-                np.arange(1, k + 1),
-                distance_upper_bound=reach,
-                workers=runner.threads,
-            )
-            distances[inside], found[inside] = answer
-        near = distances < np.inf
-        distances[~near] = found[~near] = 0
-        radius = distances.max(axis=1, keepdims=True)
-        return found, _DISTANCE_WEIGHTS[window.kernel](
-            distances / np.where(radius > 0, radius, 1)
-        ) * near
-
-    empty = np.zeros(count, np.int64)
+        owners = np.searchsorted(series.edges, edges[:-1], "right")
+        points = np.column_stack([points, owners * 2 * reach])
+    k, empty = int(min(window.k, sizes.max(initial=1))), np.zeros(edges[-1], np.int64)
+    found = Neighbours(points, edges, k, _DISTANCE_WEIGHTS[window.kernel], reach, runner.threads)
     return Windows(
-        rows, series.order, series.edges, empty, empty + k, neighbours=neighbours
+        rows, series.order, series.edges, empty, empty + k, neighbours=found
     ).with_undated()
 
 

@@ -6,7 +6,7 @@ from .lanes import WIDTH, Lanes, all_lanes, lane_max, maximum, splat, where
 from .moments import pack_weighed
 from .pack import Tile
 from .problems import BLOCK, Batch, Problems
-from .views import Matrix, Vector, as_floats, fill, submatrix
+from .views import Floats, Matrix, Vector, as_floats, copy, fill, submatrix
 
 _FEW_CLUSTERS = 64  # fewer are quicker to clear than to search for
 
@@ -19,10 +19,10 @@ def cluster_columns(span: int, spread: bool) -> int:
 
 @kernel
 def open_clusters(
-    problems: Problems, batch: Batch, tile: Tile, column: int, span: int, table: Matrix
+    problems: Problems, batch: Batch, tile: Tile, column: int, span: int, lead: int, table: Matrix
 ) -> tuple[Matrix, Lanes]:
-    """The part of the table that the batch needs, cleared, and each lane's lowest cluster
-    number.
+    """The part of the table that the batch needs, cleared, and the number of its first place in
+    each lane. That is `lead` places before the lowest cluster's.
     """
     below, above = splat(0.0), splat(span - 1.0)
     if span > _FEW_CLUSTERS:
@@ -35,10 +35,10 @@ def open_clusters(
         if batch.spread:
             below, above = lane_max(below), lane_max(above)
     needed = int(max(lane_max(above + below)[0] + 1.0, 0.0))
-    sums = submatrix(table, 0, table.size, cluster_columns(needed, batch.spread))
+    sums = submatrix(table, 0, table.size, cluster_columns(needed + lead, batch.spread))
     for j in range(sums.size):
         fill(sums[j], 0.0)
-    return sums, -below
+    return sums, -below - lead
 
 
 @inlined
@@ -77,6 +77,30 @@ def add_to_clusters(
                     total += scores[j, i]
                 sums[j, cluster] = total
         start = stop
+
+
+@inlined
+def _add_later(source: Floats, shift: int, target: Floats) -> None:
+    for i in range(target.size - shift):
+        target[i] += source[i + shift]
+
+
+@kernel
+def sum_periods(spread: bool, lags: int, sums: Matrix, spare: Vector) -> None:
+    """Add to each period's scores those of the next `lags`: `sum_lags` for a table of periods.
+
+    The runs in `spare` double in length, so the cost is logarithmic and nothing is subtracted.
+    """
+    step, runs = 1 if spread else WIDTH, as_floats(spare)
+    for j in range(sums.size):
+        copy(sums[j], spare)
+        run = 1
+        while run <= lags:
+            if run > 1:
+                _add_later(runs, run // 2 * step, runs)
+            if lags & run:
+                _add_later(runs, (1 + lags % run) * step, as_floats(sums[j]))
+            run *= 2
 
 
 @kernel

@@ -28,12 +28,15 @@ class Plan(NamedTuple):
 
 
 @entry
-def search_starts(times: Ints, edges: Ints, reach: int, starts: Ints) -> int:
-    """For each row, the first of its series that is at most `reach` earlier."""
+def search_starts(times: Ints, edges: Ints, reach: int, more: Ints, starts: Ints) -> int:
+    """For each row, the first of its series that is at most `reach` earlier, plus any `more`."""
     for series in range(edges.size - 1):
         start = edges[series]
         for i in range(start, edges[series + 1]):
-            while not 0 <= times[i] - times[start] <= reach:  # it wraps round if over 2⁶³
+            own = max(reach + more[i], 0) if more.size else reach
+            while more.size and start > edges[series] and 0 <= times[i] - times[start - 1] <= own:
+                start -= 1
+            while not 0 <= times[i] - times[start] <= own:  # it wraps round if over 2⁶³
                 start += 1
             starts[i] = start
     return 0
@@ -53,7 +56,7 @@ def plan_runs(plan: Plan, edges: Ints, first_windows: Ints) -> int:
             core = head if plan.anchored else min(head + plan.depth - 1, max(tail - 1, head))
             while (
                 window < last
-                and plan.starts[window] <= core
+                and head <= plan.starts[window] <= core
                 and plan.stops[window] < tail + plan.depth
             ):
                 window += 1

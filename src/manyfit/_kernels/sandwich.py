@@ -7,7 +7,7 @@ classical covariance is M = I and nothing here depends on the data's units or co
 from typing import NamedTuple
 
 from .cholesky import decompose
-from .dependence import add_to_clusters, cluster_columns, open_clusters, sum_lags
+from .dependence import add_to_clusters, cluster_columns, open_clusters, sum_lags, sum_periods
 from .elementary import INF, NAN
 from .evaluate import centre_rows, whiten_rows, zero_aliased
 from .families import NO_FAMILY, Family, inverse_link, working
@@ -20,7 +20,6 @@ from .lanes import (
     any_lane,
     choose,
     fma,
-    minimum,
     splat,
     sqrt,
     to_float,
@@ -29,12 +28,30 @@ from .lanes import (
 )
 from .lookahead import fetch
 from .memory import load_cells, put_int32s, store_cells, store_rows, take_floats
-from .model import Model, Spread, bilinear, load_model, new_model, variance_along, whiten_term
+from .model import (
+    Model,
+    Spread,
+    bilinear,
+    drop_aliased,
+    load_model,
+    new_model,
+    variance_along,
+    whiten_term,
+)
 from .moments import pack_weighed
 from .pack import Tile, new_tile
 from .problems import BLOCK, Batch, Problems, Work, anywhere, batch_size, locate, total
 from .products import add_cross_products
-from .results import COV_UNDEFINED, NOBS, RANK_SHIFT, Results, Solution, expect_rows, new_solution
+from .results import (
+    COV_UNDEFINED,
+    NOBS,
+    RANK_SHIFT,
+    SEPARATED,
+    Results,
+    Solution,
+    expect_rows,
+    new_solution,
+)
 from .triangular import multiply_lower, multiply_upper
 from .unroll import unrolled
 from .views import (
@@ -57,18 +74,24 @@ from .views import (
 )
 
 # KERNEL is for weights that are not precisions: it takes every row to have the same variance.
-HC0, HC1, HC2, HC3, CLUSTER, HAC, KERNEL = range(7)
+# HAC takes each row to be a period. PERIODS is HAC with numbered periods, which rows may share.
+HC0, HC1, HC2, HC3, CLUSTER, HAC, KERNEL, PERIODS = range(8)
 LEVERAGE_ONE = 1e-10  # a row this close to leverage 1 has no residual to learn its variance from
+# Rounding noise is taken off M's diagonal, so a variance that is nothing else comes out negative.
+_EPSILON = 2.0**-52
+_LEAST_VARIANCE = 1e-20  # as a share of the classical one
+_IMBALANCE = 100.0  # the scores would sum to zero but for rounding; this is the margin on that sum
 
 
 class Sandwich(NamedTuple):
     kind: int
-    size: int  # HAC's lags, or the span of the cluster numbers
-    first_extra: int  # the tile's column of cluster numbers or of kernel weights
+    lags: int
+    span: int  # more than any number of a cluster or a period; 0 if there are none
+    first_extra: int  # the tile's column of those numbers, or of kernel weights
     ways: int
     family: Family  # with a family, an offset is the first column after the response
     dispersion: Floats  # each fit's, for the negative binomial
-    tallies: Table  # written: the fewest clusters, or the sums of kernel weights and their squares
+    tallies: Table  # written: the fewest clusters or the periods; or Σκ and Σκ² of kernel weights
 
 
 class _Scratch(NamedTuple):
@@ -80,15 +103,14 @@ class _Scratch(NamedTuple):
     hessian: Triangle
     square: Matrix
     point: Vector
+    imbalance: Vector  # the sum of the scores
 
 
 @inlined
 def _new_scratch(arena: Arena, problems: Problems, sandwich: Sandwich, spread: bool) -> _Scratch:
-    terms, size = problems.regressors + 1, sandwich.size
+    terms, lags, span = problems.regressors + 1, sandwich.lags, sandwich.span
     scores, columns = new_matrix(arena, terms, BLOCK), new_matrix(arena, 3, BLOCK)
-    sums = new_matrix(
-        arena, terms + 1, cluster_columns(size, spread) if sandwich.kind == CLUSTER else size + 2
-    )
+    sums = new_matrix(arena, terms + 1, cluster_columns(span + lags, spread) if span else lags + 2)
     curved = terms if sandwich.family.family != NO_FAMILY and sandwich.kind != KERNEL else 0
     piece = new_triangle(arena, terms)
     hessian = new_triangle(arena, curved)
@@ -101,6 +123,7 @@ def _new_scratch(arena: Arena, problems: Problems, sandwich: Sandwich, spread: b
         piece,
         hessian,
         square,
+        new_vector(arena, terms),
         new_vector(arena, terms),
     )
 
@@ -155,6 +178,18 @@ def _adjust_for_leverage(
         _add_weighted(scores, lost, unknown)
 
 
+@kernel
+def _skip_separated(
+    model: Model, separated: Mask, scores: Matrix, point: Vector, weights: Vector
+) -> None:
+    """The rows that a separated fit does not identify are fitted exactly, and have no score."""
+    for i in range(scores.width):
+        for j in range(scores.size):
+            point[j] = scores[j, i]
+        kept = where(drop_aliased(model, point)[1], weights[i], 0.0)
+        weights[i] = where(separated, kept, weights[i])
+
+
 @inlined
 def _score_block(
     problems: Problems,
@@ -163,6 +198,7 @@ def _score_block(
     sandwich: Sandwich,
     model: Model,
     reciprocal: Lanes,
+    separated: Mask,
     way: int,
     scratch: _Scratch,
 ) -> Matrix:
@@ -173,6 +209,8 @@ def _score_block(
     weights, residuals, factors = values[0], scratch.columns[0], scratch.columns[1]
     centre_rows(scratch.tile, model, values, linear, residuals)
     whiten_rows(model.inverse, values, scores)
+    if any_lane(separated):
+        _skip_separated(model, separated, scores, scratch.point, weights)
     zero_aliased(model.inverse, scores)
     if not linear:
         dispersion = (
@@ -190,8 +228,11 @@ def _score_block(
         _adjust_for_leverage(sandwich.kind, weights, scores, scratch.columns, model.unknown)
     for j in range(scores.size):
         fetch(scratch.tile.ahead, 2)
+        imbalance = scratch.imbalance[j]
         for i in range(values.width):
-            scores[j, i] = where(weights[i] != 0.0, scores[j, i] * factors[i], 0.0)
+            score = scores[j, i] = where(weights[i] != 0.0, scores[j, i] * factors[i], 0.0)
+            imbalance += score
+        scratch.imbalance[j] = imbalance
     return scores
 
 
@@ -202,6 +243,7 @@ def _one_way(
     sandwich: Sandwich,
     model: Model,
     reciprocal: Lanes,
+    separated: Mask,
     way: int,
     scratch: _Scratch,
 ) -> tuple[Lanes, Lanes]:
@@ -211,18 +253,26 @@ def _one_way(
     sums = scratch.sums
     lowest = splat(0.0)
     blocks = batch.blocks
-    if kind == CLUSTER:
-        sums, lowest = open_clusters(problems, batch, tile, column, sandwich.size, sums)
+    if sandwich.span:
+        sums, lowest = open_clusters(
+            problems, batch, tile, column, sandwich.span, sandwich.lags, sums
+        )
     elif kind == HAC:
-        blocks = (batch.longest + sandwich.size + BLOCK - 1) // BLOCK
+        blocks = (batch.longest + sandwich.lags + BLOCK - 1) // BLOCK
     fill(cells(scratch.piece), 0.0)
+    fill(scratch.imbalance, 0.0)
     tally, squares = splat(0.0), splat(0.0)
     for block in range(blocks):
         scores = submatrix(scratch.scores, 0, terms, 0)
         if block < batch.blocks:
-            scores = _score_block(problems, batch, block, sandwich, model, reciprocal, way, scratch)
-        if kind == CLUSTER:
-            add_to_clusters(batch.spread, scores, tile.values[0], tile.values[column], lowest, sums)
+            scores = _score_block(
+                problems, batch, block, sandwich, model, reciprocal, separated, way, scratch
+            )
+        if sandwich.span:
+            weights, numbers = tile.values[0], tile.values[column]
+            add_to_clusters(batch.spread, scores, weights, numbers, lowest, sums)
+            for i in range(scores.width if kind == PERIODS else 0):  # a row may have no time
+                tally = where((weights[i] != 0.0) & (numbers[i] < 0.0), NAN, tally)
             continue
         if kind == HAC:
             scores = sum_lags(batch, block, scores.width, scratch.scores, sums)
@@ -230,18 +280,43 @@ def _one_way(
             share = where(tile.values[0, i] != 0.0, tile.values[column, i], 0.0)
             tally, squares = tally + share, fma(share, share, squares)
         add_cross_products(scores, 0, scratch.piece, tile.ahead)
-    if kind == CLUSTER:
-        add_cross_products(submatrix(sums, 0, terms, sums.width), 0, scratch.piece, tile.ahead)
+    if sandwich.span:
+        scores = submatrix(sums, 0, terms, sums.width)
         for cluster in range(sums.width):
             tally += sums[terms, cluster]
+        if sandwich.lags:
+            sum_periods(batch.spread, sandwich.lags, scores, sums[terms])
+        add_cross_products(scores, 0, scratch.piece, tile.ahead)
     return total(batch, tally), total(batch, squares)
 
 
 @inlined
-def _correction(sandwich: Sandwich, count: Lanes, spare: Lanes, clusters: Lanes) -> Lanes:
+def _correction(sandwich: Sandwich, count: Lanes, spare: Lanes, tally: Lanes) -> Lanes:
     if sandwich.kind == CLUSTER:
-        return where(clusters > 1.0, clusters / (clusters - 1.0) * (count - 1.0) / spare, NAN)
-    return count / spare if sandwich.kind == HC1 else splat(1.0 / (sandwich.size + 1))
+        return where(tally > 1.0, tally / (tally - 1.0) * (count - 1.0) / spare, NAN)
+    if sandwich.kind == HC1:
+        return count / spare
+    return where(tally == tally, 1.0 / (sandwich.lags + 1), NAN)
+
+
+@inlined
+def _add_way(batch: Batch, piece: Triangle, factor: Lanes, rounding: Lanes, meat: Triangle) -> None:
+    """meat += factor·piece, less the share of its diagonal that may be rounding."""
+    for j in range(meat.size):
+        for k in range(j):
+            meat[j, k] = fma(factor, total(batch, piece[j, k]), meat[j, k])
+        meat[j, j] = fma(factor - rounding * abs(factor), total(batch, piece[j, j]), meat[j, j])
+
+
+@inlined
+def _remove_noise(batch: Batch, kind: int, scale: Lanes, imbalance: Vector, meat: Triangle) -> None:
+    """What the coefficients' own rounding puts in the scores. A perfect fit gets M = I."""
+    noise = splat(_LEAST_VARIANCE)
+    for j in range(0 if kind == HC2 or kind == HC3 else meat.size):
+        excess = total(batch, imbalance[j])
+        noise = fma(_IMBALANCE * excess, excess, noise)
+    for j in range(meat.size):
+        meat[j, j] += where(scale == 0.0, 1.0, -noise)
 
 
 @kernel
@@ -320,7 +395,6 @@ def fit_sandwich(
     model = new_model(arena, terms, spread)
     solution = new_solution(arena, terms)
     meat = cells(model.meat)
-    piece = cells(scratch.piece)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     seen = 0
@@ -331,22 +405,22 @@ def fit_sandwich(
         count = load_cells(results.summary, batch.fits, NOBS)
         spare = count - to_float(flags >> RANK_SHIFT)
         reciprocal = where(scale > 0.0, 1.0 / scale, 0.0)
+        separated = (flags & SEPARATED) != 0
         for vector in (meat, cells(model.unknown), cells(scratch.hessian)):
             fill(vector, 0.0)
         fewest = squares = splat(INF)
-        for way in range(
-            sandwich.ways
-        ):  # two ways are the first, plus the second, less their pairs
-            tally, squares = _one_way(problems, batch, sandwich, model, reciprocal, way, scratch)
+        rounding = (sqrt(count) + 8.0 * terms) * (0.0 if sandwich.kind == KERNEL else _EPSILON)
+        for way in range(sandwich.ways):  # two ways are the sum of both, less their pairs
+            tally, squares = _one_way(
+                problems, batch, sandwich, model, reciprocal, separated, way, scratch
+            )
             correction = _correction(sandwich, count, spare, tally) * (-1.0 if way == 2 else 1.0)
-            fewest = minimum(fewest, tally)
-            for k in range(meat.size):
-                meat[k] = fma(correction, total(batch, piece[k]), meat[k])
+            fewest = where(fewest < tally, fewest, tally)
+            _add_way(batch, scratch.piece, correction, rounding, model.meat)
         if scratch.hessian.size:
             _use_observed_information(batch, scratch, model)
-        if any_lane(scale == 0.0) and sandwich.kind != KERNEL:  # a perfect fit's scores are zero
-            for j in range(terms):
-                model.meat[j, j] += where(scale == 0.0, 1.0, 0.0)
+        if sandwich.kind != KERNEL:
+            _remove_noise(batch, sandwich.kind, scale, scratch.imbalance, model.meat)
         flags |= _store_unknown(batch, scale, model.unknown, spread)
         undefined = _standard_errors(problems, model, scale, scratch.point, solution)
         if any_lane((flags & COV_UNDEFINED) != 0):
