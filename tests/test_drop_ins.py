@@ -16,6 +16,7 @@ from support import (
     problem,
     quiet,
     reference,
+    run_python,
     some_weights,
 )
 
@@ -61,6 +62,43 @@ def test_lstsq_dtypes(types):
     same_answers(mf.lstsq(a, b), np.linalg.lstsq(a, b), 1e-6)
 
 
+@pytest.mark.parametrize("types", ["DD", "Dd", "dD", "FF", "fF", "Fd"])
+@pytest.mark.parametrize("shape", [(9, 3), (3, 5), (60, 25), (0, 2), (3, 0)])
+def test_lstsq_complex(shape, types):
+    rng = np.random.default_rng(0)
+    a, b = (
+        (rng.normal(size=(*size, 2)) @ [1, 1j if kind.isupper() else 0]).astype(kind)
+        for size, kind in zip([shape, (shape[0], 2)], types, strict=True)
+    )
+    a[:, 2:3] = a[:, :1] if shape == (9, 3) else a[:, 2:3]
+    same_answers(mf.lstsq(a, b), np.linalg.lstsq(a, b), 1e-5 if "f" in types.lower() else 1e-10)
+    close(mf.lstsq(np.stack([a, a]), b[None, :, 0])[0][1], np.linalg.lstsq(a, b[:, 0])[0], 1e-4)
+
+
+def test_a_cutoff_below_rounding_gives_numpys_rank():
+    for seed in range(20):
+        a, b = problem(seed, 6, 4)
+        a[:, 3] = 2 * a[:, 0] - a[:, 1]
+        assert mf.lstsq(a, b, -1)[2] == np.linalg.lstsq(a, b, -1)[2] and mf.lstsq(a, b)[2] == 3
+
+
+def test_an_interrupt_does_not_wait_for_lapack():
+    waited = run_python("""
+        import _thread, threading, time
+        import numpy as np
+        import manyfit as mf
+
+        a = np.random.default_rng(0).normal(size=(6000, 2000))
+        threading.Timer(0.3, _thread.interrupt_main).start()
+        start = time.monotonic()
+        try:
+            mf.lstsq(a, a[:, 0])
+        except KeyboardInterrupt:
+            print(time.monotonic() - start)
+    """)
+    assert float(waited) < 1.5
+
+
 def test_lstsq_errors():
     for a, b in (
         (np.ones(3), np.ones(3)),
@@ -70,9 +108,8 @@ def test_lstsq_errors():
     ):
         with pytest.raises(np.linalg.LinAlgError):
             mf.lstsq(a, b)
-    for dtype in complex, np.float16:
-        with pytest.raises(TypeError):
-            mf.lstsq(np.eye(3, dtype=dtype), np.ones(3))
+    with pytest.raises(TypeError):
+        mf.lstsq(np.eye(3, dtype=np.float16), np.ones(3))
     x = mf.lstsq(np.eye(3, 2), [[1, np.nan], [2, 1], [3, 1]])[0]
     assert x[:, 0].tolist() == [1, 2] and np.isnan(x[:, 1]).all()
 
@@ -96,7 +133,7 @@ def test_lstsq_stack(unknowns):
 
 def same_line(ours, theirs, rtol=1e-10):
     for name in (*theirs._fields, "intercept_stderr"):
-        assert getattr(ours, name).dtype == getattr(theirs, name).dtype
+        assert getattr(ours, name).dtype == np.asarray(getattr(theirs, name)).dtype
         close(getattr(ours, name), getattr(theirs, name), rtol)
 
 
@@ -135,7 +172,9 @@ def test_linregress_edges():
     same_line(mf.linregress(I6.astype("f4"), Y6.astype("f4")), scipy.stats.linregress(I6, Y6))
     with warnings.catch_warnings(action="ignore"):
         same_line(mf.linregress([], []), scipy.stats.linregress([], []))
-    close(mf.linregress([1, 3], [2, 7]), [2.5, -0.5, 1, np.nan, np.nan])
+    for x, y in ([1, 3], [2, 7]), ([1, 3], [2, 2]), (I6, np.full(6, 4.0)), (I6, [4.0]):
+        same_line(mf.linregress(x, y), scipy.stats.linregress(x, y))
+    assert line._asdict().keys() == scipy.stats.linregress(I6, Y6)._asdict().keys()
     close(mf.linregress(np.ma.array(I6, mask=I6 == 2), Y6).slope, 85 / 86)
     with pytest.raises(ValueError, match="identical"):
         mf.linregress(np.ones(6), Y6)
@@ -143,6 +182,19 @@ def test_linregress_edges():
         mf.linregress(I6, Y6 * np.nan, nan_policy="raise")
     with pytest.raises(ValueError, match="must match"):
         mf.linregress(I6, Y6[:5])
+
+
+@pytest.mark.parametrize("nan_policy", ["propagate", "omit"])
+@pytest.mark.parametrize(
+    "y", [np.empty(0), np.ones(1), np.empty((0, 2)), np.array([1, np.nan, np.nan])]
+)
+def test_linregress_warns_as_scipy_does(y, nan_policy):
+    x, caught = np.arange(y.size).reshape(y.shape), []
+    for linregress in mf.linregress, scipy.stats.linregress:
+        with warnings.catch_warnings(record=True, action="always") as found:
+            assert np.isnan(linregress(x, y, nan_policy=nan_policy)).all()
+        caught.append([(warning.category, str(warning.message)) for warning in found])
+    assert caught[0] == caught[1]
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC1"])

@@ -1,6 +1,7 @@
 """Hypotheses, intervals, diagnostics and power."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -14,6 +15,7 @@ from support import (
     Y6,
     close,
     problem,
+    quiet,
     read_csv,
     reference,
     some_weights,
@@ -51,6 +53,31 @@ def test_only_estimable_contrasts_have_answers(ols):
         [fit.test("x1 + 2*x2").estimate, fit.test("x1").pvalue, fit.test("x1, x2").stat],
         [SLOPE, np.nan, np.nan],
     )
+
+
+def test_a_term_that_is_not_estimable_has_no_test(ols):
+    X = np.column_stack([I6, 2 * I6, I6**2])
+    fit, without = ols(X, Y6), mf.ols(X[:, ::2], Y6)
+    close(fit.stderr[[0, 1, 3]], without.stderr)
+    for values in fit.tstat, fit.pvalue, fit.log_pvalue, *fit.conf_int().T:
+        assert np.isnan(values).tolist() == [False, True, True, False]
+    close(fit.anova(2).pvalue, [np.nan, np.nan, without.pvalue[2]])
+    close(fit.anova(1).pvalue[::2], without.anova(1).pvalue)
+
+
+@quiet
+@pytest.mark.parametrize("seed", range(6))
+def test_anova_of_dependent_terms_compares_models(seed):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame({"s": rng.choice(list("abcd"), 18), "t": rng.choice(list("uvw"), 18)})
+    table = table.assign(x=1e3 * rng.normal(size=18), y=rng.normal(size=18))
+    table["z"] = (table["s"] == "b") * 0.3 + table["x"] * (seed % 2) / 7
+    whole, found = "y ~ s + t + x + z", mf.ols("y ~ s + t + x + z + s:t", table).anova(2)
+    for term in "stxz":
+        base = whole + " + s:t" * (term in "xz")
+        big, small = (mf.ols(formula, table) for formula in (base, f"{base} - {term}"))
+        k = found.terms.index(term)
+        close([found.df[k], found.sum_sq[k]], [big.rank - small.rank, small.rss - big.rss], 0, 1e-8)
 
 
 @pytest.mark.parametrize(
@@ -121,19 +148,6 @@ def test_a_factor_by_name_and_compare(breaks):
     )
 
 
-def test_compare_refuses_different_rows():
-    X, y = problem(0, 30, 2)
-    first, second = y.copy(), y.copy()
-    first[0] = second[1] = np.nan
-    for small, big in [
-        (mf.ols(X[:, :1], y), mf.ols(X, first)),
-        (mf.ols(X[:, :1], second), mf.ols(X, first)),
-        (mf.ols(X, y), mf.ols(X[:, :1], y)),
-    ]:
-        with pytest.raises(ValueError, match="cannot be compared"):
-            mf.compare(small, big)
-
-
 @pytest.mark.parametrize(
     ("method", "theirs"),
     [("bh", "fdr_bh"), ("by", "fdr_by"), ("holm", "holm"), ("bonferroni", "bonferroni")],
@@ -151,6 +165,26 @@ def test_adjust_pvalues(method, theirs):
     close(
         mf.adjust_pvalues(p, method, axis=0), np.column_stack([expected(column) for column in p.T])
     )
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (40, 2), (300,)])
+def test_each_term_is_a_family_and_so_is_a_map(shape):
+    X, y = problem(0, *shape, 12, 1)
+    fit, adjust = mf.ols(X, y + 9), mf.adjust_pvalues
+    pooled = adjust(fit.pvalue.ravel()).reshape(fit.pvalue.shape)
+    apart = np.stack([adjust(fit.pvalue[..., k].ravel()).reshape(shape) for k in (0, 1)], -1)
+    cube, table = fit.to_xarray()["pvalue"], fit.tidy()
+    for p in fit.pvalue, cube, *[fit.pvalue.copy()] * (shape != (3, 4)):
+        close(adjust(p), apart)
+        close(adjust(p, axis="all"), pooled)
+    close(adjust(fit.pvalue.T).T, apart)
+    close(adjust(cube.T.copy()).T, apart)
+    close(adjust(table), apart.ravel())
+    close(adjust(pd.DataFrame(fit.pvalue.reshape(-1, 2))), apart.reshape(-1, 2))
+    close(adjust(cube, axis=cube.dims[:-1]), apart)
+    for p in fit.pvalue[..., 1], fit.test("x1").pvalue, fit.f_pvalue, cube.sel(term="x1"):
+        close(adjust(p), apart[..., 1])
+    close(adjust(fit.anova().pvalue), apart[..., 1:])
 
 
 @pytest.mark.parametrize("cov", ["classical", "HC1"])

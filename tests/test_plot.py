@@ -1,9 +1,11 @@
+import itertools
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from support import close, problem
+from support import close, problem, quiet
 
 import manyfit as mf
 from manyfit import plot
@@ -83,3 +85,15 @@ def test_one_pixel_of_a_cube():
     fit = mf.ols("t", cube, dim="t")[1]
     close(plot.fit(fit, "t", cube[1]).collections[0].get_offsets().data[:, 1], cube.values[1])
     assert len(plot.residuals(fit, cube[1])[0, 0].collections[0].get_offsets()) == 30
+
+
+@quiet
+def test_failed_fits_are_neither_drawn_nor_counted():
+    X, y = problem(0, 30, 10, 2)
+    y[:4], X[4, :, 1] = np.nan, X[4, :, 0]
+    fit = mf.ols(X, y)
+    assert " of 25 with" in plot.volcano(fit).get_legend().texts[0].get_text()
+    ax = plot.forest(fit, most=60)
+    ax.figure.canvas.draw()
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    assert len(boxes) == 25 and all(a.y1 < b.y0 for a, b in itertools.pairwise(boxes))

@@ -1,24 +1,24 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from sklearn import linear_model
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
-from support import close, problem, reference, some_weights
+from support import close, problem, quiet, reference, some_weights
 
 import manyfit as mf
 from manyfit.sklearn import GroupedRegression, LinearRegression
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_passes_the_estimator_checks():
-    assert {check["status"] for check in check_estimator(LinearRegression())} <= {
-        "passed",
-        "skipped",
-    }
+@quiet
+@pytest.mark.parametrize("estimator", [LinearRegression(), GroupedRegression()], ids=repr)
+def test_passes_the_estimator_checks(estimator):
+    assert {check["status"] for check in check_estimator(estimator)} <= {"passed", "skipped"}
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -32,6 +32,25 @@ def test_matches_scikit_learn(rows, intercept):
         )
         close(ours.coef_, theirs.coef_)
         close(ours.predict(X + 1), theirs.predict(X + 1))
+        close(ours.singular_, theirs.singular_, atol=1e-12)
+        assert ours.rank_ == theirs.rank_
+
+
+@pytest.mark.parametrize("options", [{"positive": True}, {"tol": 1e-3}, {"n_jobs": 2}])
+def test_takes_scikit_learns_options(options):
+    X, y = problem(0, 50, 6)
+    X[:, 5], y = X[:, 4] + 1e-4 * X[:, 5], np.column_stack([y, -y])
+    ours, theirs = (
+        kind(**options).fit(X, y) for kind in (LinearRegression, linear_model.LinearRegression)
+    )
+    close(ours.coef_, theirs.coef_, 1e-7, 1e-12)
+    close(ours.intercept_, theirs.intercept_, 1e-7)
+
+
+def test_sparse_rows():
+    X, y = problem(0, 50, 3)
+    model = LinearRegression().fit(csr_array(X), y)
+    close(model.predict(csr_array(X)), reference(X, y).fittedvalues)
 
 
 def test_inference_at_the_end_of_a_pipeline():

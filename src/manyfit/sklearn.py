@@ -4,11 +4,15 @@ import warnings
 from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
+from scipy.sparse import issparse
 
+from ._engine.machine import check_memory
 from ._estimators.ols import ols
 from ._extras import require
 from ._inputs import frames
-from ._status import FitWarning, Status
+from ._results.collinearity import lower_factors
+from ._status import FitWarning
 
 require("sklearn", "sklearn")
 
@@ -16,6 +20,8 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin  # noqa
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
 
 __all__ = ["GroupedRegression", "LinearRegression"]
+
+_SPARSE = ["csr", "csc", "coo"]
 
 
 def _read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
@@ -30,56 +36,109 @@ def _read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     return weights
 
 
+def _dense(X: Any) -> np.ndarray:
+    if not issparse(X):
+        return X
+    check_memory(8 * X.shape[0] * X.shape[1], "A dense copy of the sparse X")
+    return X.toarray()
+
+
 class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     """scikit-learn's `LinearRegression`, with inference.
 
+    Parameters
+    ----------
+    fit_intercept, cov, threads
+        As for `ols`.
+    positive : bool
+        Keeps the slopes at 0 or more.
+    tol : float, optional
+        Singular values at most this share of the largest count as zero. By default only
+        dependences within rounding do, whatever the units of the columns.
+    copy_X, n_jobs
+        Have no effect: X is never changed, and `threads` sets the cores.
+
     Attributes
     ----------
-    coef_, intercept_
+    coef_, intercept_, rank_, singular_
         As in scikit-learn: where terms depend on each other, the solution of least norm.
     result_ : Fit
-        With standard errors, p-values and the rest.
+        The plain least-squares fit, with standard errors, p-values and the rest. It takes no
+        account of `positive` or `tol`.
     """
 
     def __init__(
-        self, fit_intercept: bool = True, cov: Any = "classical", threads: int | None = None
+        self,
+        fit_intercept: bool = True,
+        cov: Any = "classical",
+        threads: int | None = None,
+        *,
+        positive: bool = False,
+        tol: float | None = None,
+        copy_X: bool = True,
+        n_jobs: int | None = None,
     ) -> None:
         self.fit_intercept, self.cov, self.threads = fit_intercept, cov, threads
+        self.positive, self.tol, self.copy_X, self.n_jobs = positive, tol, copy_X, n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = not self.positive
+        return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LinearRegression":
-        given, (X, y) = X, validate_data(self, X, y, multi_output=True, y_numeric=True)
+        given, sparse = X, False if self.positive else _SPARSE
+        X, y = validate_data(self, X, y, accept_sparse=sparse, multi_output=True, y_numeric=True)
         named = frames.library_of(given) == "pandas" and hasattr(self, "feature_names_in_")
-        design = type(given)(X, columns=given.columns, copy=False) if named else X
-        weights = _read_weights(sample_weight, len(X))
+        X = _dense(X)
         with warnings.catch_warnings():  # scikit-learn takes a dependent design in its stride
             warnings.simplefilter("ignore", FitWarning)
-            fit = ols(
-                design,
+            self.result_ = fit = ols(
+                type(given)(X, columns=given.columns, copy=False) if named else X,
                 y,
                 intercept=self.fit_intercept,
-                weights=weights,
+                weights=_read_weights(sample_weight, len(X)),
                 min_obs=1,
                 cov=self.cov,
                 threads=self.threads,
             )
-        self.result_, self.coef_ = fit, np.array(fit.coef[..., -X.shape[1] :])
+        self.coef_ = np.nan_to_num(fit.coef[..., -X.shape[1] :])
         self.intercept_ = fit.coef[..., 0].copy()[()] if self.fit_intercept else 0.0
-        if np.any(fit.status & Status.ALIASED):
-            self._take_least_norm(X, np.ones(len(X)) if weights is None else weights)
+        self.rank_, self._rows = int(np.max(fit.rank)) - self.fit_intercept, len(X)
+        if self.tol is not None:
+            singular = self.singular_
+            self.rank_ = min(self.rank_, int(np.sum(singular > self.tol * singular[0])))
+        if self.positive or self.rank_ < X.shape[1]:
+            self._restrict_slopes()
         return self
 
-    def _take_least_norm(self, X: np.ndarray, weights: np.ndarray) -> None:
-        """Drop the part of the solution that lies along the dependences."""
-        mean = np.average(X, 0, weights) * self.fit_intercept
-        rank = int(np.max(self.result_.rank)) - self.fit_intercept
-        span = np.linalg.svd((X - mean) * np.sqrt(weights)[:, None], full_matrices=False)[2][:rank]
-        basic = np.nan_to_num(self.coef_)
-        self.coef_ = basic @ span.T @ span
-        self.intercept_ = self.intercept_ + (basic - self.coef_) @ mean
+    def _design(self) -> tuple[np.ndarray, np.ndarray]:
+        """A short matrix with the cross-products of the centred, weighted X; and X's means."""
+        statistics = self.result_._statistics
+        lower = lower_factors(statistics.runner(), statistics.tables.take(slice(1)))[0]
+        short = lower[1:, 1:].T
+        return short[short.any(axis=1)], lower[1:, 0] / (lower[0, 0] or 1)
+
+    def _restrict_slopes(self) -> None:
+        """To be positive, or to have no part along the dependences."""
+        (design, means), free = self._design(), self.coef_
+        if self.positive and self.rank_:
+            self.coef_ = np.apply_along_axis(lambda b: nnls(design, design @ b)[0], -1, free)
+        else:
+            span = np.linalg.svd(design, full_matrices=False)[2][: self.rank_]
+            self.coef_ = free @ span.T @ span
+        self.intercept_ = self.intercept_ + (free - self.coef_) @ means
+
+    @property
+    def singular_(self) -> np.ndarray:
+        check_is_fitted(self)
+        singular = np.linalg.svd(self._design()[0], compute_uv=False)
+        return np.pad(singular, (0, min(self._rows, self.n_features_in_) - len(singular)))
 
     def predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
+        X = validate_data(self, X, accept_sparse=_SPARSE, reset=False)
+        return X @ self.coef_.T + self.intercept_
 
 
 class GroupedRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -89,8 +148,11 @@ class GroupedRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     ----------
     by : column name or position, or a list of them
         The columns of X that hold the keys. The others are the regressors.
-    fit_intercept, min_obs, cov, threads
+    fit_intercept, cov, threads
         As for `ols`.
+    min_obs : int, optional
+        A group with fewer rows is NaN. By default one row is enough, and a group with too few for
+        all its terms predicts only the rows that it identifies.
 
     Attributes
     ----------
@@ -142,15 +204,18 @@ class GroupedRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return regressors.to_native() if tabular else regressors, columns
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "GroupedRegression":
+        if y is None:
+            raise ValueError("GroupedRegression requires y to be passed, but the target y is None.")
         regressors, keys = self._split(X, reset=True)
+        y = check_array(y, ensure_2d=False, input_name="y")
         weights = _read_weights(sample_weight, len(keys[0]))
         self.result_ = fit = ols(
             regressors,
-            np.asarray(y),
+            y,
             by=keys,
             intercept=self.fit_intercept,
             weights=weights,
-            min_obs=self.min_obs,
+            min_obs=1 if self.min_obs is None else self.min_obs,
             cov=self.cov,
             threads=self.threads,
         )

@@ -20,7 +20,7 @@ from .schedule import for_each
 _MOST_UNKNOWNS, _MOST_COLUMNS = 40, 64
 
 
-def _by_lapack(runner: Runner, data: Data, rcond: float, answers: Answers) -> None:
+def _by_lapack(data: Data, rcond: float, answers: Answers) -> None:
     def solve(problem: int) -> None:
         place = np.unravel_index(problem, data.axes)
         a, b = (
@@ -44,8 +44,9 @@ def _by_lapack(runner: Runner, data: Data, rcond: float, answers: Answers) -> No
                 answers.residuals[problem] = np.einsum("ij,ij->j", residuals, residuals)
         answers.singular[problem], answers.rank[problem] = singular, rank
 
-    for problem in range(data.count):  # LAPACK brings its own threads
-        solve(problem)
+    # LAPACK brings its own threads. The runner keeps a long call off the one that Ctrl-C reaches.
+    width = data.width + data.response.values.shape[-1]
+    Runner(1).map(solve, range(data.count), data.rows * width * min(data.rows, data.width))
 
 
 def _allocate(count: int, rows: int, unknowns: int, responses: int) -> Answers:
@@ -97,7 +98,7 @@ def minimum_norm(runner: Runner, data: Data, rcond: float) -> Answers:
     )
     answers = _allocate(count, data.rows, unknowns, responses)
     if not _fits_lanes(unknowns, responses):
-        _by_lapack(runner, data, rcond, answers)
+        _by_lapack(data, rcond, answers)
     else:
         problems = describe(data, runner.stop)
         for_each(

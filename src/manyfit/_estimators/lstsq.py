@@ -1,18 +1,21 @@
+import math
 from typing import Any
 
 import numpy as np
+from numpy.linalg import lstsq as numpy_lstsq
 
 from .._engine.data import Block, Data
 from .._engine.minimum_norm import minimum_norm, single_solver
 from .._engine.runner import Runner
-from .._inputs.arrays import as_block
+from .._inputs.arrays import as_array, to_block
 from .._inputs.shapes import broadcast
 
 _EPSILON = 2.0**-52
 
 
 def _read(value: Any, name: str) -> Block:
-    block = as_block(value, name)
+    values, mask = as_array(value, name)
+    block = Block(values, mask) if values.dtype.kind == "c" else to_block(values, mask, name, "D")
     if block.values.dtype.kind in "mM" or block.values.dtype == np.float16:
         raise TypeError(
             f"array type {block.values.dtype} is unsupported in linalg; convert {name} to float64."
@@ -61,10 +64,76 @@ def _of_one(residuals: np.ndarray, ranks: np.ndarray, shape: tuple) -> tuple:
     return residuals if rank == shape[1] < shape[0] else residuals[:0], np.int32(rank)
 
 
+def _solve(a: Block, b: Block, batch: tuple, rcond: float, threads: int | None) -> tuple:
+    """Flat tables, in the order of `Answers`."""
+    (rows, unknowns), responses = a.values.shape[-2:], b.values.shape[-1]
+    if not (rows and unknowns):
+        return _empty(a, b, batch)
+    data = Data([a], b if responses else Block(np.zeros((*b.values.shape[:-1], 1))), batch, rows)
+    x, residuals, singular, rank = minimum_norm(Runner(threads), data, rcond)
+    return x[:, : unknowns * responses], residuals[:, :responses], singular, rank
+
+
+def _solve_complex(a: Block, b: Block, batch: tuple, rcond: float, threads: int | None) -> tuple:
+    """As the real problem of twice the size, which has each singular value twice."""
+    A, B = (v.values if v.mask is None else np.where(v.mask, np.nan, v.values) for v in (a, b))
+    A, B = A.astype(complex, copy=False), B.astype(complex, copy=False)
+    a, b = (
+        Block(np.block([[A.real, -A.imag], [A.imag, A.real]])),
+        Block(np.block([[B.real], [B.imag]])),
+    )
+    x, residuals, singular, rank = _solve(a, b, batch, rcond, threads)
+    parts = x.reshape(math.prod(batch), 2, A.shape[-1] * B.shape[-1])
+    return parts[:, 0] + 1j * parts[:, 1], residuals, singular[..., ::2], np.ceil(rank / 2)
+
+
+def _rank_is_rounding(singular: np.ndarray, rcond: float, shape: tuple) -> bool:
+    """Whether one problem's cutoff is so low that only LAPACK's own rounding gives NumPy's rank."""
+    noise = _cutoff(None, shape)
+    if len(shape) > 2 or _cutoff(rcond, shape) >= noise:
+        return False
+    return bool((singular < noise * singular[:1]).any())
+
+
+def _lstsq(a: Any, b: Any, rcond: float | None, threads: int | None) -> tuple:
+    if type(a) is np.ndarray is type(b) and threads is None:
+        solve = single_solver(a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype)
+        if solve is not None:
+            x, residuals, singular, rank = solve(a, b, _cutoff(rcond, a.shape))
+            return (
+                x[0] if b.ndim == 1 else x.reshape(a.shape[1], -1),
+                *_of_one(residuals[0], rank, a.shape),
+                singular[0],
+            )
+    as_given = np.asmatrix if isinstance(b, np.matrix) else np.asarray
+    a, b = _read(a, "a"), _read(b, "b")
+    shape, vectors = a.values.shape, b.values.ndim < a.values.ndim
+    batch, (rows, unknowns) = _batch_shape(shape, b.values.shape), shape[-2:]
+    b = b.at((..., None)) if vectors else b
+    responses, types = b.values.shape[-1], {a.values.dtype.char, b.values.dtype.char}
+    solver = _solve_complex if types & set("FDG") else _solve
+    x, residuals, singular, rank = solver(a, b, batch, _cutoff(rcond, shape), threads)
+    x = x.reshape((*batch, unknowns) if vectors else (*batch, unknowns, responses))
+    residuals = residuals.reshape(*batch, responses)
+    singular = singular.reshape(*batch, min(rows, unknowns))
+    if batch:
+        rank = np.fmax(rank, 0).astype(np.int32).reshape(batch)
+    else:
+        residuals, rank = _of_one(residuals, rank, shape)
+    if types <= set("fF"):
+        with np.errstate(over="ignore"):
+            x, residuals, singular = (
+                x.astype(min(types)),
+                residuals.astype("f"),
+                singular.astype("f"),
+            )
+    return as_given(x), as_given(residuals), rank, singular
+
+
 def lstsq(
     a: Any, b: Any, rcond: float | None = None, *, threads: int | None = None
 ) -> tuple[Any, Any, Any, Any]:
-    """`numpy.linalg.lstsq` for real input, which also takes stacks.
+    """`numpy.linalg.lstsq`, which also takes stacks.
 
     Parameters
     ----------
@@ -96,39 +165,7 @@ def lstsq(
     >>> mf.lstsq([[1, 0], [1, 1], [1, 2]], [1, 2, 4])[0].round(4)
     array([0.8333, 1.5   ])
     """
-    if type(a) is np.ndarray is type(b) and threads is None:
-        solve = single_solver(a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype)
-        if solve is not None:
-            x, residuals, singular, rank = solve(a, b, _cutoff(rcond, a.shape))
-            return (
-                x[0] if b.ndim == 1 else x.reshape(a.shape[1], -1),
-                *_of_one(residuals[0], rank, a.shape),
-                singular[0],
-            )
-    a, b = _read(a, "a"), _read(b, "b")
-    shape, vectors = a.values.shape, b.values.ndim < a.values.ndim
-    batch, (rows, unknowns) = _batch_shape(shape, b.values.shape), shape[-2:]
-    b = b.at((..., None)) if vectors else b
-    responses = b.values.shape[-1]
-    if rows and unknowns:
-        data = Data(
-            [a], b if responses else Block(np.zeros((*b.values.shape[:-1], 1))), batch, rows
-        )
-        x, residuals, singular, rank = minimum_norm(Runner(threads), data, _cutoff(rcond, shape))
-        if not responses:
-            x, residuals = x[:, :0], residuals[:, :0]
-    else:
-        x, residuals, singular, rank = _empty(a, b, batch)
-    x = x.reshape((*batch, unknowns) if vectors else (*batch, unknowns, responses))
-    residuals = residuals.reshape(*batch, responses)
-    singular = singular.reshape(*batch, min(rows, unknowns))
-    if batch:
-        rank = np.fmax(rank, 0).astype(np.int32).reshape(batch)
-    else:
-        residuals, rank = _of_one(residuals, rank, shape)
-    if a.values.dtype.char == "f" == b.values.dtype.char:
-        with np.errstate(over="ignore"):
-            x, residuals, singular = (
-                values.astype(np.float32) for values in (x, residuals, singular)
-            )
-    return x, residuals, rank, singular
+    answer = _lstsq(a, b, rcond, threads)
+    if rcond is not None and _rank_is_rounding(answer[3], rcond, np.shape(a)):
+        return numpy_lstsq(a, b, rcond)
+    return answer
