@@ -26,5 +26,10 @@ def test_an_old_file_answers_as_it_did_and_can_be_saved_again(path, tmp_path):
         for name, expected in RECORDED[path.parent][path.stem].items():
             if name in ("terms", "keys", "responses"):
                 assert found[name] == expected
+            elif name in ("tstat", "pvalue", "log_pvalue", "conf_int"):  # only of estimable terms
+                kept = np.array(found["estimable"], bool)
+                np.testing.assert_allclose(
+                    np.array(found[name])[kept], np.array(expected)[kept], 1e-7, 1e-12, err_msg=name
+                )
             else:
                 np.testing.assert_allclose(found[name], expected, 1e-7, 1e-12, err_msg=name)

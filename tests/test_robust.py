@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.optimize
+import scipy.stats
 import statsmodels.api as sm
 from support import (
     I6,
@@ -33,7 +34,9 @@ def matches_rlm(fit, X, y, loss, weights=None):
     close(
         [*fit.coef, *fit.stderr, fit.scale], [*expected.params, *expected.bse, expected.scale], 1e-6
     )
-    close(fit.pvalue, expected.pvalues, 1e-4, 1e-200)
+    close(2 * scipy.stats.norm.sf(abs(fit.tstat)), expected.pvalues, 1e-4, 1e-200)
+    close(fit.pvalue, 2 * scipy.stats.t.sf(abs(fit.tstat), fit.df_terms))
+    assert 0.3 * fit.df_resid < fit.df_terms[0] <= fit.df_resid
 
 
 @pytest.mark.parametrize("loss", NORMS)
@@ -119,9 +122,9 @@ def test_engel_at_several_quantiles(convert):
     close(fits.residuals(convert(table)), y[:, None] - with_ones(X) @ fits.coef.T, 1e-9, 1e-9)
     for fit, q in zip(fits, levels, strict=True):
         is_optimal(fit, X, y, q)
-        expected = sm.QuantReg(y, with_ones(X)).fit(q, p_tol=1e-10, max_iter=5000)
-        # statsmodels' two interpolated rows fall on either side of zero by rounding.
-        close(fit.stderr, expected.bse, 1e-5 if q == 0.5 else 0.25)
+    # The spread grows with income, so the reference is the pairs bootstrap.
+    picks = np.random.default_rng(0).integers(0, len(y), (500, len(y)))
+    close(fits.stderr, mf.quantile(X[picks], y[picks], levels).coef.std(axis=0), 0.45)
 
 
 def test_bad_calls():
@@ -133,7 +136,7 @@ def test_bad_calls():
 
 
 @pytest.mark.parametrize(
-    ("rows", "q", "least"), [(30, 0.9, 0.85), (300, 0.9, 0.9), (100, 0.5, 0.94)]
+    ("rows", "q", "least"), [(30, 0.9, 0.93), (100, 0.95, 0.93), (100, 0.5, 0.94)]
 )
 def test_quantile_intervals_cover_in_the_tails_too(rows, q, least):
     x, noise = np.random.default_rng(0).normal(size=(2, 2000, rows))
@@ -141,3 +144,102 @@ def test_quantile_intervals_cover_in_the_tails_too(rows, q, least):
     assert least < np.mean((lower < 1) & (1 < upper)) < 0.99
     with pytest.warns(mf.FitWarning, match="COV_UNDEFINED"):
         assert np.isnan(mf.quantile(x[0], noise[0], 0.999).stderr).all()
+
+
+@pytest.mark.parametrize("fill", [1e3, -9999.0, 1e20, 9.97e36, -3.4e38, 1.7e308])
+def test_a_fill_value_is_an_outlier_like_any_other(layout, fill):
+    x, y = np.arange(7.0), np.array([1, 3, 2, fill, 5, 4, 7])
+    mild = np.where(y == fill, np.copysign(1e3, fill), y)
+    close(fit_in(layout, mf.quantile)(x, y).coef, [1, 1], 1e-8)
+    for estimator, options in (mf.quantile, {}), (mf.robust, {}), (mf.robust, {"loss": "tukey"}):
+        fit, expected = fit_in(layout, estimator)(x, y, **options), estimator(x, mild, **options)
+        close([*fit.coef, *fit.stderr, fit.status], [*expected.coef, *expected.stderr, 0], 1e-6)
+    if fill > 0:
+        close(fit_in(layout, mf.robust)(x, y).coef, [1.43843, 0.83137], 1e-5)
+
+
+@pytest.mark.parametrize("rows", [40, 5000])
+def test_outliers_of_many_sizes_among_wild_units(rows):
+    rng = np.random.default_rng(rows)
+    for unit in 1e-40, 1.0, 1e30:
+        X, y = problem(rng.integers(1000), rows, 2)
+        weights, spoilt = rng.uniform(0.5, 2, rows), np.arange(rows) < 4
+        mild, wild = y.copy(), y.copy()
+        mild[spoilt], wild[spoilt] = [500, -500, 500, 500], [1e6, -1e12, 1e25, 1e200]
+        for estimator in mf.robust, mf.quantile:
+            fit, expected = (
+                estimator(X, unit * wild, weights=weights),
+                estimator(X, mild, weights=weights),
+            )
+            close(fit.coef, unit * expected.coef, 1e-6)
+        is_optimal(expected, X, mild, 0.5, weights)
+
+
+def test_an_extreme_quantile_follows_the_outlier():
+    y = np.array([1, 3, 2, 1e20, 5, 4, 7])
+    close(mf.quantile(np.empty((7, 0)), y, 0.95).coef, [1e20])
+
+
+@quiet
+def test_of_many_optima_the_middle_is_taken(layout):
+    fit = fit_in(layout, mf.quantile)
+    close(fit(np.empty((4, 0)), [1.0, 2, 10, 50]).coef, [6], 1e-8)
+    rng = np.random.default_rng(0)
+    arm = np.repeat(np.arange(4), [4, 8, 5, 12])
+    X, y = 1.0 * (arm[:, None] == [1, 2, 3]), rng.lognormal(size=len(arm))
+    for q in 0.5, 0.25:
+        expected = [np.quantile(y[arm == k], q, method="averaged_inverted_cdf") for k in range(4)]
+        coef = fit(X, y, q=q).coef
+        close(coef[0] + np.append(0, coef[1:]), expected, 1e-7)
+
+
+@quiet
+def test_the_middle_of_a_tall_fit_and_of_crossed_factors_in_any_order():
+    rng = np.random.default_rng(1)
+    arm, y = np.arange(9000) % 2, rng.normal(size=9000)
+    close(np.cumsum(mf.quantile(arm, y).coef), [np.median(y[arm == k]) for k in (0, 1)], 1e-6)
+    X = np.column_stack([np.arange(24) % 2, np.arange(24) % 3 == 1, np.arange(24) % 3 == 2]) * 1.0
+    Y, order = rng.normal(size=(24, 200)), rng.permutation(24)
+    fits, shuffled = mf.quantile(X, Y), mf.quantile(X[order], Y[order])
+    close(shuffled.coef, fits.coef, 1e-5, 1e-6)
+    close(shuffled.stderr, fits.stderr, 1e-4)
+    for k in range(10):
+        is_optimal(fits[k], X, Y[:, k], 0.5)
+        same_bits(fits[k], mf.quantile(X, Y[:, k]), ("coef", "pvalue"))
+
+
+@pytest.mark.parametrize(("rows", "q"), [(1_000_000, 0.01), (100_000, 0.9995), (50_000, 0.3)])
+def test_far_quantiles_of_many_rows(rows, q):
+    """At the optimum, the rows on the fit can balance the others' scores."""
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(rows, 2))
+    y = rng.standard_t(3, rows) * (1 + X[:, 0])
+    fit = mf.quantile(X, y, q)
+    residuals, design = y - with_ones(X) @ fit.coef, with_ones(X)
+    on, off = np.split(np.argsort(abs(residuals)), [3])
+    shares = np.linalg.solve(design[on].T, -(q - (residuals[off] < 0)) @ design[off])
+    assert fit.status == 0 and (q - 1 <= shares).all() and (shares <= q).all()
+    close(residuals[on], 0, 0, 1e-6)
+
+
+@pytest.mark.parametrize("q", [0.5, 0.9])
+@pytest.mark.parametrize("noise", ["equal", "by weight", "by x"])
+def test_quantile_errors_are_the_spread_of_the_estimates(q, noise):
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(500, 1000)), rng.lognormal(0, 0.5, (500, 1000))
+    spread = {"equal": 1, "by weight": 1 / weights, "by x": 0.5 + abs(x)}[noise]
+    y = x + spread * (rng.normal(size=x.shape) - scipy.stats.norm.ppf(q))
+    fits, scaled = (mf.quantile(x[..., None], y, q, weights=c * weights) for c in (1, 1e6))
+    close(np.median(fits.stderr, axis=0), fits.coef.std(axis=0), 0.15)
+    close(scaled.stderr, fits.stderr, 1e-5)
+
+
+@quiet
+def test_the_scale_does_not_collapse_with_few_spare_rows():
+    X, y = (
+        np.random.default_rng(0).normal(size=(2000, 5, 2)),
+        np.random.default_rng(1).normal(size=(2000, 5)),
+    )
+    for loss in NORMS:
+        fits = mf.robust(X, y, loss)
+        assert np.mean(fits.status != 0) < 0.02 and np.mean(fits.pvalue < 0.001) < 0.006

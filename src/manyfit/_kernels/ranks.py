@@ -7,6 +7,12 @@ from .views import Vector
 
 
 @inlined
+def nearest(value: Lanes) -> Lanes:
+    """The nearest whole number."""
+    return (value + 2.0**52 * 1.5) - 2.0**52 * 1.5
+
+
+@inlined
 def _split(values: Vector, pivot: Lanes, spread: bool) -> tuple[Lanes, Lanes, Lanes]:
     """How many values are at most the pivot, the greatest of them, and the least of the rest."""
     count, below, above = splat(0.0), splat(-INF), splat(INF)
@@ -21,20 +27,16 @@ def _split(values: Vector, pivot: Lanes, spread: bool) -> tuple[Lanes, Lanes, La
 
 
 @kernel
-def percentile(
-    values: Vector, count: Lanes, share: float, guess: Lanes, active: Mask, spread: bool
+def order_statistic(
+    values: Vector, count: Lanes, position: Lanes, guess: Lanes, active: Mask, spread: bool
 ) -> Lanes:
-    """As `numpy.quantile` of `count` finite values; the absent ones must be +∞.
+    """Interpolated at a position, from 0, among `count` finite values. Absent ones must be +∞.
 
     Each pass narrows a bracket to values that occur, so it ends. A good guess saves passes.
     """
-    position = share * (count - 1.0)
-    wanted = (
-        position - 0.5 + 2.0**52 * 1.5
-    ) - 2.0**52 * 1.5  # its floor, or on a whole number one less
-    wanted = maximum(wanted, 0.0) + 1.0
+    wanted = nearest(position - 0.499) + 1.0
     low, high, low_count, high_count = splat(-INF), splat(INF), splat(0.0), count
-    pivot, result = guess, guess
+    pivot, result = where(abs(guess) < INF, guess, 0.0), guess
     for step in range(values.size * 8 + 4):
         under, below, above = _split(values, pivot, spread)
         fraction = position - (wanted - 1.0)

@@ -3,23 +3,22 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from .._engine.data import Data
-from .._engine.iteration import capacity, errors_from_meat, first_pass, new_meats, with_statistics
-from .._engine.runner import Runner, call
-from .._engine.schedule import for_each
-from .._engine.tables import Tables
-from .._inputs.arrays import as_block
-from .._inputs.cubes import CubeCoding
-from .._inputs.labels import Label
-from .._inputs.options import Keywords, Options
-from .._inputs.sample import Sample, read_sample
-from .._kernels import quantile as kernels
-from .._kernels.problems import Work
-from .._kernels.results import NOBS, RANK_SHIFT
-from .._pipelines.dispatch import accepts_dask
-from .._results.finish import describe_sample, finish
-from .._results.fit import Fit
-from .common import check_max_iter, run
+from ..._engine.data import Data
+from ..._engine.iteration import capacity, errors_from_meat, first_pass, new_meats, with_statistics
+from ..._engine.runner import Runner, call
+from ..._engine.schedule import for_each
+from ..._engine.tables import Tables
+from ..._inputs.arrays import as_block
+from ..._inputs.cubes import CubeCoding
+from ..._inputs.labels import Label
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import Sample, read_sample
+from ..._kernels.problems import Work
+from ..._pipelines.dispatch import accepts_dask
+from ..._results.finish import describe_sample, finish
+from ..._results.fit import Fit
+from ..common import check_max_iter, run
+from . import kernel
 
 
 def _add_axis(sample: Sample, levels: np.ndarray) -> None:
@@ -35,48 +34,26 @@ def _add_axis(sample: Sample, levels: np.ndarray) -> None:
         sample.source.coding = cube.with_last_dim("q", levels)
 
 
-def _unit_bandwidth(count: np.ndarray, q: np.ndarray) -> np.ndarray:
-    """Hall and Sheather's, on the scale of standard normal residuals."""
-    from scipy.special import ndtri
-
-    z = ndtri(q)
-    half = (
-        1.5
-        * ndtri(0.975) ** 2
-        * np.exp(-z * z)
-        / (2 * np.pi * (2 * z * z + 1) * np.maximum(count, 1))
-    ) ** (1 / 3)
-    inside = half < np.minimum(q, 1 - q)  # beyond that, the same width to first order
-    return np.where(
-        inside, ndtri(q + half) - ndtri(q - half), 2 * half * np.sqrt(2 * np.pi) * np.exp(z * z / 2)
-    )
-
-
 def _fit(runner: Runner, data: Data, q: np.ndarray, max_iter: int) -> Tables:
     """`q` has a value for each fit."""
     (tables, problems), meats = first_pass(runner, data), new_meats(data)
-    statistics = np.empty((data.count, len(kernels.STATISTICS)))
-    count, rank = tables.results.summary[:, NOBS], tables.results.flags >> RANK_SHIFT
-    beyond = count * np.minimum(q, 1 - q)  # with fewer rows than terms, the tail is not seen at all
-    settings = np.column_stack(
-        [q, np.where(beyond > rank - 1e-9, _unit_bandwidth(count, q), np.nan)]
-    )
+    statistics = np.empty((data.count, len(kernel.STATISTICS)))
 
     def run(work: Work) -> int:
         return call(
-            kernels.fit_quantile,
+            kernel.fit_quantile,
             problems,
             work,
             capacity(data, work),
             max_iter,
-            settings,
+            q,
             tables.results,
             statistics,
             meats,
         )
 
     tables.seen = for_each(runner, data, run, effort=80)
-    return errors_from_meat(runner, with_statistics(tables, kernels.STATISTICS, statistics), meats)
+    return errors_from_meat(runner, with_statistics(tables, kernel.STATISTICS, statistics), meats)
 
 
 @accepts_dask
@@ -96,8 +73,8 @@ def quantile(
     Returns
     -------
     Fit
-        With kernel sandwich errors, and also `loss` and `iterations`. Where the optimum is not
-        unique, the coefficients are in the middle of those that reach it.
+        With sandwich errors and t tests on `df_terms`, and also `loss` and `iterations`. Where
+        the optimum is not unique, the coefficients are in the middle of those that reach it.
 
     Examples
     --------

@@ -1,26 +1,23 @@
 from typing import Any, Unpack
 
-import numpy as np
-
-from .._engine.data import Data
-from .._engine.iteration import iterate
-from .._engine.runner import Runner
-from .._engine.tables import Tables
-from .._inputs.options import Keywords, Options
-from .._inputs.sample import read_sample
-from .._kernels import robust as kernels
-from .._kernels.families import NO_FAMILY, Family
-from .._kernels.m_descent import LOSSES, Method
-from .._pipelines.dispatch import accepts_dask
-from .._results.finish import describe_sample, finish
-from .._results.fit import Fit
-from .common import check_max_iter, check_positive, run
+from ..._engine.data import Data
+from ..._engine.iteration import iterate
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample
+from ..._pipelines.dispatch import accepts_dask
+from ..._results.finish import describe_sample, finish
+from ..._results.fit import Fit
+from ..common import check_max_iter, check_positive, run
+from . import kernel
+from .kernel import LOSSES, Method
 
 _TUNING = {"huber": 1.345, "tukey": 4.685}  # 95% efficiency under normal errors
 
 
 def _fit(runner: Runner, data: Data, method: Method) -> Tables:
-    return iterate(runner, data, kernels.fit_robust, method, kernels.STATISTICS, 60)
+    return iterate(runner, data, kernel.fit_robust, method, kernel.STATISTICS, 60)
 
 
 @accepts_dask
@@ -48,8 +45,8 @@ def robust(
     Returns
     -------
     Fit
-        With z tests, and also `scale`, `loss` and `iterations`. It is a `PERFECT_FIT` if most rows
-        lie exactly on it.
+        With t tests on `df_terms`, and also `scale`, `loss` and `iterations`. It is a
+        `PERFECT_FIT` if most rows lie exactly on it.
 
     Examples
     --------
@@ -60,8 +57,7 @@ def robust(
     if loss not in LOSSES:
         raise ValueError(f"loss is {loss!r}; pass 'huber' or 'tukey'.")
     tuning = _TUNING[loss] if tuning is None else check_positive(tuning, "tuning")
-    method = Method(Family(NO_FAMILY, LOSSES.index(loss)), tuning, check_max_iter(max_iter), True)
+    method = Method(LOSSES.index(loss), tuning, check_max_iter(max_iter), True)
     sample = read_sample(X, y, Options.of("robust", options, without=("cov",), kernels=False))
     tables = run(sample, lambda data, _: _fit(sample.runner, data, method))
-    tables.extras["df_test"] = np.full(len(tables), np.inf)
     return finish(sample, tables, describe_sample(sample, "robust", loss=loss))

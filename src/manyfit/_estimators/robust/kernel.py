@@ -1,0 +1,246 @@
+"""M-estimates by reweighting, with a MAD scale and Huber's corrected covariance."""
+
+from typing import NamedTuple
+
+from ..._kernels.elementary import INF, NAN
+from ..._kernels.jit import entry, inlined, kernel
+from ..._kernels.lanes import (
+    Integers,
+    Lanes,
+    Mask,
+    any_lane,
+    choose,
+    fma,
+    lane_sum,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    to_float,
+    where,
+)
+from ..._kernels.model import Model, new_plain_model
+from ..._kernels.outliers import restart_if_swamped
+from ..._kernels.problems import Problems, Work, batch_size, locate
+from ..._kernels.ranks import order_statistic
+from ..._kernels.resident import (
+    RESIDUAL,
+    STATE,
+    WEIGHT,
+    Resident,
+    Solver,
+    close_fits,
+    combine,
+    factor_weighted,
+    load_resident,
+    new_resident,
+    new_solver,
+    open_fits,
+    over_rows,
+    project,
+    rebase,
+    scale_rows,
+    solve_weighted,
+)
+from ..._kernels.results import (
+    FAILED,
+    NO_RESIDUAL_DF,
+    NOBS,
+    NOT_CONVERGED,
+    PERFECT_FIT,
+    POSTPONED,
+    RANK_SHIFT,
+    Results,
+)
+from ..._kernels.results import RESIDUAL as RESIDUAL_NORM
+from ..._kernels.views import ARENA_TOO_SMALL, Arena, Table, Vector, fill, new_vector, overdrawn
+
+LOSSES = ("huber", "tukey")
+STATISTICS = ("error_scale", "df_test", "scale", "loss", "iterations")
+_HUBER = LOSSES.index("huber")
+# Residuals from the current fit, with their sign changed; each row's root weight and score.
+_MISS, _ROOT, _SCORE, _END = range(STATE, STATE + 4)
+_MAD_OF_NORMAL = 0.6744897501960817
+_VANISHING_SCALE = 1e-11  # of the starting residuals: most rows then lie exactly on the fit
+_TOLERANCE = 1e-17  # steps under 3e-9 standard errors end the iteration, which converges linearly
+_FAR = 1e300  # a residual is cut to this many scales, so that it stays finite
+_UNDAMPED = 40  # later steps move the scale a third of the way, which ends its cycles
+
+
+class Method(NamedTuple):
+    loss: int
+    tuning: float
+    max_iter: int
+    patient: bool  # whether to wait for slow lanes
+
+
+@inlined
+def _terms(method: Method, u: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """ψ(u)/u, ψ′(u) and ρ(u)."""
+    size, tuning = abs(u), method.tuning
+    inside = size <= tuning
+    if method.loss == _HUBER:
+        rho = where(inside, 0.5 * u * u, tuning * (size - 0.5 * tuning))
+        return where(inside, 1.0, tuning / size), where(inside, 1.0, 0.0), rho
+    room = where(inside, 1.0 - (u / tuning) * (u / tuning), 0.0)
+    rho = tuning * tuning / 6.0 * (1.0 - room * room * room)
+    return room * room, room * fma(5.0, room, -4.0), rho
+
+
+@kernel
+def _scale_at(rows: Resident, count: Lanes, position: Lanes, guess: Lanes, active: Mask) -> Lanes:
+    """The MAD scale, if the position among the absolute residuals is the middle."""
+    data = rows.data
+    for i in range(data.width):
+        data[_ROOT, i] = where(data[WEIGHT, i] != 0.0, abs(data[_MISS, i]), INF)
+    guess *= _MAD_OF_NORMAL
+    return (
+        order_statistic(data[_ROOT], count, position, guess, active, rows.spread) / _MAD_OF_NORMAL
+    )
+
+
+@inlined
+def _middle(count: Lanes, rank: Lanes) -> Lanes:
+    """A fit can pass through `rank` rows, so the scale is taken from beyond them."""
+    return maximum(0.5 * (count - 1.0), rank)
+
+
+@kernel
+def _descend(
+    problems: Problems,
+    method: Method,
+    rows: Resident,
+    model: Model,
+    solver: Solver,
+    count: Lanes,
+    flags: Integers,
+    active: Mask,
+    coef: Vector,
+    step: Vector,
+) -> tuple[Lanes, Lanes, Integers]:
+    """Returns the scale, the iterations and the flags. RESIDUAL has had its sign changed."""
+    data, middle = rows.data, _middle(count, to_float(flags >> RANK_SHIFT))
+    scale, iterations, crowded = splat(1.0), splat(0.0), 0
+    fill(coef, 0.0)
+    for rounds in range(method.max_iter):
+        running = lane_sum(where(active, 1.0, 0.0))[0]
+        crowded = rounds if running > 2 else crowded
+        if running == 0 or problems.stop[0]:
+            break
+        if not method.patient and rounds > crowded + max(crowded // 2, 4):
+            return scale, iterations, flags | choose(active, POSTPONED, 0)
+        combine(rows, coef, data[RESIDUAL], data[_MISS])
+        fresh = _scale_at(rows, count, middle, scale, active)
+        change = fresh - scale
+        damped = (rounds > _UNDAMPED) & (fresh > 1e-3)  # a vanishing scale does not cycle
+        scale = where(active, where(damped, fma(change, 1 / 3, scale), fresh), scale)
+        active &= scale > _VANISHING_SCALE
+        reciprocal = 1.0 / scale
+        for i in range(data.width):
+            weight = _terms(method, data[_MISS, i] * reciprocal)[0]
+            data[_ROOT, i], data[_SCORE, i] = sqrt(weight), -weight * data[_MISS, i]
+        factor_weighted(rows, data[_ROOT], model, active, solver)
+        project(rows, data[_SCORE], step)
+        decrement = solve_weighted(solver, step) + where(damped, change * change, 0.0)
+        iterations += where(active, 1.0, 0.0)
+        flags |= choose(active & ~(decrement < INF), NOT_CONVERGED, 0)
+        active &= (decrement > fma(_TOLERANCE * scale, scale, 1e-30)) & (decrement < INF)
+        for j in range(coef.size):
+            coef[j] += where(active, step[j], 0.0)
+    return scale, iterations, flags | choose(active, NOT_CONVERGED, 0)
+
+
+@kernel
+def _inference(
+    method: Method, rows: Resident, scale: Lanes, count: Lanes, rank: Lanes, active: Mask
+) -> tuple[Lanes, Lanes]:
+    """The errors' scale, which is Huber's (statsmodels' "H1"), and their degrees of freedom.
+
+    With under five rows a term the MAD is often far too small, and a larger residual stands in.
+    Rows count by their weights, and less still as more of them, and of the leverage, is discounted.
+    Those two rules are set by simulation: see benchmarks/calibration.py.
+    """
+    data, middle = rows.data, _middle(count, rank)
+    position = minimum(middle + (5.0 * rank - count) / 3.0, count - 2.0)
+    few = active & (position > middle)
+    if any_lane(few):
+        scale = where(few, _scale_at(rows, count, position, scale, few), scale)
+    kept = psi_squares = slopes = slope_squares = lost_leverage = splat(0.0)
+    for i in range(data.width):
+        u, leverage = data[_MISS, i] / scale, splat(0.0)
+        weight, slope, _ = _terms(method, u)
+        for j in range(rows.basis.size):
+            leverage = fma(rows.basis[j, i], rows.basis[j, i], leverage)
+        slope = where(data[WEIGHT, i] != 0.0, slope, 0.0)
+        kept = kept + where(data[WEIGHT, i] != 0.0, weight, 0.0)
+        psi_squares = fma(weight * u, weight * u, psi_squares)
+        slopes, slope_squares = slopes + slope, fma(slope, slope, slope_squares)
+        lost_leverage = fma(leverage * leverage, 1.0 - weight, lost_leverage)
+    mean, kept = over_rows(rows, slopes) / count, over_rows(rows, kept)
+    correction = 1.0 + rank / count * (over_rows(rows, slope_squares) / count / (mean * mean) - 1.0)
+    errors = scale * correction * sqrt(over_rows(rows, psi_squares) / (count - rank)) / abs(mean)
+    df = maximum(kept - rank, 0.5) * (kept / count) * (kept / count)
+    return errors, 1.0 / (1.0 / df + 3.0 * over_rows(rows, lost_leverage) / maximum(rank, 1.0))
+
+
+@inlined
+def _standardise(rows: Resident, model: Model, count: Lanes, norm: Lanes, active: Mask) -> Lanes:
+    """Weigh the rows, and change the residuals' sign and unit. Returns the unit."""
+    data, weight = rows.data, splat(0.0)
+    spread = restart_if_swamped(rows, model, count, active, data[_ROOT])
+    for i in range(data.width):
+        weight += data[WEIGHT, i]
+    unit = where(spread < INF, spread * sqrt(over_rows(rows, weight)), norm) / sqrt(count)
+    unit = where(active, unit, 1.0)
+    scale_rows(rows, True, unit)
+    for i in range(data.width):
+        data[RESIDUAL, i] = maximum(minimum(-data[RESIDUAL, i], _FAR), -_FAR)
+    return unit
+
+
+@entry
+def fit_robust(
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    capacity: int,
+    method: Method,
+    results: Results,
+    statistics: Table,
+) -> int:
+    """Continues from least squares."""
+    terms = problems.regressors + 1
+    room = new_resident(arena, terms, _END - STATE, capacity, work.spread)
+    solver, model = new_solver(arena, problems), new_plain_model(arena, terms)
+    coef, step = new_vector(arena, terms), new_vector(arena, terms)
+    out, summary = new_vector(arena, len(STATISTICS)), solver.solution.summary
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    seen = 0
+    for position in range(work.first, work.stop, batch_size(work)):
+        batch = locate(problems, work, position, solver.tile.places)
+        flags = open_fits(results, batch.fits, model, solver.solution) & ~POSTPONED
+        rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
+        count, rank = summary[NOBS], to_float(flags >> RANK_SHIFT)
+        active = (flags & (FAILED | PERFECT_FIT | NO_RESIDUAL_DF)) == 0
+        unit = _standardise(rows, model, count, summary[RESIDUAL_NORM], active)
+        scale, iterations, flags = _descend(
+            problems, method, rows, model, solver, count, flags, active, coef, step
+        )
+        combine(rows, coef, rows.data[RESIDUAL], rows.data[_MISS])
+        noisy, loss = active & (scale > _VANISHING_SCALE), splat(0.0)
+        for i in range(rows.data.width):
+            loss += _terms(method, rows.data[_MISS, i] / scale)[2]
+        errors, df = _inference(method, rows, scale, count, rank, noisy)
+        untestable = (flags & (NOT_CONVERGED | NO_RESIDUAL_DF)) != 0
+        out[0] = where(untestable, NAN, where(noisy, errors * unit, 0.0))
+        out[1], out[2] = where(noisy, df, count - rank), where(noisy, scale * unit, 0.0)
+        out[3], out[4] = where(noisy, over_rows(rows, loss), 0.0), iterations
+        noise = -100.0 * _VANISHING_SCALE * unit * sqrt(count)
+        summary[RESIDUAL_NORM] = where(active & ~noisy, noise, summary[RESIDUAL_NORM])
+        for j in range(terms):
+            coef[j] *= unit
+        rebase(model, solver, False, coef, out[0])
+        flags |= choose(active & ~noisy, PERFECT_FIT, 0)
+        seen |= close_fits(results, batch.fits, model, flags, solver.solution, out, statistics)
+    return seen
