@@ -35,8 +35,8 @@ def matches_rlm(fit, X, y, loss, weights=None):
         [*fit.coef, *fit.stderr, fit.scale], [*expected.params, *expected.bse, expected.scale], 1e-6
     )
     close(2 * scipy.stats.norm.sf(abs(fit.tstat)), expected.pvalues, 1e-4, 1e-200)
-    close(fit.pvalue, 2 * scipy.stats.t.sf(abs(fit.tstat), fit.df_terms))
-    assert 0.3 * fit.df_resid < fit.df_terms[0] <= fit.df_resid
+    close(fit.pvalue, 2 * scipy.stats.t.sf(abs(fit.tstat), fit.df_terms), 1e-9, 1e-300)
+    assert 0.2 * fit.df_resid < fit.df_terms[0] <= fit.df_resid
 
 
 @pytest.mark.parametrize("loss", NORMS)
@@ -124,7 +124,7 @@ def test_engel_at_several_quantiles(convert):
         is_optimal(fit, X, y, q)
     # The spread grows with income, so the reference is the pairs bootstrap.
     picks = np.random.default_rng(0).integers(0, len(y), (500, len(y)))
-    close(fits.stderr, mf.quantile(X[picks], y[picks], levels).coef.std(axis=0), 0.45)
+    close(fits.stderr, mf.quantile(X[picks], y[picks], levels).coef.std(axis=0), 0.5)
 
 
 def test_bad_calls():

@@ -180,7 +180,9 @@ def _inference(
     correction = 1.0 + rank / count * (over_rows(rows, slope_squares) / count / (mean * mean) - 1.0)
     errors = scale * correction * sqrt(over_rows(rows, psi_squares) / (count - rank)) / abs(mean)
     df = maximum(kept - rank, 0.5) * (kept / count) * (kept / count)
-    return errors, 1.0 / (1.0 / df + 3.0 * over_rows(rows, lost_leverage) / maximum(rank, 1.0))
+    return errors, 1.0 / (
+        1.0 / df + 6.0 * over_rows(rows, lost_leverage) / maximum(rank * rank, 1.0)
+    )
 
 
 @inlined
