@@ -46,7 +46,8 @@ _MEDIAN_BIAS = 1.3  # REML's median falls short of u by about this many times u 
 # A critical value grows as a power of the variance's expected inflation. The power falls from
 # _CAUTION_SHORT to _CAUTION_LONG, halfway at _SHORT spare rows: a short series can hide a high ρ
 # entirely. They are the least that hold the level of tests up to ρ = 0.9 in simulation.
-_CAUTION_SHORT, _CAUTION_LONG, _SHORT = 0.92, 0.2, 14.0
+_CAUTION_SHORT, _CAUTION_LONG, _SHORT = 1.35, 0.2, 24.0
+_SATURATION = 0.5  # in a long series a great inflation comes from a ρ too unlikely to matter
 _LINEAR, _QUADRATIC = 1.21, 0.66  # log(t / z) at the 5% level, as a polynomial in 1/df
 _CONTRAST, _SHIFT, _VARIANCE, _TOTAL = range(4)
 
@@ -162,7 +163,7 @@ def _find_inflation(search: Search, u: Lanes, contrasts: Matrix, terms: Matrix) 
     """Leave in _TOTAL how much greater each term's squared error may be than u makes it look.
 
     That is a power mean, of order ¼, over ρ's posterior. The prior is Jeffreys' times
-    (1 − ρ)^−¾, since a series rules out a high correlation less firmly than a low one. The nodes
+    (1 − ρ)^−½, since a series rules out a high correlation less firmly than a low one. The nodes
     crowd around the estimate, so they resolve a narrow peak and still reach both ends.
     """
     point, (peak, rss) = terms[_CONTRAST], _evaluate(search, u)
@@ -176,7 +177,7 @@ def _find_inflation(search: Search, u: Lanes, contrasts: Matrix, terms: Matrix) 
         growth = exp(fma(spacing, k + 0.5, start))
         node = _tanh(fma(0.5 * width, growth - 1.0 / growth, centre))
         height, rss = _evaluate(search, node)
-        prior = sqrt((1.0 + node) / sqrt(1.0 - node))
+        prior = sqrt(1.0 + node)  # as a density in z
         weight = maximum(splat(0.0), exp(height - peak) * prior * (growth + 1.0 / growth))
         mass += weight
         for j in range(terms.width):
@@ -192,8 +193,10 @@ def _find_inflation(search: Search, u: Lanes, contrasts: Matrix, terms: Matrix) 
 @inlined
 def _degrees_of_freedom(inflation: Lanes, spare: Lanes) -> Lanes:
     """Those at which t's critical value has grown to allow for the inflation."""
-    caution = fma(_CAUTION_LONG, spare, _CAUTION_SHORT * _SHORT) / (spare + _SHORT)
-    growth = caution * maximum(splat(0.0), log(inflation))
+    length = spare / (spare + _SHORT)
+    caution = fma(_CAUTION_LONG - _CAUTION_SHORT, length, _CAUTION_SHORT)
+    excess = maximum(splat(0.0), log(inflation))
+    growth = caution * excess / fma(_SATURATION * length, excess, 1.0)
     target = (_LINEAR + _QUADRATIC / spare) / spare + growth
     return 0.5 * (_LINEAR + sqrt(fma(4 * _QUADRATIC, target, _LINEAR**2))) / target
 
