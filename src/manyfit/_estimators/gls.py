@@ -124,7 +124,7 @@ def _estimate(
     return found[:, RATE].copy(), found[:, SIGN].copy()
 
 
-@np.errstate(divide="ignore")
+@np.errstate(all="ignore")
 def _fit_ar1(sample: Sample, correlations: np.ndarray | None, on: Any) -> Tables:
     """No correlations are for estimating them."""
     steps = _add_times(sample, on)

@@ -45,9 +45,10 @@ _EDGE = 0.25
 _MEDIAN_BIAS = 1.3  # REML's median falls short of u by about this many times u / spare rows
 # A critical value grows as a power of the variance's expected inflation. The power falls from
 # _CAUTION_SHORT to _CAUTION_LONG, halfway at _SHORT spare rows: a short series can hide a high ρ
-# entirely. They are the least that hold the level of tests up to ρ = 0.9 in simulation.
-_CAUTION_SHORT, _CAUTION_LONG, _SHORT = 1.35, 0.2, 24.0
+# entirely. They are the least that hold the level of tests in simulation.
+_CAUTION_SHORT, _CAUTION_LONG, _SHORT = 1.35, 0.2, 26.0
 _SATURATION = 0.5  # in a long series a great inflation comes from a ρ too unlikely to matter
+_MEMORY = 3.0  # errors that remember more rows than this make a long series as doubtful as a short
 _LINEAR, _QUADRATIC = 1.21, 0.66  # log(t / z) at the 5% level, as a polynomial in 1/df
 _CONTRAST, _SHIFT, _VARIANCE, _TOTAL = range(4)
 
@@ -191,9 +192,10 @@ def _find_inflation(search: Search, u: Lanes, contrasts: Matrix, terms: Matrix) 
 
 
 @inlined
-def _degrees_of_freedom(inflation: Lanes, spare: Lanes) -> Lanes:
+def _degrees_of_freedom(inflation: Lanes, spare: Lanes, u: Lanes) -> Lanes:
     """Those at which t's critical value has grown to allow for the inflation."""
-    length = spare / (spare + _SHORT)
+    worth = spare * minimum(_MEMORY * (1.0 - u), 1.0)
+    length = worth / (worth + _SHORT)
     caution = fma(_CAUTION_LONG - _CAUTION_SHORT, length, _CAUTION_SHORT)
     excess = maximum(splat(0.0), log(inflation))
     growth = caution * excess / fma(_SATURATION * length, excess, 1.0)
@@ -253,7 +255,7 @@ def estimate_correlations(
         _find_inflation(search, u, contrasts, terms)
         first = size - results.coef.width
         for j in range(first, size):
-            df = where(noisy, _degrees_of_freedom(terms[_TOTAL, j], spare), spare)
+            df = where(noisy, _degrees_of_freedom(terms[_TOTAL, j], spare, u), spare)
             out[DF + j - first] = where(((flags & FAILED) != 0) | invalid, NAN, df)
         store_rows(estimates, batch.fits, 0, part(out, 0, estimates.width))
     return 0
