@@ -170,7 +170,12 @@ def test_lag_never_crosses_groups(convert, table):
     same_bits(fit, mf.ols("y ~ earlier", table, by="s"))
     assert np.isnan(fit.predict(convert(table))).tolist() == table["earlier"].isna().tolist()
     shuffled = table.assign(day=np.arange(90)).sample(frac=1, random_state=0)
-    close(mf.ols("y ~ lag(x, 2)", shuffled, by="s", cov=mf.HAC(1, on="day")).coef, fit.coef)
+    close(
+        mf.ols("y ~ lag(x, 2)", shuffled, by="s", window=mf.Expanding("day")).coef[
+            shuffled["day"] == 89
+        ][0],
+        fit.group(table["s"][89]).coef,
+    )
 
 
 @quiet

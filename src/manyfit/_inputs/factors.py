@@ -1,6 +1,5 @@
 """A formula's factors: what each has learnt from the data, and the columns that it makes."""
 
-import ast
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -9,11 +8,14 @@ import numpy as np
 from .._engine.data import Block
 from .._engine.machine import check_memory
 from .._engine.runner import Runner
-from . import expressions
+from . import expressions, frames, rounding
 from .columns import match_keys
-from .expressions import Categories, Columns, Evaluator
-from .keys import as_key_column, find_groups, key_array, plain_keys, take
-from .source import block_digest
+from .evaluator import Evaluator, Table
+from .expressions import Categories
+from .keys import Groups, as_key_column, find_groups, key_array, plain_keys, take
+from .learned import as_tables
+from .numerals import refuse_numerals
+from .rounding import Value
 
 
 class Contrast(NamedTuple):
@@ -26,6 +28,7 @@ class Evaluated(NamedTuple):
 
     blocks: list[Block]
     codes: np.ndarray | None = None
+    noise: tuple[float, float] | None = None  # its `rounding.bounds`, if it was computed
 
 
 def _level_name(level: Any) -> Any:
@@ -52,6 +55,31 @@ def _contrast(text: str, contrasts: Any, levels: list, reduced: bool) -> Contras
     )
 
 
+def _as_labels(column: Any) -> Any:
+    """Python objects that mix numbers with text, as a spreadsheet's may, all become text."""
+    if isinstance(column, np.ndarray) or getattr(column.to_native(), "dtype", None) != np.dtype(
+        "O"
+    ):
+        return column
+    values, null = key_array(column)
+    kinds = set(map(type, values if null is None else values[~null])) if values.dtype == "O" else ()
+    if str not in kinds or len(kinds) == 1:
+        return column
+    return np.ma.array(values.astype(str), mask=False if null is None else null)
+
+
+def _find_levels(runner: Runner, column: Any) -> tuple[np.ndarray, Groups]:
+    groups = find_groups(runner, [column])
+    levels, null = key_array(take(column, groups.rows))
+    return levels if null is None else levels[:-1], groups
+
+
+def _check_text(name: str, series: Any, levels: np.ndarray, groups: Groups) -> None:
+    """Categories that the caller has declared are labels, whatever they look like."""
+    if series.dtype not in (frames.narwhals().Categorical, frames.narwhals().Enum):
+        refuse_numerals(name, levels.tolist(), lambda: np.bincount(groups.codes())[: len(levels)])
+
+
 @dataclasses.dataclass
 class Factor:
     text: str
@@ -62,7 +90,11 @@ class Factor:
     spans_intercept: bool = False
     levels: np.ndarray | None = None
     contrasts: list[Contrast] = dataclasses.field(default_factory=list)  # full, then reduced
-    digest: int | None = None  # of its values, if one row's depends on the others
+    digest: np.ndarray | None = None  # of each group's rows, if one row's value depends on others
+    reads_order: bool = False  # and perhaps on their order
+
+    def __post_init__(self) -> None:
+        self.states = list(map(as_tables, self.states))
 
     def tree(self) -> Any:
         return None if self.is_column else expressions.parse(self.text, self.columns.__contains__)
@@ -79,65 +111,65 @@ class Factor:
             return evaluated.blocks[k + reduced]
         return Block(np.append(self.contrasts[reduced].matrix[:, k], np.nan)[evaluated.codes])
 
-    def value(self, evaluator: Evaluator) -> Any:
+    def bare_column(self) -> str | None:
+        """Its column's name, if it is no more than that."""
         if self.is_column:
-            series = evaluator.series(self.text)
+            return self.text
+        return expressions.column_name(self.tree()) if self.text.startswith("Q(") else None
+
+    def check_numerals(self, runner: Runner, table: Table) -> None:
+        """Raise if it fails because a column of numbers is text."""
+        for name in [self.text] if self.is_column else self.columns:
+            if expressions.is_text(series := table.series(name)):
+                _check_text(name, series, *_find_levels(runner, _as_labels(series)))
+
+    def value(self, evaluator: Evaluator) -> Any:
+        table = evaluator.table
+        if (name := self.bare_column()) is not None:
+            series = table.series(name)
             categorical = (
                 expressions.is_text(series) if self.names is None else self.levels is not None
             )
-            return Categories(series) if categorical else evaluator.block(self.text)
-        tree = self.tree()
-        if self.text.startswith("Q(") and (name := expressions.column_name(tree)) is not None:
-            return dataclasses.replace(self, text=name, is_column=True).value(evaluator)
+            return Categories(series) if categorical else table.block(name)
         try:
-            return evaluator.evaluate(tree, self.states)
+            return evaluator.evaluate(self.tree())
         except MemoryError:
             raise
         except Exception as error:
+            advice = (
+                " In a formula, numbers, booleans and dates are float64 arrays; for more, compute "
+                "a column first."
+            )
+            if isinstance(error, TypeError | ValueError) and "lag" not in str(error):
+                self.check_numerals(evaluator.layout.runner, table)
             raise ValueError(
-                f"The formula's term {self.text} cannot be evaluated: {error}. In a formula, "
-                "numbers, booleans and dates are float64 arrays; for more, compute a column first."
+                f"The formula's term {self.text} cannot be evaluated: {str(error).rstrip('.')}."
+                + advice * isinstance(error, TypeError | AttributeError)
             ) from error
 
-    def _check_rowwise(self, evaluator: Evaluator, value: Any) -> None:
+    def _check_same_rows(self, evaluator: Evaluator) -> None:
         """A term such as I(x - x.mean()) would mean something else on other rows."""
-        if isinstance(value, Categories):
-            return
-        values = (
-            value.floats()
-            if isinstance(value, Block)
-            else np.asarray(value[0] if isinstance(value, Columns) else value, float)
-        )
-        digest = block_digest(Block(np.atleast_1d(values)))
-        if self.digest not in (None, digest):
+        self.reads_order, groups = evaluator.reads_order, evaluator.find_groups()
+        columns = [evaluator.table.value(name).values for name in self.columns]
+        digest = groups.checksums([c for c in columns if c.dtype == float], self.reads_order)
+        if self.digest is None:
+            self.digest = digest
+        elif (
+            (digest[: len(self.digest)] != self.digest) & (digest[: len(self.digest)] != 0)
+        ).any():
             raise ValueError(
                 f"The formula's term {self.text} depends on all the rows, so it has no meaning on "
                 "other rows. Use center(x) or scale(x), or compute a column first."
             )
-        calls = set(map(expressions.called, ast.walk(self.tree())))
-        if self.digest is not None or calls & {"lag", "Q"} or len(evaluator.frame) < 2:
-            return
-        half = len(evaluator.frame) // 2
-        if not all(
-            self._same_alone(evaluator, slice(k, k + min(half, 8)), values) for k in (0, half)
-        ):
-            self.digest = digest
 
-    def _same_alone(self, evaluator: Evaluator, rows: slice, values: np.ndarray) -> bool:
-        try:
-            few = evaluator.on(rows).evaluate(self.tree(), self.states)
-        except Exception:  # it needs more rows than these
-            return False
-        few = few[0] if isinstance(few, Columns) else few
-        return np.allclose(few, values[rows] if values.ndim else values, 1e-9, 0, equal_nan=True)
-
-    def _learn_levels(self, runner: Runner, value: Categories) -> np.ndarray | None:
+    def _learn_levels(self, runner: Runner, value: Categories, column: Any) -> np.ndarray | None:
         """Returns the rows' codes, if finding the levels gave them."""
         codes = None
         if value.levels is None:
-            groups = find_groups(runner, [value.column])
-            levels, null = key_array(take(value.column, groups.rows))
-            self.levels, codes = levels if null is None else levels[:-1], groups.codes()
+            levels, groups = _find_levels(runner, column)
+            if (name := self.bare_column()) is not None:
+                _check_text(name, value.column, levels, groups)
+            self.levels, codes = levels, groups.codes()
         else:
             self.levels = plain_keys(as_key_column(list(value.levels), f"levels in {self.text}"))
         names = [_level_name(level) for level in self.levels]
@@ -150,22 +182,44 @@ class Factor:
         self.names, self.spans_intercept = [], True
         return codes
 
-    def evaluate(self, runner: Runner, evaluator: Evaluator) -> Evaluated:
-        value = self.value(evaluator)
-        if not self.is_column and (self.names is None or self.digest is not None):
-            self._check_rowwise(evaluator, value)
+    def evaluate(self, evaluator: Evaluator, in_product: bool) -> Evaluated:
+        layout, value = evaluator.layout, self.value(evaluator)
+        if evaluator.reads_all_rows:
+            self._check_same_rows(evaluator)
         if isinstance(value, Categories):
-            codes = self._learn_levels(runner, value) if self.names is None else None
+            column = _as_labels(value.column)
+            codes = self._learn_levels(layout.runner, value, column) if self.names is None else None
             if codes is None:
                 assert self.levels is not None
                 known = np.ma.concatenate([self.levels, np.ma.masked_all(1, self.levels.dtype)])
-                codes = match_keys(runner, [known], [value.column], [self.text])
+                codes = match_keys(layout.runner, [known], [column], [self.text])
             return Evaluated([], codes)
-        if isinstance(value, Columns):
-            self.names = [f"{self.text}[{field}]" for field in value.fields]
-            self.spans_intercept = value.spans_intercept
-            return Evaluated([Block(column) for column in value.values.T])
-        self.names = [self.text]
-        if not isinstance(value, Block):
-            value = Block(np.broadcast_to(np.asarray(value, np.float64), len(evaluator.frame)))
-        return Evaluated([value])
+        if not isinstance(value, Value):
+            self.names = [self.text]
+            return Evaluated([value])
+        value = layout.settle(value, in_product)
+        noise = rounding.bounds(value, layout.probes) if layout.find_owners is None else None
+        if value.fields is None:
+            self.names = [self.text]
+            return Evaluated([Block(value.values)], noise=noise)
+        self.names = [f"{self.text}[{field}]" for field in value.fields]
+        self.spans_intercept = value.spans_intercept
+        return Evaluated([Block(column) for column in value.values.T], noise=noise)
+
+    def map_groups(self, change: Any, others: list["Factor"], grouped: bool) -> "Factor":
+        """With `change` applied to the list of each per-group table, its own and the others'."""
+        states = []
+        for own, *theirs in zip(self.states, *(f.states for f in others), strict=True):
+            if own["grouped"]:
+                parts = [own, *theirs]
+                names = {name for part in parts for name in part} - {"grouped"}
+                # Only a part in which some group was made constant has "constants".
+                own = {
+                    name: change([p.get(name, np.full(len(p["noise"]), np.nan)) for p in parts])
+                    for name in names
+                } | {"grouped": True}
+            states.append(own)
+        digest = self.digest
+        if grouped and digest is not None:
+            digest = change([digest, *(factor.digest for factor in others)])
+        return dataclasses.replace(self, states=states, digest=digest)

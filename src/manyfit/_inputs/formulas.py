@@ -19,11 +19,15 @@ from .._engine.machine import check_memory
 from .._engine.runner import Runner
 from .._extras import require
 from . import expressions, frames
-from .expressions import Evaluator
+from .evaluator import Evaluator, Table
 from .factors import Evaluated, Factor
-from .keys import find_groups
-from .parsing import full_rank_structure, parse_formula
-from .source import Source, as_columns, column_resolver
+from .keys import find_groups, take
+from .labels import Label
+from .layout import Layout, earlier_rows
+from .parsing import full_rank_structure, parse_formula, unknown_function
+from .partition import Partition
+from .rounding import precision_of
+from .source import DATES, Source, as_columns, column_resolver
 
 
 class Column(NamedTuple):
@@ -72,6 +76,26 @@ def _product(blocks: list[Block]) -> Block:
     return Block(product)
 
 
+def _product_noise(parts: list[Evaluated]) -> tuple[float, float]:
+    """The bounds of a product. A factor's coding is exact, and about 1 in size."""
+    found = [p.noise or (precision_of(p.blocks[0].values.dtype), 0.0) for p in parts if p.blocks]
+    return sum(share for share, _ in found), found[0][1] if len(found) == 1 else 0.0
+
+
+def _date_kinds(table: Table, given: Any) -> dict[str, str | None]:
+    """NumPy's dates, in a dict, do not say whether they had a zone."""
+    kinds = table.date_kinds()
+    if isinstance(given, dict):
+        kinds |= {k: DATES for k in kinds if kinds[k] and isinstance(given[k], np.ndarray)}
+    return kinds
+
+
+def _alone(frame: Any) -> Layout:
+    """For rows that only show what the table holds."""
+    source: Any = None
+    return Layout(Runner(), source, len(frame), lambda *_: None, "outline", settles=False)
+
+
 @dataclasses.dataclass
 class FormulaCoding:
     formula: str
@@ -83,6 +107,13 @@ class FormulaCoding:
     modules: dict[str, str]  # and modules, by name, so that a fit can be pickled
     columns: list[Column] | None = None  # None until the first frame is read
     periods: bool = False  # the groups are periods, and a lag reaches across them
+    period_keys: Label | None = None  # theirs, if anything was learned in each
+    grouped: bool = False  # something was learned in each group
+    # For each fit, its row in what was so learned. None if that is the number of its group.
+    owners: np.ndarray | None = None
+    times: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # of each lag's `on`
+    refuses_ties: bool = False  # format 1 let a lag take any of the rows that share a time
+    settled: bool = False  # noise was removed from the fitted rows
 
     @classmethod
     def parse(
@@ -108,6 +139,7 @@ class FormulaCoding:
             [tuple(map(distinct.index, term)) for term in parsed.terms],
             {},
             {},
+            refuses_ties=True,
         )
         for factor in coding.factors:
             if not factor.is_column:
@@ -115,8 +147,11 @@ class FormulaCoding:
                 factor.columns = [
                     name for n in ast.walk(tree) if (name := expressions.column_name(n))
                 ]
+                calls = {getattr(getattr(n, "func", None), "id", None) for n in ast.walk(tree)}
                 for name in sorted(expressions.free_names(tree)):
                     scope = caller_variables() if scope is None else scope
+                    if name in calls and not callable(scope.get(name)):
+                        raise unknown_function(name, factor.text)
                     coding._capture(name, scope, frame)
         return coding
 
@@ -168,11 +203,12 @@ class FormulaCoding:
                     )
         return columns
 
-    def _read_response(self, evaluated: dict[int, Evaluated], source: Source) -> None:
+    def _read_response(self, evaluated: dict[int, Evaluated], source: Source, table: Table) -> None:
         blocks, names = [], []
         for k in self.responses:
             if evaluated[k].codes is not None:
                 text = self.factors[k].text
+                self.factors[k].check_numerals(Runner(), table)
                 raise TypeError(
                     f"The response {text!r} holds text or categories. For a yes-or-no response, "
                     f"compare it with a value, as in I({text} == 'yes')."
@@ -183,9 +219,59 @@ class FormulaCoding:
         source.response_name = names[0]
         source.responses = None if len(names) == 1 else np.array(names, object)
 
-    def _evaluator(self, frame: Any, ordering: Callable) -> Evaluator:
+    def _earlier_rows(self, layout: Layout, by: list, on: Any, name: str, k: int) -> np.ndarray:
+        """For a lag. `name` is the text of its own `on`, if it has one."""
+        steps, allow_ties = None, False
+        if self.periods and not by:
+            raise ValueError(
+                "within a period, lag would take another row's value. Say whose past it is, as in "
+                "lag(x, by=firm)"
+            )
+        if on is None and self.periods and layout.keys is not None:
+            on, name = layout.keys.columns[0], ""
+        elif on is None and self.periods:
+            raise ValueError("lag needs each row's period; pass the periods as by=")
+        if on is not None:
+            times, steps = layout.steps(on, self.times.get(name))
+            self.times.setdefault(name, times)
+        if layout.kind == "outline":
+            return np.arange(layout.rows)
+        if on is None:
+            on, allow_ties = layout.column("on"), not self.refuses_ties
+        if on is None and not by and (dates := layout.column("times")) is not None:
+            layout.series(by, dates, False)  # they order nothing, but their ties betray a panel
+        series = layout.series(by, on, self.periods, allow_ties)
+        return earlier_rows(series, by, steps, k, layout.rows)
+
+    @property
+    def learned_groups(self) -> int:
+        tables = [s["noise"] for f in self.factors for s in f.states if s["grouped"]]
+        return len([*tables, *(f.digest for f in self.factors if f.digest is not None)][0])
+
+    def _learning_groups(self, layout: Layout) -> Partition:
+        if layout.find_owners is None:
+            self.grouped = layout.keys is not None
+            if self.periods and layout.keys is not None and layout.groups is not None:
+                keys = take(layout.keys.columns[0], layout.groups.rows)
+                self.period_keys = Label(layout.keys.names[0], "group", 0, keys)
+            return layout.partition()
+        if not self.grouped:
+            return Partition.whole(layout.rows)
+        count = self.learned_groups
+        return Partition(np.where(layout.owners < 0, count, layout.owners), count + 1)
+
+    def _evaluators(self, table: Table, layout: Layout) -> list[Evaluator]:
+        """One for each factor."""
         modules = {name: importlib.import_module(module) for name, module in self.modules.items()}
-        return Evaluator(frame, self.time_unit, self.variables | modules, ordering)
+        scope = expressions.functions() | self.variables | modules
+        lag = functools.partial(self._earlier_rows, layout)
+        groups = functools.cache(lambda: self._learning_groups(layout))
+        return [
+            Evaluator(
+                table, layout, scope, lag, groups, f.states, f.names is None, False, f.reads_order
+            )
+            for f in self.factors
+        ]
 
     @property
     def needs_examples(self) -> bool:
@@ -196,28 +282,40 @@ class FormulaCoding:
 
     def outline(self, table: Any) -> None:
         """Learn what all the parts of a table share, from examples of its rows."""
-        self.read(table, None, True, lambda _, rows: (np.arange(rows), np.zeros(rows, int)))
+        self.read(table, None, True, lambda *_: _alone(_as_frame(table)))
 
+    @np.errstate(all="ignore")
     def rows_of_levels(self, runner: Runner, table: Any) -> np.ndarray:
-        """A row for each level of each factor."""
-        frame = _as_frame(table)
-        evaluator = self._evaluator(
-            frame, lambda: (np.arange(len(frame)), np.zeros(len(frame), int))
-        )
-        values = [factor.value(evaluator) for factor in self.factors]
+        """Rows with each level of each factor, and each time that a lag steps through."""
+        layout = _alone(frame := _as_frame(table))
+        evaluators = self._evaluators(Table(frame, self.time_unit), layout)
+        values = [factor.value(own) for factor, own in zip(self.factors, evaluators, strict=True)]
         columns = [value.column for value in values if isinstance(value, expressions.Categories)]
-        return np.concatenate(
-            [np.arange(0), *(find_groups(runner, [column], sort=False).rows for column in columns)]
-        )
+        rows = [find_groups(runner, [column], sort=False).rows for column in columns]
+        # Twice, since a word in just one row, among numbers, would be taken for a stray cell.
+        return np.concatenate([np.arange(0), *rows, *rows, *layout.examples])
 
+    def _noise(self, evaluated: dict[int, Evaluated]) -> np.ndarray | None:
+        """As `Data.noise`."""
+        columns = [[evaluated[f] for f, _, _ in column.parts] for column in self.columns or []]
+        responses = [evaluated[k] for k in self.responses]
+        if all(len(parts) == 1 and not parts[0].noise for parts in [*columns, responses]):
+            return None
+        response = np.min([_product_noise([part]) for part in responses], axis=0)
+        return np.array([*map(_product_noise, columns), response]).T
+
+    @np.errstate(all="ignore")
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
         if y is not None:
             raise TypeError("This fit came from a formula; pass one frame, with no separate y.")
-        frame, runner = _as_frame(X), Runner()
-        resolve = column_resolver(frame)
-        evaluator = self._evaluator(frame, functools.cache(lambda: groups(resolve, len(frame))))
+        frame, indexed = _as_frame(X), [("the frame", X)]
+        table, resolve = Table(frame, self.time_unit), column_resolver(frame)
+        layout = groups(Source([], None, (), self, resolve=resolve, indexed=indexed), len(frame))
+        evaluators = self._evaluators(table, layout)
         used = sorted({*itertools.chain(*self.terms), *(self.responses if with_response else ())})
-        evaluated = {k: self.factors[k].evaluate(runner, evaluator) for k in used}
+        in_products = {k for term in self.terms if len(term) > 1 for k in term}
+        evaluated = {k: self.factors[k].evaluate(evaluators[k], k in in_products) for k in used}
+        self.settled |= layout.has_settled
         if self.columns is None:
             self.columns = self._lay_out()
         made = sum(
@@ -236,13 +334,25 @@ class FormulaCoding:
             library=frames.library_of(frame.to_native()),
             intercept=() in self.terms,
             resolve=resolve,
-            indexed=[("the frame", X)],
+            indexed=indexed,
+            keys=vars(layout).get("keys"),
+            dates=_date_kinds(table, X),
+            witnesses=lambda: table.numbers(self.columns_used(with_response=False)),
         )
         unseen = [value.codes < 0 for value in evaluated.values() if value.codes is not None]
         source.unseen = functools.reduce(np.logical_or, unseen) if unseen else None
         if with_response:
-            self._read_response(evaluated, source)
+            self._read_response(evaluated, source, table)
+            source.noise = self._noise(evaluated)
         return source
+
+    def map_groups(self, change: Callable, others: list, owners: np.ndarray) -> "FormulaCoding":
+        """With what was learned per group selected, or joined to what `others` have learned."""
+        factors = [
+            factor.map_groups(change, [other.factors[k] for other in others], self.grouped)
+            for k, factor in enumerate(self.factors)
+        ]
+        return dataclasses.replace(self, factors=factors, owners=owners)
 
     def term_name(self, term: int) -> str:
         return ":".join(self.factors[k].text for k in self.terms[term])

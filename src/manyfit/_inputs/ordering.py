@@ -8,16 +8,17 @@ import numpy as np
 from .._engine.runner import Runner
 from .frames import is_frame, is_tabular, wrap
 from .keys import Groups, as_key_column, find_groups
-from .series import sort_rows
 from .shapes import resolve
-from .source import Source
+from .source import Source, is_expression
 
 
 @dataclasses.dataclass
 class Keys:
+    given: Any
     columns: list[Any]
     names: list[Any]
-    named: bool  # whether the names are those of a frame's columns
+    named: bool  # whether each came with a name of its own
+    looked_up: list[bool]  # whether each was given by that name alone
     _groups: Groups | None = None
 
     def groups(self, runner: Runner) -> Groups:
@@ -28,6 +29,7 @@ class Keys:
 
 def _as_list(by: Any, source: Source) -> list:
     """A list holds several keys, unless it is itself one key for each row."""
+    by = source.resolve(by, "by") if is_expression(by) else by
     if is_tabular(by) and is_frame(frame := wrap(by, "by")):
         source.indexed.append(("by", by))
         return list(frame.iter_columns())
@@ -64,6 +66,8 @@ def column_name(value: Any, column: Any) -> Any:
 
 
 def read_keys(source: Source, by: Any, rows: int) -> Keys:
+    if source.keys is not None and source.keys.given is by:
+        return source.keys
     listed = _as_list(by, source)
     columns = [read_column(source, key, "by", rows) for key in listed]
     names = [column_name(key, column) for key, column in zip(listed, columns, strict=True)]
@@ -71,17 +75,4 @@ def read_keys(source: Source, by: Any, rows: int) -> Keys:
     for k, name in enumerate(names):
         if name is None or name in names[:k]:
             names[k] = f"{name or 'group'}_{k}" if len(names) > 1 else "group"
-    return Keys(columns, names, named)
-
-
-def lag_order(
-    runner: Runner, source: Source, rows: int, by: Any, on: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted rows, and the series of each or -1."""
-    groups = None if by is None else find_groups(runner, read_keys(source, by, rows).columns)
-    series = sort_rows(
-        runner, rows, groups, None if on is None else read_column(source, on, "on", rows)
-    )
-    numbers = np.full(rows, -1)
-    numbers[: series.edges[-1]] = np.repeat(np.arange(len(series.edges) - 1), np.diff(series.edges))
-    return np.arange(rows) if series.order is None else series.order, numbers
+    return Keys(by, columns, names, named, [isinstance(key, str) for key in listed])

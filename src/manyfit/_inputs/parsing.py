@@ -6,6 +6,19 @@ from typing import Any, NamedTuple
 from .._extras import require
 
 Factor = tuple[str, bool]  # its text, and whether that is a column's name rather than code
+_INSTEAD = {  # for functions that other packages' formulas have
+    "offset": "Pass the column as offset= to mf.glm; in a linear model, subtract it from the "
+    "response, as in I(y - z) ~ x",
+    "factor": "Write C(x)",
+    "ns": "Write cr(x, df=4) for a natural spline",
+    "s": "Write cr(x, df=4) or bs(x, df=5) for a spline",
+    "lead": "Write lag(x, -1)",
+    "shift": "Write lag(x)",
+    "ifelse": "Write np.where(condition, a, b)",
+    "mean": "Write x.mean(), or center(x)",
+    "cbind": "For several responses write y1 + y2 ~ x; for successes, fit their share, with the "
+    "trials as weights=",
+}
 
 
 class Parsed(NamedTuple):
@@ -18,6 +31,11 @@ def _refuse(formula: str, sign: str, meaning: str, example: str) -> ValueError:
         f"In the formula {formula!r}, {sign} {meaning}. For arithmetic, wrap the expression in "
         f"I(...), as in I({example})."
     )
+
+
+def unknown_function(name: str, term: str) -> ValueError:
+    advice = _INSTEAD.get(name, "Define it where the formula is used, or compute a column first")
+    return ValueError(f"The formula's term {term} calls {name}, which is not defined. {advice}.")
 
 
 def _spell(token: Any) -> str:
@@ -47,6 +65,12 @@ def _check_operators(formula: str) -> None:
     tilde = next((k for k, sign in signs.items() if "~" in sign), 0)
     if not tilde:
         raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
+    if any("|" in sign for sign in signs.values()):
+        raise ValueError(
+            f"The formula {formula!r} has a |, but there are no random or absorbed effects and no "
+            "instruments. For a fit in each group pass by='g'; for an intercept in each, add C(g); "
+            "for errors that allow for groups, pass cov=mf.Cluster('g'). For 'or', write I(a | b)."
+        )
     for k, sign in signs.items():
         example = " ".join(map(_spell, tokens[max(k - 1, 0) : k + 2]))
         if k < tilde and sign != "+":
@@ -56,8 +80,8 @@ def _check_operators(formula: str) -> None:
                 "is not arithmetic on the response",
                 " ".join(map(_spell, tokens[:tilde])),
             )
-        if "|" in sign or ("~" in sign and k != tilde):
-            raise ValueError(f"The formula {formula!r} has several parts; pass groups as by=.")
+        if "~" in sign and k != tilde:
+            raise ValueError(f"The formula {formula!r} has more than one ~; write it as 'y ~ x'.")
         if sign in ("**", "^") and not _expands(tokens, k - 1):
             raise _refuse(
                 formula, sign, "asks for interactions, not a power", example.replace("^", "**")

@@ -1,7 +1,7 @@
 """Chooses how the caller's X and y are read, and reads them."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ from .._options import Nearest
 from .cubes import CubeCoding
 from .formulas import FormulaCoding
 from .frames import check_indexes, library_of
+from .layout import Layout
 from .options import Options
-from .ordering import lag_order
 from .source import Coding, PlainCoding, Source
 from .transforms import learning_terms
 
@@ -46,8 +46,14 @@ def read_fitted(
     runner: Runner, coding: Coding, X: Any, y: Any, options: Options, chunk: bool
 ) -> Source:
     """The rows to fit. A `chunk` holds only some of each group's."""
-    used = {k: v for k, v in (("by", options.by), ("on", options.on)) if v is not None}
-    source = read_source(runner, coding, X, y, True, used)
+
+    def layout(source: Source, rows: int) -> Layout:
+        given = {"by": options.by, "on": options.on, "times": getattr(options.cov, "on", None)}
+        in_time = options.window is not None and not isinstance(options.window, Nearest)
+        kind: Any = "chunk" if chunk else "windows" if in_time else "groups"
+        return Layout(runner, source, rows, lambda _, name: given[name], kind)
+
+    source = read_source(coding, X, y, True, layout)
     if isinstance(coding, FormulaCoding) and options.window is not None:
         refuse_looking_ahead(coding, options)
     return source
@@ -75,26 +81,8 @@ def choose_coding(X: Any, y: Any, options: Options, vector: bool) -> tuple[Codin
     return PlainCoding(options.time_unit, vector=vector), X, y
 
 
-def read_source(
-    runner: Runner, coding: Coding, X: Any, y: Any, with_response: bool, used: Mapping[str, Any]
-) -> Source:
-    """`used` has the `by` and `on` that a formula's lags follow, or None where one is now
-    lacking.
-    """
-
-    def ordering(resolve: Any, rows: int) -> Any:
-        for name in used.keys() & {"by", "on"}:
-            if used[name] is None:
-                raise ValueError(f"lag needs the fit's {name}=, which did not name a column.")
-        return lag_order(
-            runner,
-            Source([], None, (), coding, resolve=resolve),
-            rows,
-            used.get("by"),
-            used.get("on"),
-        )
-
-    source = coding.read(X, y, with_response, ordering)
+def read_source(coding: Coding, X: Any, y: Any, with_response: bool, layout: Callable) -> Source:
+    source = coding.read(X, y, with_response, layout)
     if source.indexed:
         check_indexes(source.indexed)
     return source

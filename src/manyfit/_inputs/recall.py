@@ -1,8 +1,157 @@
 """What a fit keeps of its input, so that its methods know the same columns and rows again."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from .._engine.data import Block
+from .._engine.runner import Runner
+from .columns import concatenate_columns, match_keys
+from .keys import as_key_column, find_groups, key_array, take
+from .labels import Label
 from .sample import Sample
+from .shapes import design_shape
+from .source import DATES, NAIVE, ZONED, Source, date_kind
+
+UNCHECKED = "unchecked"  # a key came with a name, and with no frame in which to check it
+_MARKED_ROWS, _MARKED_COLUMNS = 2048, 4
+
+
+def same_keys(runner: Runner, first: Any, second: Any, name: Any) -> bool:
+    natives = [getattr(column, "to_native", lambda: None)() for column in (first, second)]
+    if natives[0] is not None and type(natives[0]) is type(natives[1]):
+        if natives[0].equals(natives[1]):
+            return True
+    try:
+        both = concatenate_columns([first, second], name)
+    except (TypeError, ValueError):
+        return False
+    return np.array_equal(*np.split(find_groups(runner, [both], sort=False).codes(), 2))
+
+
+def _recipe(sample: Sample, name: Any, key: Any) -> Any:
+    """How a key follows from the frame's column of its name, which `sku // 10` keeps.
+
+    True if it is that column, the column's values and their keys if those decide it, or False.
+    """
+    try:
+        raw = as_key_column(sample.source.resolve(name, "by"), "by")
+    except (TypeError, ValueError):
+        return UNCHECKED
+    if same_keys(sample.runner, raw, key, name):
+        return True
+    if key_array(take(raw, np.arange(0)))[0].dtype.kind == "f":  # no new row would share a value
+        return False
+    values = find_groups(sample.runner, [raw], sort=False)
+    if not same_keys(sample.runner, take(key, values.rows[values.codes()]), key, name):
+        return False
+    return [Label(name, "group", 0, take(column, values.rows)) for column in (raw, key)]
+
+
+def join_recipes(recipes: Sequence[Any]) -> Any:
+    """For one key of several fits. A value that they map to different keys is forgotten."""
+    tables = [recipe for recipe in recipes if isinstance(recipe, list)]
+    if not tables:
+        return recipes[0]
+    name, runner = tables[0][0].name, Runner()
+    both = [concatenate_columns([table[k].values for table in tables], name) for k in (0, 1)]
+    pairs = find_groups(runner, both, sort=False).rows
+    values = find_groups(runner, [take(both[0], pairs)], sort=False).codes()
+    pairs = pairs[np.bincount(values)[values] == 1]
+    return [Label(name, "group", 0, take(column, pairs)) for column in both]
+
+
+def recall_key(source: Source, name: Any, recipe: Any) -> Any:
+    """A key of new rows, from their frame. None if that does not decide it."""
+    try:
+        column = source.resolve(name, "by")
+    except (TypeError, ValueError):
+        return None
+    if not isinstance(recipe, list):
+        return column if isinstance(name, str) else None
+    raw, column = recipe[0].values, as_key_column(column, "by")
+    check_zones(raw, column, name)
+    places = match_keys(Runner(), [raw], [column], [name])
+    return None if (places < 0).any() else take(recipe[1].values, places)
+
+
+def check_zones(known: Any, new: Any, name: Any) -> None:
+    """A clock's reading is not an instant, so the two would match the wrong rows."""
+    kinds = [
+        date_kind(column) if hasattr(column, "to_native") else column.dtype.kind == "M" and DATES
+        for column in (known, new)
+    ]
+    if all(kinds) and (kinds[0] == ZONED) != (kinds[1] == ZONED):
+        raise _other_kind(repr(name), *(ZONED if kind == ZONED else NAIVE for kind in kinds))
+
+
+def _other_kind(name: str, before: Any, now: Any) -> TypeError:
+    return TypeError(
+        f"{name} held {before or 'numbers'} when it was fitted, and now holds {now or 'numbers'}. "
+        f"Pass {before or 'numbers'} again."
+    )
+
+
+def _dates(source: Source) -> dict[Any, Any]:
+    """What kind of dates, if any, a formula's columns hold, or else the regressors."""
+    if source.witnesses is not None:
+        return source.dates or {}
+    kinds, first = {}, 0
+    for block in source.regressors:
+        if block.values.dtype.kind == "M":
+            kinds |= dict.fromkeys(range(first, first + block.values.shape[-1]), DATES)
+        first += block.values.shape[-1]
+    return kinds | source.dates if source.dates else kinds
+
+
+def check_dates(memory: dict[str, Any], source: Source) -> None:
+    """Numbers have no unit and no origin, so they cannot stand for dates."""
+    if (known := memory.get("dates")) is None:
+        return
+    found = _dates(source)
+    for key in found.keys() & known.keys() if source.witnesses else {*found, *known}:
+        before, now = known.get(key), found.get(key)
+        if before != now and not (before and now and DATES in (before, now)):
+            name = f"The column {key!r}" if source.witnesses else f"X's {source.names[key]!r}"
+            raise _other_kind(name, before, now)
+
+
+def _witnesses(source: Source) -> list[Block]:
+    """A few columns of the first fit, with rows as their one axis."""
+    columns = source.witnesses() if source.witnesses else []
+    for block in () if columns else source.regressors[:_MARKED_COLUMNS]:
+        for k in range(min(block.values.shape[-1], _MARKED_COLUMNS) * bool(block.values.size)):
+            columns.append(block.at((*[0] * (block.values.ndim - 2), slice(None), k)))
+    if not columns and source.response is not None and source.response.values.ndim == 1:
+        columns = [source.response]
+    return columns[:_MARKED_COLUMNS]
+
+
+def _hashes(column: Block) -> np.ndarray:
+    bits = np.nan_to_num(column.floats() + 0.0, nan=np.inf).view(np.uint64)
+    return ((bits ^ bits >> 32) * np.uint64(0x9E3779B97F4A7C15) >> 32).astype(np.uint32)
+
+
+def _marks(source: Source) -> list[np.ndarray]:
+    step = design_shape(source)[1] // _MARKED_ROWS + 1
+    return [_hashes(column.at(slice(None, None, step))) for column in _witnesses(source)]
+
+
+def is_shuffled(memory: dict[str, Any], source: Source) -> bool:
+    """Whether these are the fitted rows in another order. They may have other values instead."""
+    moved = False
+    for known, now, column in zip(
+        memory.get("marks", ()), _marks(source), _witnesses(source), strict=False
+    ):
+        if np.array_equal(known, now):
+            if len(np.unique(known)) > 0.9 * len(known):
+                return False
+        elif len(known) == len(column.values):
+            moved |= np.array_equal(np.sort(known), np.sort(now))
+        else:
+            moved |= bool(np.isin(known, _hashes(column)).all())
+    return moved
 
 
 def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -14,6 +163,14 @@ def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
         for name, value in given.items()
         if value is not None
     }
+    memory: dict[str, Any] = {"dates": _dates(sample.source)}
     if keys is not None:
-        used["by"] = list(keys.names) if keys.named else None
-    return used, {}
+        parts = zip(keys.names, keys.columns, keys.looked_up, strict=True) if keys.named else ()
+        recipes = [named or _recipe(sample, name, column) for name, column, named in parts]
+        used["by"] = list(keys.names) if recipes and all(recipes) else None
+        memory["keys"] = recipes if used["by"] else []
+        if getattr(sample.source.coding, "periods", False):
+            memory["periods"] = used["by"]
+    if sample.windows is not None:
+        memory["marks"] = _marks(sample.source)
+    return used, memory

@@ -1,6 +1,7 @@
 """What X and y were, whichever way they were passed."""
 
 import dataclasses
+import datetime
 import functools
 import zlib
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from .frames import is_frame, is_tabular, library_of, wrap
 from .labels import Label
 
 INTERCEPT = "intercept"
+DATES, NAIVE, ZONED = "dates", "dates with no time zone", "dates with a time zone"
 
 
 @dataclasses.dataclass(slots=True)
@@ -34,6 +36,9 @@ class Source:
     indexed: list[tuple[str, Any]] = dataclasses.field(default_factory=list)
     wrap_rows: Callable[[np.ndarray], Any] | None = None  # labels an answer that has a row axis
     noise: np.ndarray | None = None  # as `Data.noise`
+    keys: Any = None  # those of by=, if the formula had to read them
+    dates: dict | None = None  # the `date_kind` of a formula's columns, or by position of X's
+    witnesses: Callable[[], list[Block]] | None = None  # the columns that regressors come from
 
 
 class Coding(Protocol):
@@ -43,7 +48,7 @@ class Coding(Protocol):
     def time_unit(self) -> str: ...
 
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
-        """`groups(resolve)` gives the rows' groups and their order, if a term needs them."""
+        """`groups(source, rows)` gives the rows' `Layout`, if the terms need one."""
 
 
 @functools.lru_cache(64)
@@ -51,8 +56,17 @@ def array_names(count: int) -> tuple[str, ...]:
     return tuple(f"x{j + 1}" for j in range(count))
 
 
+def is_expression(value: Any) -> bool:
+    return library_of(value) == "polars" and type(value).__name__ == "Expr"
+
+
 def column_resolver(frame: Any) -> Callable[[Any, str], Any]:
     def resolve(value: Any, name: str) -> Any:
+        if is_expression(value):
+            if frame is None or library_of(frame.to_native()) != "polars":
+                raise TypeError(f"{name} is a Polars expression, which needs a Polars frame.")
+            columns = frame.to_native().select(value)
+            return columns.to_series() if columns.width == 1 else columns
         if not isinstance(value, str):
             return value
         if frame is None:
@@ -81,6 +95,18 @@ def read_block(value: Any, name: str, time_unit: str) -> Block:
     return frames.plain_matrix(table) or frames.stack_columns(
         frames.frame_blocks(table, table.columns, name, time_unit)
     )
+
+
+def date_kind(column: Any) -> str | None:
+    """For a narwhals Series of dates, whether they have a time zone."""
+    dtype, nw = column.dtype, frames.narwhals()
+    if dtype == nw.Datetime or dtype == nw.Date:
+        return ZONED if getattr(dtype, "time_zone", None) else NAIVE
+    if dtype == nw.Object and isinstance(
+        first := next(iter(column.drop_nulls()), 0), datetime.date
+    ):
+        return ZONED if getattr(first, "tzinfo", None) else NAIVE
+    return None
 
 
 def as_columns(block: Block) -> Block:
@@ -151,6 +177,12 @@ class PlainCoding:
             source.response = as_block(y, "y", self.time_unit)
             return source
         source.resolve, source.indexed = column_resolver(frame), [("X", X)]
+        if is_tabular(X) and any(block.values.dtype.kind == "M" for block in regressors):
+            given = (
+                [wrap(X, "X")] if frame is None else [source.resolve(c, "X") for c in columns or ()]
+            )
+            kinds = [date_kind(c) if hasattr(c, "dtype") else None for c in given]
+            source.dates = {k: kind for k, kind in enumerate(kinds) if kind}
         digests: tuple = ()
         responses, looked_up = None, y is None
         if with_response:

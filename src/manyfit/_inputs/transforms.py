@@ -37,9 +37,6 @@ _PLAIN = (
     | ast.boolop
     | ast.cmpop
 )
-_SPLINE = {"knots", "lower_bound", "upper_bound"}
-# With these keywords, a learned transform has nothing left to learn.
-_FIXED_BY = dict.fromkeys(("bs", "cr", "cs", "cc"), _SPLINE) | {"poly": {"raw"}}
 
 
 def is_elementwise(function: Any) -> bool:
@@ -87,32 +84,19 @@ def _is_known(node: ast.AST, coding: FormulaCoding) -> bool:
 
 
 def unknown_terms(coding: FormulaCoding) -> list[str]:
-    """Those that use more than arithmetic, NumPy's elementwise functions and formulaic's
-    transforms.
-    """
+    """Those that use more than arithmetic, NumPy's elementwise functions and our transforms."""
     coded = [factor for factor in coding.factors if not factor.is_column]
     return [
         f.text for f in coded if not all(_is_known(node, coding) for node in ast.walk(f.tree()))
     ]
 
 
-def _learns(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Call) or getattr(node.func, "id", None) not in expressions.LEARNED:
-        return False
-    given = {
-        k.arg
-        for k in node.keywords
-        if getattr(k.value, "value", True) not in (None, False) or k.arg != "raw"
-    }
-    return "constraints" in given or not given >= _FIXED_BY.get(
-        expressions.called(node) or "", {"never"}
-    )
-
-
 def learning_terms(coding: FormulaCoding) -> list[str]:
     """Those whose value in one row depends on the whole table."""
     return [
-        f.text for f in coding.factors if not f.is_column and any(map(_learns, ast.walk(f.tree())))
+        f.text
+        for f in coding.factors
+        if not f.is_column and any(map(expressions.learns, ast.walk(f.tree())))
     ]
 
 

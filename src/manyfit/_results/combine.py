@@ -14,12 +14,13 @@ from .._inputs.curves import CurveCoding
 from .._inputs.formulas import FormulaCoding
 from .._inputs.keys import plain_keys
 from .._inputs.labels import Label
+from .._inputs.recall import join_recipes
 from .._inputs.source import PlainCoding
-from . import hypotheses
+from . import comparison
 from .description import Description, RowOrder
 from .fit import Fit
 from .hypotheses import Test
-from .selection import keyed_axis
+from .selection import keyed_axis, learned_by
 
 
 def _check_fits(*fits: Any) -> None:
@@ -28,11 +29,20 @@ def _check_fits(*fits: Any) -> None:
             raise TypeError(f"Expected a Fit, and got a {type(fit).__name__}.")
 
 
-def compare(small: Fit, big: Fit) -> Test:
+def compare(small: Fit, big: Fit, *, nested: bool = False) -> Test:
     """Test whether the terms that `big` adds to `small` matter, for each pair of fits.
 
-    It is the F test for least squares, and the likelihood-ratio test for GLMs. The fits must be
-    nested, with classical errors. Fits on different rows, responses or weights are refused.
+    It is the F test for least squares, and the likelihood-ratio test for GLMs. The fits must have
+    classical errors, and the same rows, responses and weights.
+
+    Parameters
+    ----------
+    small, big : Fit
+        The first model must be a special case of the second. A pair that is not gives NaN, and if
+        no pair is, the call is refused. The terms may be reordered, rescaled, recoded or simply
+        combined. A curve must be the bigger one with some parameters set to 0 or 1.
+    nested : bool
+        Skips that check, for models that are nested in a way that their fits do not show.
 
     Returns
     -------
@@ -40,14 +50,19 @@ def compare(small: Fit, big: Fit) -> Test:
         `estimate` is the fall in the residual sum of squares or the deviance.
     """
     _check_fits(small, big)
-    return hypotheses.compare(small._statistics, big._statistics)
+    return comparison.compare(small._statistics, big._statistics, nested)
 
 
 def _meaning(coding: Any) -> Any:
     """What a term's name leaves unsaid."""
     if isinstance(coding, FormulaCoding):
         levels = [None if f.levels is None else f.levels.tolist() for f in coding.factors]
-        return levels, repr([f.states for f in coding.factors]), repr(coding.variables)
+        shared = [
+            state["grouped"] or {name: np.asarray(state[name]).tolist() for name in sorted(state)}
+            for factor in coding.factors
+            for state in factor.states
+        ]
+        return levels, repr(shared), repr(coding.variables), coding.grouped
     return getattr(coding.model, "__code__", None) if isinstance(coding, CurveCoding) else None
 
 
@@ -147,6 +162,26 @@ def _follow_on(parts: Sequence[Description]) -> list[Description]:
     return shifted
 
 
+def _join_formulas(parts: Sequence[Description], axis: int) -> FormulaCoding:
+    """Each fit keeps what its own group has learned."""
+    codings: list[Any] = [part.coding for part in parts]
+    first, owners = codings[0], [learned_by(part) for part in parts]
+    if first.grouped and first.periods and any(coding is not first for coding in codings):
+        raise ValueError("These fits cannot be joined: each learned transforms in its own periods.")
+    if owners[0] is not None:
+        offsets = np.cumsum([0, *(coding.learned_groups for coding in codings)])
+        spread = [
+            np.broadcast_to(own + at, part.shape)
+            for own, at, part in zip(owners, offsets, parts, strict=False)
+        ]
+        first = first.map_groups(np.concatenate, codings[1:], np.concatenate(spread, axis))
+    times = {
+        name: np.unique(np.concatenate([coding.times.get(name, own) for coding in codings]))
+        for name, own in first.times.items()
+    }
+    return dataclasses.replace(first, times=times, settled=any(c.settled for c in codings))
+
+
 def _join_descriptions(parts: Sequence[Description], axis: int) -> Description:
     def counts_along(part: Description, role: Any = None) -> list[Label]:
         return [
@@ -155,8 +190,11 @@ def _join_descriptions(parts: Sequence[Description], axis: int) -> Description:
             if isinstance(k.codes, int) and k.codes == axis and role in (None, k.role)
         ]
 
+    recipes = zip(*(part.memory.get("keys", ()) for part in parts), strict=False)
+    memory = parts[0].memory | {"keys": list(map(join_recipes, recipes))}
     if axis == keyed_axis(parts[0]) and all(counts_along(part, "row") for part in parts):
         parts = _follow_on(parts)
+        memory.pop("marks", None)  # they are of the first part's rows
     first, shapes = parts[0], [part.shape for part in parts]
     if len({part.row_order and part.row_order.rows for part in parts}) > 1:
         raise ValueError(
@@ -167,7 +205,11 @@ def _join_descriptions(parts: Sequence[Description], axis: int) -> Description:
         for same in zip(*(part.labels for part in parts), strict=True)
     ]
     shape = (*first.shape[:axis], sum(shape[axis] for shape in shapes), *first.shape[axis + 1 :])
-    whole = first.replace(shape=shape, labels=labels)
+    whole = first.replace(shape=shape, labels=labels, memory=memory)
+    if isinstance(first.coding, FormulaCoding):
+        whole.coding = _join_formulas(parts, axis)
+    if any(part.used.get("by") is None for part in parts) and "by" in first.used:
+        whole.used = first.used | {"by": None}
     if (
         isinstance(first.coding, PlainCoding)
         and len({getattr(p.coding, "responses", None) for p in parts}) > 1

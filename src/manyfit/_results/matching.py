@@ -1,63 +1,157 @@
 """Reads the rows given to a fit's methods, and finds the model of each."""
 
+import contextlib
+import dataclasses
 import warnings
 from typing import Any
 
 import numpy as np
 
-from .._engine.data import NO_INTS, Block, Data
+from .._engine.data import Block, Data
 from .._engine.runner import Runner
-from .._inputs.columns import concatenate_columns, match_keys
+from .._inputs.columns import match_keys
 from .._inputs.formulas import FormulaCoding
 from .._inputs.keys import as_key_column, find_groups, plain_keys, take
+from .._inputs.labels import Label
+from .._inputs.layout import Layout
 from .._inputs.ordering import read_keys
 from .._inputs.reading import read_source
+from .._inputs.recall import UNCHECKED, check_dates, check_zones, is_shuffled, recall_key, same_keys
 from .._inputs.shapes import Shapes, broadcast, design_shape, fit_rows, read_rows
 from .._inputs.source import Source
 from .._status import FitWarning, user_stacklevel
 from .description import Description, RowOrder
 from .new_rows import NewRows
-from .selection import along_keyed_axis
+from .selection import along_keyed_axis, learned_by
 from .statistics import Statistics
+
+_SAME_ORDER = "Pass those rows in the same order, since each has its own window."
+_COMPUTED = (
+    "The fit's groups seem to have been computed from the column of their name, and these rows' "
+    "cannot be worked out from it. Pass by=, computed in the same way."
+)
 
 
 def _recall(description: Description, source: Source, name: str, given: Any, needed: bool) -> Any:
     """An argument that the fit used: as given now, or else the column that it named then."""
     if given is not None or name not in description.used or not needed:
         return given
-    column = description.used[name]
-    try:
-        if column is not None:
-            return (
-                [source.resolve(c, name) for c in column]
-                if isinstance(column, list)
-                else source.resolve(column, name)
-            )
-    except (TypeError, ValueError):
-        pass
+    if (column := description.used[name]) is not None:
+        with contextlib.suppress(TypeError, ValueError):
+            return source.resolve(column, name)
+    raise _needs(name, column)
+
+
+def _needs(name: str, column: Any) -> ValueError:
     found_by = f", or a frame with the column {column!r}" if column is not None else ""
-    raise ValueError(f"The fit used {name}=, and this answer needs it too: pass {name}={found_by}.")
+    return ValueError(
+        f"The fit used {name}=, and this answer needs it too: pass {name}={found_by}."
+    )
 
 
-def _check_same_rows(description: Description, source: Source, chosen: np.ndarray) -> None:
-    """A frame that has the fit's keys and dates must have them in the same rows."""
-    for label in description.varying("group") + description.varying("date"):
-        try:
-            column = as_key_column(source.resolve(label.name, "X"), "X")
-            both = [along_keyed_axis(description, label), take(column, chosen)]
-        except (TypeError, ValueError):
-            continue
-        named = description.used.get("on") if label.role == "date" else description.used.get("by")
-        codes = (
-            find_groups(Runner(), [concatenate_columns(both, label.name)]).codes()
-            if named
-            else NO_INTS
-        )
-        if not np.array_equal(*np.split(codes, 2)):
+@dataclasses.dataclass
+class _Matcher:
+    """Finds the fits of new rows. A formula may ask before its columns are made."""
+
+    description: Description
+    runner: Runner
+    by: Any
+    unseen: np.ndarray | None = None  # the rows of groups that the fit lacks
+    _positions: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        self._recipes = [] if self.by is not None else self.description.memory.get("keys", [])
+        self._periods = getattr(self.description.coding, "period_keys", None)
+
+    def _find_by(self, source: Source) -> Any:
+        """The keys as given now, or else from the frame, if it has them."""
+        names = self.description.used.get("by")
+        if "by" not in self.description.used:  # its groups were periods
+            names = self.description.memory.get("periods")
+        if self.by is None and names is not None:
+            recipes = self._recipes or [True] * len(names)
+            found = [recall_key(source, *pair) for pair in zip(names, recipes, strict=True)]
+            self.by = None if any(key is None for key in found) else found
+        return self.by
+
+    def _need_by(self, source: Source) -> Any:
+        if self._find_by(source) is not None:
+            return self.by
+        if any(isinstance(recipe, list) for recipe in self._recipes):
+            raise ValueError(_COMPUTED)
+        raise _needs("by", self.description.used.get("by", self.description.memory.get("periods")))
+
+    def _match(self, source: Source, rows: int, known: list, names: list) -> np.ndarray:
+        keys = read_keys(source, self._need_by(source), rows)
+        if len(keys.columns) != len(names):
             raise ValueError(
-                f"X's {label.name!r} differs from the fitted rows'. Pass those rows in the same "
-                "order, since each has its own window."
+                f"by has {len(keys.columns)} keys, and the fit's groups are by {names}."
             )
+        columns = keys.columns
+        if set(names) == set(keys.names):
+            columns = [keys.columns[keys.names.index(name)] for name in names]
+        for pair in zip(known, columns, names, strict=True):
+            check_zones(*pair)
+        positions = match_keys(self.runner, known, columns, names)
+        if UNCHECKED in self._recipes and (unseen := positions < 0).any():
+            strangers = len(
+                find_groups(self.runner, [take(c, np.flatnonzero(unseen)) for c in columns])
+            )
+            if strangers > max(len(np.unique(positions[~unseen])), 1):
+                raise ValueError(_COMPUTED)
+        return positions
+
+    def group_positions(self, source: Source, rows: int) -> np.ndarray:
+        if self._positions is None:
+            labels = self.description.varying("group")
+            known = [along_keyed_axis(self.description, label) for label in labels]
+            self._positions = self._match(source, rows, known, [label.name for label in labels])
+            self.unseen = self._positions < 0
+        return self._positions
+
+    def check_same_rows(self, source: Source, chosen: np.ndarray, rows: int) -> None:
+        """A frame that has the fit's keys and dates must have them in the same rows."""
+        description, pairs = self.description, []
+        if description.varying("group") and (by := self._find_by(source)) is not None:
+            labels, keys = description.varying("group"), read_keys(source, by, rows)
+            own = dict(zip(keys.names, keys.columns, strict=True))
+            pairs += [(k, own.get(k.name, c)) for k, c in zip(labels, keys.columns, strict=False)]
+        for label in description.varying("date") if description.used.get("on") else ():
+            with contextlib.suppress(TypeError, ValueError):
+                pairs.append((label, as_key_column(source.resolve(label.name, "X"), "X")))
+        for label, column in pairs:
+            known = along_keyed_axis(description, label)
+            check_zones(known, column, label.name)
+            if not same_keys(self.runner, known, take(column, chosen), label.name):
+                raise ValueError(f"X's {label.name!r} differs from the fitted rows'. {_SAME_ORDER}")
+
+    def _owners(self, source: Source, rows: int) -> np.ndarray:
+        """Each row's place in what the formula has learned per group."""
+        if self._periods is not None:
+            places = self._match(source, rows, [self._periods.values], [self._periods.name])
+            self.unseen = places < 0
+            return places
+        owners = learned_by(self.description)
+        assert owners is not None
+        if not self.description.varying("group"):
+            return np.full(rows, owners.flat[0] if owners.size else -1)
+        # Along the responses every fit has learned the same.
+        first = (..., *[slice(1)] * self.description.response_axes) if owners.ndim else ...
+        line = along_keyed_axis(self.description, Label("group", "group", owners[first]))
+        if self.description.varying("row"):
+            return np.append(line, -1)[_window_positions(self, source, rows, False)]
+        return np.append(line, -1)[self.group_positions(source, rows)]
+
+    def _argument(self, source: Source, name: str) -> Any:
+        if name != "by":
+            return _recall(self.description, source, name, None, True)
+        return self._need_by(source) if self.description.varying("group") else self._find_by(source)
+
+    def layout(self, source: Source, rows: int) -> Layout:
+        order, coding = self.description.row_order, self.description.coding
+        kind: Any = "windows" if order is not None and order.edges is not None else "groups"
+        settles = getattr(coding, "settled", False) and None not in self.description.used.values()
+        return Layout(self.runner, source, rows, self._argument, kind, self._owners, settles)
 
 
 def _one_step_ahead(row_order: RowOrder, positions: np.ndarray) -> np.ndarray:
@@ -76,10 +170,9 @@ def _one_step_ahead(row_order: RowOrder, positions: np.ndarray) -> np.ndarray:
     return ahead
 
 
-def _window_positions(
-    description: Description, source: Source, rows: int, ahead: bool
-) -> np.ndarray:
+def _window_positions(matcher: _Matcher, source: Source, rows: int, ahead: bool) -> np.ndarray:
     """The rows are all those of the input, or just those of the fit's windows."""
+    description = matcher.description
     assert description.row_order is not None
     count = description.row_order.rows
     fitted = along_keyed_axis(description, description.varying("row")[0])
@@ -88,7 +181,7 @@ def _window_positions(
             f"X has {rows} rows, but this fit has windows for {len(fitted)} of {count} rows. Pass "
             "those rows, or select one window, as in fit[-1], to predict others."
         )
-    _check_same_rows(description, source, fitted if rows == count else np.arange(rows))
+    matcher.check_same_rows(source, fitted if rows == count else np.arange(rows), rows)
     positions = np.full(count, -1)
     positions[fitted] = np.arange(len(fitted))
     if np.count_nonzero(positions >= 0) < len(fitted):
@@ -117,24 +210,6 @@ def _without_infinities(block: Block) -> Block:
     infinite = np.isinf(block.values)
     return (
         block._replace(values=np.where(infinite, np.nan, block.values)) if infinite.any() else block
-    )
-
-
-def _group_positions(
-    runner: Runner, description: Description, source: Source, by: Any, rows: int
-) -> np.ndarray:
-    labels = description.varying("group")
-    keys = read_keys(source, _recall(description, source, "by", by, True), rows)
-    names = [label.name for label in labels]
-    if len(keys.columns) != len(labels):
-        raise ValueError(f"by has {len(keys.columns)} keys, and the fit's groups are by {names}.")
-    columns = (
-        [keys.columns[keys.names.index(n)] for n in names]
-        if set(names) == set(keys.names)
-        else keys.columns
-    )
-    return match_keys(
-        runner, [along_keyed_axis(description, label) for label in labels], columns, names
     )
 
 
@@ -184,27 +259,26 @@ def read_new_rows(
     windowed, grouped = bool(description.varying("row")), bool(description.varying("group"))
     if ahead and not windowed:
         raise ValueError("ahead=True needs a fit made with window=.")
-    if by is not None and "by" not in description.used:
+    periods = getattr(description.coding, "periods", False)
+    if by is not None and "by" not in description.used and not periods:
         raise ValueError("by= was passed, but the fit has no groups.")
     if offset is not None and description.family is None:
         raise ValueError(f"offset= was passed, but mf.{description.estimator} takes none.")
-    source = read_source(
-        runner,
-        description.coding,
-        X,
-        y,
-        with_response,
-        description.used if by is None else description.used | {"by": by},
-    )
+    matcher = _Matcher(description, runner, by)
+    source = read_source(description.coding, X, y, with_response, matcher.layout)
     _chosen_responses(description, source)
     regressors = description.settings.get("inputs", statistics.tables.regressors)
     shapes = _match_shapes(description, source, windowed or grouped, regressors)
+    check_dates(description.memory, source)
     positions = None
     if windowed:
-        positions = _window_positions(description, source, shapes.rows, ahead)
+        positions = _window_positions(matcher, source, shapes.rows, ahead)
+        if shapes.rows == getattr(description.row_order, "rows", 0):
+            if is_shuffled(description.memory, source):
+                raise ValueError(f"X has the fitted rows in another order. {_SAME_ORDER}")
     elif grouped:
-        positions = _group_positions(runner, description, source, by, shapes.rows)
-    _warn_unseen(source, positions < 0 if positions is not None and not windowed else None)
+        positions = matcher.group_positions(source, shapes.rows)
+    _warn_unseen(source, matcher.unseen)
     weights = _recall(description, source, "weights", weights, needs_weights)
     offset = _recall(description, source, "offset", offset, True)
     if isinstance(description.coding, FormulaCoding):

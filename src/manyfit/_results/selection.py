@@ -1,18 +1,23 @@
 """Choosing fits from a batch, by position or by key."""
 
 import dataclasses
+import datetime
 import itertools
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from .._engine.grouping import order_by_group
 from .._engine.runner import Runner
 from .._extras import require
 from .._inputs.columns import match_keys
+from .._inputs.formulas import FormulaCoding
 from .._inputs.frames import library_of
-from .._inputs.keys import as_key_column, key_array, plain_keys, take
+from .._inputs.keys import as_key_column, find_groups, key_array, plain_keys, take
 from .._inputs.labels import Label, along, free_name
+from .._inputs.source import ZONED, date_kind
 from .description import Description
 
 
@@ -105,6 +110,25 @@ def _select_coords(
     )
 
 
+def _count_along(axis: int, shape: tuple, index: tuple) -> np.ndarray:
+    """Each fit's place on an axis. Only the chosen one is counted, if a number chooses it."""
+    if axis < len(index) and all(isinstance(p, int | np.integer | slice) for p in index):
+        if not isinstance(index[axis], slice) and bool not in map(type, index):
+            return np.array(int(index[axis]) % shape[axis])
+    return along(np.arange(shape[axis]), axis, len(shape))
+
+
+def learned_by(description: Description) -> np.ndarray | None:
+    """For each fit, its row in what a formula has learned per group, if it has."""
+    coding = description.coding
+    if not isinstance(coding, FormulaCoding) or not coding.grouped or coding.periods:
+        return None
+    if coding.owners is not None:
+        return coding.owners
+    label = next(label for label in description.labels if label.role == "group")
+    return label.code_array(description.shape)
+
+
 def select(description: Description, index: Any) -> tuple[np.ndarray, Description]:
     """The chosen fits' numbers, and their description."""
     shape, index = description.shape, _as_index(description, index)
@@ -113,20 +137,22 @@ def select(description: Description, index: Any) -> tuple[np.ndarray, Descriptio
         return np.asarray(np.broadcast_to(codes, shape)[index])
 
     fits = pick(np.zeros((), np.int64)).copy()
-    for axis, size in enumerate(shape):
-        fits += pick(along(np.arange(size), axis, len(shape))) * math.prod(shape[axis + 1 :])
+    places = [pick(_count_along(axis, shape, index)) for axis in range(len(shape))]
+    for axis, place in enumerate(places):
+        fits += place * math.prod(shape[axis + 1 :])
     sources, first = _sources(index, len(shape), fits.ndim), len(shape) - description.response_axes
     response_axes = len(
         list(itertools.takewhile(lambda own: min(own, default=first) >= first, sources[::-1]))
     )
     labels = []
     for label in description.labels:
-        codes = label.code_array(shape)
+        codes = label.codes
         on_responses = label.role in ("response", "setting")
         constant = fits.size > 0 and (
-            not codes.ndim or (response_axes == fits.ndim and not on_responses)
+            not (isinstance(codes, int) or codes.ndim)
+            or (response_axes == fits.ndim and not on_responses)
         )
-        picked = pick(codes)
+        picked = places[codes] if isinstance(codes, int) else pick(codes)
         constant |= fits.size > 0 and not any(picked.strides)
         codes, values = _compact(picked, constant), label.values
         if values is not None and codes.size < len(values):
@@ -134,6 +160,12 @@ def select(description: Description, index: Any) -> tuple[np.ndarray, Descriptio
             codes, values = inverse.reshape(codes.shape), take(values, used)
         labels.append(dataclasses.replace(label, codes=np.asarray(codes), values=values))
     chosen = description.replace(shape=fits.shape, response_axes=response_axes, labels=labels)
+    if (owners := learned_by(description)) is not None:
+        picked = pick(owners)
+        used, owners = np.unique(picked if fits.size else 0, return_inverse=True)
+        owners = _compact(owners.reshape(fits.shape), len(used) == 1) if fits.size else picked
+        coding: Any = description.coding
+        chosen.coding = coding.map_groups(lambda tables: tables[0][used], [], owners)
     if description.cube is not None:
         chosen = _select_coords(description, fits, sources, chosen)
     return fits.ravel(), chosen
@@ -174,37 +206,88 @@ def keys(description: Description) -> np.ndarray | None:
     )
 
 
+def _cells(column: Any) -> tuple[list, np.dtype]:
+    """Keys as Python's own values, with dates as their ticks."""
+    values, null = key_array(column)
+    cells = values.astype(np.int64) if values.dtype.kind in "mM" else values
+    return (
+        cells if null is None else np.where(null, None, cells.astype(object))
+    ).tolist(), values.dtype  # type: ignore
+
+
+def _as_column(part: Any) -> Any:
+    return as_key_column(np.fromiter([part], object, 1), "key")
+
+
+def _cell(part: Any, dtype: np.dtype) -> Any:
+    """A key as `_cells` would have it. One that needs converting is left to a search."""
+    if dtype.kind not in "mM" or part is None:
+        return part
+    if isinstance(part, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+        value = np.asarray(_as_column(part))
+        if value.dtype.kind == dtype.kind and (cast := value.astype(dtype)) == value:
+            return cast.astype(np.int64).item()
+    return NotImplemented
+
+
+def _check_zone(part: Any, zoned: bool) -> None:
+    """NumPy's dates pass, since `fit.keys` has those, in UTC."""
+    if isinstance(part, datetime.date | str) and part == part:
+        if zoned != (getattr(part, "tzinfo", None) is not None):
+            raise KeyError(
+                f"The groups' dates have {'a' if zoned else 'no'} time zone, and the key {part!r} "
+                f"has {'none' if zoned else 'one'}. Pass a date like theirs, or one of fit.keys."
+            )
+
+
 class GroupIndex:
+    """The first call hashes the keys, and later ones take a constant time."""
+
     def __init__(self, description: Description) -> None:
-        self._description = description
+        labels = description.varying("group")
+        if not labels:
+            raise ValueError("This fit has no groups; it was not made with by=.")
+        self._names = [label.name for label in labels]
+        self._before = (slice(None),) * keyed_axis(description)
+        self._has_windows = bool(description.varying("row"))
+        known = [along_keyed_axis(description, label) for label in labels]
+        groups = find_groups(runner := Runner(), known, sort=False)
+        self._order, self._edges = order_by_group(runner, groups.codes(), len(groups))
+        self._keys = [take(column, groups.rows) for column in known]
+        cells, self._dtypes = zip(*map(_cells, self._keys), strict=True)
+        hashed = cells[0] if len(cells) == 1 else zip(*cells, strict=True)
+        self._numbers = dict(zip(hashed, range(len(groups)), strict=True))
+        self._zoned = [
+            not isinstance(column, np.ndarray) and date_kind(column) == ZONED for column in known
+        ]
+
+    def _search(self, key: Any, parts: Any) -> int:
+        """For other spellings, such as a date as text, or 0.1 for the nearest float32."""
+        wanted = [
+            column.astype(dtype) if column.dtype.kind == "f" == dtype.kind else column
+            for column, dtype in zip(map(_as_column, parts), self._dtypes, strict=True)
+        ]
+        try:
+            number = match_keys(Runner(), self._keys, wanted, self._names)[0]
+        except TypeError as error:
+            raise KeyError(f"No group has the key {key!r}. {error}") from None
+        if number < 0:
+            raise KeyError(f"No group has the key {key!r}.")
+        return int(number)
 
     def find(self, key: Any) -> tuple:
-        return find_group(self._description, key)
-
-
-def find_group(description: Description, key: Any) -> tuple:
-    """The index that selects a group's fits."""
-    labels = description.varying("group")
-    if not labels:
-        raise ValueError("This fit has no groups; it was not made with by=.")
-    parts: Any = key if isinstance(key, tuple | list | np.void) else (key,)
-    names = [label.name for label in labels]
-    if len(parts) != len(labels):
-        raise ValueError(f"The key {key!r} has {len(parts)} parts, and the groups are by {names}.")
-    wanted = [as_key_column(np.fromiter([part], object, 1), "key") for part in parts]
-    known = [along_keyed_axis(description, label) for label in labels]
-    for k, column in enumerate(known):  # 0.1 stands for the nearest float32 too
-        if (
-            wanted[k].dtype.kind
-            == "f"
-            == (dtype := key_array(take(column, np.arange(0)))[0].dtype).kind
-        ):
-            wanted[k] = wanted[k].astype(dtype)
-    try:
-        found = np.flatnonzero(match_keys(Runner(), known, wanted, names, reverse=True) == 0)
-    except TypeError as error:
-        raise KeyError(f"No group has the key {key!r}. {error}") from None
-    if not len(found):
-        raise KeyError(f"No group has the key {key!r}.")
-    several = len(found) > 1 or bool(description.varying("row"))
-    return (*[slice(None)] * keyed_axis(description), found if several else int(found[0]))
+        """The index that selects a group's fits."""
+        parts: Any = key if isinstance(key, tuple | list | np.void) else (key,)
+        if len(parts) != len(self._names):
+            raise ValueError(
+                f"The key {key!r} has {len(parts)} parts, and the groups are by {self._names}."
+            )
+        for part, dtype, zoned in zip(parts, self._dtypes, self._zoned, strict=True):
+            if dtype.kind == "M":
+                _check_zone(part, zoned)
+        cells = tuple(map(_cell, parts, self._dtypes))
+        hashable = all(isinstance(cell, Hashable) for cell in cells)
+        number = self._numbers.get(cells if len(cells) > 1 else cells[0]) if hashable else None
+        number = self._search(key, parts) if number is None else number
+        found = self._order[self._edges[number] : self._edges[number + 1]]
+        return (*self._before, found if len(found) > 1 or self._has_windows else int(found[0]))
