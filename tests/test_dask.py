@@ -12,6 +12,7 @@ import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
 from support import close, problem, quiet, same_results, some_weights
+from test_keys import CODES, SPELLINGS, X, Y, spelt_twice
 
 import manyfit as mf
 from manyfit._engine import machine
@@ -188,6 +189,10 @@ def test_a_cluster_survives_the_loss_of_a_worker(table, tmp_path):
         lazy = calls[1](frame).persist()
         same_results(lazy.compute(), expected[1])
         same_table(lazy.tidy(), expected[1].tidy(), ["row"])
+        for name in "units", "signs", "zones":
+            lazy = mf.ols("y ~ x", from_frames(spelt_twice(*SPELLINGS[name])), by="g", cov="HC1")
+            close(lazy.compute().nobs, [8, 8, 8])
+        close(PER_GROUP["array"](frame).compute().alpha, PENALTIES)
         X, y = problem(0, 9, 200, 2)
         same_results(
             client.compute(mf.ols(da.from_array(X, (4, 100, 2)), y)).result(), mf.ols(X, y)
@@ -207,8 +212,76 @@ def test_formulas_and_penalties_that_made_up_rows_would_not_suit(table):
         mf.ridge("y ~ x", dd.from_pandas(table, 9), by="h").compute().coef,
         mf.ridge("y ~ x", table, by="h").coef,
     )
-    with pytest.raises(TypeError, match="each group"):
-        mf.ridge("y ~ x", dd.from_pandas(table, 9), np.array([1, 2]), by="h")
+
+
+PENALTIES, BY_KEY = np.geomspace(1, 900, 8), pd.Series([0.1, 0.5, -0.2], ["mid", "late", "early"])
+PER_GROUP = {
+    "array": lambda t: mf.ridge("y ~ x", t, PENALTIES, by="g"),
+    "grid": lambda t: mf.ridge("y ~ x", t, PENALTIES[:2], by="g"),
+    "grid for responses": lambda t: mf.ridge("y + n ~ x", t, PENALTIES, by="g"),
+    "responses": lambda t: mf.ridge("y + n ~ x", t, PENALTIES[:, None] * [1, 9], by="g"),
+    "no groups": lambda t: mf.ridge("y + n ~ x", t, PENALTIES[:2]),
+    "two keys": lambda t: mf.ridge("y ~ x", t, pd.Series(PENALTIES[:6]), by=["s", "h"]),
+    "windows": lambda t: mf.ridge("y ~ x", t, t["n"] + 1.0, by="g", window=30),
+    "labelled": lambda t: mf.gls("y ~ x", t, ar1=BY_KEY, by="s"),
+    "list": lambda t: mf.gls("y ~ x", t, ar1=[0.1, 0.5, -0.2], by="s"),
+    "starts": lambda t: mf.curve_fit(wave, t["x"], t["y"], [[0.0], [6.0], [12.0]], by=t["s"]),
+    "labelled starts": lambda t: mf.curve_fit(
+        wave, t["x"], t["y"], (20 * BY_KEY).to_frame("phase"), by=t["s"]
+    ),
+}
+
+
+def wave(x, phase):
+    return np.sin(x + phase)
+
+
+@quiet
+@pytest.mark.parametrize("call", PER_GROUP.values(), ids=PER_GROUP)
+def test_a_value_for_each_group(table, call):
+    lazy, expected = call(dd.from_pandas(table, 4)), call(table)
+    close(lazy.compute().coef, expected.coef)
+    close(np.sort(lazy.tidy().compute()["coef"]), np.sort(expected.coef, None))
+
+
+def test_too_few_values_for_the_groups(table):
+    with pytest.raises(ValueError, match="2 values, and there are 8 groups"):
+        mf.gls("y ~ x", dd.from_pandas(table, 4), ar1=[0.1, 0.2], by="g").compute()
+
+
+def from_frames(frames):
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_map(
+            frames.__getitem__, range(len(frames)), meta=frames[0][:0], enforce_metadata=False
+        )
+
+
+@pytest.mark.parametrize("spellings", SPELLINGS.values(), ids=SPELLINGS)
+def test_equal_keys_meet_however_each_partition_spells_them(spellings):
+    frame = from_frames(spelt_twice(*spellings))
+    for cov in "classical", "HC1":
+        lazy, expected = mf.ols("y ~ x", frame, by="g", cov=cov), mf.ols(X, Y, by=CODES, cov=cov)
+        close(lazy.compute().stderr, expected.stderr)
+    assert lazy.glance().compute()["nobs"].tolist() == [8, 8, 8]
+
+
+def test_parquet_files_with_keys_in_different_units(tmp_path):
+    for k, part in enumerate(spelt_twice(*SPELLINGS["units"])):
+        part.set_index("g").to_parquet(tmp_path / f"{k}.parquet")
+    frame = dd.read_parquet(tmp_path)
+    for rows in frame, frame.reset_index():
+        close(mf.ols("y ~ x", rows, by="g", cov="HC1").compute().coef, mf.ols(X, Y, by=CODES).coef)
+
+
+def test_a_shuffle_that_loses_rows_or_splits_groups_is_refused(table, monkeypatch):
+    frame, shuffle = dd.from_pandas(table, 3), dd.DataFrame.shuffle
+    for broken, message in [
+        (lambda rows, on: shuffle(rows[rows.iloc[:, 0] > -1], on), "lost or repeated"),
+        (lambda rows, on: rows, "groups were split"),
+    ]:
+        monkeypatch.setattr(dd.DataFrame, "shuffle", broken)
+        with pytest.raises((RuntimeError, ValueError), match=message):
+            mf.ols("y ~ x", frame, by="h", cov="HC1").compute()
 
 
 def test_series_whose_indexes_disagree(table):

@@ -4,25 +4,51 @@ import contextvars
 import functools
 import math
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 _CGROUP = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
 _SURELY_FITS = 1 << 26
 # Set inside a task of a scheduler that already keeps the cores busy.
 task_threads: contextvars.ContextVar[int | None] = contextvars.ContextVar("threads", default=None)
 
 
-def _container_limit(*files: str) -> list[int]:
-    """The positive numbers in those of the control group's files that exist."""
-    paths = (_CGROUP / name for name in files)
-    words = [word for path in paths if path.exists() for word in path.read_text().split()]
-    return [int(word) for word in words if word.isdigit()]
+def _lines(path: Path) -> list[str]:
+    try:
+        return path.read_text().splitlines()
+    except OSError:
+        return []
+
+
+def _control_groups(controller: str) -> list[Path]:
+    """The folders of this process's control group and of all above it, in version 2 and 1.
+
+    A container may see its own group as the root, so that those below do not exist.
+    """
+    folders = [_CGROUP, _CGROUP / controller]
+    for line in _lines(_MEMBERSHIP):
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = PurePosixPath(name.lstrip("/"))
+            mounts = {controllers, controller if controllers else "unified"}
+            folders += [_CGROUP / mount / up for mount in mounts for up in (own, *own.parents)]
+    return folders
+
+
+def _limits(controller: str, *files: str) -> list[list[int]]:
+    """For each control group, the numbers in its files. "max" and −1 mean no limit."""
+    texts = (
+        " ".join(line for name in files for line in _lines(folder / name))
+        for folder in _control_groups(controller)
+    )
+    return [[int(word) for word in text.split() if word.isdigit()] for text in texts]
 
 
 @functools.cache
 def _core_quota() -> float:
-    limit = _container_limit("cpu.max", "cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
-    return math.ceil(limit[0] / limit[1]) if len(limit) == 2 else math.inf
+    limits = _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+    quotas = [math.ceil(limit[0] / limit[1]) for limit in limits if len(limit) == 2]
+    return min(quotas, default=math.inf)
 
 
 def default_threads() -> int:
@@ -44,7 +70,8 @@ def _memory() -> float:
     if not hasattr(os, "sysconf"):  # Windows commits memory, so there the allocation itself fails
         return math.inf
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([installed, *_container_limit("memory.max", "memory/memory.limit_in_bytes")])
+    limits = _limits("memory", "memory.max", "memory.limit_in_bytes")
+    return min([installed, *(size for limit in limits for size in limit)])
 
 
 def check_memory(size: int, what: str) -> None:

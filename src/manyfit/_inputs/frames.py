@@ -1,5 +1,6 @@
 """pandas, Polars and PyArrow columns, through narwhals, as NumPy arrays."""
 
+import contextlib
 import functools
 import sys
 from collections.abc import Iterable
@@ -81,7 +82,8 @@ def is_frame(wrapped: Any) -> bool:
 
 def get_column(frame: Any, column: Any, argument: str) -> Any:
     """By name. An index level of a pandas frame counts as a column."""
-    if column in frame.columns:
+    # Listing a wide frame's names for each of its columns would take quadratic time.
+    with contextlib.suppress(KeyError, TypeError, narwhals().exceptions.ColumnNotFoundError):
         return plain_column(frame.get_column(column))
     index = narwhals().maybe_get_index(frame)
     if index is not None and column in index.names:
@@ -187,14 +189,9 @@ def plain_matrix(frame: Any) -> Block | None:
 
 def frame_blocks(frame: Any, columns: Iterable, argument: str, time_unit: str) -> list[Block]:
     """One 1-D block for each of these columns."""
-    names, columns = set(frame.columns), list(columns)
-    found = (  # `get_column` takes time in proportion to the frame's width
-        frame.iter_columns()
-        if columns == frame.columns
-        else (
-            frame.get_column(c) if c in names else get_column(frame, c, argument) for c in columns
-        )
-    )
+    columns = list(columns)
+    named = (get_column(frame, column, argument) for column in columns)
+    found = frame.iter_columns() if columns == frame.columns else named
     return [
         series_block(series, f"{argument}'s column {column!r}", time_unit)
         for series, column in zip(found, columns, strict=True)

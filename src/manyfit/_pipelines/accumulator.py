@@ -38,12 +38,12 @@ class Stream(NamedTuple):
     dated: list[bool]  # whether each regressor, and then y, holds dates
     floor: np.ndarray | None = None  # the rounding noise of computed columns
 
-    def no_finer_than(self, other: Any) -> "Stream":
-        """With the coarser `precision` and `floor`, of its own and the other's."""
-        floors = [floor for floor in (self.floor, other.floor) if floor is not None]
+    def with_rounding(self, precision: np.ndarray, floor: np.ndarray | None) -> "Stream":
+        """With the coarser precision and the lower floor, of its own and these."""
+        floors = [own for own in (self.floor, floor) if own is not None]
         return self._replace(
-            precision=np.maximum(self.precision, other.precision),
-            floor=np.max(floors, axis=0) if floors else None,
+            precision=np.maximum(self.precision, precision),
+            floor=np.min(floors, axis=0) if floors else None,
         )
 
     @property
@@ -86,7 +86,12 @@ def _add(runner: Runner, stream: Stream, data: Data, keys: list[Any]) -> Stream:
     table = streams.add_rows(
         runner, data, stream.axis, stream.table, old if stream.table is not None else 0 * old - 1
     )
-    return stream._replace(keys=keys, table=table).no_finer_than(describe(data, runner.stop))
+    return _with_rounding_of(runner, stream._replace(keys=keys, table=table), data)
+
+
+def _with_rounding_of(runner: Runner, stream: Stream, data: Data) -> Stream:
+    problems = describe(data, runner.stop)
+    return stream.with_rounding(problems.precision, None if data.noise is None else problems.floor)
 
 
 def _outline(sample: Sample) -> Stream:
@@ -239,7 +244,7 @@ class Accumulator:
                 backlog = self._make_room(data, keys, layout)
             backlog.append(sample.runner, data, keys)
             if data.noise is not None and self._stream is not None:  # the backlog forgets it
-                self._stream = self._stream.no_finer_than(describe(data, sample.runner.stop))
+                self._stream = _with_rounding_of(sample.runner, self._stream, data)
             return self
         stream = self._current()
         if stream is None or stream.table is None:
@@ -289,7 +294,9 @@ class Accumulator:
         keys, places = _unite(runner, own.keys, theirs.keys, _key_names(own.description))
         sides = (own.table, places[0]), (theirs.table, places[1])
         table = streams.merge_tables(runner, len(own.precision) - 2, own.axis, *sides)
-        self._stream = own._replace(keys=keys, table=table).no_finer_than(theirs)
+        self._stream = own._replace(keys=keys, table=table).with_rounding(
+            theirs.precision, theirs.floor
+        )
         self._backlog = None
         return self
 

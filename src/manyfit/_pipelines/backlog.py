@@ -65,7 +65,7 @@ class Backlog:
         def room(array: np.ndarray) -> np.ndarray:
             return np.empty((*array.shape[:-2], capacity, array.shape[-1]), array.dtype)
 
-        self._room = like.map(lambda block: block.map(room))
+        self._room = like.map(lambda block: block.map(room)).replace(noise=None)
         self._keys = [_KeyBacklog(key, capacity) for key in keys]
         self.layout, self.capacity, self.rows = layout, capacity, 0
 

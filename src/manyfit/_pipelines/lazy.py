@@ -16,13 +16,13 @@ from .._inputs.frames import library_of
 from .._inputs.keys import as_key_column, find_groups
 from .._results.combine import concat
 from .._results.description import Description
-from .._results.display import warn_of_trouble
 from .._results.finish import TROUBLE
 from .._results.fit import Fit
 from .._results.selection import along_keyed_axis
+from .._results.trouble import warn_of_trouble
 from . import tasks
 from .blocks import Blocks, split_arrays
-from .tasks import Call, Part
+from .tasks import GROUPS, Call, Part
 
 
 def _join(fits: np.ndarray, axes: list[int]) -> Fit:
@@ -31,13 +31,31 @@ def _join(fits: np.ndarray, axes: list[int]) -> Fit:
     return concat([_join(fits[k, ...], axes[1:]) for k in range(len(fits))], axes[0])
 
 
-def _in_input_order(fit: Fit, rows: np.ndarray) -> Fit:
-    """Undo a shuffle, after which the input's `rows` came in this order."""
-    statistics = fit._statistics
+def _check_shuffle(rows: np.ndarray, distinct: int, groups: int) -> None:
+    if (np.bincount(rows) != 1).any():
+        raise RuntimeError(
+            f"Dask's shuffle lost or repeated rows: it delivered {len(rows):,}, numbered up to "
+            f"{rows.max() + 1:,}. Does the frame change each time that it is computed?"
+        )
+    if distinct != groups:
+        raise ValueError(
+            f"{groups - distinct:,} groups were split, because their keys have different types in "
+            "different partitions. Convert by= to one dtype."
+        )
+
+
+def _in_input_order(fit: Fit, parts: list[Part]) -> Fit:
+    """Undo a shuffle."""
+    statistics, rows = fit._statistics, np.concatenate([part.positions["row"] for part in parts])
     description = statistics.description
     if description.row_order is None:
         keys = [along_keyed_axis(description, label) for label in description.varying("group")]
-        return fit[find_groups(Runner(), keys).rows] if keys else fit
+        order = find_groups(Runner(), keys).rows
+        _check_shuffle(rows, len(order), len(keys[0]))
+        if GROUPS in parts[0].positions:
+            order = np.argsort(np.concatenate([part.positions[GROUPS] for part in parts]))
+        return fit[order]
+    _check_shuffle(rows, 0, 0)
     order = description.row_order.order
     row_order = description.row_order._replace(order=rows if order is None else rows[order])
     description = tasks.placed(Part(fit, {"row": rows}))._statistics.description
@@ -49,7 +67,7 @@ def _assemble(parts: list[Part], shape: tuple, axes: list[int], shuffled: bool) 
     """The whole call's Fit, and its one warning."""
     fit = _join(np.fromiter((part.fit for part in parts), object).reshape(shape[: len(axes)]), axes)
     if shuffled:
-        fit = _in_input_order(fit, np.concatenate([part.positions["row"] for part in parts]))
+        fit = _in_input_order(fit, parts)
     tables, description = fit._statistics.tables, fit._statistics.description
     extras = dict(tables.extras)
     warn_of_trouble(description, extras.pop(TROUBLE))

@@ -14,11 +14,10 @@ from .._inputs.frames import check_indexes
 from .._inputs.options import Options
 from .._inputs.reading import parse_formula
 from .._inputs.transforms import require_same_in_chunks
-from . import tasks
+from . import shuffle, tasks
 from .blocks import Blocks
-from .tasks import PER_FIT, WITH_ROWS, Call, Path
-
-_ROW = "\0row"  # names that no caller's column has
+from .shuffle import ROW
+from .tasks import GRIDS, GROUPS, PER_FIT, WITH_ROWS, Call, Path
 
 
 def is_dask_frame(value: Any) -> bool:
@@ -36,15 +35,51 @@ def _check_arguments(call: Call) -> None:
                 f"{name} is in memory or an array, beside a Dask frame. Pass one of its columns, "
                 "or a name."
             )
-        if (
-            name in PER_FIT
-            and not isinstance(value, list | tuple)
-            and np.ndim(value) > PER_FIT[name]
-        ):
+
+
+def _is_labelled(value: Any, keys: int) -> bool:
+    """Whether an estimator matches it to the groups by its index."""
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return not isinstance(value.index, pd.RangeIndex) and value.index.nlevels == keys
+    return bool(getattr(value, "indexes", None))
+
+
+def _by_position(call: Call, keys: int, responses: bool) -> list[str]:
+    """The arguments that list a value for each of the whole frame's groups."""
+    names = []
+    for name, trailing in PER_FIT.items():
+        value = call.arguments.get(name)
+        if is_dask_frame(value) or (name in GRIDS and isinstance(value, list | tuple)):
+            continue
+        if np.ndim(value) != 1 + responses + trailing or len(value) == 1:  # type: ignore[arg-type]
+            continue
+        if call.arguments.get("window") is not None:
             raise TypeError(
-                f"With a Dask frame, {name} cannot have a value for each group. Pass one for all, "
-                "or a list as a grid."
+                f"With a Dask frame and a window, pass {name} as one value or a column of the "
+                "frame."
             )
+        if keys and not _is_labelled(value, keys):
+            names.append(name)
+    return names
+
+
+def _for_groups(call: Call, names: list[str], places: np.ndarray, groups: int | None) -> Call:
+    """With only the values at these places among the groups, if their number is known."""
+    leaves: dict[Path, Any] = {}
+    for name in names:
+        value = call.arguments[name]
+        if groups in (None, len(value)):
+            is_pandas = hasattr(value, "iloc")
+            own = value.iloc[places] if is_pandas else np.asarray(value)[places]
+            leaves[name, None] = own.reset_index(drop=True) if is_pandas else own
+        elif name in GRIDS and np.ndim(value) == 1 and not hasattr(value, "loc"):
+            leaves[name, None] = np.asarray(value).tolist()
+        else:
+            raise ValueError(
+                f"{name} has {len(value):,} values, and there are {groups:,} groups; pass one for "
+                "all, or one for each."
+            )
+    return call.replace(leaves)
 
 
 def _side_by_side(*frames: Any, names: list[str]) -> Any:
@@ -67,6 +102,7 @@ class _Unpacker:
         for k, (path, value) in enumerate(lazy.items()):
             names = [value.name] if value.ndim == 1 else value.columns
             self.columns[path] = {f"\0{k} {j}": name for j, name in enumerate(names)}
+        self.keys = [] if call.arguments.get("by") is None else self._keys(call)
 
     def pack(self, call: Call) -> Any:
         leaves, frames = dict(call.leaves()), []
@@ -84,7 +120,7 @@ class _Unpacker:
             )
         return dd.map_partitions(_side_by_side, *frames, names=arguments, meta=meta)
 
-    def keys(self, call: Call) -> list[str]:
+    def _keys(self, call: Call) -> list[str]:
         """The packed columns, or levels of the index, that `by` stands for."""
         packed = [name for path, names in self.columns.items() if path[0] == "by" for name in names]
         by, known = call.arguments["by"], next(iter(self.columns.values()))
@@ -103,9 +139,13 @@ class _Unpacker:
         return self.call.replace(leaves)
 
 
-def _fit(unpack: _Unpacker, frame: Any, coding: Any) -> tasks.Part:
-    frame = frame.sort_values(_ROW)
-    return tasks.fit_part(unpack(frame, coding), {"row": frame[_ROW].to_numpy()})
+def _fit(unpack: _Unpacker, frame: Any, coding: Any, listed: list[str], keys: Any) -> tasks.Part:
+    frame = frame.sort_values(ROW)
+    call, positions = unpack(frame, coding), {"row": frame[ROW].to_numpy()}
+    if listed:
+        positions[GROUPS] = shuffle.places_among(keys, frame, unpack.keys)
+        call = _for_groups(call, listed, positions[GROUPS], len(keys[0]))
+    return tasks.fit_part(call, positions)
 
 
 def _accumulate(unpack: _Unpacker, frame: Any, coding: Any) -> Any:
@@ -163,17 +203,20 @@ def split_frames(call: Call) -> Blocks:
         coding, unknown_terms = _shared_coding(trial, call.arguments["y"])
     unpack = _Unpacker(call)
     frame, shared = unpack.pack(call), delayed(unpack, traverse=False)
-    example = unpack(frame._meta, copy.deepcopy(trial))
+    many = np.ndim(call.arguments["y"]) > 1 if trial is None else len(trial.responses) > 1
+    listed = _by_position(call, len(unpack.keys), many)
+    example = _for_groups(unpack(frame._meta, copy.deepcopy(trial)), listed, np.arange(0), None)
     if trial is not None and unknown_terms:  # the trial then has an intercept alone
         example.arguments["X"].terms = [()]
         example.arguments.pop("prior", None)
     if call.accumulates and not (trial and trial.calls("lag")):
         pieces = [delayed(_accumulate)(shared, part, coding) for part in frame.to_delayed()]
-        listed = [tasks.merge_and_fit(pieces, {})]
+        parts = [tasks.merge_and_fit(pieces, {})]
     else:
-        frame = frame.assign(**{_ROW: 1})
-        frame = frame.assign(**{_ROW: frame[_ROW].cumsum() - 1})
-        grouped = call.arguments.get("by") is not None
-        frame = frame.shuffle(on=unpack.keys(call)) if grouped else frame.repartition(npartitions=1)
-        listed = [delayed(_fit)(shared, part, coding) for part in frame.to_delayed()]
-    return Blocks(np.fromiter(listed, object, len(listed)), [], {}, example, None)
+        keys = shuffle.all_keys(frame, unpack.keys) if listed else None
+        frame = shuffle.numbered(frame)
+        frame = (
+            shuffle.by_keys(frame, unpack.keys) if unpack.keys else frame.repartition(npartitions=1)
+        )
+        parts = [delayed(_fit)(shared, part, coding, listed, keys) for part in frame.to_delayed()]
+    return Blocks(np.fromiter(parts, object, len(parts)), [], {}, example, None)

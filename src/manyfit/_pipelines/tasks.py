@@ -21,6 +21,8 @@ _HOLDERS = HAC, Cluster, Decay, Expanding, Nearest, Rolling
 _FIELDS_WITH_ROWS = "ids", "ids2", "on", "within", "coords"
 WITH_ROWS = "y", "weights", "offset", "by", "on", "cov", "window"
 PER_FIT = {"alpha": 0, "ar1": 0, "p0": 1}  # and the axes that follow those of the fits
+GRIDS = ("alpha",)  # for these, a list or a row of any other length is a grid to choose from
+GROUPS = "\0groups"  # among a part's positions, those of its groups
 _MERGED_AT_ONCE = 8
 
 
