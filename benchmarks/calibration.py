@@ -19,6 +19,8 @@ import manyfit as mf
 
 SIZES = (5, 6, 8, 12, 20, 50, 200)
 DESIGNS = ("normal", "skewed", "two groups", "three regressors", "weights", "gaps")
+UNWEIGHTED = tuple(design for design in DESIGNS if design != "weights")
+ONE_REGRESSOR = tuple(design for design in DESIGNS if design != "three regressors")
 LIMITS = {0.05: 0.075, 0.001: 0.006}
 LEAST_TESTED = 0.9
 
@@ -28,19 +30,20 @@ class Draw:
 
     def __init__(self, seed, fits, rows, design, effect=0.0):
         self.rng = rng = np.random.default_rng(seed)
-        length = rows + max(rows // 4, 1) * (design == "gaps")
+        length = rows + max(rows // 4, 1) * (design in ("gaps", "trend"))
         self.shape = shape = (fits, length)
         self.X = {
             "skewed": lambda: rng.lognormal(size=(*shape, 1)) / 2,
             "two groups": lambda: np.broadcast_to(
                 np.arange(length)[:, None] % 2 * 2.0, (*shape, 1)
             ),
+            "trend": lambda: np.broadcast_to(np.linspace(-2, 2, length)[:, None], (*shape, 1)),
             "three regressors": lambda: rng.exponential(size=(*shape, 3)),
         }.get(design, lambda: rng.normal(size=(*shape, 1)))()
         self.weights = rng.lognormal(0, 0.8, shape) if design == "weights" else None
         self.precision = 1.0 if self.weights is None else self.weights
         self.gaps = np.where(rng.random(shape).argsort(axis=1) < rows, 0.0, np.nan)
-        self.signal = effect * self.X[..., 0]
+        self.effect, self.signal = effect, effect * self.X[..., 0]
 
     def noise(self):
         return self.rng.normal(size=self.shape) / np.sqrt(self.precision)
@@ -55,6 +58,7 @@ class Null(NamedTuple):
     limit: float = LIMITS[0.05]
     effect: float = 0.5
     designs: tuple = DESIGNS
+    least_power: float = 0.55  # as a share of the oracle's
 
 
 def normal(estimator, **options):
@@ -77,8 +81,111 @@ def sampling_weights(q):
     return Null(fit, designs=DESIGNS[:4])
 
 
+def family(name, mean, draw, link=None, effect=0.3, **options):
+    """`draw(rng, mean, weight)` gives responses whose precision goes with their weight."""
+
+    def fit(d):
+        y = draw(d.rng, mean * np.exp(d.signal), d.precision)
+        return d.fit(mf.glm, y, name, link, **options)
+
+    return Null(fit, effect=effect)
+
+
+def gamma(shape):
+    return lambda rng, mean, weight: rng.gamma(shape * weight, mean / (shape * weight))
+
+
+def poisson(rng, mean, weight):
+    return rng.poisson(mean * weight) / weight
+
+
+def negative_binomial(mean, dispersion):
+    def draw(rng, mean, _):
+        return rng.poisson(rng.gamma(1 / dispersion, mean * dispersion))
+
+    return family("negative_binomial", mean, draw)._replace(designs=UNWEIGHTED)
+
+
+def binomial(link):
+    def fit(d):
+        trials = np.ceil(10 * d.precision * np.ones(d.shape))
+        hits = d.rng.binomial(trials.astype(int), 1 / (1 + np.exp(0.5 - d.signal)))
+        return d.fit(mf.glm, hits / trials, "binomial", link, weights=trials)
+
+    return Null(fit, effect=0.25)
+
+
+def autoregressive(correlation, estimated=True):
+    def fit(d):
+        noise = d.rng.normal(size=d.shape)
+        for k in range(1, d.shape[1]):
+            noise[:, k] = correlation * noise[:, k - 1] + (1 - correlation**2) ** 0.5 * noise[:, k]
+        y = d.signal + noise / np.sqrt(d.precision)
+        return d.fit(mf.gls, y, ar1="estimate" if estimated else correlation)
+
+    return Null(fit, 0.085 if estimated else LIMITS[0.05], designs=(*DESIGNS, "trend"))
+
+
+def errors_in_variables(d):
+    noise = d.rng.normal(size=d.X.shape) / np.sqrt(d.precision * np.ones(d.shape))[..., None]
+    return d.fit(mf.tls, d.signal + d.noise(), X=2 * d.X + noise)
+
+
+def growth(x, level, rate):
+    return level * np.exp(rate * x)
+
+
+def curve(d):
+    y = growth(d.signal, 5, 1) + d.noise()
+    return mf.curve_fit(growth, d.X[..., 0], y + d.gaps, [5, 0], weights=d.weights)
+
+
+def periods(d):
+    """Each row of the design is a period of six firms, with a slope of its own."""
+    (fits, length), x = d.shape, d.rng.normal(size=6 * d.shape[1])
+    slopes = np.repeat(d.rng.normal(d.effect, 1, d.shape) + d.gaps, 6, axis=1)
+    y = slopes * x + d.rng.normal(size=(fits, 6 * length))
+    return mf.fama_macbeth(x, y.T, np.arange(6 * length) // 6)
+
+
+def decaying(d):
+    return d.fit(mf.ols, d.signal + d.noise(), window=mf.Decay(d.shape[1] / 2))[:, -1]
+
+
+def neighbours(d):
+    window = mf.Nearest(d.rng.random(d.shape[1]), min(d.shape[1], 30))
+    return d.fit(mf.ols, d.signal + d.noise(), window=window)[:, 0]
+
+
 NULLS = {
     "ols": normal(mf.ols),
+    "ols, Decay": Null(decaying),
+    "ols, Nearest": Null(neighbours, designs=ONE_REGRESSOR),
+    "polynomial": Null(
+        lambda d: d.fit(mf.polynomial, d.signal + d.noise(), 2, X=d.X[..., 0]),
+        designs=("normal", "skewed", "weights", "gaps"),
+    ),
+    "fama_macbeth": Null(periods, designs=("normal", "gaps")),
+    "gls, ρ known": autoregressive(0.6, estimated=False),
+    "gls, ρ = 0 estimated": autoregressive(0.0),
+    "gls, ρ = 0.6 estimated": autoregressive(0.6),
+    "glm, Gaussian": normal(mf.glm),
+    "glm, Gaussian, log link": family(
+        "gaussian", 5, lambda rng, m, w: rng.normal(m, w**-0.5), "log", 0.1
+    ),
+    "glm, gamma of shape 5": family("gamma", 1, gamma(5), effect=0.2),
+    "glm, gamma of shape 5, log link": family("gamma", 1, gamma(5), "log", 0.2),
+    "glm, gamma of shape 1, log link": family("gamma", 1, gamma(1), "log"),
+    "glm, gamma of shape 0.5, log link": family("gamma", 1, gamma(0.5), "log", 0.6),
+    "glm, logit of 10 trials": binomial("logit"),
+    "glm, probit of 10 trials": binomial("probit"),
+    "glm, Poisson": family("poisson", 5, poisson, effect=0.2),
+    "glm, negative binomial, mean 5, dispersion 0.01": negative_binomial(5, 0.01),
+    "glm, negative binomial, mean 10, dispersion 1": negative_binomial(10, 1),
+    "glm, negative binomial, mean 100, dispersion 0.1": negative_binomial(100, 0.1),
+    "glm, negative binomial, mean 500, dispersion 0.5": negative_binomial(500, 0.5),
+    "tls": Null(errors_in_variables),
+    "curve_fit": Null(curve, effect=0.1, designs=ONE_REGRESSOR),
     "robust, Huber": normal(mf.robust),
     "robust, Huber, t₃ noise": heavy(mf.robust),
     "robust, Tukey": normal(mf.robust, loss="tukey"),
@@ -88,9 +195,9 @@ NULLS = {
     "quantile 0.5, sampling weights": sampling_weights(0.5),
     "quantile 0.25": normal(mf.quantile, q=0.25),
     "quantile 0.9": normal(mf.quantile, q=0.9),
-    "quantile 0.9, sampling weights": sampling_weights(0.9),
+    "quantile 0.9, sampling weights": sampling_weights(0.9)._replace(least_power=0.35),
     "quantile 0.95": normal(mf.quantile, q=0.95),
-    "quantile 0.01": normal(mf.quantile, q=0.01),
+    "quantile 0.01": normal(mf.quantile, q=0.01)._replace(least_power=0.35),
 }
 
 
@@ -127,7 +234,7 @@ def power(name, fits, rows=30):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=[""])
-    parser.add_argument("--fits", type=int, default=20_000)
+    parser.add_argument("--fits", type=int, default=10_000)
     parser.add_argument("-v", "--verbose", action="store_true")
     options = parser.parse_args()
     print("| null data | p < 0.05 | at most | p < 0.001, at most | tested | power | oracle |")

@@ -75,15 +75,15 @@ def test_puromycin_by_state(convert):
         )
 
 
+@quiet
 def test_bounds():
     Y, bounds = decays(30), ([0, 0, 0.5], [2.95, 5, 1])
     for y, fit in zip(Y, mf.curve_fit(decay, T[None], Y, [1, 1, 1], bounds), strict=True):
-        assert fit.status == mf.Status.OK
-        close(
-            fit.coef,
-            scipy.optimize.curve_fit(decay, T, y, [1, 1, 0.9], bounds=bounds, **TIGHT)[0],
-            1e-6,
-        )
+        expected = scipy.optimize.curve_fit(decay, T, y, [1, 1, 0.9], bounds=bounds, **TIGHT)[0]
+        held = np.isclose(expected, bounds, 1e-6).any(axis=0)
+        assert fit.status == (mf.Status.BOUNDARY if held.any() else mf.Status.OK)
+        assert np.isnan(fit.pvalue).tolist() == held.tolist()
+        close(fit.coef, expected, 1e-6)
 
 
 @quiet

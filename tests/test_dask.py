@@ -12,7 +12,9 @@ import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
 from support import close, problem, quiet, same_results, some_weights
-from test_keys import CODES, SPELLINGS, X, Y, spelt_twice
+from test_keys import CODES, SPELLINGS, spelt_twice
+from test_keys import X as KEYED_X
+from test_keys import Y as KEYED_Y
 
 import manyfit as mf
 from manyfit._engine import machine
@@ -252,7 +254,7 @@ def test_too_few_values_for_the_groups(table):
 def from_frames(frames):
     with dask.config.set({"dataframe.convert-string": False}):
         return dd.from_map(
-            frames.__getitem__, range(len(frames)), meta=frames[0][:0], enforce_metadata=False
+            lambda k: frames[k], range(len(frames)), meta=frames[0][:0], enforce_metadata=False
         )
 
 
@@ -260,7 +262,10 @@ def from_frames(frames):
 def test_equal_keys_meet_however_each_partition_spells_them(spellings):
     frame = from_frames(spelt_twice(*spellings))
     for cov in "classical", "HC1":
-        lazy, expected = mf.ols("y ~ x", frame, by="g", cov=cov), mf.ols(X, Y, by=CODES, cov=cov)
+        lazy, expected = (
+            mf.ols("y ~ x", frame, by="g", cov=cov),
+            mf.ols(KEYED_X, KEYED_Y, by=CODES, cov=cov),
+        )
         close(lazy.compute().stderr, expected.stderr)
     assert lazy.glance().compute()["nobs"].tolist() == [8, 8, 8]
 
@@ -270,7 +275,10 @@ def test_parquet_files_with_keys_in_different_units(tmp_path):
         part.set_index("g").to_parquet(tmp_path / f"{k}.parquet")
     frame = dd.read_parquet(tmp_path)
     for rows in frame, frame.reset_index():
-        close(mf.ols("y ~ x", rows, by="g", cov="HC1").compute().coef, mf.ols(X, Y, by=CODES).coef)
+        close(
+            mf.ols("y ~ x", rows, by="g", cov="HC1").compute().coef,
+            mf.ols(KEYED_X, KEYED_Y, by=CODES).coef,
+        )
 
 
 def test_a_shuffle_that_loses_rows_or_splits_groups_is_refused(table, monkeypatch):

@@ -83,20 +83,23 @@ def test_a_cutoff_below_rounding_gives_numpys_rank():
 
 
 def test_an_interrupt_does_not_wait_for_lapack():
-    waited = run_python("""
-        import _thread, threading, time
+    state = run_python("""
+        import _thread, os, threading
         import numpy as np
         import manyfit as mf
 
-        a = np.random.default_rng(0).normal(size=(6000, 2000))
-        threading.Timer(0.3, _thread.interrupt_main).start()
-        start = time.monotonic()
+        def lapack(*arguments, **keywords):
+            _thread.interrupt_main()
+            finished.wait(60) or finished.set()
+
+        finished, np.linalg.svd = threading.Event(), lapack
         try:
-            mf.lstsq(a, a[:, 0])
+            mf.lstsq(np.ones((6000, 2000)), np.ones(6000))
         except KeyboardInterrupt:
-            print(time.monotonic() - start)
+            print("late" if finished.is_set() else "at once", flush=True)
+        os._exit(0)
     """)
-    assert float(waited) < 1.5
+    assert state.strip() == "at once"
 
 
 def test_lstsq_errors():

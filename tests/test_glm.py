@@ -164,7 +164,9 @@ def test_robust_errors(family, link):
     ):
         fit = mf.glm(X, y, family, link, offset=offset, cov=cov)
         expected = glm_reference(X, y, family_of(family, link), offset=offset, **options)
-        close([*fit.stderr, *fit.pvalue], [*expected.bse, *expected.pvalues], 1e-5)
+        clustered = 2 * scipy.stats.t.sf(abs(expected.tvalues), 14)
+        pvalues = expected.pvalues if cov == "HC0" else clustered
+        close([*fit.stderr, *fit.pvalue], [*expected.bse, *pvalues], 1e-5)
     close(
         mf.glm(X, y, family, link, cov="HC1").stderr,
         mf.glm(X, y, family, link, cov="HC0").stderr * np.sqrt(120 / 117),
@@ -188,7 +190,7 @@ def test_estimated_dispersion():
             1e-6,
         )
         close(
-            fits.stderr[k],
+            fits.stderr[k] * np.sqrt(147 / 150),
             glm_reference(X[k], y[k], family_of("negative_binomial", "log", joint.params[-1])).bse,
             1e-6,
         )

@@ -27,7 +27,8 @@ def ols(request):
 
 def is_base_fit(fit, term=1):
     close(fit.coef[term], SLOPE, 1e-13)
-    close([fit.stderr[term], fit.pvalue[term], fit.r2], [SLOPE_ERROR, SLOPE_P, R2])
+    pvalue = SLOPE_P if fit.estimable[term] else np.nan
+    close([fit.stderr[term], fit.pvalue[term], fit.r2], [SLOPE_ERROR, pvalue, R2])
     assert fit.df_resid == 4
 
 

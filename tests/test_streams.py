@@ -133,3 +133,19 @@ def test_memory_does_not_grow_with_the_rows():
     for _ in range(30):
         sizes.append(len(pickle.dumps(stream.update(X, y, by=np.arange(1000) % 200))))
     assert sizes[-1] == sizes[0]
+
+
+@pytest.mark.parametrize("formula", ["y ~ x * s", "y ~ 0 + C(s) + x"])
+@pytest.mark.parametrize("declared", ["abcde", "eabcd", "bdc"])
+def test_declared_levels_may_come_late_or_never(formula, declared, tmp_path):
+    x, y = problem(0, 60, 1)
+    s = pd.Categorical(np.repeat(list("dbc"), 20), list(declared))
+    frame = pd.DataFrame({"x": x[:, 0], "y": y, "s": s})
+    mf.Accumulator(formula).update(frame[:20]).save(tmp_path / "first.mf")
+    stream = mf.load(tmp_path / "first.mf").update(frame[20:40])
+    fit, expected = (
+        stream.merge(mf.Accumulator(formula).update(frame[40:])).fit(),
+        mf.ols(formula, frame),
+    )
+    same_results(fit, expected)
+    close(fit.predict(frame), expected.predict(frame))

@@ -1,9 +1,13 @@
 """Runs the kernels that fit curves and evaluate them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from .._kernels import curves
 from .._kernels.curve_model import Curve
+from .._kernels.curve_search import Search, search_curves
 from .._kernels.problems import Work
 from .data import Data
 from .describe import describe
@@ -13,30 +17,44 @@ from .runner import Runner, call
 from .schedule import for_each
 from .tables import Tables, allocate
 
+_LEAST_SEARCHING_ITERATIONS = 100  # a lower max_iter asks for less work than a search would be
+
 
 def fit_curves(
-    runner: Runner, data: Data, curve: Curve, starts: np.ndarray, max_iter: int
+    runner: Runner,
+    data: Data,
+    curve: Curve,
+    starts: np.ndarray,
+    trusted: bool,
+    draws: Callable[[], np.ndarray],
+    max_iter: int,
 ) -> Tables:
-    problems = describe(data, runner.stop)
-    statistics = np.empty((data.count, len(curves.STATISTICS)))
-    tables = Tables(allocate(data.count, starts.shape[-1], False, problems.weighted), {})
-    tables.results.coef[:] = starts
+    """Search for every fit's start or, if the starts are `trusted`, only where they fail."""
+    problems, count = describe(data, runner.stop), starts.shape[-1]
+    statistics = np.empty((data.count, curves.DOUBT + 1))
+    results = allocate(data.count, count, False, problems.weighted)
+    results.coef[:] = starts
 
-    def run(work: Work) -> int:
-        work = work._replace(spread=False)
-        return call(
-            curves.fit_curves,
-            problems,
-            work,
-            capacity(data, work),
-            curve,
-            max_iter,
-            tables.results,
-            statistics,
-        )
+    def each(fits: np.ndarray | None, effort: int, kernel: Callable, *arguments: Any) -> int:
+        def run(work: Work) -> int:
+            work = work._replace(spread=False)
+            return call(kernel, problems, work, capacity(data, work), curve, *arguments)
 
-    tables.seen = for_each(runner, data, run, effort=200 * starts.shape[-1])
-    return with_statistics(tables, curves.STATISTICS, statistics)
+        return for_each(runner, data, run, fits, effort * count)
+
+    def descend(fits: np.ndarray | None) -> int:
+        return each(fits, 200, curves.fit_curves, max_iter, results, statistics)
+
+    seen, doubtful = 0, None
+    if trusted:
+        seen = descend(None)
+        searches = max_iter >= _LEAST_SEARCHING_ITERATIONS
+        doubtful = np.flatnonzero((statistics[:, curves.DOUBT] > 0) & searches)
+    if doubtful is None or len(doubtful):
+        search = Search(draws(), np.array(starts, order="C"), trusted, max_iter)
+        each(doubtful, 2000, search_curves, search, results.coef)
+        seen |= descend(doubtful)
+    return with_statistics(Tables(results, {}, seen), curves.STATISTICS, statistics)
 
 
 def apply_curves(

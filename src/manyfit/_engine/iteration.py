@@ -43,10 +43,19 @@ def with_statistics(tables: Tables, names: Sequence[str], statistics: np.ndarray
 
 
 def iterate(
-    runner: Runner, data: Data, kernel: Callable, method: Any, names: Sequence[str], effort: float
+    runner: Runner,
+    data: Data,
+    kernel: Callable,
+    method: Any,
+    names: Sequence[str],
+    effort: float,
+    wide: dict[str, int] | None = None,
 ) -> Tables:
     """A tile does not wait long for its last lanes: they start again, together with each other."""
-    (tables, problems), statistics = first_pass(runner, data), np.empty((data.count, len(names)))
+    width = len(names) + sum((wide or {}).values())
+    (tables, problems), statistics = first_pass(runner, data), np.empty((data.count, width))
+    for name in wide or {}:
+        tables.extras[name] = statistics[:, len(names) :]
 
     def run(work: Work, patient: bool) -> int:
         own = method._replace(patient=patient)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from .._kernels.summary import Rows
-from .._kernels.totals import add_to_totals, fit_totals, merge_totals, totals_size
+from .._kernels.totals import TALLIES, add_to_totals, fit_totals, merge_totals, totals_size
 from .data import Block, Data
 from .describe import describe
 from .grouping import positions_within
@@ -79,6 +79,15 @@ def merge_tables(
     left, right = (_rows(side, axis, groups) for side, groups in sides)
     _merge(runner, regressors, left, right, _rows(table, axis, np.arange(len(places))))
     return table
+
+
+def select_columns(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The totals of some of [1 | X | y]'s columns, which must be in order and include its ends."""
+    size, (j, k) = columns[-1] + 1, (columns[side] for side in np.tril_indices(len(columns)))
+    products, first = j * (j + 1) // 2 + k, TALLIES + 2 * size
+    starts = TALLIES + columns, TALLIES + size + columns, first + products
+    places = np.concatenate([np.arange(TALLIES), *starts, starts[-1] + size * (size + 1) // 2])
+    return np.ascontiguousarray(table[..., places])
 
 
 def solve_totals(

@@ -1,5 +1,7 @@
+import copy
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,7 +17,7 @@ from .._kernels.shrink import Prior
 from .._pipelines.dispatch import accepts_dask
 from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import run, unpenalised
+from .common import in_order_of_terms, run, unpenalised
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,17 +25,23 @@ class NormalInverseGamma:
     """The prior β | σ² ~ N(mean, σ²·precision⁻¹), σ² ~ InverseGamma(shape, scale).
 
     `mean` is a number or has a value per term, the intercept included. `precision` is a number,
-    a diagonal or a matrix. Zeros make the prior flat, which is the default.
+    a diagonal or a matrix. Labels are matched to the terms. Zeros make the prior flat, which is
+    the default.
     """
 
     mean: Any = 0.0
     precision: Any = 0.0
     shape: float = 0.0
     scale: float = 0.0
+    _given: dict = dataclasses.field(init=False, repr=False)  # with their labels
 
     def __post_init__(self) -> None:
+        given = {name: copy.deepcopy(getattr(self, name)) for name in ("mean", "precision")}
+        object.__setattr__(self, "_given", given)
         for name, most in {"mean": 1, "precision": 2, "shape": 0, "scale": 0}.items():
-            value = np.array(as_block(getattr(self, name), f"The prior's {name}").floats())
+            value = getattr(self, name)
+            value = list(value.values()) if isinstance(value, Mapping) else value
+            value = np.array(as_block(value, f"The prior's {name}").floats())
             if value.ndim > most or not np.isfinite(value).all():
                 raise ValueError(f"The prior's {name} must be finite, with at most {most} axes.")
             if (
@@ -58,6 +66,12 @@ def _root(precision: np.ndarray) -> np.ndarray:
 
 
 def _arrange(prior: NormalInverseGamma, terms: tuple[str, ...], regressors: int) -> Prior:
+    mean, precision = (
+        in_order_of_terms(v, terms, f"The prior's {k}") for k, v in prior._given.items()
+    )
+    if np.ndim(precision) == 2 and hasattr(precision, "T"):
+        precision = in_order_of_terms(precision.T, terms, "The prior's precision")
+    prior = NormalInverseGamma(mean, precision, prior.shape, prior.scale)
     count, precision = len(terms), prior.precision
     for name, value in ("mean", prior.mean), ("precision", precision):
         if set(value.shape) - {count}:

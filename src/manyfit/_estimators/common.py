@@ -1,7 +1,7 @@
 """The steps that estimators share: check their arguments, and run a solver in any layout."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from .._engine.data import Data
 from .._engine.neighbourhoods import on_neighbourhoods
 from .._engine.tables import Tables
 from .._inputs.columns import match_keys
-from .._inputs.frames import library_of
+from .._inputs.frames import is_frame, library_of, wrap
 from .._inputs.keys import as_key_column, plain_keys
 from .._inputs.sample import Sample
 from .._inputs.shapes import broadcast, resolve
@@ -58,6 +58,31 @@ def in_order_of_fits(sample: Sample, value: Any, name: str) -> Any:
     if (places < 0).any():
         raise ValueError(f"The index of {name} lacks {np.sum(places < 0):,} of the groups' keys.")
     return value.iloc[places]
+
+
+def in_order_of_terms(value: Any, terms: tuple[str, ...], name: str, default: Any = None) -> Any:
+    """A value for each term is matched by its labels, if they are text. They are its last axis."""
+    if library_of(value) == "xarray" and value.ndim and value.dims[-1] in value.indexes:
+        labels, pick = list(value.indexes[value.dims[-1]]), lambda k: value[..., k]
+    elif isinstance(value, Mapping):
+        labels, pick = list(value), lambda k: np.array(list(value.values()), float)[k]
+    elif library_of(value) == "pandas" and hasattr(value, "iloc"):
+        labels, pick = list(value.axes[-1]), lambda k: value.iloc[..., k]
+    elif library_of(value) in ("polars", "pyarrow") and is_frame(table := wrap(value, name)):
+        labels, pick = table.columns, lambda k: table[:, k].to_native()
+    else:
+        return value
+    if not all(isinstance(label, str) for label in labels):
+        return value
+    if default is not None and set(labels) < set(terms):
+        given = dict(zip(labels, np.asarray(pick(list(range(len(labels))))), strict=True))
+        return np.array([given.get(term, default) for term in terms])
+    if sorted(labels) != sorted(terms):
+        raise ValueError(
+            f"{name} is labelled {', '.join(labels[:20])}, and the terms are "
+            f"{', '.join(terms[:20])}. Use their names, or pass an array in their order."
+        )
+    return pick([labels.index(term) for term in terms])
 
 
 def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:

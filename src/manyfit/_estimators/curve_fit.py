@@ -1,5 +1,5 @@
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,15 +15,18 @@ from .._inputs.source import PlainCoding, read_block
 from .._pipelines.dispatch import accepts_dask
 from .._results.finish import describe_sample, finish
 from .._results.fit import Fit
-from .common import check_max_iter, in_order_of_fits, run
+from .common import check_max_iter, in_order_of_fits, in_order_of_terms, run
 
 _TRIAL_ROWS = 1000
 
 
 def _read_bounds(bounds: Any, names: tuple[str, ...]) -> np.ndarray:
     pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    sides = (-np.inf, np.inf) if pair is None else pair
+    if isinstance(sides, tuple | list) and len(sides) == 2:
+        ends = zip(sides, (-np.inf, np.inf), strict=True)
+        sides = [in_order_of_terms(side, names, "A bound", free) for side, free in ends]
     try:
-        sides = (-np.inf, np.inf) if pair is None else pair
         lower, upper = table = np.array(
             [np.broadcast_to(np.asarray(s, float), len(names)) for s in sides]
         )
@@ -40,6 +43,8 @@ def _read_bounds(bounds: Any, names: tuple[str, ...]) -> np.ndarray:
 
 
 def _count_parameters(model: Callable, p0: Any) -> int:
+    if isinstance(p0, Mapping):
+        return len(p0)
     if p0 is not None:
         return np.atleast_1d(as_block(p0, "p0").values).shape[-1]
     parameters = inspect.signature(model).parameters.values()
@@ -59,6 +64,7 @@ def _read_starts(sample: Sample, p0: Any, bounds: np.ndarray, names: tuple[str, 
         )
     else:
         given = in_order_of_fits(sample, p0, "p0") if np.ndim(p0) > 1 else p0
+        given = in_order_of_terms(given, names, "p0")
         starts = np.atleast_1d(read_block(given, "p0", "D").floats())
     for k, name in enumerate(names):
         if ((starts[..., k] < lower[k]) | (starts[..., k] > upper[k])).any():
@@ -116,9 +122,11 @@ def curve_fit(
         globals and closure variables that it uses. It sees only a fit's usable rows.
     x : (*batch, n) array or column; a tuple of them, or a frame, for several predictors
     y : (*batch, n, *responses) array
-    p0 : (parameters,) or (*fits, parameters) array
-        By default 1, or within the bounds. A start that is not finite gives `NOT_CONVERGED`.
-    bounds : (lower, upper), each a number or one per parameter
+    p0 : (parameters,) or (*fits, parameters) array; or labelled with the parameters' names
+        By default each fit searches from starts on its own data's scale, as it also does if `p0`
+        leads nowhere. A start that is not finite gives `NOT_CONVERGED`.
+    bounds : (lower, upper), each a number, one per parameter, or labelled
+        A parameter that ends on a bound has no standard error, in a fit that is `BOUNDARY`.
     jac : function, optional
         Like `model`, returning (n, parameters). By default, finite differences.
     max_iter : int
@@ -155,8 +163,8 @@ def curve_fit(
     for function, name, shape in (model, "model", ()), (jac, "Jacobian", (len(names),)):
         if function is not None and data.count:
             _check_output(function, name, data, starts[0], shape)
-    curve = coding.curve()
-    tables = run(sample, lambda batch, _: fit_curves(sample.runner, batch, curve, starts, max_iter))
+    method = coding.curve(), starts, p0 is not None, coding.draws, max_iter
+    tables = run(sample, lambda batch, _: fit_curves(sample.runner, batch, *method))
     description = describe_sample(sample, "curve_fit", inputs=coding.inputs).replace(
         terms=names, intercept=False
     )

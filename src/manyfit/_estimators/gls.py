@@ -113,14 +113,14 @@ def _estimate(
     """ρ's rates and signs. The tables get what tests and criteria need to allow for it."""
     results = tables.results
     found = np.empty((len(tables), DF + results.coef.shape[1]))
-    _each_fit(sample, estimate_correlations, problems, 60, timed, results, found)
+    marks = np.empty((len(tables), sample.data.width))
+    _each_fit(sample, estimate_correlations, problems, 60, timed, results, found, marks)
     tables.extras |= {
         "df_terms": found[:, DF:].copy(),
         "parameters": (results.flags >> RANK_SHIFT) + 1,
         "response_checksum": np.hypot(results.summary[:, RESIDUAL], results.summary[:, EXPLAINED]),
+        "column_marks": marks,
     }
-    for name in "coef", "summary", "flags", "factors":  # `compare` checks nesting by them
-        tables.extras[f"start_{name}"] = getattr(results, name).copy()
     return found[:, RATE].copy(), found[:, SIGN].copy()
 
 

@@ -3,7 +3,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from .._engine.data import Data
-from .._engine.iteration import errors_from_meat, first_pass, new_meats, with_statistics
+from .._engine.iteration import first_pass, new_meats, with_statistics
 from .._engine.runner import Runner, call
 from .._engine.tables import Tables
 from .._inputs.options import Keywords, Options
@@ -18,7 +18,7 @@ from .common import check_positive, run
 def _fit(runner: Runner, data: Data, ratio: float) -> Tables:
     (tables, problems) = first_pass(runner, data)
     meats = new_meats(data)
-    statistics = np.empty((data.count, 1))
+    statistics = np.empty((data.count, data.width + 2))
 
     def run(first: int, stop: int) -> int:
         return call(
@@ -28,7 +28,8 @@ def _fit(runner: Runner, data: Data, ratio: float) -> Tables:
     tables.seen = int(
         np.bitwise_or.reduce([0, *runner.split(run, data.count, 200 + 8 * data.width**3)])
     )
-    return errors_from_meat(runner, with_statistics(tables, kernels.STATISTICS, statistics), meats)
+    tables.extras |= {"meat": meats, "df_terms": statistics[:, 2 - data.intercept :]}
+    return with_statistics(tables, kernels.STATISTICS, statistics)
 
 
 @accepts_dask
@@ -45,8 +46,10 @@ def tls(X: Any, y: Any = None, error_ratio: float = 1, **options: Unpack[Keyword
     Returns
     -------
     Fit
-        With large-sample standard errors for normal errors. `rss` and `sigma` are of the vertical
-        residuals. If no one plane is best, or the best is vertical, it is `NOT_CONVERGED`.
+        With Fuller's standard errors for normal errors. Tests and intervals use t with `df_terms`
+        degrees of freedom, which are fewer the less a regressor's spread exceeds its noise. `rss`
+        and `sigma` are of the vertical residuals. If no one plane is best, or the best is
+        vertical, it is `NOT_CONVERGED`.
 
     Examples
     --------

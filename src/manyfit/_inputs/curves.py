@@ -16,6 +16,7 @@ from numba.np.unsafe.ndarray import to_fixed_tuple
 from .._engine.data import Block
 from .._kernels.curve_model import Curve
 from .cubes import CubeCoding
+from .curve_starts import linear_parameters, plan_draws
 from .source import PlainCoding, Source
 
 _POINTER = numba.types.CPointer(numba.float64)
@@ -180,7 +181,7 @@ class CurveCoding:
     def __getstate__(self) -> dict:
         return vars(self) | {"_compiled": None}
 
-    def curve(self) -> Curve:
+    def _functions(self) -> tuple:
         if self.model is None:
             raise ValueError("A saved fit holds no code; pass its function to mf.load as model=.")
         if self._compiled is None:
@@ -195,8 +196,15 @@ class CurveCoding:
                     (self.jac, "Jacobian", count),
                 )
             )
-        model, jac = self._compiled
-        return Curve(model.address, jac.address if jac else 0, self.bounds)
+        return self._compiled
+
+    def curve(self) -> Curve:
+        model, jac = self._functions()
+        linear = linear_parameters(model, self.inputs, self.bounds.shape[1])
+        return Curve(model.address, jac.address if jac else 0, self.bounds, linear)
+
+    def draws(self) -> np.ndarray:
+        return plan_draws(self._functions()[0], self.inputs, self.bounds.shape[1])
 
     def read(self, X: Any, y: Any, with_response: bool, groups: Any = None) -> Source:
         if (

@@ -17,6 +17,8 @@ from .learned import as_tables
 from .numerals import refuse_numerals
 from .rounding import Value
 
+_MOST_AWAITED = 100
+
 
 class Contrast(NamedTuple):
     names: list[str]
@@ -74,6 +76,18 @@ def _find_levels(runner: Runner, column: Any) -> tuple[np.ndarray, Groups]:
     return levels if null is None else levels[:-1], groups
 
 
+def _declared(column: Any) -> list | None:
+    """A dtype's own levels, unless so many are unused that their columns would swamp the rest."""
+    native = getattr(column, "to_native", lambda: None)()
+    if frames.library_of(native) == "pandas" and native.dtype == "category":
+        levels = list(native.cat.categories)
+    elif native is not None and column.dtype == frames.narwhals().Enum:
+        levels = list(column.dtype.categories)
+    else:
+        return None
+    return levels if len(levels) <= column.n_unique() + _MOST_AWAITED else None
+
+
 def _check_text(name: str, series: Any, levels: np.ndarray, groups: Groups) -> None:
     """Categories that the caller has declared are labels, whatever they look like."""
     if series.dtype not in (frames.narwhals().Categorical, frames.narwhals().Enum):
@@ -92,6 +106,7 @@ class Factor:
     contrasts: list[Contrast] = dataclasses.field(default_factory=list)  # full, then reduced
     digest: np.ndarray | None = None  # of each group's rows, if one row's value depends on others
     reads_order: bool = False  # and perhaps on their order
+    awaits_levels: bool = False  # it has all that its dtype declares, since more rows are to come
 
     def __post_init__(self) -> None:
         self.states = list(map(as_tables, self.states))
@@ -164,7 +179,10 @@ class Factor:
 
     def _learn_levels(self, runner: Runner, value: Categories, column: Any) -> np.ndarray | None:
         """Returns the rows' codes, if finding the levels gave them."""
-        codes = None
+        codes, declared = None, _declared(column) if self.awaits_levels else None
+        self.awaits_levels = bool(declared and value.levels is None and value.contrasts is None)
+        if self.awaits_levels:
+            value = value._replace(levels=declared)
         if value.levels is None:
             levels, groups = _find_levels(runner, column)
             if (name := self.bare_column()) is not None:
@@ -172,15 +190,24 @@ class Factor:
             self.levels, codes = levels, groups.codes()
         else:
             self.levels = plain_keys(as_key_column(list(value.levels), f"levels in {self.text}"))
-        names = [_level_name(level) for level in self.levels]
+        self.contrasts, self.names = self._code(self.levels, value.contrasts), []
+        self.spans_intercept = True
+        return codes
+
+    def _code(self, levels: np.ndarray, contrasts: Any) -> list[Contrast]:
+        names = [_level_name(level) for level in levels]
         try:
-            self.contrasts = [
-                _contrast(self.text, value.contrasts, names, r) for r in (False, True)
-            ]
+            return [_contrast(self.text, contrasts, names, reduced) for reduced in (False, True)]
         except ValueError as error:
             raise ValueError(f"The formula's term {self.text} cannot be coded: {error}") from None
-        self.names, self.spans_intercept = [], True
-        return codes
+
+    def narrowed(self, seen: np.ndarray) -> "Factor":
+        """With only the awaited levels that have come."""
+        assert self.levels is not None
+        levels = self.levels[seen]
+        return dataclasses.replace(
+            self, levels=levels, contrasts=self._code(levels, None), awaits_levels=False
+        )
 
     def evaluate(self, evaluator: Evaluator, in_product: bool) -> Evaluated:
         layout, value = evaluator.layout, self.value(evaluator)

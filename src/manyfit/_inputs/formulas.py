@@ -341,6 +341,11 @@ class FormulaCoding:
         )
         unseen = [value.codes < 0 for value in evaluated.values() if value.codes is not None]
         source.unseen = functools.reduce(np.logical_or, unseen) if unseen else None
+        source.seen = {
+            k: np.isin(np.arange(len(levels)), value.codes)
+            for k, value in evaluated.items()
+            if self.factors[k].awaits_levels and (levels := self.factors[k].levels) is not None
+        }
         if with_response:
             self._read_response(evaluated, source, table)
             source.noise = self._noise(evaluated)
@@ -353,6 +358,13 @@ class FormulaCoding:
             for k, factor in enumerate(self.factors)
         ]
         return dataclasses.replace(self, factors=factors, owners=owners)
+
+    def narrowed(self, seen: dict[int, np.ndarray]) -> "FormulaCoding":
+        """Without the awaited levels that never came. Its columns are some of these."""
+        factors = [f.narrowed(seen[k]) if k in seen else f for k, f in enumerate(self.factors)]
+        coding = dataclasses.replace(self, factors=factors)
+        coding.columns = coding._lay_out()
+        return coding
 
     def term_name(self, term: int) -> str:
         return ":".join(self.factors[k].text for k in self.terms[term])

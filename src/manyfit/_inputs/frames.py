@@ -82,9 +82,12 @@ def is_frame(wrapped: Any) -> bool:
 
 def get_column(frame: Any, column: Any, argument: str) -> Any:
     """By name. An index level of a pandas frame counts as a column."""
+    found = None
     # Listing a wide frame's names for each of its columns would take quadratic time.
-    with contextlib.suppress(KeyError, TypeError, narwhals().exceptions.ColumnNotFoundError):
-        return plain_column(frame.get_column(column))
+    with contextlib.suppress(Exception):  # each library has its own for a name that it lacks
+        found = frame.get_column(column)
+    if found is not None:
+        return plain_column(found)
     index = narwhals().maybe_get_index(frame)
     if index is not None and column in index.names:
         return wrap(index.get_level_values(column), argument)

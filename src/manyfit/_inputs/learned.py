@@ -129,7 +129,9 @@ def as_tables(state: dict) -> dict:
     if "grouped" in state:
         return state
     tables = {
-        name: np.array([list(value.values()) if isinstance(value, dict) else value], float)
+        name: np.array(
+            [[value[k] for k in sorted(value)] if isinstance(value, dict) else value], float
+        )
         for name in ("center", "scale", "alpha", "norms2", "knots", "constraints")
         if (value := state.get(name)) is not None
     }

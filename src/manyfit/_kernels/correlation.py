@@ -12,7 +12,7 @@ from .gls import open_rows
 from .jit import entry, inlined, kernel
 from .lanes import Lanes, Mask, any_lane, fma, maximum, minimum, splat, sqrt, to_float, where
 from .memory import store_rows
-from .model import Model, new_plain_model, whiten_term
+from .model import Model, mark_columns, new_plain_model, whiten_term
 from .problems import Problems, Work, batch_size, locate
 from .reml import Likelihood, log_likelihood, new_likelihood, reduce_rows
 from .resident import EXTRA, new_resident, new_solver
@@ -28,6 +28,7 @@ from .views import (
     dot,
     fill,
     new_matrix,
+    new_triangle,
     new_vector,
     overdrawn,
     part,
@@ -227,6 +228,7 @@ def estimate_correlations(
     timed: bool,
     results: Results,
     estimates: Table,
+    marks: Table,
 ) -> int:
     """From the least-squares fits, which stay as they are. The work must not be spread."""
     size = problems.regressors + 1
@@ -234,6 +236,7 @@ def estimate_correlations(
     model, sums = new_plain_model(arena, size), new_likelihood(arena, size, capacity)
     contrasts, terms = new_matrix(arena, size, size), new_matrix(arena, _TOTAL + 1, size)
     heights, out = new_vector(arena, _NODES), new_vector(arena, DF + size)
+    lower = new_triangle(arena, size + 1)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     for position in range(work.first, work.stop, batch_size(work)):
@@ -241,6 +244,8 @@ def estimate_correlations(
             break
         batch = locate(problems, work, position, solver.tile.places)
         rows, flags, _ = open_rows(problems, batch, results, model, solver, room)
+        mark_columns(model, lower, out)
+        store_rows(marks, batch.fits, 0, part(out, 0, marks.width))
         invalid, fractional = measure_distances(rows, timed)
         count = solver.solution.summary[NOBS]
         typical, odd = _survey(rows.data[EXTRA], count)

@@ -9,11 +9,14 @@ from .lanes import (
     I64,
     WIDTH,
     Integers,
+    Lanes,
     Mask,
     choose,
+    fma,
     lane_numbers,
     maximum,
     minimum,
+    splat,
     splat_int,
     where,
 )
@@ -28,17 +31,16 @@ from .views import (
     Vector,
     as_floats,
     as_row,
-    copy,
+    dot,
     fill,
     new_ints,
     new_matrix,
     new_table,
     new_vector,
+    part,
 )
 
-# The relative steps that balance truncation and rounding.
-_FORWARD_STEP, _CENTRAL_STEP = 1.5e-8, 6e-6
-ROOT, RESPONSE, PLACE, _FIELDS = range(4)
+ROOT_WEIGHT, OBSERVED, PLACE, _FIELDS = range(4)
 
 
 class Curve(NamedTuple):
@@ -47,6 +49,7 @@ class Curve(NamedTuple):
     function: int
     jacobian: int
     bounds: Table  # lower and upper
+    linear: Ints  # 1 for the parameters that the model is jointly linear in
 
 
 class Points(NamedTuple):
@@ -113,10 +116,10 @@ def load_points(problems: Problems, batch: Batch, points: Points) -> tuple[Integ
                         points.predictors[lane, j * capacity + count] = as_floats(values[j + 1])[
                             cell
                         ]
-                    as_floats(points.data[ROOT])[count * WIDTH + lane] = (
+                    as_floats(points.data[ROOT_WEIGHT])[count * WIDTH + lane] = (
                         as_floats(values[0])[cell] ** 0.5
                     )
-                    as_floats(points.data[RESPONSE])[count * WIDTH + lane] = as_floats(
+                    as_floats(points.data[OBSERVED])[count * WIDTH + lane] = as_floats(
                         values[inputs + 1]
                     )[cell]
                     as_floats(points.data[PLACE])[count * WIDTH + lane] = block * batch.height + i
@@ -127,7 +130,9 @@ def load_points(problems: Problems, batch: Batch, points: Points) -> tuple[Integ
 
 
 @kernel
-def _run(function: int, points: Points, parameters: Vector, active: Mask, outputs: Matrix) -> None:
+def run_on_lanes(
+    function: int, points: Points, parameters: Vector, active: Mask, outputs: Matrix
+) -> None:
     """Fill the active lanes of each row of `outputs`.
 
     The model gets a copy of x, which it may change.
@@ -154,39 +159,49 @@ def _run(function: int, points: Points, parameters: Vector, active: Mask, output
 def evaluate(
     curve: Curve, points: Points, parameters: Vector, active: Mask, values: Vector
 ) -> None:
-    _run(curve.function, points, parameters, active, as_row(values))
+    run_on_lanes(curve.function, points, parameters, active, as_row(values))
 
 
-@kernel
-def differentiate(
-    curve: Curve,
-    points: Points,
-    parameters: Vector,
-    values: Vector,
-    sizes: Vector,
-    active: Mask,
-    central: Mask,
-    jacobian: Matrix,
-) -> None:
-    """`values` are the model's at the parameters. No difference steps outside the bounds."""
-    if curve.jacobian:
-        _run(curve.jacobian, points, parameters, active, jacobian)
-        return
-    copy(parameters, points.trial)
-    for k in range(parameters.size):
-        here, step = parameters[k], sizes[k] * where(central, _CENTRAL_STEP, _FORWARD_STEP)
-        fits_both = (here - step >= curve.bounds[0, k]) & (here + step <= curve.bounds[1, k])
-        step = where(central & ~fits_both, sizes[k] * _FORWARD_STEP, step)
-        ahead = minimum(here + step, curve.bounds[1, k])
-        ahead = where(ahead - here < 0.5 * step, maximum(here - step, curve.bounds[0, k]), ahead)
-        behind = where(central & fits_both, here - step, here)
-        points.trial[k] = ahead
-        evaluate(curve, points, points.trial, active, jacobian[k])
-        points.trial[k] = behind
-        copy(values, points.behind)
-        evaluate(curve, points, points.trial, active & central & fits_both, points.behind)
-        points.trial[k], reciprocal = here, 1.0 / (ahead - behind)
-        for i in range(jacobian.width):
-            jacobian[k, i] = where(
-                active, (jacobian[k, i] - points.behind[i]) * reciprocal, jacobian[k, i]
-            )
+@inlined
+def weighed(points: Points, i: int, value: Lanes) -> Lanes:
+    """Zero beyond a lane's rows, whatever the value."""
+    return where(points.data[ROOT_WEIGHT, i] != 0.0, value * points.data[ROOT_WEIGHT, i], 0.0)
+
+
+@inlined
+def residual_squares(points: Points, fitted: Vector) -> Lanes:
+    total = splat(0.0)
+    for i in range(fitted.size):
+        residual = weighed(points, i, points.data[OBSERVED, i] - fitted[i])
+        total = fma(residual, residual, total)
+    return total
+
+
+@inlined
+def weighted_mean(points: Points, values: Vector) -> Lanes:
+    roots, total = points.data[ROOT_WEIGHT], splat(0.0)
+    for i in range(values.size):
+        total = fma(roots[i], weighed(points, i, values[i]), total)
+    return total / dot(roots, roots, values.size)
+
+
+@inlined
+def response_squares(points: Points, rows: int) -> tuple[Lanes, Lanes]:
+    """The response's sums of squares about zero and about its mean."""
+    roots, y = points.data[ROOT_WEIGHT], part(points.data[OBSERVED], 0, rows)
+    mean, squares, tss = weighted_mean(points, y), splat(0.0), splat(0.0)
+    for i in range(rows):
+        squares = fma(roots[i] * y[i], roots[i] * y[i], squares)
+        tss = fma(roots[i] * (y[i] - mean), roots[i] * (y[i] - mean), tss)
+    return squares, tss
+
+
+@inlined
+def clip(curve: Curve, k: int, value: Lanes) -> Lanes:
+    return minimum(maximum(value, curve.bounds[0, k]), curve.bounds[1, k])
+
+
+@inlined
+def copy_where(chosen: Mask, source: Vector, target: Vector) -> None:
+    for i in range(source.size):
+        target[i] = where(chosen, source[i], target[i])

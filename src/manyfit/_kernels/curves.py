@@ -1,26 +1,43 @@
 """Entry points for nonlinear curves: fitting them, and applying them to rows."""
 
 from .curve_model import (
+    OBSERVED,
     PLACE,
-    RESPONSE,
-    ROOT,
+    ROOT_WEIGHT,
     Curve,
     Points,
-    differentiate,
-    evaluate,
     load_points,
     new_points,
+    response_squares,
+    weighed,
+    weighted_mean,
 )
-from .elementary import NAN, log
+from .curve_search import POOR
+from .differences import differentiate
+from .elementary import INF, NAN, log
 from .jit import entry, inlined
-from .lanes import WIDTH, Lanes, Mask, choose, fma, greatest, maximum, splat, sqrt, to_float, where
-from .marquardt import NOISE, State, minimise, new_state
+from .lanes import (
+    WIDTH,
+    Integers,
+    Lanes,
+    Mask,
+    choose,
+    fma,
+    greatest,
+    maximum,
+    splat,
+    splat_int,
+    sqrt,
+    to_float,
+    where,
+)
+from .marquardt import NOISE, State, begin, minimise, new_state, reduce
 from .memory import load_rows, take_ints
 from .model import new_plain_model
 from .problems import Problems, Work, locate
-from .qr import column_norm
 from .resident import close_fits, from_origin
 from .results import (
+    BOUNDARY,
     CENTRED,
     EXPLAINED,
     INVALID_DATA,
@@ -44,7 +61,7 @@ from .views import (
     Table,
     as_floats,
     cells,
-    dot,
+    copy,
     fill,
     new_vector,
     overdrawn,
@@ -53,37 +70,70 @@ from .views import (
 )
 
 STATISTICS = ("error_scale", "r2", "iterations", "response_norm")
+DOUBT = len(STATISTICS)  # a further column: 1 where a search might find a better optimum
 _MOST_CONDITION = 1e9  # beyond it a differenced Jacobian cannot be told from a singular one
+_LEAST_SQUARES = 1e-260  # below it the squares of a response's residuals may vanish
+_ALIKE = 0.25  # the squared correlation of a start's curve with the optimum that it was aimed at
+
+
+@inlined
+def _hold(curve: Curve, state: State) -> tuple[Integers, Mask]:
+    """Pin the parameters on a bound, and those that an amplitude held at 0 has switched off.
+
+    Returns the number left free, and where some parameter moves nothing.
+    """
+    free = splat_int(0)
+    switched_off = idle = free < 0
+    for k in range(state.step.size):
+        here = state.parameters[k]
+        on_bound = (here <= curve.bounds[0, k]) | (here >= curve.bounds[1, k])
+        state.pins[k] = where(on_bound, here, NAN)
+        switched_off |= on_bound & (here == 0.0) & (curve.linear[k] != 0)
+    for k in range(state.step.size):
+        unused = state.lengths[k] == 0.0
+        state.pins[k] = where(switched_off & unused, state.parameters[k], state.pins[k])
+        free, idle = free + choose(state.pins[k] == state.pins[k], 0, 1), idle | unused
+    return free, idle
 
 
 @inlined
 def _invert(state: State, solution: Solution) -> Mask:
-    """T, after an empty place for the intercept. Returns where the Jacobian has full rank."""
-    count, lower, inflation = state.step.size, state.lower, splat(0.0)
+    """T, after an empty place for the intercept, with zeros for the pinned parameters.
+
+    Returns where the free ones' Jacobian has full rank.
+    """
+    lower, inflation = state.damped, splat(0.0)
+    reduce(state.lower, state.parameters, state.scales, 0.0, state)
     fill(cells(solution.inverse), 0.0)
-    for k in range(count):
-        state.scales[k], solution.coef[k + 1] = column_norm(lower, k), state.parameters[k]
-        lower[k, k] = 1.0 / lower[k, k]
+    for k in range(state.step.size):
+        solution.coef[k + 1] = state.parameters[k]
         row = part(solution.inverse[k + 1], 1, k + 2)
-        invert_row(lower, k, lower[k, k], row)
+        invert_row(lower, k, where(state.pins[k] == state.pins[k], 0.0, lower[k, k]), row)
         for j in range(k + 1):
-            inflation = fma(row[j] * state.scales[j], row[j] * state.scales[j], inflation)
+            inflation = fma(row[j] * state.lengths[j], row[j] * state.lengths[j], inflation)
     return inflation < _MOST_CONDITION**2
 
 
 @inlined
-def _response_sums(points: Points, rows: int, weighted: bool) -> tuple[Lanes, Lanes, Lanes]:
-    """The response's length, its sum of squares about the mean, and the log weights."""
-    roots, y = points.data[ROOT], points.data[RESPONSE]
-    mean, squares, tss, logs = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+def _resembles_start(points: Points, rows: int, state: State) -> Mask:
+    start, end = part(state.fitted[2], 0, rows), part(state.fitted[0], 0, rows)
+    start_mean, end_mean = weighted_mean(points, start), weighted_mean(points, end)
+    product, first, last = splat(0.0), splat(0.0), splat(0.0)
     for i in range(rows):
-        mean = fma(roots[i] * roots[i], y[i], mean)
-        squares = fma(roots[i] * y[i], roots[i] * y[i], squares)
+        a, b = weighed(points, i, start[i] - start_mean), weighed(points, i, end[i] - end_mean)
+        product, first, last = fma(a, b, product), fma(a, a, first), fma(b, b, last)
+    return (product / first) * (product / last) > _ALIKE
+
+
+@inlined
+def _survey(points: Points, rows: int, weighted: bool) -> tuple[Lanes, Mask]:
+    """The sum of the log weights, and where the response is all zero."""
+    roots, logs = points.data[ROOT_WEIGHT], splat(0.0)
+    zeros = logs == 0.0
+    for i in range(rows):
         logs += where(roots[i] > 0.0, 2.0 * log(roots[i]), 0.0) if weighted else splat(0.0)
-    mean /= dot(roots, roots, rows)
-    for i in range(rows):
-        tss = fma(roots[i] * (y[i] - mean), roots[i] * (y[i] - mean), tss)
-    return sqrt(squares), tss, logs
+        zeros &= points.data[OBSERVED, i] == 0.0
+    return logs, zeros
 
 
 @entry
@@ -102,7 +152,7 @@ def fit_curves(
     points, state = new_points(arena, problems, count, capacity), new_state(arena, count, capacity)
     model = new_plain_model(arena, count + 1)
     solution = new_solution(arena, count + 1)
-    out = new_vector(arena, len(STATISTICS))
+    out = new_vector(arena, DOUBT + 1)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     fill(model.origin, 0.0)
@@ -114,19 +164,20 @@ def fit_curves(
         flags = choose(
             invalid, INVALID_DATA, choose(counts < max(problems.min_obs, count), TOO_FEW_ROWS, 0)
         )
-        rows, spare = greatest(counts), to_float(counts) - count
-        size, tss, summary[LOG_WEIGHTS] = _response_sums(points, rows, problems.weighted)
+        rows = greatest(counts)
+        squares, tss = response_squares(points, rows)
+        summary[LOG_WEIGHTS], zeros = _survey(points, rows, problems.weighted)
         load_rows(results.coef, batch.fits, 0, state.parameters)
-        fill(state.scales, 0.0)
-        fill(cells(state.lower), 0.0)
-        for k in range(count):
-            state.sizes[k] = state.typical[k] = where(
-                state.parameters[k] != 0.0, abs(state.parameters[k]), 1.0
-            )
-        rss, out[2], converged = minimise(
-            problems, curve, points, rows, size, max_iter, flags == 0, state
-        )
-        converged &= _invert(state, solution)
+        size, rss = sqrt(squares), begin(curve, points, rows, flags == 0, state)
+        copy(part(state.fitted[0], 0, rows), state.fitted[2])
+        rss, out[2], converged = minimise(problems, curve, points, rows, size, max_iter, rss, state)
+        free, idle = _hold(curve, state)
+        converged &= _invert(state, solution) & (squares < INF)
+        converged &= zeros | (squares > _LEAST_SQUARES)
+        strayed = (rss > POOR * tss) & ~_resembles_start(points, rows, state)
+        strayed &= sqrt(rss) > 2.0 * NOISE * size
+        out[DOUBT] = where((rss < INF) & (~converged | idle | strayed), 1.0, 0.0)
+        spare = to_float(counts) - to_float(free)
         exact = converged & (sqrt(rss) <= 2.0 * NOISE * size)
         rss = where(exact, 0.0, rss)
         out[0] = where(converged & (spare > 0.0), sqrt(rss / spare), NAN)
@@ -136,7 +187,10 @@ def fit_curves(
         summary[RESIDUAL] = where(exact & (spare > 0.0), -2.0 * NOISE * size, sqrt(rss))
         solution.coef[0] = 0.0
         from_origin(model, out[0], model.coef, solution)
-        flags |= choose(
+        for k in range(count):
+            held = state.pins[k] == state.pins[k]
+            solution.stderr[k + 1] = where(held, NAN, solution.stderr[k + 1])
+        flags |= choose(converged & (free < count), BOUNDARY, 0) | choose(
             converged,
             choose(spare == 0.0, NO_RESIDUAL_DF, choose(exact, PERFECT_FIT, 0)),
             NOT_CONVERGED,
@@ -145,7 +199,7 @@ def fit_curves(
             results,
             batch.fits,
             model,
-            flags | CENTRED | (count << RANK_SHIFT),
+            flags | CENTRED | (choose(converged, free, count) << RANK_SHIFT),
             solution,
             out,
             statistics,
@@ -179,19 +233,11 @@ def apply_curves(
         load_rows(coef, maximum(fits, 0), 0, state.parameters)
         active = (fits >= 0) & (state.parameters[0] == state.parameters[0])
         fitted = part(state.fitted[0], 0, rows)
-        evaluate(curve, points, state.parameters, active, fitted)
+        begin(curve, points, rows, active, state)
         if wanted > 1:
-            for k in range(count):
-                state.sizes[k] = where(state.parameters[k] != 0.0, abs(state.parameters[k]), 1.0)
+            steps, jacobian = state.differences, submatrix(state.columns, 0, count, rows)
             differentiate(
-                curve,
-                points,
-                state.parameters,
-                fitted,
-                state.sizes,
-                active,
-                active,
-                submatrix(state.columns, 0, count, rows),
+                curve, points, state.parameters, fitted, 0.0, steps, active, active, jacobian
             )
         for lane in range(WIDTH):
             for k in range(wanted):

@@ -7,11 +7,20 @@ from .jit import entry, inlined, kernel
 from .lanes import WIDTH, Integers, all_lanes, any_lane, fma, maximum, splat, sqrt, where
 from .lookahead import fetch
 from .memory import put_floats, store_rows, take_floats, take_ints
-from .model import Model, Spread, drop_aliased, load_model, load_spread, new_model, variance_along
+from .model import (
+    DEPENDENT,
+    Model,
+    Spread,
+    drop_aliased,
+    load_model,
+    load_spread,
+    new_model,
+    variance_along,
+)
 from .moments import shifted
 from .pack import Tile, new_tile, pack
 from .problems import BLOCK, Batch, Problems, Work, batch_size, block_rows, locate, total
-from .results import ALIASED, Results, expect_rows
+from .results import SEPARATED, Results, expect_rows
 from .views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -30,6 +39,7 @@ from .views import (
     submatrix,
 )
 
+LIMIT = 20.0  # a linear predictor beyond which a separated fit's mean is at its limit
 FITTED, RESIDUAL, LEVERAGE, STDERR, LOWER, UPPER = range(6)
 Outputs = tuple[Table, Table, Table, Table, Table, Table]  # (problems, rows); empty if unwanted
 
@@ -101,8 +111,11 @@ def store_block(table: Table, batch: Batch, block: int, values: Vector) -> None:
 
 @inlined
 def _measure(model: Model, flags: Integers, whitened: Matrix, point: Vector, out: Matrix) -> None:
-    """Leverage and the unit variance of each row, and NaN wherever the row is not identified."""
-    if not model.meat.size and not any_lane((flags & ALIASED) != 0):
+    """Leverage and the unit variance of each row, and NaN wherever the row is not identified.
+
+    A row that a separation has sent to its limit keeps that value, with no variance.
+    """
+    if not model.meat.size and not any_lane((flags & DEPENDENT) != 0):
         for i in range(out.width):
             squares = splat(0.0)
             for j in range(point.size):
@@ -114,7 +127,9 @@ def _measure(model: Model, flags: Integers, whitened: Matrix, point: Vector, out
             point[j] = whitened[j, i]
         squares, identified = drop_aliased(model, point)
         out[LEVERAGE, i], out[STDERR, i] = squares, variance_along(model, flags, point, squares)
-        out[RESIDUAL, i] = where(identified, out[RESIDUAL, i], NAN)
+        at_limit = ((flags & SEPARATED) != 0) & (abs(out[RESIDUAL, i]) > LIMIT)
+        out[RESIDUAL, i] = where(identified | at_limit, out[RESIDUAL, i], NAN)
+        out[STDERR, i] = where(identified, out[STDERR, i], NAN)
 
 
 @entry
@@ -152,7 +167,7 @@ def evaluate_rows(
             values = submatrix(tile.values, 0, terms + 1, rows)
             out = submatrix(buffers, 0, len(outputs), rows)
             centre_rows(tile, model, values, True, out[RESIDUAL])
-            if measured or any_lane((flags & ALIASED) != 0):
+            if measured or any_lane((flags & DEPENDENT) != 0):
                 whiten_rows(model.inverse, values, whitened)
                 _measure(model, flags, whitened, point, out)
             for i in range(rows):

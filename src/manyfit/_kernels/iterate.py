@@ -1,7 +1,4 @@
-"""One Newton iteration for GLMs and M-estimators.
-
-A method supplies each row's weight, score and loss.
-"""
+"""Newton's method with step halving, for a family at a given dispersion."""
 
 from typing import NamedTuple
 
@@ -11,7 +8,6 @@ from .families import (
     LOG,
     LOGIT,
     NEGATIVE_BINOMIAL,
-    NO_FAMILY,
     POISSON,
     Family,
     is_canonical,
@@ -31,16 +27,16 @@ from .lanes import (
     lane_max,
     lane_sum,
     maximum,
+    minimum,
     splat,
+    splat_int,
     sqrt,
     where,
 )
 from .model import Model
 from .problems import Problems
-from .ranks import percentile
 from .resident import (
     EXTRA,
-    RESIDUAL,
     RESPONSE,
     STATE,
     WEIGHT,
@@ -53,58 +49,40 @@ from .resident import (
     solve_weighted,
 )
 from .results import NOT_CONVERGED, POSTPONED, SEPARATED
-from .views import Arena, Matrix, Vector, new_matrix, part
+from .views import Vector, part
 
-LOSSES = ("huber", "tukey")
-HUBER, TUKEY = range(len(LOSSES))
 ETA, ROOT, SCORE, LOG_Y, STATES_END = range(STATE, STATE + 5)
-STATES = STATES_END - STATE
-MAD_OF_NORMAL = 0.6744897501960817
-VANISHING_SCALE = 1e-11  # of the least-squares residuals: most rows then lie exactly on the fit
 _MOST_HALVINGS = 40
 _ROUNDING = 1e-27  # the share of Σ weight·η² below which a decrement is rounding noise
-_ON_THE_PLANE = 1e-9  # a separating direction moves the other rows less than this share
+ON_THE_PLANE = 1e-9  # a separating direction moves the other rows less than this share
 
 
 class Method(NamedTuple):
-    family: Family  # or NO_FAMILY, with the loss in the link's place
-    tuning: float  # an M-estimator's constant, or a GLM's dispersion: negative to estimate it
+    family: Family
+    dispersion: float  # the negative binomial's, or the first guess at it
+    estimates_dispersion: bool
     max_iter: int
     patient: bool  # whether to wait for slow lanes
 
 
+class Descent(NamedTuple):
+    """A tile's fits on their way to the optimum."""
+
+    rows: Resident
+    model: Model
+    solver: Solver
+    coef: Vector  # in the basis
+    step: Vector  # the last one
+    spare: Vector
+    live: Mask  # the lanes that hold a fit
+    tolerance: Lanes  # on Newton's decrement
+
+
 class Progress(NamedTuple):
     loss: Lanes
-    nuisance: Lanes  # the MAD scale, or the negative binomial's dispersion
+    dispersion: Lanes
     iterations: Lanes
     flags: Integers
-
-
-@inlined
-def m_terms(loss: int, tuning: float, u: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """ψ(u)/u, ψ′(u) and ρ(u)."""
-    size = abs(u)
-    inside = size <= tuning
-    if loss == HUBER:
-        rho = where(inside, 0.5 * u * u, tuning * (size - 0.5 * tuning))
-        return where(inside, 1.0, tuning / size), where(inside, 1.0, 0.0), rho
-    room = where(inside, 1.0 - (u / tuning) * (u / tuning), 0.0)
-    return (
-        room * room,
-        room * fma(5.0, room, -4.0),
-        tuning * tuning / 6.0 * (1.0 - room * room * room),
-    )
-
-
-@inlined
-def _mad(rows: Resident, count: Lanes, guess: Lanes, active: Mask) -> Lanes:
-    data = rows.data
-    for i in range(data.width):
-        data[ROOT, i] = where(data[WEIGHT, i] != 0.0, abs(data[RESIDUAL, i] - data[ETA, i]), INF)
-    return (
-        percentile(data[ROOT], count, 0.5, guess * MAD_OF_NORMAL, active, rows.spread)
-        / MAD_OF_NORMAL
-    )
 
 
 @inlined
@@ -141,25 +119,17 @@ def _weigh_family(
 
 
 @kernel
-def weigh(method: Method, rows: Resident, nuisance: Lanes, expected: bool) -> tuple[Lanes, Lanes]:
-    """Fill ROOT and SCORE from ETA. Returns the loss, and the size that its rounding goes by.
+def weigh(model: Family, rows: Resident, dispersion: Lanes, expected: bool) -> tuple[Lanes, Lanes]:
+    """Fill ROOT and SCORE from ETA. Returns the deviance, and the size that its rounding goes by.
 
-    A GLM's weights are the observed information where that is positive, unless `expected`.
+    The weights are the observed information where that is positive, unless `expected`.
     """
-    data, model, loss = rows.data, method.family, splat(0.0)
-    if model.family == NO_FAMILY:
-        reciprocal = 1.0 / nuisance
-        for i in range(data.width):
-            residual = data[RESIDUAL, i] - data[ETA, i]
-            weight, _, rho = m_terms(model.link, method.tuning, residual * reciprocal)
-            data[ROOT, i], data[SCORE, i], loss = sqrt(weight), weight * residual, loss + rho
-        return over_rows(rows, loss), splat(1e-3)
     # As constants, the commonest models get loops with no branches.
     if model.link == LOGIT:
-        return _weigh_family(Family(BINOMIAL, LOGIT), rows, nuisance, True)
+        return _weigh_family(Family(BINOMIAL, LOGIT), rows, dispersion, True)
     if is_canonical(model):
-        return _weigh_family(Family(POISSON, LOG), rows, nuisance, True)
-    return _weigh_family(model, rows, nuisance, expected)
+        return _weigh_family(Family(POISSON, LOG), rows, dispersion, True)
+    return _weigh_family(model, rows, dispersion, expected)
 
 
 @inlined
@@ -175,40 +145,35 @@ def _separates(family: int, rows: Resident, step: Vector) -> Mask:
         gain, harm = maximum(gain, towards), maximum(harm, -towards)
     if rows.spread:
         gain, harm = lane_max(gain), lane_max(harm)
-    return (harm < _ON_THE_PLANE * gain) & (gain > 1e-3)
-
-
-@inlined
-def new_steps(arena: Arena, terms: int) -> Matrix:
-    return new_matrix(arena, 3, terms)
+    separates = (harm < ON_THE_PLANE * gain) & (gain > 1e-3)
+    # A row that hardly moves may only be settling, so wait until it is clear which rows part.
+    clear, unclear = minimum(1e-6 * gain, 1e-3), splat(0.0)
+    for i in range(data.width if any_lane(separates) else 0):
+        change = abs(data[SCORE, i])
+        unclear = where((change > ON_THE_PLANE * gain) & (change < clear), 1.0, unclear)
+    return separates & (over_rows(rows, unclear) == 0.0)
 
 
 @kernel
 def descend(
     problems: Problems,
     method: Method,
-    rows: Resident,
-    model: Model,
-    solver: Solver,
-    count: Lanes,
-    tolerance: Lanes,
+    state: Descent,
     active: Mask,
-    start: Progress,
-    coef: Vector,
-    steps: Matrix,
+    bound: Lanes,
+    dispersion: Lanes,
 ) -> Progress:
-    """Iterate the active lanes from `coef` until Newton's decrement is within the tolerance.
+    """Iterate the active lanes until Newton's decrement is within the tolerance.
 
-    If the start's loss is finite, `steps[0]` has led to `coef` from a point of that loss.
-    An M-estimator's tolerance is in units of its squared scale. ETA and the solver are left as
-    they were before each lane's last, negligible step, which `steps[0]` holds.
+    If the `bound` is finite, the state's step has led here from a point of that loss. ETA and the
+    solver are left as they were before each lane's last step, which is negligible or separates.
     """
-    data, family, terms = rows.data, method.family, coef.size
-    step, fresh = part(steps[0], 0, terms), part(steps[1], 0, terms)
-    robust, bounded = family.family == NO_FAMILY, family.family > 0 and 0 < family.link <= LOG
-    loss, nuisance, iterations, flags = start
-    decrement, halvings, crowded, wanted = splat(INF), splat(0.0), 0, active
-    for j in range(terms):
+    rows, model, solver, coef, step, fresh, live, tolerance = state
+    data, family = rows.data, method.family
+    bounded = family.family > 0 and 0 < family.link <= LOG
+    loss, iterations, flags = bound, splat(0.0), splat_int(0)
+    decrement, halvings, crowded = splat(INF), splat(0.0), 0
+    for j in range(coef.size):
         step[j] = where(active & (loss == INF), 0.0, step[j])
     for rounds in range(method.max_iter * _MOST_HALVINGS):
         running = lane_sum(where(active, 1.0, 0.0))[0]
@@ -216,34 +181,25 @@ def descend(
         if running == 0 or problems.stop[0]:
             break
         if not method.patient and rounds > crowded + max(crowded // 2, 4):
-            return Progress(loss, nuisance, iterations, flags | choose(active, POSTPONED, 0))
+            return Progress(loss, dispersion, iterations, flags | choose(active, POSTPONED, 0))
         combine(rows, coef, data[EXTRA], data[ETA])
-        if robust:
-            nuisance = where(active, _mad(rows, count, nuisance, active), nuisance)
-            active &= nuisance > VANISHING_SCALE
-        trial, size = weigh(method, rows, nuisance, False)
-        factor_weighted(rows, data[ROOT], model, wanted, solver)
+        trial, size = weigh(family, rows, dispersion, False)
+        factor_weighted(rows, data[ROOT], model, live, solver)
         project(rows, data[SCORE], fresh)
         predicted = solve_weighted(solver, fresh)
-        worse = active & ~(((trial <= fma(1e-13, loss + size, loss)) | robust) & (predicted < INF))
-        taken, slow = active & ~worse, predicted > 0.05 * decrement
+        worse = active & ~((trial <= fma(1e-13, loss + size, loss)) & (predicted < INF))
+        taken = active & ~worse
+        slow = taken & (predicted > 0.05 * decrement) & (iterations > 1.0)
         loss, decrement = where(taken, trial, loss), where(taken, predicted, decrement)
         iterations = iterations + where(taken, 1.0, 0.0)
         halvings = where(worse, halvings + 1.0, 0.0)
-        done = taken & (
-            predicted
-            <= fma(_ROUNDING, size, tolerance * nuisance * nuisance if robust else tolerance)
-        )
-        if bounded and any_lane(taken & slow & (iterations > 2.0)):
-            flags |= choose(
-                taken & slow & (iterations > 2.0) & _separates(family.family, rows, fresh),
-                SEPARATED,
-                0,
-            )
+        done = taken & (predicted <= fma(_ROUNDING, size, tolerance))
+        if bounded and any_lane(slow):
+            flags |= choose(slow & _separates(family.family, rows, fresh), SEPARATED, 0)
         stuck = active & ~done & ((iterations >= method.max_iter) | (halvings >= _MOST_HALVINGS))
-        flags |= choose(stuck & ((flags & SEPARATED) == 0), NOT_CONVERGED, 0)
-        active &= ~done & ((flags & (SEPARATED | NOT_CONVERGED)) == 0)
-        for j in range(terms):
+        flags |= choose(stuck & (flags == 0), NOT_CONVERGED, 0)
+        active &= ~done & (flags == 0)
+        for j in range(coef.size):
             step[j] = where(taken, fresh[j], where(worse, 0.5 * step[j], step[j]))
             coef[j] += where(active & taken, step[j], where(active & worse, -step[j], 0.0))
-    return Progress(loss, nuisance, iterations, flags)
+    return Progress(loss, dispersion, iterations, flags)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from .elementary import NAN, reciprocal_scale
 from .jit import inlined, kernel
-from .lanes import WIDTH, Integers, Lanes, Mask, any_lane, fma, maximum, splat, where
+from .lanes import WIDTH, Integers, Lanes, Mask, any_lane, fma, maximum, splat, sqrt, where
 from .memory import load_cells, load_rows, take_floats, take_int32s
 from .results import (
     ALIASED,
@@ -22,8 +22,10 @@ from .views import (
     Table,
     Triangle,
     Vector,
+    add_multiple,
     cells,
     dot,
+    fill,
     new_triangle,
     new_vector,
     part,
@@ -76,7 +78,8 @@ def load_model(results: Results, fits: Integers, whole: bool, model: Model) -> I
     aliased = any_lane((flags & DEPENDENT) != 0)
     load_factors(results, fits, model.origin, model.inverse, whole or aliased)
     for j in range(1, terms if aliased else 0):
-        model.coef[j] = where(model.inverse[j, j] < 0.0, 0.0, model.coef[j])
+        left_out = (model.inverse[j, j] < 0.0) & (model.coef[j] != model.coef[j])
+        model.coef[j] = where(left_out, 0.0, model.coef[j])
     model.coef[0], model.origin[0] = load_cells(results.summary, fits, LEVEL), 0.0
     expect_fits(results, fits[WIDTH - 1] + 1)
     if not results.slots.size:
@@ -92,6 +95,34 @@ def load_spread(spread: Spread, fits: Integers, flags: Integers, model: Model) -
     if model.unknown.size and any_lane((flags & COV_UNDEFINED) != 0):
         load_rows(spread.unknown, fits, 0, cells(model.unknown))
     return take_floats(spread.scale, fits)
+
+
+@inlined
+def recover_lower(model: Model, level: Lanes, lower: Triangle) -> None:
+    """The triangle of [1 | X | fitted values], where an aliased term keeps its dependence."""
+    terms, inverse = model.coef.size, model.inverse
+    for j in range(terms):
+        row, reciprocal = lower[j], where(inverse[j, j] != 0.0, 1.0 / inverse[j, j], 0.0)
+        fill(row, 0.0)
+        for k in range(j):
+            add_multiple(-reciprocal * inverse[j, k], lower[k], row, k + 1)
+        row[j] = where(reciprocal < 0.0, 0.0, reciprocal)
+    fill(lower[terms], 0.0)
+    for j in range(terms):
+        add_multiple(model.coef[j] if j else level, lower[j], lower[terms], j + 1)
+
+
+@kernel
+def mark_columns(model: Model, lower: Triangle, marks: Vector) -> None:
+    """The length of the response's projection on each centred regressor.
+
+    It does not depend on the rest of the model, so `compare` knows a column again by it.
+    """
+    terms = model.coef.size
+    recover_lower(model, 0.0, lower)
+    for j in range(1, terms):
+        column, fitted = part(lower[j], 1, j + 1), part(lower[terms], 1, j + 1)
+        marks[j - 1] = abs(dot(column, fitted, j)) / sqrt(dot(column, column, j))
 
 
 @inlined

@@ -59,6 +59,3 @@ def order_statistic(
         pivot = where(low == -INF, high - where(reach < INF, reach, abs(high) + 1.0), pivot)
         pivot = where(pivot < high, pivot, where(low > -INF, low, high - abs(high) - 1.0))
     return result
-
-
-percentile = order_statistic

@@ -213,6 +213,14 @@ def _scaled_block(rows: Resident, roots: Vector, start: int, block: Matrix) -> M
 
 
 @kernel
+def factor_by_reflections(rows: Resident, roots: Vector, block: Matrix, lower: Triangle) -> None:
+    """L with LLᵀ = Σ root² z zᵀ, and its diagonal as it is."""
+    fill(cells(lower), 0.0)
+    for start in range(0, roots.size, BLOCK):
+        absorb(lower, _scaled_block(rows, roots, start, block), 0, lower.size, rows.spread)
+
+
+@kernel
 def factor_weighted(
     rows: Resident, roots: Vector, model: Model, active: Mask, solver: Solver
 ) -> None:
@@ -236,9 +244,7 @@ def factor_weighted(
     doubtful = active & ~(inflation < _MOST_INFLATION)
     if not any_lane(doubtful):
         return
-    fill(cells(products), 0.0)
-    for start in range(0, roots.size, BLOCK):
-        absorb(products, _scaled_block(rows, roots, start, solver.block), 0, terms, rows.spread)
+    factor_by_reflections(rows, roots, solver.block, products)
     for j in range(terms):
         products[j, j] = 1.0 / where(model.inverse[j, j] > 0.0, products[j, j], sqrt(least))
         for k in range(j + 1):
@@ -254,17 +260,24 @@ def solve_weighted(solver: Solver, vector: Vector) -> Lanes:
     return squares
 
 
+@inlined
+def move_model(model: Model, step: Vector) -> None:
+    """By a step in the basis, which is used up."""
+    for j in range(step.size):
+        step[j] = where(model.inverse[j, j] > 0.0, step[j], 0.0)
+    multiply_upper(model.inverse, step, step)
+    for j in range(step.size):
+        model.coef[j] += step[j]
+
+
 @kernel
 def rebase(model: Model, solver: Solver, reweighted: bool, step: Vector, scale: Lanes) -> None:
     """Fill the solution: the model's coefficients moved by a step in the basis, and if
-    `reweighted`, the solver's H in place of the identity. Uses up the step and the solver.
+    `reweighted`, the solver's H in place of the identity. Uses up its arguments.
     """
     solution, terms = solver.solution, step.size
-    for j in range(terms):
-        step[j] = where(model.inverse[j, j] > 0.0, step[j], 0.0)
-    multiply_upper(model.inverse, step, step)
-    for j in range(terms):
-        solution.coef[j] = model.coef[j] + step[j]
+    move_model(model, step)
+    copy(model.coef, solution.coef)
     copy(cells(model.inverse), cells(solution.inverse))
     if reweighted:
         copy(cells(solver.inverse), cells(solution.inverse))
@@ -278,7 +291,10 @@ def rebase(model: Model, solver: Solver, reweighted: bool, step: Vector, scale: 
 
 @inlined
 def from_origin(model: Model, scale: Lanes, point: Vector, solution: Solution) -> None:
-    """Turn the level in `solution.coef` into the intercept, and find the standard errors."""
+    """Turn the level in `solution.coef` into the intercept, and find the standard errors.
+
+    A dependent term keeps a coefficient only if a separation has given it one.
+    """
     coef, inverse = solution.coef, solution.inverse
     solution.summary[LEVEL] = coef[0]
     for j in range(coef.size):
@@ -288,7 +304,7 @@ def from_origin(model: Model, scale: Lanes, point: Vector, solution: Solution) -
         )
         if j:
             coef[0] = fma(-coef[j], model.origin[j], coef[0])
-            coef[j] = where(inverse[j, j] < 0.0, NAN, coef[j])
+            coef[j] = where((inverse[j, j] < 0.0) & (coef[j] == 0.0), NAN, coef[j])
 
 
 @kernel

@@ -20,7 +20,7 @@ from .lanes import (
     where,
 )
 from .memory import next_eight, take_floats
-from .model import Model, new_plain_model
+from .model import Model, new_plain_model, recover_lower
 from .qr import absorb_triangle, column_norm, reveal_rank
 from .resident import close_fits, from_origin, open_fits
 from .results import (
@@ -47,11 +47,9 @@ from .views import (
     Matrix,
     Table,
     Triangle,
-    add_multiple,
     as_triangle,
     cells,
     copy,
-    fill,
     new_matrix,
     new_triangle,
     new_vector,
@@ -70,21 +68,6 @@ class Prior(NamedTuple):
     shape: float
     scale: float
     log_constant: float  # the prior's part of the evidence
-
-
-@inlined
-def recover_lower(model: Model, level: Lanes, lower: Triangle) -> None:
-    """The triangle of [1 | X | fitted values], where an aliased term keeps its dependence."""
-    terms, inverse = model.coef.size, model.inverse
-    for j in range(terms):
-        row, reciprocal = lower[j], where(inverse[j, j] != 0.0, 1.0 / inverse[j, j], 0.0)
-        fill(row, 0.0)
-        for k in range(j):
-            add_multiple(-reciprocal * inverse[j, k], lower[k], row, k + 1)
-        row[j] = where(reciprocal < 0.0, 0.0, reciprocal)
-    fill(lower[terms], 0.0)
-    for j in range(terms):
-        add_multiple(model.coef[j] if j else level, lower[j], lower[terms], j + 1)
 
 
 @inlined
@@ -107,7 +90,7 @@ def _invert(lower: Triangle, flags: Integers, work: Matrix, inverse: Triangle) -
     terms, rank = inverse.size, splat_int(0)
     if any_lane((flags & ALIASED) != 0):
         for j in range(terms):
-            work[0, j] = 1e-14 * column_norm(lower, j)
+            work[0, j] = where((flags & ALIASED) != 0, 1e-14 * column_norm(lower, j), 0.0)
         reveal_rank(lower, part(work[0], 0, terms), work[1], work[2])
     else:
         for j in range(terms):

@@ -9,7 +9,7 @@ from .elementary import NAN, reciprocal_scale
 from .jit import entry, inlined
 from .lanes import WIDTH, Lanes, choose, fma, maximum, minimum, splat, sqrt, to_float, where
 from .memory import next_eight, store_rows
-from .model import Model, new_plain_model
+from .model import Model, bilinear, new_plain_model, recover_lower, whiten_term
 from .problems import Problems
 from .resident import close_fits, new_solver, open_fits, rebase, solve_weighted
 from .results import (
@@ -21,8 +21,8 @@ from .results import (
     RANK_SHIFT,
     RESIDUAL,
     Results,
+    Solution,
 )
-from .shrink import recover_lower
 from .svd import diagonalise
 from .triangular import multiply_lower
 from .views import (
@@ -31,15 +31,18 @@ from .views import (
     Matrix,
     Table,
     Triangle,
+    Vector,
     cells,
     dot,
     new_matrix,
     new_triangle,
     new_vector,
     overdrawn,
+    part,
 )
 
-STATISTICS = ("error_scale",)
+STATISTICS = ("error_scale",)  # and then each term's degrees of freedom
+_LEAST_DF = 0.5  # fewer would only make a useless interval overflow
 _DISTINCT = 1e-12  # how far X's own least singular value must exceed the joint one, squared
 
 
@@ -79,6 +82,29 @@ def _slope_products(inverse: Triangle, root: Lanes, j: int, k: int) -> Lanes:
     return where((inverse[j, j] > 0.0) & (inverse[k, k] > 0.0), total, 0.0)
 
 
+@inlined
+def _errors(model: Model, solution: Solution, meat: Triangle, scale: Lanes, point: Vector) -> None:
+    for j in range(point.size):
+        unit = whiten_term(solution.inverse, model.origin, j, point)
+        error = scale * unit * sqrt(bilinear(meat, point, point))
+        solution.stderr[j] = where(solution.coef[j] == solution.coef[j], error, NAN)
+
+
+@inlined
+def _degrees_of_freedom(stderr: Vector, length: Lanes, spare: Lanes, df: Vector) -> None:
+    """An error is itself uncertain when a regressor's spread is largely noise.
+
+    With v a slope's variance over ratio + |b|², that adds 2v to 8v to 1/df by Satterthwaite's
+    rule. In simulations 3v holds the level, and a little more with few rows.
+    """
+    least = spare
+    for j in range(1, stderr.size):
+        share = stderr[j] * stderr[j] / length
+        df[j] = minimum(spare, maximum(spare / fma(3.0 * (spare + 2.0), share, 1.0), _LEAST_DF))
+        least = minimum(least, df[j])
+    df[0] = least  # the intercept rests on every slope
+
+
 @entry
 def fit_tls(
     arena: Arena,
@@ -94,7 +120,7 @@ def fit_tls(
     model = new_plain_model(arena, terms)
     solver = new_solver(arena, problems)
     step = new_vector(arena, terms)
-    out = new_vector(arena, 1)
+    out = new_vector(arena, 1 + terms)
     lower = new_triangle(arena, terms + 1)
     meat = new_triangle(arena, terms)
     rows = new_matrix(arena, terms, terms)
@@ -129,7 +155,8 @@ def fit_tls(
                 where(solution.inverse[j, j] > 0.0, solution.coef[j], 0.0) if j else splat(0.0)
             )
             length = fma(step[j], step[j], length)
-        error = root / sqrt(count - to_float(flags >> RANK_SHIFT))  # of a regressor
+        spare = count - to_float(flags >> RANK_SHIFT)
+        error = root / sqrt(spare)  # of a regressor
         out[0] = where(distinct, error * sqrt(length), NAN)
         solution.summary[RESIDUAL] = where(exact, solution.summary[RESIDUAL], root * sqrt(length))
         multiply_lower(solution.inverse, step, step)
@@ -139,6 +166,8 @@ def fit_tls(
                 excess = _slope_products(solution.inverse, error, j, k) - step[j] * step[k] / length
                 meat[j, k] = fma(count - problems.intercept * 1.0, excess, 1.0 if j == k else 0.0)
             solution.coef[j] = where(distinct, solution.coef[j], NAN)
+        _errors(model, solution, meat, out[0], step)
+        _degrees_of_freedom(solution.stderr, length, spare, part(out, 1, 1 + terms))
         store_rows(meats, fits, 0, cells(meat))
         flags |= choose(distinct | ((flags & FAILED) != 0), 0, NOT_CONVERGED)
         seen |= close_fits(results, fits, model, flags, solution, out, statistics)

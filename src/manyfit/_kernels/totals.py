@@ -35,7 +35,7 @@ from .views import (
     part,
 )
 
-_COUNT, _LOG_WEIGHT, _TALLIES = range(3)
+_COUNT, _LOG_WEIGHT, TALLIES = range(3)
 
 
 class Totals(NamedTuple):
@@ -50,13 +50,13 @@ class Totals(NamedTuple):
 
 @inlined
 def totals_size(columns: int) -> int:
-    return _TALLIES + columns * (columns + 3)
+    return TALLIES + columns * (columns + 3)
 
 
 @inlined
 def _new_totals(arena: Arena, columns: int) -> Totals:
-    whole, start = new_vector(arena, totals_size(columns)), _TALLIES + 2 * columns
-    largest, origin = part(whole, _TALLIES, start - columns), part(whole, start - columns, start)
+    whole, start = new_vector(arena, totals_size(columns)), TALLIES + 2 * columns
+    largest, origin = part(whole, TALLIES, start - columns), part(whole, start - columns, start)
     high = as_triangle(part(whole, start, whole.size), columns)
     low = as_triangle(part(whole, start + cells(high).size, whole.size), columns)
     return Totals(whole, largest, origin, high, low)
@@ -158,7 +158,7 @@ def _merge(target: Totals, source: Totals) -> None:
     for j in range(target.origin.size):
         for k in range(j + 1):
             _set(target, j, k, add(_get(target, j, k), _get(source, j, k)))
-    for k in range(_TALLIES):
+    for k in range(TALLIES):
         target.whole[k] += source.whole[k]
 
 

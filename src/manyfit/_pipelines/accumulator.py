@@ -37,6 +37,26 @@ class Stream(NamedTuple):
     precision: np.ndarray
     dated: list[bool]  # whether each regressor, and then y, holds dates
     floor: np.ndarray | None = None  # the rounding noise of computed columns
+    seen: dict[int, np.ndarray] | None = None  # as `Source.seen`
+
+    def with_seen(self, more: dict[int, np.ndarray] | None) -> "Stream":
+        known = self.seen or {}
+        return self._replace(seen={k: known.get(k, False) | new for k, new in (more or {}).items()})
+
+    def narrowed(self) -> "Stream":
+        """As a fit in memory would be, which has no columns for unused levels."""
+        old: Any = self.description
+        if not self.seen or self.table is None or all(map(np.all, self.seen.values())):
+            return self
+        coding = old.coding.narrowed(self.seen)
+        names, before = [column.name for column in coding.columns], old.terms[old.intercept :]
+        columns = np.array([0, *(1 + before.index(name) for name in names), len(before) + 1])
+        return self._replace(
+            description=old.replace(coding=coding, terms=(*old.terms[: old.intercept], *names)),
+            table=streams.select_columns(self.table, columns),
+            precision=self.precision[columns],
+            floor=None if self.floor is None else self.floor[columns],
+        )
 
     def with_rounding(self, precision: np.ndarray, floor: np.ndarray | None) -> "Stream":
         """With the coarser precision and the lower floor, of its own and these."""
@@ -119,8 +139,9 @@ class Accumulator:
     Parameters
     ----------
     formula : str, optional
-        A factor's levels are those in the first chunk, unless given as ``C(x, levels=[...])``.
-        Transforms that learn from the data or read other rows are refused.
+        A factor's levels are those in the first chunk, unless its dtype declares them or they are
+        given as ``C(x, levels=[...])``. Transforms that learn from the data or read other rows are
+        refused.
     by, weights : column names, optional
         For chunks that are frames. Otherwise pass them to `update`.
     intercept, missing, min_obs, dim, time_unit, threads
@@ -199,6 +220,8 @@ class Accumulator:
         else:
             coding = parse_formula(self._formula, X, options)
             require_same_in_chunks(coding)
+            for factor in coding.factors if isinstance(self._formula, str) else ():
+                factor.awaits_levels = True
             sample = read_columns(X, None, options, coding)
         if sample.source.unseen is not None and sample.source.unseen.any():
             raise ValueError(
@@ -237,6 +260,13 @@ class Accumulator:
         self._check(outline)
         if not data.rows and self._stream is not None:
             return self
+        self._add_chunk(sample, outline, keys)
+        assert self._stream is not None
+        self._stream = self._stream.with_seen(sample.source.seen)
+        return self
+
+    def _add_chunk(self, sample: Sample, outline: Stream, keys: list[Any]) -> None:
+        data = sample.data
         backlog, layout = self._backlog, layout_of(data, keys)
         if backlog is not None and backlog.layout == layout and 2 * data.rows <= backlog.capacity:
             if backlog.rows + data.rows > backlog.capacity:
@@ -245,16 +275,13 @@ class Accumulator:
             backlog.append(sample.runner, data, keys)
             if data.noise is not None and self._stream is not None:  # the backlog forgets it
                 self._stream = _with_rounding_of(sample.runner, self._stream, data)
-            return self
+            return
         stream = self._current()
         if stream is None or stream.table is None:
             stream = outline._replace(keys=[take(key, np.arange(0)) for key in keys])
-        if not data.rows:
-            self._stream = stream
-            return self
-        self._stream = _add(sample.runner, stream, data, keys)
-        self._make_room(data, keys, layout)
-        return self
+        self._stream = _add(sample.runner, stream, data, keys) if data.rows else stream
+        if data.rows:
+            self._make_room(data, keys, layout)
 
     def _make_room(self, like: Data, keys: list[Any], layout: list) -> Backlog:
         assert self._stream is not None
@@ -294,9 +321,8 @@ class Accumulator:
         keys, places = _unite(runner, own.keys, theirs.keys, _key_names(own.description))
         sides = (own.table, places[0]), (theirs.table, places[1])
         table = streams.merge_tables(runner, len(own.precision) - 2, own.axis, *sides)
-        self._stream = own._replace(keys=keys, table=table).with_rounding(
-            theirs.precision, theirs.floor
-        )
+        whole = own._replace(keys=keys, table=table).with_seen(theirs.seen or own.seen)
+        self._stream = whole.with_rounding(theirs.precision, theirs.floor)
         self._backlog = None
         return self
 
@@ -305,6 +331,7 @@ class Accumulator:
         stream = self._current()
         if stream is None:
             raise ValueError("This accumulator has had no chunk; call update() first.")
+        stream = stream.narrowed()
         description, keys = stream.description, iter(stream.keys)
         labels = [
             dataclasses.replace(k, values=next(keys)) if k.role == "group" else k

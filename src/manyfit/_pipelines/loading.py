@@ -36,11 +36,10 @@ def _check_fit(tables: Tables, description: Description) -> None:
     _expect(results.slots, (count * bool(len(results.slots)),), np.int64)
     _expect(results.factors, (len(results.factors), factor_width(regressors)))
     widths = {"meat": (triangle,), "unknown": (triangle,), "basis": (2,), "df_terms": (terms,)}
-    widths["separation"] = (terms,)
+    widths["column_marks"] = (regressors,)
     for name, array in tables.extras.items():
-        _expect(
-            array, (count, *widths.get(name, ())), np.int64 if name == "iterations" else np.float64
-        )
+        whole = name in ("iterations", "periods", "parameters") and array.dtype.kind == "i"
+        _expect(array, (count, *widths.get(name, ())), array.dtype if whole else np.float64)
     inputs = 1 if "basis" in tables.extras or not regressors else regressors
     if isinstance(coding, CurveCoding):
         _expect(coding.bounds, (2, regressors))

@@ -44,7 +44,13 @@ def _with_homes(frame: Any, names: list[str], usual: dict[str, Any]) -> Any:
     # pandas would join integers with another kind of number as floats, and merge the long ones.
     kinds = {name: {frame[name].dtype.kind, dtype.kind} for name, dtype in usual.items()}
     mixed = [name for name, both in kinds.items() if len(both) > 1 and both <= set("iuf")]
-    return frame.astype(dict.fromkeys(mixed, object)).assign(**{_HOME: homes[groups.codes()]})
+    zoned = {  # and Arrow refuses to join two time zones
+        name: frame[name].dt.tz_convert(dtype.tz)
+        for name, dtype in usual.items()
+        if getattr(dtype, "tz", None) and getattr(frame[name].dtype, "tz", None)
+    }
+    frame = frame.astype(dict.fromkeys(mixed, object))
+    return frame.assign(**zoned, **{_HOME: homes[groups.codes()]})
 
 
 def numbered(frame: Any) -> Any:

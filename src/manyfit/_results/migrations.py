@@ -14,8 +14,6 @@ def _from_1(state: dict[str, Any]) -> None:
     tables.seen = -1
     if state["description"].estimator in ("glm", "robust"):  # their tests were z tests
         tables.extras["df_test"] = np.full(len(flags), np.inf)
-    if state["description"].estimator == "glm":
-        tables.extras["separation"] = np.zeros(tables.results.coef.shape)
 
 
 _STEPS = {1: _from_1}

@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from .._engine.curves import apply_curves
-from .._engine.data import NO_INTS, Block, Data
+from .._engine.data import Block, Data
 from .._engine.runner import Runner
 from .._engine.tables import Tables
 from .._inputs.curves import CurveCoding
 from .._inputs.factors import Factor
 from .._inputs.formulas import FormulaCoding
-from .._kernels.results import CENTRED, RANK_SHIFT, RESIDUAL, Results
+from .._kernels.results import CENTRED, RANK_SHIFT, RESIDUAL
 from . import collinearity
 from .description import Description
 from .statistics import Statistics
@@ -218,13 +218,18 @@ def _by_curves(runner: Runner, small: Description, big: Description) -> bool:
     return bool(np.isclose(reached, target, _SAME, 0).all(axis=1).any())
 
 
-def _least_squares(statistics: Statistics) -> Tables | None:
-    """The fit under the prior weights. Weights that depend on the model hide its design."""
-    extras = statistics.tables.extras
-    if "start_coef" in extras:
-        coef, *rest = (extras[f"start_{k}"] for k in ("coef", "summary", "flags", "factors"))
-        return Tables(Results(coef, coef, *rest, NO_INTS), {})  # type: ignore
-    return None if "response_checksum" in extras else statistics.tables
+def _by_marks(small: Statistics, big: Statistics, held: np.ndarray) -> np.ndarray:
+    """For fits whose weights depend on the model, and so hide its design from their triangles."""
+    a, b = small.description, big.description
+    named = np.isin(a.terms, b.terms)
+    marks = [fit.tables.extras.get("column_marks") for fit in (small, big)]
+    if marks[0] is None or marks[1] is None or a.intercept != b.intercept:
+        return (held | named).all()
+    noise = _NOISE * np.fmax.reduce(marks[1], axis=1, initial=0)[:, None]
+    found = np.isnan(marks[0]) | (held & ~named)[a.intercept :]
+    for mark in marks[1].T:
+        found |= _agree(mark[:, None], marks[0], noise)
+    return found.all(axis=1)
 
 
 @np.errstate(all="ignore")
@@ -234,9 +239,9 @@ def are_nested(small: Statistics, big: Statistics, wanted: np.ndarray) -> np.nda
     if isinstance(a.coding, CurveCoding) or isinstance(b.coding, CurveCoding):
         return wanted & _by_curves(runner, a, b)
     held, named = _by_formulas(a, b), np.isin(a.terms, b.terms)
-    smaller, bigger = _least_squares(small), _least_squares(big)
-    if smaller is None or bigger is None:
-        return wanted & (held | named).all()
+    if "response_checksum" in big.tables.extras:
+        return wanted & _by_marks(small, big, held)
+    smaller, bigger = small.tables, big.tables
     found = np.pad(held & ~named, (int(not a.intercept), 0))  # the numbers check a shared name
     nested, step = wanted.copy(), max(_CHUNK_CELLS // (bigger.regressors + 1) ** 2, 1)
     for part in (slice(k, k + step) for k in range(0, len(wanted), step)):

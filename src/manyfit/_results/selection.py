@@ -230,6 +230,16 @@ def _cell(part: Any, dtype: np.dtype) -> Any:
     return NotImplemented
 
 
+def _has_zone(column: Any) -> bool:
+    dtype = getattr(column.to_native(), "dtype", None)
+    dtype = (
+        dtype.categories.dtype
+        if library_of(column.to_native()) == "pandas" and dtype == "category"
+        else dtype
+    )
+    return getattr(dtype, "tz", None) is not None or date_kind(column) == ZONED
+
+
 def _check_zone(part: Any, zoned: bool) -> None:
     """NumPy's dates pass, since `fit.keys` has those, in UTC."""
     if isinstance(part, datetime.date | str) and part == part:
@@ -257,9 +267,7 @@ class GroupIndex:
         cells, self._dtypes = zip(*map(_cells, self._keys), strict=True)
         hashed = cells[0] if len(cells) == 1 else zip(*cells, strict=True)
         self._numbers = dict(zip(hashed, range(len(groups)), strict=True))
-        self._zoned = [
-            not isinstance(column, np.ndarray) and date_kind(column) == ZONED for column in known
-        ]
+        self._zoned = [not isinstance(column, np.ndarray) and _has_zone(column) for column in known]
 
     def _search(self, key: Any, parts: Any) -> int:
         """For other spellings, such as a date as text, or 0.1 for the nearest float32."""

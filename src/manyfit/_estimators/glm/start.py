@@ -1,26 +1,33 @@
 """Where a GLM's iteration starts: the null model, and the first step from it."""
 
-from .elementary import INF, NAN, log
-from .families import BINOMIAL, IDENTITY, LOG, LOGIT, Family, in_range, inverse_link, unit_deviance
-from .iterate import ETA, LOG_Y, SCORE, Method, Progress, descend, weigh
-from .jit import inlined, kernel
-from .lanes import Lanes, Mask, all_lanes, maximum, splat, splat_int, where
-from .model import Model
-from .problems import Problems
-from .resident import (
+from ..._kernels.elementary import INF, NAN, log
+from ..._kernels.families import (
+    BINOMIAL,
+    IDENTITY,
+    LOG,
+    LOGIT,
+    Family,
+    in_range,
+    inverse_link,
+    unit_deviance,
+)
+from ..._kernels.iterate import ETA, LOG_Y, SCORE, Descent, Method, descend, weigh
+from ..._kernels.jit import inlined, kernel
+from ..._kernels.lanes import Lanes, Mask, all_lanes, maximum, splat, where
+from ..._kernels.problems import Problems
+from ..._kernels.resident import (
     EXTRA,
     RESIDUAL,
     RESPONSE,
     WEIGHT,
     Resident,
-    Solver,
     combine,
     first_term,
     over_rows,
     project,
 )
-from .results import NOT_CONVERGED
-from .views import Matrix, Vector, dot, part, submatrix
+from ..._kernels.results import NOT_CONVERGED
+from ..._kernels.views import Vector, dot, part, submatrix
 
 
 @inlined
@@ -55,59 +62,37 @@ def _flat_deviance(family: Family, rows: Resident, mean: Lanes, dispersion: Lane
 
 @kernel
 def null_model(
-    problems: Problems,
-    method: Method,
-    rows: Resident,
-    model: Model,
-    solver: Solver,
-    mean: Lanes,
-    level: Lanes,
-    dispersion: Lanes,
-    active: Mask,
-    steps: Matrix,
+    problems: Problems, family: Family, state: Descent, mean: Lanes, level: Lanes, dispersion: Lanes
 ) -> tuple[Lanes, Lanes]:
-    """The level and deviance of a constant beside the offset. `level` is a start."""
-    data, family = rows.data, method.family
+    """The level and deviance of a constant beside the offset. `level` is a start.
+
+    Uses up the state's coefficients and solver.
+    """
+    rows, model, data = state.rows, state.model, state.rows.data
     if problems.columns == problems.regressors + 2:
         return level, _flat_deviance(family, rows, mean, dispersion)
     for i in range(data.width):
         data[RESIDUAL, i] = where(data[WEIGHT, i] != 0.0, 1.0, 0.0)
     ones = Resident(submatrix(data, RESIDUAL, RESIDUAL + 1, data.width), data, rows.spread)
-    coef = part(steps[2], 0, 1)
+    coef, step, spare = part(state.coef, 0, 1), part(state.step, 0, 1), part(state.spare, 0, 1)
     corner, coef[0], model.inverse[0, 0] = model.inverse[0, 0], level, 1.0
-    start = Progress(splat(INF), dispersion, splat(0.0), splat_int(0))
+    flat = Descent(
+        ones, model, first_term(state.solver), coef, step, spare, state.live, splat(1e-12)
+    )
     end = descend(
-        problems,
-        Method(family, 0.0, 200, True),
-        ones,
-        model,
-        first_term(solver),
-        0.0,
-        1e-12,
-        active,
-        start,
-        coef,
-        steps,
+        problems, Method(family, 0.0, False, 200, True), flat, state.live, INF, dispersion
     )
     model.inverse[0, 0] = corner
-    return where(end.flags == 0, coef[0], level), where(
-        end.flags == NOT_CONVERGED, NAN, where(end.flags == 0, end.loss, 0.0)
-    )
+    deviance = where(end.flags == NOT_CONVERGED, NAN, where(end.flags == 0, end.loss, 0.0))
+    return where(end.flags == 0, coef[0], level), deviance
 
 
 @inlined
 def choose_start(
-    method: Method,
-    rows: Resident,
-    has_offset: bool,
-    flat: Lanes,
-    level: Lanes,
-    dispersion: Lanes,
-    coef: Vector,
-    other: Vector,
+    family: Family, state: Descent, has_offset: bool, flat: Lanes, level: Lanes, dispersion: Lanes
 ) -> None:
     """The null model or, if it is better, the fit that cancels most of the offset."""
-    data = rows.data
+    rows, data, coef, other = state.rows, state.rows.data, state.coef, state.spare
     for i in range(data.width):
         data[SCORE, i] = data[WEIGHT, i] * level
     project(rows, data[SCORE], coef)
@@ -117,9 +102,9 @@ def choose_start(
         data[SCORE, i] = data[WEIGHT, i] * (flat - data[EXTRA, i])
     project(rows, data[SCORE], other)
     combine(rows, coef, data[EXTRA], data[ETA])
-    loss = weigh(method, rows, dispersion, False)[0]
+    loss = weigh(family, rows, dispersion, False)[0]
     combine(rows, other, data[EXTRA], data[ETA])
-    keep = loss <= weigh(method, rows, dispersion, False)[0]
+    keep = loss <= weigh(family, rows, dispersion, False)[0]
     for j in range(coef.size):
         coef[j] = where(keep, coef[j], other[j])
 
@@ -136,9 +121,7 @@ def first_step(
         data[SCORE, i] = data[WEIGHT, i] * (data[RESPONSE, i] - mean)
     project(rows, data[SCORE], step)
     variance = mean
-    if (
-        link == LOGIT
-    ):  # the variance that least squares leaves gives the discriminant, a closer start
+    if link == LOGIT:  # what least squares leaves gives the discriminant, a closer start
         variance = mean * (1.0 - mean)
         variance = maximum(variance - dot(step, step, step.size) / weight, 0.3 * variance)
     for j in range(coef.size):

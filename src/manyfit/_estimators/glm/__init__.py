@@ -3,19 +3,19 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from .._engine.data import Data
-from .._engine.iteration import iterate
-from .._engine.runner import Runner
-from .._engine.tables import Tables
-from .._inputs.options import Keywords, Options
-from .._inputs.sample import read_sample
-from .._kernels import glm as kernels
-from .._kernels.families import FAMILIES, LINKS, Family
-from .._kernels.iterate import Method
-from .._pipelines.dispatch import accepts_dask
-from .._results.finish import describe_sample, finish
-from .._results.fit import Fit
-from .common import check_max_iter, run
+from ..._engine.data import Data
+from ..._engine.iteration import iterate
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample
+from ..._kernels.families import FAMILIES, LINKS, Family
+from ..._kernels.iterate import Method
+from ..._pipelines.dispatch import accepts_dask
+from ..._results.finish import describe_sample, finish
+from ..._results.fit import Fit
+from ..common import check_max_iter, run
+from . import kernel
 
 # The first is the default, as in R.
 _LINKS = {
@@ -47,9 +47,11 @@ def _check(family: Any, link: Any, dispersion: Any) -> str:
 
 def _fit(runner: Runner, data: Data, method: Method) -> Tables:
     """`data.extras` is the offset, or empty."""
-    return iterate(
-        runner, data, kernels.fit_glm, method, kernels.STATISTICS, 200 if method.tuning < 0 else 30
-    )
+    effort, more = 200 if method.estimates_dispersion else 30, {"column_marks": data.width}
+    tables = iterate(runner, data, kernel.fit_glm, method, kernel.STATISTICS, effort, more)
+    with np.errstate(all="ignore"):
+        tables.extras["pseudo_r2"] = 1 - tables.extras["deviance"] / tables.extras["null_deviance"]
+    return tables
 
 
 @accepts_dask
@@ -86,8 +88,9 @@ def glm(
     Returns
     -------
     Fit
-        With z tests, and also `deviance`, `null_deviance`, `pseudo_r2`, `dispersion` and
-        `iterations`. A fit with no finite estimate is `SEPARATED`, and has no inference.
+        With z tests, or t tests where a scale or a dispersion is estimated, and also `deviance`,
+        `null_deviance`, `pseudo_r2`, `dispersion` and `iterations`. Terms with no finite estimate
+        are NaN, in a fit that is `SEPARATED`. A count's mean held at zero gives `BOUNDARY`.
 
     Examples
     --------
@@ -97,21 +100,11 @@ def glm(
     link = _check(family, link, dispersion)
     model = Family(FAMILIES.index(family), LINKS.index(link))
     estimated = family == "negative_binomial" and dispersion is None
-    method = Method(
-        model, -1.0 if estimated else float(dispersion or 0), check_max_iter(max_iter), True
-    )
+    method = Method(model, float(dispersion or 0), estimated, check_max_iter(max_iter), True)
     sample = read_sample(X, y, Options.of("glm", options, offset=offset))
 
     def solve(data: Data, _: Any) -> Tables:
-        own = data.replace(extras=data.extras[: offset is not None])
-        tables = _fit(sample.runner, own, method)
-        if family not in ("gaussian", "gamma"):  # their scale is known, so their tests are z tests
-            tables.extras["df_test"] = np.full(len(tables), np.inf)
-        with np.errstate(all="ignore"):
-            tables.extras["pseudo_r2"] = (
-                1 - tables.extras["deviance"] / tables.extras["null_deviance"]
-            )
-        return tables
+        return _fit(sample.runner, data.replace(extras=data.extras[: offset is not None]), method)
 
     description = describe_sample(
         sample, "glm", family=family, link=link, estimates_dispersion=estimated

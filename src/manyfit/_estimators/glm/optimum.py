@@ -1,0 +1,150 @@
+"""The maximum of a GLM's likelihood over its coefficients and its dispersion."""
+
+from ..._kernels.elementary import INF, NAN, exp
+from ..._kernels.families import Family, inverse_link, saturated
+from ..._kernels.iterate import ETA, Descent, Method, Progress, descend
+from ..._kernels.jit import inlined, kernel
+from ..._kernels.lanes import (
+    Lanes,
+    Mask,
+    any_lane,
+    choose,
+    fma,
+    lane_max,
+    maximum,
+    minimum,
+    splat,
+    where,
+)
+from ..._kernels.likelihood import size_derivatives
+from ..._kernels.problems import Problems
+from ..._kernels.resident import RESPONSE, WEIGHT, Resident, over_rows
+from ..._kernels.results import BOUNDARY, NOT_CONVERGED, POSTPONED, SEPARATED
+from ..._kernels.views import Floats, Vector, as_floats, copy, part
+from .edges import FIRST_BARRIER, LAST_BARRIER, needs_barrier, raise_zeros, set_aside_separated
+
+_LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise
+_STOPPED = NOT_CONVERGED | POSTPONED
+_ROWS_FOR_ONE_PEAK = 20  # for each term
+
+
+@kernel
+def _update_dispersion(family: Family, rows: Resident, dispersion: Lanes) -> Lanes:
+    """From zero a moment estimate, and from there one Newton step in its logarithm."""
+    data, size = rows.data, 1.0 / maximum(dispersion, _LEAST_DISPERSION)
+    first, second, excess, squares = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+    for i in range(data.width):
+        weight, y = data[WEIGHT, i], data[RESPONSE, i]
+        mean = where(weight != 0.0, inverse_link(family.link, data[ETA, i]).value, 1.0)
+        slope, bend = size_derivatives(y, mean, size)
+        first, second = fma(weight, slope, first), fma(weight, bend, second)
+        excess = fma(weight, (y - mean) * (y - mean) - y, excess)
+        squares = fma(weight * mean, mean, squares)
+    slope = over_rows(rows, first) * size
+    bend = fma(over_rows(rows, second) * size, size, slope)
+    change = minimum(
+        maximum(where(bend < 0.0, slope / bend, where(slope > 0.0, -2.0, 2.0)), -1.2), 2.0
+    )
+    moved = where(
+        dispersion > 0.0,
+        dispersion * exp(change),
+        over_rows(rows, excess) / over_rows(rows, squares),
+    )
+    return where(moved > _LEAST_DISPERSION, moved, 0.0)
+
+
+@kernel
+def climb(
+    problems: Problems,
+    method: Method,
+    state: Descent,
+    active: Mask,
+    start: Progress,
+    limits: tuple[Lanes, Lanes],
+) -> Progress:
+    """To the nearest maximum. The start's loss is a bound, as for `descend`.
+
+    `limits` are the mean response, and a dispersion below which to give up.
+    """
+    rows, family = state.rows, method.family
+    bound, dispersion, iterations, flags = start
+    loss, least, barrier = splat(NAN), splat(INF), FIRST_BARRIER * limits[0]
+    for _ in range(method.max_iter + state.coef.size):
+        if needs_barrier(family):
+            raise_zeros(rows, barrier)
+        end = descend(problems, method, state, active, bound, dispersion)
+        loss, bound = where(active, end.loss, loss), splat(INF)
+        iterations, flags = iterations + end.iterations, flags | end.flags
+        again = (end.flags & SEPARATED) != 0
+        if any_lane(again):
+            flags |= choose(again & ~set_aside_separated(state, again), NOT_CONVERGED, 0)
+        active &= (flags & _STOPPED) == 0
+        if method.estimates_dispersion:
+            moved = _update_dispersion(family, rows, dispersion)
+            moves = active & ~again & ~(abs(moved - dispersion) <= 1e-8 * dispersion + 1e-12)
+            dispersion = where(moves, moved, dispersion)
+            again |= moves & (dispersion >= limits[1])
+        if needs_barrier(family):
+            before, least = least, raise_zeros(rows, barrier)
+            last = active & (barrier <= LAST_BARRIER * limits[0])
+            flags |= choose(last & (least < 0.5 * before), BOUNDARY, 0)
+            lowers = active & ~last & (least < INF)
+            barrier, again = where(lowers, 0.01 * barrier, barrier), again | lowers
+        active &= again
+        if not any_lane(active):
+            break
+    if needs_barrier(family):
+        raise_zeros(rows, 0.0)
+    flags |= choose(active, NOT_CONVERGED, 0)
+    for j in range(state.coef.size):
+        state.coef[j] += where((flags & _STOPPED) == 0, state.step[j], 0.0)
+        state.step[j] = 0.0
+    return Progress(loss, dispersion, iterations, flags)
+
+
+@kernel
+def saturated_loglik(family: int, rows: Resident, dispersion: Lanes, table: Floats) -> Lanes:
+    data, total = rows.data, splat(0.0)
+    for i in range(data.width):
+        weight, y = data[WEIGHT, i], data[RESPONSE, i]
+        total += where(weight != 0.0, saturated(family, y, weight, dispersion, table), 0.0)
+    return over_rows(rows, total)
+
+
+@inlined
+def try_from_above(
+    problems: Problems,
+    method: Method,
+    state: Descent,
+    first: Progress,
+    mean: Lanes,
+    count: Lanes,
+    kept: Vector,
+) -> Progress:
+    """A few large counts can make a peak at a dispersion near zero, below the highest one."""
+    rows, data, largest = state.rows, state.rows.data, splat(0.0)
+    for i in range(data.width):
+        largest = maximum(largest, data[RESPONSE, i])
+    floor = maximum(1.5 * first.dispersion, 0.3 / (lane_max(largest) if rows.spread else largest))
+    doubtful = (first.dispersion * mean < 1.0) | (count < _ROWS_FOR_ONE_PEAK * kept.size)
+    doubtful &= state.live & ((first.flags & _STOPPED) == 0) & (floor < INF)
+    if not any_lane(doubtful):
+        return first
+    copy(state.coef, kept)
+    start = Progress(
+        splat(INF), fma(4.0, first.dispersion, 4.0), first.iterations, first.flags & ~BOUNDARY
+    )
+    second = climb(problems, method, state, doubtful, start, (mean, floor))
+    better = doubtful & (second.dispersion >= floor) & ((second.flags & _STOPPED) == 0)
+    if any_lane(better):
+        none, family = as_floats(part(kept, 0, 0)), method.family.family
+        gain = saturated_loglik(family, rows, second.dispersion, none) - 0.5 * second.loss
+        better &= gain > saturated_loglik(family, rows, first.dispersion, none) - 0.5 * first.loss
+    for j in range(kept.size):
+        state.coef[j] = where(better, state.coef[j], kept[j])
+    return Progress(
+        where(better, second.loss, first.loss),
+        where(better, second.dispersion, first.dispersion),
+        second.iterations,
+        choose(better, second.flags, first.flags | (second.flags & POSTPONED)),
+    )
