@@ -19,6 +19,16 @@ import manyfit as mf
 slope = mf.ols([5, 15, 25, 35, 45, 55], [5, 20, 14, 32, 22, 38]).coef[1]
 assert abs(slope - 0.54) < 1e-12
 """
+# Permissions do not stop root, so the folder refuses in the one call that tries it.
+UNWRITABLE = """
+import tempfile
+from manyfit._kernels import compiler
+
+def refuse(*arguments, **keywords):
+    raise PermissionError
+
+tempfile.TemporaryFile, compiler._compile = refuse, None
+"""
 
 
 def test_eight_threads_at_once():
@@ -39,12 +49,10 @@ def test_workers_after_use_in_the_parent(method):
             same_bits(fit, expected)
 
 
-def test_a_cold_cache_shared_by_processes_and_then_damaged(tmp_path):
+def test_a_cold_cache_shared_by_processes_then_read_only_and_then_damaged(tmp_path):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda _: run_python(TEXTBOOK, NUMBA_CACHE_DIR=str(tmp_path)), range(2)))
-    assert "data loaded" in run_python(
-        TEXTBOOK, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1"
-    )
+    run_python(UNWRITABLE + TEXTBOOK, NUMBA_CACHE_DIR=str(tmp_path))
     for path in tmp_path.rglob("*.nbi"):
         path.write_bytes(path.read_bytes()[:40])
     run_python(TEXTBOOK, NUMBA_CACHE_DIR=str(tmp_path))
@@ -105,6 +113,40 @@ def test_thread_count_follows_the_environment(monkeypatch, tmp_path):
     assert machine.default_threads() == 3
     monkeypatch.setenv("MANYFIT_NUM_THREADS", "7")
     assert machine.default_threads() == 7
+
+
+def test_limits_of_nested_control_groups(monkeypatch, tmp_path):
+    own = tmp_path / "jobs" / "this"
+    own.mkdir(parents=True)
+    (tmp_path / "membership").write_text("0::/jobs/this\n")
+    for folder, cpu, memory in (own, "max 100000", "8000000"), (own.parent, "150000 100000", "max"):
+        (folder / "cpu.max").write_text(cpu)
+        (folder / "memory.max").write_text(memory)
+    monkeypatch.setattr(machine, "_CGROUP", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "membership")
+    assert (machine._core_quota.__wrapped__(), machine._memory.__wrapped__()) == (2, 8000000)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_compiles():
+    run_python("""
+        import os, signal, threading, time
+        import manyfit as mf
+        from numba.core.compiler_lock import global_compiler_lock
+
+        def compile_slowly():
+            with global_compiler_lock:
+                begun.set()
+                time.sleep(0.5)
+
+        begun = threading.Event()
+        threading.Thread(target=compile_slowly).start()
+        begun.wait()
+        if not (child := os.fork()):
+            signal.alarm(200)
+            os._exit(int(abs(mf.ols([0, 1, 2], [0, 2, 3]).coef[1] - 1.5) > 1e-12))
+        assert os.waitpid(child, 0)[1] == 0
+    """)
 
 
 def test_the_main_job_imports_no_optional_package():
