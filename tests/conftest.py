@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from support import BATCHES, WINDOWS, fit_in
 
-from manyfit._kernels.jit import Entry
+from manyfit._jit.decorators import Entry
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -7,7 +7,12 @@ import sys
 import pytest
 from support import ROOT
 
-SAMPLE = "test_hard_cases.py", "test_nist.py", "test_inputs.py", "test_reproducible.py"
+SAMPLE = (
+    "engine/test_hard_cases.py",
+    "engine/test_nist.py",
+    "engine/test_reproducible.py",
+    "inputs/test_inputs.py",
+)
 
 
 @pytest.mark.parametrize("setting", ["NUMBA_CPU_NAME=generic", "NUMBA_BOUNDSCHECK=1"])

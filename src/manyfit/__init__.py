@@ -1,5 +1,7 @@
 """Millions of small regressions, with full inference, in one call."""
 
+from typing import TYPE_CHECKING
+
 from ._estimators.bayes import NormalInverseGamma, bayes
 from ._estimators.curve_fit import curve_fit
 from ._estimators.fama_macbeth import fama_macbeth
@@ -14,15 +16,19 @@ from ._estimators.quantile import quantile
 from ._estimators.ridge import ridge
 from ._estimators.robust import robust
 from ._estimators.tls import tls
+from ._extras import require
 from ._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
-from ._pipelines.accumulator import Accumulator
 from ._pipelines.loading import load
+from ._pipelines.streams.accumulator import Accumulator
 from ._pipelines.warmup import warmup
 from ._results.combine import compare, concat
 from ._results.fit import Fit
-from ._results.multiple import adjust_pvalues
-from ._results.power import power, sample_size
+from ._results.inference.multiple import adjust_pvalues
+from ._results.inference.power import power, sample_size
 from ._status import FitWarning, Status
+
+if TYPE_CHECKING:
+    from ._pipelines.dask.lazy import LazyFit as LazyFit
 
 __version__ = "0.1.0"
 
@@ -60,3 +66,13 @@ __all__ = [
     "tls",
     "warmup",
 ]
+
+
+def __getattr__(name: str) -> type:
+    """`LazyFit` needs Dask, so it is imported on first use."""
+    if name != "LazyFit":
+        raise AttributeError(f"module 'manyfit' has no attribute {name!r}")
+    require("dask", "dask")
+    from ._pipelines.dask.lazy import LazyFit
+
+    return LazyFit

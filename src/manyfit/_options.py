@@ -5,10 +5,13 @@ import datetime
 import fractions
 import numbers
 import re
+import typing
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+
+from ._types import PerRow, Span
 
 _SECOND = 10**9
 _SPAN_UNITS = {
@@ -101,9 +104,9 @@ class Rolling:
         Fit only every `step`-th window of each series, starting with the first.
     """
 
-    size: Any
-    on: Any = None
-    closed: str = "right"
+    size: int | Span
+    on: PerRow | None = None
+    closed: Literal["right", "left", "both", "neither"] = "right"
     step: int | None = None
 
     def __post_init__(self) -> None:
@@ -120,7 +123,7 @@ class Rolling:
 class Expanding:
     """A window of each row and all earlier ones, in the order of `on` if that is given."""
 
-    on: Any = None
+    on: PerRow | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -129,8 +132,8 @@ class Decay:
     elapsed time.
     """
 
-    halflife: Any
-    on: Any = None
+    halflife: float | Span
+    on: PerRow | None = None
 
     def __post_init__(self) -> None:
         _check_length(self.halflife, "halflife", self.on, whole=False)
@@ -152,7 +155,7 @@ class Nearest:
 
     coords: Any
     k: int
-    kernel: str = "bisquare"
+    kernel: Literal["bisquare", "tricube", "gaussian", "uniform"] = "bisquare"
 
     def __post_init__(self) -> None:
         if not is_count(self.k, 1):
@@ -165,8 +168,8 @@ class Nearest:
 class Cluster:
     """Errors that allow any correlation among rows with the same id, in one way or two."""
 
-    ids: Any
-    ids2: Any = None
+    ids: PerRow
+    ids2: PerRow | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.ids, list | tuple) and len(self.ids) == 2 and self.ids2 is None:
@@ -191,8 +194,8 @@ class HAC:
     """
 
     lags: int
-    on: Any = None
-    within: Any = None
+    on: PerRow | None = None
+    within: PerRow | None = None
 
     def __post_init__(self) -> None:
         if not is_count(self.lags, 0):
@@ -200,7 +203,9 @@ class HAC:
 
 
 Window = Rolling | Expanding | Decay | Nearest
-COV_NAMES = ("classical", "HC0", "HC1", "HC2", "HC3")
+_CovName = Literal["classical", "HC0", "HC1", "HC2", "HC3"]
+Cov = _CovName | Cluster | HAC
+COV_NAMES = typing.get_args(_CovName)
 
 
 def as_window(window: Any) -> Window | None:

@@ -5,7 +5,7 @@ import operator
 import sys
 from typing import Any
 
-from ._kernels import results
+from ._kernels.batch import results
 
 
 class Status(enum.IntFlag):

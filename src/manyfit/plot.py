@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from ._extras import require
-from ._inputs import frames
-from ._inputs.formulas import FormulaCoding
-from ._inputs.source import read_block
+from ._inputs.containers import frames
+from ._inputs.containers.source import read_block
+from ._inputs.formula.coding import FormulaCoding
 from ._results.description import name_fit
 from ._results.fit import Fit
-from ._results.multiple import adjust_pvalues
+from ._results.inference.multiple import adjust_pvalues
+from ._spec import NEW_ROW
 
 __all__ = ["fit", "forest", "residuals", "volcano"]
 
@@ -111,7 +112,7 @@ def fit(result: Fit, X: Any, y: Any = None, *, level: float = 0.95, ax: Any = No
         _scatter(ax, x, rows, zorder=3)
     ax.plot(grid, result.predict(as_input(grid), **options), color=_LINE, label="fit", zorder=4)
     for kind, opacity in ("confidence", 0.3), ("prediction", 0.12):
-        needs = "predict_interval", "a prediction interval for a new observation"
+        needs = "predict_interval", NEW_ROW
         if not any(map(description.lacks, needs[: 1 + (kind == "prediction")])):
             band = result.predict_interval(as_input(grid), kind, level, weights=1.0, **options)
             ax.fill_between(

@@ -10,8 +10,8 @@ from scipy.sparse import issparse
 from ._engine.machine import check_memory
 from ._estimators.ols import ols
 from ._extras import require
-from ._inputs import frames
-from ._results.collinearity import lower_factors
+from ._inputs.containers import frames
+from ._results.collinearity import design_factors
 from ._status import FitWarning
 
 require("sklearn", "sklearn")
@@ -115,7 +115,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _design(self) -> tuple[np.ndarray, np.ndarray]:
         """A short matrix with the cross-products of the centred, weighted X; and X's means."""
         statistics = self.result_._statistics
-        lower = lower_factors(statistics.runner(), statistics.tables.take(slice(1)))[0]
+        lower = design_factors(statistics.runner(), statistics.tables.take(slice(1)))[0]
         short = lower[1:, 1:].T
         return short[short.any(axis=1)], lower[1:, 0] / (lower[0, 0] or 1)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,7 +38,7 @@ class Block(NamedTuple):
         return values if self.mask is None else np.where(self.mask, np.nan, values)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Data:
     """A block's batch axes have the lengths in `axes`, or length 1."""
 
@@ -48,7 +48,7 @@ class Data:
     rows: int
     intercept: bool = True
     weights: Block | None = None
-    extras: tuple[Block, ...] = ()
+    named: Mapping[str, Block] = dataclasses.field(default_factory=dict)  # further columns
     min_obs: int | None = None
     starts: np.ndarray | None = None  # with `stops`, the rows of fit (i // repeats) % len(starts)
     stops: np.ndarray | None = None
@@ -75,8 +75,17 @@ class Data:
             regressors=[change(block) for block in self.regressors],
             response=change(self.response),
             weights=None if self.weights is None else change(self.weights),
-            extras=tuple(change(block) for block in self.extras),
+            named={name: change(block) for name, block in self.named.items()},
         )
+
+    def using(self, *names: str) -> "Data":
+        """With only those of these named columns that it has. A tile holds them in this order."""
+        if tuple(self.named) == names:
+            return self
+        return self.replace(named={name: self.named[name] for name in names if name in self.named})
+
+    def adding(self, columns: Mapping[str, Block]) -> "Data":
+        return self.replace(named={**self.named, **columns})
 
     def with_ranges_along(self, axis: int, starts: np.ndarray, stops: np.ndarray) -> "Data":
         """Other ranges of rows, along the axis that has them."""
@@ -117,6 +126,6 @@ class Data:
         for block in self.regressors:
             yield column, block
             column += self.degree or block.values.shape[-1]
-        for block in (self.response, *self.extras):
+        for block in (self.response, *self.named.values()):
             yield column, block
             column += block.values.shape[-1]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels import problems as layout
-from .._kernels.compiler import BOUNDSCHECK
-from .._kernels.problems import Problems
+from .._jit.compiler import BOUNDSCHECK
+from .._kernels.batch import problems as layout
+from .._kernels.batch.problems import Problems
 from .data import NO_INTS, NO_TABLE, Data
 
 _KINDS = dict(f=layout.FLOAT, i=layout.SIGNED, u=layout.UNSIGNED, b=layout.UNSIGNED)  # noqa: C408

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels import grouping as kernels
+from .._kernels.batch import grouping as kernels
 from .data import NO_INTS, Block, Data
 from .machine import check_memory
 from .runner import Runner
@@ -29,7 +29,7 @@ def positions_within(counts: np.ndarray) -> np.ndarray:
 def translate(runner: Runner, keys: np.ndarray, table: np.ndarray, low: int = 0) -> np.ndarray:
     codes = np.empty(len(keys), np.int64)
     runner.split(
-        lambda i, j: kernels.translate(keys, low, table, i, j, codes), len(keys), _ROW_CYCLES
+        lambda i, j: kernels.look_up(keys, low, table, i, j, codes), len(keys), _ROW_CYCLES
     )
     return codes
 
@@ -49,9 +49,9 @@ def number_words(words: np.ndarray) -> Coded:
         if used == len(firsts):
             table = np.full((2 * capacity, 1 + words.shape[1]), -1, np.int64)
             known, firsts = firsts, np.empty(capacity, np.int64)
-            kernels.number_words(words[known], 0, table, firsts, 0, np.empty(used, np.int64))
+            kernels.hash_words(words[known], 0, table, firsts, 0, np.empty(used, np.int64))
             firsts[:used], capacity = known, 4 * capacity
-        row, used = kernels.number_words(
+        row, used = kernels.hash_words(
             words[: row + _HASHED_AT_ONCE], row, table, firsts, used, codes
         )
     return Coded(codes, firsts[:used])

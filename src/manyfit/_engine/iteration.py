@@ -1,17 +1,18 @@
 """The steps of estimators that start from least squares and solve again."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._kernels.lanes import WIDTH
-from .._kernels.problems import BLOCK, Problems, Work
-from .._kernels.results import POSTPONED
+from .._jit.lanes import WIDTH
+from .._kernels.batch.problems import BLOCK, Work
+from .._kernels.batch.results import POSTPONED
+from .._spec import Output, Spec
 from .data import Data
 from .describe import describe
 from .least_squares import fit_separately
-from .models import unit_contrasts
 from .runner import Runner, call
 from .schedule import for_each, members
 from .tables import Tables, allocate
@@ -26,20 +27,48 @@ def capacity(data: Data, work: Work) -> int:
     return longest // WIDTH + 2 * BLOCK + longest // (WIDTH * BLOCK) if work.spread else longest + 1
 
 
-def first_pass(runner: Runner, data: Data, weighted: bool = False) -> tuple[Tables, Problems]:
+def first_pass(runner: Runner, data: Data, weighted: bool = False) -> Tables:
     """Least squares, with a factor for each fit to overwrite."""
+    results = allocate(data.count, data.width, data.intercept, weighted or data.weights is not None)
+    fit_separately(runner, data.using(), describe(data.using(), runner.stop), results)
+    return Tables(results, {}, 0)
+
+
+class Sheet:
+    """One table in which a kernel writes these outputs side by side."""
+
+    def __init__(self, spec: Spec, names: Sequence[str], tables: Tables) -> None:
+        self._tables, self._outputs = tables, [spec.output(name) or Output(name) for name in names]
+        self._shapes = [own.shape(tables.coef.shape[1], tables.regressors) for own in self._outputs]
+        self.table = np.empty((len(tables), sum(map(math.prod, self._shapes))))
+
+    def close(self, seen: int) -> Tables:
+        """The tables, with the outputs and the union of the flags."""
+        first, self._tables.seen = 0, seen
+        for output, shape in zip(self._outputs, self._shapes, strict=True):
+            values = self.table[:, first : first + shape[0]] if shape else self.table[:, first]
+            whole = np.nan_to_num(values).astype(np.int64) if output.whole else values
+            self._tables.outputs[output.name], first = whole, first + math.prod(shape)
+        return self._tables
+
+
+def for_each_resident(
+    runner: Runner,
+    data: Data,
+    kernel: Callable,
+    *arguments: Any,
+    effort: float,
+    spreads: bool = True,
+    fits: np.ndarray | None = None,
+) -> int:
+    """Run a kernel of (problems, work, capacity, ...) that holds its problems' rows."""
     problems = describe(data, runner.stop)
-    results = allocate(data.count, data.width, data.intercept, weighted or problems.weighted)
-    plain = data.replace(extras=())
-    fit_separately(runner, plain, describe(plain, runner.stop), results)
-    return Tables(results, {}, 0), problems
 
+    def run(work: Work) -> int:
+        work = work if spreads else work._replace(spread=False)
+        return call(kernel, problems, work, capacity(data, work), *arguments)
 
-def with_statistics(tables: Tables, names: Sequence[str], statistics: np.ndarray) -> Tables:
-    tables.extras |= {name: statistics[:, k] for k, name in enumerate(names)}
-    if "iterations" in names:
-        tables.extras["iterations"] = np.nan_to_num(tables.extras["iterations"]).astype(np.int64)
-    return tables
+    return for_each(runner, data, run, fits, effort)
 
 
 def iterate(
@@ -47,19 +76,17 @@ def iterate(
     data: Data,
     kernel: Callable,
     method: Any,
+    spec: Spec,
     names: Sequence[str],
     effort: float,
-    wide: dict[str, int] | None = None,
 ) -> Tables:
     """A tile does not wait long for its last lanes: they start again, together with each other."""
-    width = len(names) + sum((wide or {}).values())
-    (tables, problems), statistics = first_pass(runner, data), np.empty((data.count, width))
-    for name in wide or {}:
-        tables.extras[name] = statistics[:, len(names) :]
+    tables, problems = first_pass(runner, data), describe(data, runner.stop)
+    sheet = Sheet(spec, names, tables)
 
     def run(work: Work, patient: bool) -> int:
         own = method._replace(patient=patient)
-        return call(kernel, problems, work, capacity(data, work), own, tables.results, statistics)
+        return call(kernel, problems, work, capacity(data, work), own, tables.results, sheet.table)
 
     def rounds(work: Work) -> int:
         seen = run(work, False)
@@ -69,15 +96,7 @@ def iterate(
             seen |= run(Work(fits, 0, len(fits), work.spread), True)
         return seen
 
-    tables.seen = for_each(runner, data, rounds, effort=effort / 4)  # longer tasks fill round two
-    return with_statistics(tables, names, statistics)
-
-
-def errors_from_meat(runner: Runner, tables: Tables, meats: np.ndarray) -> Tables:
-    tables.extras["meat"] = meats
-    errors = unit_contrasts(runner, tables, tables.extras["error_scale"], ["stderr"]).stderr
-    tables.results.stderr[:] = np.where(np.isnan(tables.results.coef), np.nan, errors)
-    return tables
+    return sheet.close(for_each(runner, data, rounds, effort=effort / 4))  # to fill round two
 
 
 def new_meats(data: Data) -> np.ndarray:

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from .._kernels import problems as layout
-from .._kernels.careful import fit_carefully
-from .._kernels.fast import fit_fast
-from .._kernels.lanes import WIDTH
-from .._kernels.problems import Problems, Work, tall_rows
-from .._kernels.results import DOUBTFUL, OWN_ROWS, Results
-from .._kernels.shared import PANEL, fit_shared
-from .._kernels.tall import accumulate_part, fit_parts, table_width
+from .._jit.lanes import WIDTH
+from .._kernels.batch import problems as layout
+from .._kernels.batch.problems import Problems, Work, tall_rows
+from .._kernels.batch.results import DOUBTFUL, OWN_ROWS, Results
+from .._kernels.ols.careful import fit_carefully
+from .._kernels.ols.fast import fit_fast
+from .._kernels.ols.shared import PANEL, fit_shared
+from .._kernels.ols.tall import accumulate_part, fit_parts, table_width
 from .data import NO_INTS, Data
 from .describe import describe
 from .machine import check_memory
-from .runner import TASK_CYCLES, Runner, call
+from .runner import TASK_CYCLES, Runner, all_flags, call
 from .schedule import fit_cycles, for_each, members
 from .tables import Tables, allocate
 from .wide import fit_wide
@@ -147,11 +147,8 @@ def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | Non
     cycles = (data.rows + regressors) * (regressors + 8) / WIDTH + 200
     step = max(int(TASK_CYCLES / cycles), min(32 * (regressors + 8), -(-count // runner.threads)))
     step = -(-step // (PANEL * WIDTH)) * PANEL * WIDTH
-    seen = 0
-    for flags in runner.map(
-        lambda i: solve(i, min(i + step, count)), range(0, count, step), step * cycles
-    ):
-        seen |= flags
+    firsts = range(0, count, step)
+    seen = all_flags(runner.map(lambda i: solve(i, min(i + step, count)), firsts, step * cycles))
     if seen & DOUBTFUL:
         doubtful = np.flatnonzero(results.flags & DOUBTFUL)
         results.slots[doubtful] += 1
@@ -167,7 +164,7 @@ def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | Non
 
 
 def least_squares(runner: Runner, data: Data) -> Tables:
-    data = data.replace(extras=()) if data.extras else data
+    data = data.using()
     problems = describe(data, runner.stop)
     if data.axes and data.count and _shares_design(data, problems):
         tables = _fit_sharing(runner, data, problems)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .._kernels.problems import Work, tall_rows
-from .._kernels.svd import Answers, least_squares
+from .._kernels.batch.problems import Work, tall_rows
+from .._kernels.ols.svd import Answers, solve_least_norm
 from .data import NO_INTS, Block, Data
 from .describe import describe, place
 from .machine import check_memory
@@ -84,7 +84,7 @@ def single_solver(*layouts: Any) -> Callable[[np.ndarray, np.ndarray, float], An
 
     def solve(a: np.ndarray, b: np.ndarray, rcond: float) -> Answers:
         answers = _allocate(1, rows, unknowns, responses)
-        call(least_squares, (place(fields, [a, b]), *rest), work, rcond, answers)
+        call(solve_least_norm, (place(fields, [a, b]), *rest), work, rcond, answers)
         return answers
 
     return solve
@@ -102,7 +102,10 @@ def minimum_norm(runner: Runner, data: Data, rcond: float) -> Answers:
     else:
         problems = describe(data, runner.stop)
         for_each(
-            runner, data, lambda work: call(least_squares, problems, work, rcond, answers), effort=6
+            runner,
+            data,
+            lambda work: call(solve_least_norm, problems, work, rcond, answers),
+            effort=6,
         )
     return answers
 

@@ -4,11 +4,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from .._kernels import evaluate
-from .._kernels.contrasts import Contrasts, Tests, apply_contrasts, invert_factors
-from .._kernels.families import Family, Means, apply_family
-from .._kernels.model import Spread
-from .._kernels.tails import tail_probabilities
+from .._kernels.inference import evaluate
+from .._kernels.inference.contrasts import Contrasts, Tests, apply_contrasts, invert_factors
+from .._kernels.inference.dependence import sum_each_series
+from .._kernels.inference.model import Spread
+from .._kernels.math.families import Family, Means, apply_family
+from .._kernels.math.tails import tail_probabilities
 from .data import NO_FLOATS, NO_INTS, NO_TABLE, Data
 from .describe import describe
 from .machine import check_memory
@@ -26,9 +27,9 @@ class PValues(np.ndarray):
 
 
 def _spread(tables: Tables, scale: np.ndarray, robust: bool) -> Spread:
-    extras = tables.extras if robust else {}
+    outputs = tables.outputs if robust else {}
     return Spread(
-        np.ascontiguousarray(scale), extras.get("meat", NO_TABLE), extras.get("unknown", NO_TABLE)
+        np.ascontiguousarray(scale), outputs.get("meat", NO_TABLE), outputs.get("unknown", NO_TABLE)
     )
 
 
@@ -61,7 +62,7 @@ def apply(
         np.zeros((1, size))
         if targets is None
         else np.array(targets, np.float64, order="C", ndmin=2),
-        NO_TABLE if in_basis else tables.extras.get("basis", NO_TABLE),
+        NO_TABLE if in_basis else tables.outputs.get("basis", NO_TABLE),
         given,
     )
     spread = _spread(tables, scale, robust)
@@ -118,7 +119,7 @@ def evaluate_rows(
             runner,
             data,
             lambda work: call(
-                evaluate.evaluate_rows, problems, work, tables.results, spread, request, outputs
+                evaluate.apply_models, problems, work, tables.results, spread, request, outputs
             ),
         )
     named = {
@@ -141,7 +142,7 @@ def leave_one_out(runner: Runner, data: Data, tables: Tables) -> np.ndarray:
         request,
         (NO_TABLE,) * len(ROW_OUTPUTS),
     )
-    for_each(runner, data, lambda work: call(evaluate.evaluate_rows, problems, work, *arguments))
+    for_each(runner, data, lambda work: call(evaluate.apply_models, problems, work, *arguments))
     return request.press
 
 
@@ -186,3 +187,10 @@ def family_means(
     return Means(
         *(values.reshape(eta.shape) if values.size == eta.size else values for values in out)
     )
+
+
+def bartlett_sums(scores: np.ndarray, lags: int) -> np.ndarray:
+    """Moving sums along the last axis, whose cross-products are Newey and West's covariance."""
+    sums = np.pad(scores, [(0, 0)] * (scores.ndim - 1) + [(lags, 0)])
+    call(sum_each_series, lags, sums.reshape(-1, sums.shape[-1]))
+    return sums / np.sqrt(lags + 1)

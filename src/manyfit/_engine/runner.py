@@ -6,17 +6,19 @@ outlived the call would hang in a forked child.
 
 import collections
 import contextlib
+import functools
 import importlib.util
+import operator
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._extras import require
-from .._kernels.views import ARENA_TOO_SMALL
+from .._jit.views import ARENA_TOO_SMALL
 from .machine import check_memory, default_threads
 
 Task = TypeVar("Task")
@@ -46,6 +48,10 @@ def call(kernel: Callable, *arguments: Any) -> int:
     if len(arena) <= _ARENA_KEPT or "tasks" in _local.__dict__:
         _local.arena = arena
     return flags
+
+
+def all_flags(flags: Iterable[int]) -> int:
+    return functools.reduce(operator.or_, flags, 0)
 
 
 @contextlib.contextmanager

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._kernels.lanes import WIDTH
-from .._kernels.problems import Work, tall_rows
+from .._jit.lanes import WIDTH
+from .._kernels.batch.problems import Work, tall_rows
 from .data import NO_INTS, Data
-from .runner import TASK_CYCLES, Runner
+from .runner import TASK_CYCLES, Runner, all_flags
 
 _ONLY_FIT = Work(NO_INTS, 0, 1, False)
 _TINY = 200_000  # such a fit is neither tall nor long, and planning would double its time
@@ -80,7 +80,4 @@ def for_each(
     if not data.axes and fits is None and data.rows * (data.width + 8) ** 2 < _TINY:
         return run(_ONLY_FIT)
     tasks, cycles = plan(data, fits, effort)
-    seen = 0
-    for flags in runner.map(lambda work: run(like_sizes_together(data, work)), tasks, cycles):
-        seen |= flags
-    return seen
+    return all_flags(runner.map(lambda work: run(like_sizes_together(data, work)), tasks, cycles))

@@ -2,15 +2,21 @@
 
 import numpy as np
 
-from .._kernels import shrink
-from .iteration import with_statistics
+from .._kernels.refit import shrink
+from .._spec import Spec
+from .iteration import Sheet
 from .machine import check_memory
-from .runner import Runner, call
+from .runner import Runner, all_flags, call
 from .tables import Tables, allocate
 
 
 def fit_shrunk(
-    runner: Runner, fitted: Tables, prior: shrink.Prior, shared: bool, reuse: bool = True
+    runner: Runner,
+    spec: Spec,
+    fitted: Tables,
+    prior: shrink.Prior,
+    shared: bool,
+    reuse: bool = True,
 ) -> Tables:
     """From least squares, whose tables are overwritten if `reuse`. Fits that share a factor
     still do if the prior is `shared`.
@@ -26,12 +32,10 @@ def fit_shrunk(
             factors=np.empty((slots, old.factors.shape[1])), slots=old.slots[: count * shared]
         )
     names = shrink.RIDGE_STATISTICS if prior.flat < 0 else shrink.BAYES_STATISTICS
-    statistics = np.empty((count, len(names)))
+    sheet = Sheet(spec, names, Tables(results, {}))
     seen = runner.split(
-        lambda i, j: call(shrink.fit_shrunk, old, prior, i, j, results, statistics),
+        lambda i, j: call(shrink.add_prior, old, prior, i, j, results, sheet.table),
         count,
         100 + terms**3,
     )
-    return with_statistics(
-        Tables(results, {}, int(np.bitwise_or.reduce([0, *seen]))), names, statistics
-    )
+    return sheet.close(all_flags(seen))

@@ -4,20 +4,20 @@ A table of them is (*batch, groups, *responses, size).
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from .._kernels.summary import Rows
-from .._kernels.totals import TALLIES, add_to_totals, fit_totals, merge_totals, totals_size
+from .._kernels.online.summary import Rows
+from .._kernels.online.totals import add_to_totals, fit_totals, merge_totals, totals_size
 from .data import Block, Data
 from .describe import describe
 from .grouping import positions_within
 from .machine import check_memory
-from .runner import Runner, call
+from .runner import Runner, all_flags, call
 from .schedule import for_each
 from .tables import Tables, allocate
 
-_LEAF_ROWS = 128
 _PIECE_ROWS = 1 << 16  # a taller group is cut into pieces, for threads
 
 
@@ -35,7 +35,7 @@ def _rows(table: np.ndarray, axis: int, groups: np.ndarray) -> Rows:
     return Rows(table.reshape(-1, table.shape[-1]), np.where(groups[:, None] < 0, -1, rows).ravel())
 
 
-def _merge(runner: Runner, regressors: int, left: Rows, right: Rows, merged: Rows) -> None:
+def merge_rows(runner: Runner, regressors: int, left: Rows, right: Rows, merged: Rows) -> None:
     columns = regressors + 2
     runner.split(
         lambda i, j: call(merge_totals, columns, left, right, i, j, merged),
@@ -44,11 +44,12 @@ def _merge(runner: Runner, regressors: int, left: Rows, right: Rows, merged: Row
     )
 
 
-def add_rows(
-    runner: Runner, data: Data, axis: int, earlier: np.ndarray | None, places: np.ndarray
+def total_rows(
+    runner: Runner, data: Data, axis: int, earlier: np.ndarray | None = None, places: Any = -1
 ) -> np.ndarray:
     """A new table for the data's ranges, which have these `places` among the `earlier` groups."""
     assert data.starts is not None and data.stops is not None
+    places = np.broadcast_to(-1 if earlier is None else places, len(data.starts))
     groups, more = len(places), np.maximum(data.stops - data.starts - 1, 0) // _PIECE_ROWS
     owners = np.repeat(np.arange(groups), more)
     turns = positions_within(more) + 1
@@ -66,7 +67,7 @@ def add_rows(
     for turn in range(1, int(more.max(initial=0)) + 1):
         chosen = np.flatnonzero(turns == turn)
         whole = _rows(table, axis, owners[chosen])
-        _merge(runner, data.width, whole, _rows(table, axis, groups + chosen), whole)
+        merge_rows(runner, data.width, whole, _rows(table, axis, groups + chosen), whole)
     return np.ascontiguousarray(table[(*[slice(None)] * axis, slice(groups))])
 
 
@@ -77,17 +78,47 @@ def merge_tables(
     (first, places), _ = sides
     table = empty_table((*first.shape[:axis], len(places), *first.shape[axis + 1 : -1]), regressors)
     left, right = (_rows(side, axis, groups) for side, groups in sides)
-    _merge(runner, regressors, left, right, _rows(table, axis, np.arange(len(places))))
+    merge_rows(runner, regressors, left, right, _rows(table, axis, np.arange(len(places))))
     return table
+
+
+def _widths(regressors: int) -> dict[str, int]:
+    columns = regressors + 2
+    triangle = columns * (columns + 1) // 2
+    return {
+        "count": 1,
+        "log_weights": 1,
+        "largest": columns,
+        "origin": columns,
+        "high": triangle,
+        "low": triangle,
+    }
+
+
+def totals_by_name(table: np.ndarray, regressors: int) -> dict[str, np.ndarray]:
+    """As files hold them."""
+    widths = _widths(regressors)
+    return dict(zip(widths, np.split(table, np.cumsum([*widths.values()])[:-1], -1), strict=True))
+
+
+def totals_from_names(totals: dict[str, np.ndarray], regressors: int) -> np.ndarray:
+    return np.concatenate([totals[name] for name in _widths(regressors)], axis=-1)
 
 
 def select_columns(table: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The totals of some of [1 | X | y]'s columns, which must be in order and include its ends."""
-    size, (j, k) = columns[-1] + 1, (columns[side] for side in np.tril_indices(len(columns)))
-    products, first = j * (j + 1) // 2 + k, TALLIES + 2 * size
-    starts = TALLIES + columns, TALLIES + size + columns, first + products
-    places = np.concatenate([np.arange(TALLIES), *starts, starts[-1] + size * (size + 1) // 2])
-    return np.ascontiguousarray(table[..., places])
+    totals, (j, k) = (
+        totals_by_name(table, columns[-1] - 1),
+        columns[np.array(np.tril_indices(len(columns)))],
+    )
+    for name, places in (
+        ("largest", columns),
+        ("origin", columns),
+        ("high", j * (j + 1) // 2 + k),
+        ("low", j * (j + 1) // 2 + k),
+    ):
+        totals[name] = totals[name][..., places]
+    return np.ascontiguousarray(totals_from_names(totals, len(columns) - 2))
 
 
 def solve_totals(
@@ -120,32 +151,4 @@ def solve_totals(
         len(flat),
         200 + 4 * regressors**3,
     )
-    return Tables(results, {}, int(np.bitwise_or.reduce([0, *seen])))
-
-
-def total_long_ranges(runner: Runner, data: Data, axis: int, chosen: np.ndarray) -> np.ndarray:
-    """For ranges that overlap: the rows at each one's ends, and the fewest aligned blocks
-    between.
-    """
-    assert data.starts is not None and data.stops is not None
-
-    def totals(
-        starts: np.ndarray, stops: np.ndarray, earlier: np.ndarray | None = None
-    ) -> np.ndarray:
-        places = np.full(len(starts), -1) if earlier is None else np.arange(len(starts))
-        return add_rows(runner, data.with_ranges_along(axis, starts, stops), axis, earlier, places)
-
-    starts, stops, own = data.starts[chosen], data.stops[chosen], np.arange(len(chosen))
-    low = -(-starts // _LEAF_ROWS)
-    high = stops // _LEAF_ROWS
-    firsts = np.arange(data.rows // _LEAF_ROWS) * _LEAF_ROWS
-    table = totals(high * _LEAF_ROWS, stops, totals(starts, low * _LEAF_ROWS))
-    level = totals(firsts, firsts + _LEAF_ROWS)
-    while (open_ := low < high).any():
-        for odd, block in (low % 2 == 1, low), (high % 2 == 1, high - 1):
-            table = merge_tables(
-                runner, data.width, axis, (table, own), (level, np.where(open_ & odd, block, -1))
-            )
-        low, high, pairs = (low + 1) // 2, high // 2, 2 * np.arange(level.shape[axis] // 2)
-        level = merge_tables(runner, data.width, axis, (level, pairs), (level, pairs + 1))
-    return table
+    return Tables(results, {}, all_flags(seen))

@@ -6,9 +6,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._kernels.results import LOG_WEIGHTS, STATUS_BITS, Results
+from .._kernels.batch.results import (
+    CENTRED,
+    EXPLAINED,
+    LEVEL,
+    LOG_WEIGHTS,
+    NOBS,
+    RANK_SHIFT,
+    RESIDUAL_NORM,
+    STATUS_BITS,
+    Results,
+)
 from .data import NO_INTS
 from .machine import check_memory
+
+_SUMMARY = "nobs", "level", "residual_norm", "explained_norm", "log_weights"
+_NEVER = -1e100  # on T's diagonal: whatever involves the term at all is not identified
 
 
 def factor_width(regressors: int) -> int:
@@ -34,12 +47,36 @@ def allocate(
 
 @dataclasses.dataclass(slots=True)
 class Tables:
+    """Only the engine knows how `results` is laid out. All else reads these accessors."""
+
     results: Results
-    extras: dict[str, np.ndarray]  # what an estimator or a covariance type adds, by name
+    outputs: dict[str, np.ndarray]  # what an estimator or a covariance type adds, by name
     seen: int = -1  # at least the union of the flags
 
     def __len__(self) -> int:
         return len(self.results.flags)
+
+    coef = property(lambda self: self.results.coef)
+    stderr = property(lambda self: self.results.stderr)
+    flags = property(lambda self: self.results.flags)
+    rank = property(lambda self: self.results.flags >> RANK_SHIFT)
+    nobs = property(lambda self: self.results.summary[:, NOBS])
+    level = property(lambda self: self.results.summary[:, LEVEL])
+    residual_norm = property(lambda self: self.results.summary[:, RESIDUAL_NORM])
+    explained_norm = property(lambda self: self.results.summary[:, EXPLAINED])
+    log_weights = property(lambda self: self.results.summary[:, LOG_WEIGHTS:].sum(axis=1))
+    has_intercept = property(lambda self: self.results.coef.shape[1] > self.regressors)
+
+    def has(self, flag: int) -> np.ndarray:
+        return self.results.flags & flag != 0
+
+    def origins(self) -> np.ndarray:
+        """Each fit's; without an intercept, the orthonormal coordinates of a constant."""
+        return self.results.factors[self.slots(), : self.regressors]
+
+    def inverse_factors(self) -> np.ndarray:
+        """Each fit's T, as a square."""
+        return unpack(self.results.factors[self.slots(), self.regressors :], self.regressors + 1)
 
     @property
     def regressors(self) -> int:
@@ -51,8 +88,8 @@ class Tables:
         for table, rows in zip(self.results[:-2], other.results[:-2], strict=True):
             table[fits] = rows[:, : table.shape[1]] if table.ndim > 1 else rows
         self.results.factors[fits] = other.results.factors[other.slots()]
-        for name, table in self.extras.items():
-            table[fits] = other.extras[name]
+        for name, table in self.outputs.items():
+            table[fits] = other.outputs[name]
         self.seen |= other.seen
 
     def status(self) -> np.ndarray:
@@ -67,7 +104,7 @@ class Tables:
         *per_fit, factors, slots = self.results
         used, slots = np.unique(slots[fits], return_inverse=True) if len(slots) else (fits, slots)
         results = Results(*(table[fits] for table in per_fit), factors[used], slots)  # type: ignore
-        return Tables(results, {name: table[fits] for name, table in self.extras.items()})
+        return Tables(results, {name: table[fits] for name, table in self.outputs.items()})
 
 
 def concatenate(parts: Sequence[Tables]) -> Tables:
@@ -86,7 +123,89 @@ def concatenate(parts: Sequence[Tables]) -> Tables:
         slots = np.concatenate(
             [part.slots() + at for part, at in zip(parts, offsets, strict=False)]
         )
-    extras = {
-        name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras
+    outputs = {name: _padded([part.outputs[name] for part in parts]) for name in parts[0].outputs}
+    return Tables(Results(*map(np.concatenate, tables), slots), outputs)  # type: ignore
+
+
+def _padded(arrays: list[np.ndarray]) -> np.ndarray:
+    widest = np.max([array.shape for array in arrays], axis=0)
+    gaps = [[(0, 0), *((0, k) for k in (widest - array.shape)[1:])] for array in arrays]
+    return np.concatenate(
+        [
+            np.pad(a, gap, constant_values=np.nan) if np.any(gap) else a
+            for a, gap in zip(arrays, gaps, strict=True)
+        ]
+    )
+
+
+def unpack(packed: np.ndarray, size: int) -> np.ndarray:
+    square = np.zeros((len(packed), size, size))
+    square[:, *np.tril_indices(size)] = packed
+    return square
+
+
+def packed(squares: np.ndarray, intercept: bool) -> np.ndarray:
+    """Lower triangles, after a place for the intercept."""
+    squares = np.pad(squares, [(0, 0), *[(int(not intercept), 0)] * 2])
+    return np.ascontiguousarray(squares[:, *np.tril_indices(squares.shape[1])])
+
+
+def to_arrays(tables: Tables) -> dict[str, np.ndarray]:
+    """The numbers by their meaning, as files hold them."""
+    results = tables.results
+    arrays = {name: getattr(tables, name) for name in ("coef", "stderr", *_SUMMARY)}
+    if results.summary.shape[1] <= LOG_WEIGHTS:
+        del arrays["log_weights"]
+    return arrays | {
+        "status": tables.status(),
+        "rank": tables.rank,
+        "centred": tables.has(CENTRED),
+        "origin": results.factors[:, : tables.regressors],
+        "inverse_factor": results.factors[:, tables.regressors :],
+        "slots": results.slots,
     }
-    return Tables(Results(*map(np.concatenate, tables), slots), extras)  # type: ignore
+
+
+def from_arrays(arrays: dict[str, np.ndarray], outputs: dict[str, np.ndarray]) -> Tables:
+    flags = arrays["rank"].astype(np.int32) << RANK_SHIFT
+    flags |= arrays["status"] | np.int32(CENTRED) * arrays["centred"]
+    summary = np.column_stack([arrays[name] for name in _SUMMARY if name in arrays])
+    factors = np.hstack([arrays["origin"], arrays["inverse_factor"]])
+    coef, stderr = (np.ascontiguousarray(arrays[name]) for name in ("coef", "stderr"))
+    slots = np.ascontiguousarray(arrays.get("slots", NO_INTS))
+    return Tables(
+        Results(
+            coef, stderr, np.ascontiguousarray(summary), flags, np.ascontiguousarray(factors), slots
+        ),
+        outputs,
+    )
+
+
+@np.errstate(all="ignore")
+def from_covariance(
+    coef: np.ndarray, cov: np.ndarray, nobs: np.ndarray, status: np.ndarray, intercept: bool
+) -> Tables:
+    """For estimates made outside the kernels. A term that is NaN is left out, and one whose
+    variance is NaN has no errors. The covariance is kept as unit errors and their correlations.
+    """
+    (count, terms), fitted, stderr = coef.shape, ~np.isnan(coef), np.sqrt(np.diagonal(cov, 0, 1, 2))
+    unit, identity, nothing = np.where(stderr > 0, stderr, 1), np.eye(terms), np.full(count, np.nan)
+    arrays = {
+        "coef": coef,
+        "stderr": np.where(fitted, stderr, np.nan),
+        "nobs": nobs,
+        "level": np.nan_to_num(coef[:, 0]) if intercept else np.zeros(count),
+        "residual_norm": nothing,
+        "explained_norm": nothing,
+        "status": status,
+        "rank": fitted.sum(axis=1),
+        "centred": fitted[:, :1].any(axis=1) & intercept,
+        "origin": np.zeros((count, terms - intercept)),
+        "inverse_factor": packed(np.where(fitted, unit, _NEVER)[:, None] * identity, intercept),
+    }
+    outputs = {
+        "error_scale": np.where((stderr >= 0).any(axis=1), 1.0, np.nan),
+        "meat": packed(np.nan_to_num(cov / unit[:, None] / unit[..., None]), intercept),
+        "unknown": packed((fitted & np.isnan(stderr))[:, None] * identity, intercept),
+    }
+    return from_arrays(arrays, outputs)

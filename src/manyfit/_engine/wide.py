@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
-from .._kernels.lanes import WIDTH
-from .._kernels.problems import BLOCK, Problems, Work
-from .._kernels.results import DOUBTFUL, Results
-from .._kernels.wide import fit_factored, weigh_blocks
+from .._jit.lanes import WIDTH
+from .._kernels.batch.problems import BLOCK, Problems, Work
+from .._kernels.batch.results import DOUBTFUL, Results
+from .._kernels.ols.wide import fit_factored, weigh_blocks
 from .data import NO_INTS
 from .machine import check_memory
 from .runner import call

@@ -10,13 +10,16 @@ from .._engine.data import NO_FLOATS, Data
 from .._engine.least_squares import least_squares
 from .._engine.shrinkage import fit_shrunk
 from .._engine.tables import Tables
-from .._inputs.arrays import as_block
+from .._inputs.containers.arrays import as_block
+from .._inputs.containers.source import INTERCEPT
 from .._inputs.options import Keywords, Options
 from .._inputs.sample import read_sample
-from .._kernels.shrink import Prior
-from .._pipelines.dispatch import accepts_dask
-from .._results.finish import describe_sample, finish
+from .._kernels.refit.shrink import Prior
+from .._pipelines.dispatch import estimator
+from .._results.finish import finish
 from .._results.fit import Fit
+from .._spec import ERRORS, NEW_ROW, PREDICTS, Output, Spec
+from .._types import Design, Values
 from .common import in_order_of_terms, run, unpenalised
 
 
@@ -93,9 +96,21 @@ def _arrange(prior: NormalInverseGamma, terms: tuple[str, ...], regressors: int)
     )
 
 
-@accepts_dask
+SPEC = Spec(
+    "bayes",
+    "Bayesian regression",
+    PREDICTS | ERRORS | {"rss", "sigma", "r2", NEW_ROW},
+    (Output("log_evidence", "The log marginal likelihood."),),
+    {"prior": "terms"},
+)
+
+
+@estimator(SPEC)
 def bayes(
-    X: Any, y: Any = None, prior: NormalInverseGamma | None = None, **options: Unpack[Keywords]
+    X: Design,
+    y: Values | None = None,
+    prior: NormalInverseGamma | None = None,
+    **options: Unpack[Keywords],
 ) -> Fit:
     """The conjugate normal–inverse-gamma model.
 
@@ -126,13 +141,12 @@ def bayes(
             f"prior is a {type(prior).__name__}; pass mf.NormalInverseGamma(mean, precision, "
             "shape, scale)."
         )
-    sample = read_sample(X, y, Options.of("bayes", options, without=("cov",), kernels=False))
-    description = describe_sample(sample, "bayes")
-    arranged = _arrange(prior, description.terms, sample.data.width)
+    sample = read_sample(X, y, Options.of(SPEC, options))
+    terms = (*[INTERCEPT] * sample.data.intercept, *sample.source.names)
+    arranged = _arrange(prior, terms, sample.data.width)
 
     def solve(data: Data, _: Any) -> Tables:
-        return fit_shrunk(
-            sample.runner, least_squares(sample.runner, unpenalised(data)), arranged, shared=True
-        )
+        fitted = least_squares(sample.runner, unpenalised(data))
+        return fit_shrunk(sample.runner, SPEC, fitted, arranged, shared=True)
 
-    return finish(sample, run(sample, solve), description)
+    return finish(sample, run(sample, solve))

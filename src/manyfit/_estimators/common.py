@@ -8,20 +8,21 @@ import numpy as np
 
 from .._engine.covariance import LINEAR, Covariance, add_covariance
 from .._engine.data import Data
-from .._engine.neighbourhoods import on_neighbourhoods
 from .._engine.tables import Tables
-from .._inputs.columns import match_keys
-from .._inputs.frames import is_frame, library_of, wrap
-from .._inputs.keys import as_key_column, plain_keys
+from .._engine.windows.neighbourhoods import on_neighbourhoods
+from .._inputs.containers.frames import is_frame, library_of, wrap
+from .._inputs.containers.shapes import broadcast, resolve
+from .._inputs.containers.source import read_block
+from .._inputs.keys.clusters import WAYS
+from .._inputs.keys.columns import match_keys
+from .._inputs.keys.groups import as_key_column, plain_keys
 from .._inputs.sample import Sample
-from .._inputs.shapes import broadcast, resolve
-from .._inputs.source import read_block
-from .._kernels import sandwich
-from .._kernels.families import Family
+from .._kernels.inference import sandwich
+from .._kernels.math.families import Family
 from .._options import HAC, is_count
 
 # Fits a batch. It also gets the fits' numbers in the whole call, if it is given only some.
-Solver = Callable[[Data, np.ndarray | None], Tables]
+Solve = Callable[[Data, np.ndarray | None], Tables]
 
 
 def check_max_iter(max_iter: Any) -> int:
@@ -93,7 +94,6 @@ def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:
         raise ValueError(
             f"{name} has shape {values.shape}; pass one number, or one for each fit: {axes}."
         )
-    sample.alike &= values.ndim == 0
     return np.broadcast_to(values, axes).flatten()
 
 
@@ -107,40 +107,39 @@ def window_axis(sample: Sample) -> int:
 
 
 def covariance_of(sample: Sample) -> Covariance | None:
-    cov, numbered = sample.options.cov, sample.clusters
+    cov, spans = sample.options.cov, sample.spans
     if isinstance(cov, HAC):
-        if numbered is None:
-            return Covariance(sandwich.HAC, int(cov.lags))
-        return Covariance(sandwich.PERIODS, int(cov.lags), numbered.span)
-    if numbered is not None:
-        return Covariance(sandwich.CLUSTER, 0, max(numbered.span, 1), numbered.ways)
-    if cov != "classical":
-        return Covariance(getattr(sandwich, cov))
-    return Covariance(sandwich.KERNEL) if sample.has_kernel else None
+        if "period" not in spans:
+            return Covariance(sandwich.LAGS, int(cov.lags))
+        return Covariance(sandwich.PERIODS, int(cov.lags), spans["period"], ("period",))
+    if ways := tuple(way for way in WAYS if way in spans):
+        return Covariance(sandwich.CLUSTER, 0, max(1, *map(spans.__getitem__, ways)), ways)
+    return None if cov == "classical" else Covariance(getattr(sandwich, cov))
 
 
 def run(
     sample: Sample,
-    solve: Solver,
+    solve: Solve,
     family: Family = LINEAR,
     chosen: np.ndarray | None = None,
-    errors: bool = True,
+    alike: bool = True,
 ) -> Tables:
-    """Solve, and add the covariance if there are `errors`. Windows are refitted from their rows."""
-    covariance, kernel = covariance_of(sample), sample.has_kernel
+    """Solve, and add the covariance. Windows are refitted from their rows.
+
+    The fits are `alike` if no argument has a value for each.
+    """
+    covariances = [covariance_of(sample)]
+    if sample.has_kernel and "stderr" in sample.options.spec.statistics:
+        covariances.insert(0, Covariance(sandwich.KERNEL, columns=("kernel",)))
 
     def solve_fully(data: Data, fits: np.ndarray | None) -> Tables:
-        plain = data.replace(extras=data.extras[:-1]) if kernel else data
-        tables = solve(plain, fits)
-        if kernel and errors:
-            add_covariance(sample.runner, data, tables, Covariance(sandwich.KERNEL), family)
-        if covariance is not None and covariance.kind != sandwich.KERNEL:
-            add_covariance(sample.runner, plain, tables, covariance, family)
+        tables = solve(data, fits)
+        for covariance in filter(None, covariances):
+            add_covariance(sample.runner, data, tables, covariance, family)
         return tables
 
-    if not kernel:
+    if sample.windows is None or not sample.has_kernel:
         return solve_fully(sample.data, None)
-    assert sample.windows is not None
     return on_neighbourhoods(
-        sample.data, window_axis(sample), sample.windows, solve_fully, chosen, sample.alike
+        sample.data, window_axis(sample), sample.windows, solve_fully, chosen, alike
     )

@@ -1,84 +1,59 @@
 import dataclasses
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from .._engine.least_squares import least_squares
-from .._engine.tables import Tables, allocate
-from .._inputs.keys import key_array
+from .._engine.models import bartlett_sums
+from .._engine.tables import Tables, from_covariance
+from .._inputs.keys.groups import key_array
+from .._inputs.keys.series import read_times
 from .._inputs.options import Keywords, Options
 from .._inputs.reading import by_periods
 from .._inputs.sample import read_sample
-from .._inputs.series import read_times
-from .._kernels import results as fields
+from .._kernels.batch.results import ALIASED, COV_UNDEFINED, NO_RESIDUAL_DF, TOO_FEW_ROWS
 from .._options import is_count
 from .._results.description import Description
 from .._results.finish import describe_sample
 from .._results.fit import Fit
 from .._results.statistics import Statistics
 from .._results.trouble import find_trouble, warn_of_trouble
+from .._spec import F_TEST, PREDICTS, WALD, Spec
+from .._types import Design, PerRow, Values
 
-_NEVER_ESTIMATED = -1e100  # on T's diagonal: whatever involves the term at all is not identified
-
-
-def _covariance(scores: np.ndarray, lags: int) -> np.ndarray:
-    """Newey and West's, from scores of (responses, terms, periods)."""
-    cov = scores @ scores.mT
-    for lag in range(1, min(lags, scores.shape[-1]) + 1):
-        products = scores[..., lag:] @ scores[..., :-lag].mT
-        cov += (1 - lag / (lags + 1)) * (products + products.mT)
-    return cov
-
-
-def _flags(number: np.ndarray, intercept: bool) -> np.ndarray:
-    """From the number of periods for each response and term."""
-    most = number.max(axis=1)
-    flags = np.count_nonzero(number, axis=1) << fields.RANK_SHIFT
-    flags |= fields.CENTRED * intercept * (number[:, 0] > 0)
-    flags |= fields.ALIASED * (number == 0).any(axis=1)
-    alone = np.where(most == 1, fields.NO_RESIDUAL_DF, fields.COV_UNDEFINED)
-    return np.where(most, flags | alone * (number == 1).any(axis=1), fields.TOO_FEW_ROWS)
-
-
-def _triangles(squares: np.ndarray, intercept: bool) -> np.ndarray:
-    """Packed, after a place for the intercept."""
-    squares = np.pad(squares, [(0, 0), *[(int(not intercept), 0)] * 2])
-    return np.ascontiguousarray(squares[:, *np.tril_indices(squares.shape[1])])
+_MOST_LAGS = 1 << 20
+SPEC = Spec(
+    "fama_macbeth",
+    "Fama–MacBeth regression",
+    PREDICTS | WALD | F_TEST | {"r2"},
+    without=("by", "window", "cov", "dim"),
+)
 
 
 @np.errstate(all="ignore")
 def _average(periods: Statistics, used: np.ndarray, lags: int, intercept: bool) -> Tables:
-    """`used` is (periods, responses, terms).
-
-    The covariance is kept as unit errors and their correlations.
-    """
-    (_, responses, terms), number = used.shape, used.sum(axis=0)
-    coef, identity = periods.coef.reshape(used.shape), np.eye(terms)
-    mean = coef.sum(axis=0, where=used) / number
-    scores = np.where(used & (number > 1), (coef - mean) / np.sqrt(number * (number - 1.0)), 0)
-    cov = _covariance(np.moveaxis(scores, 0, -1), lags)
-    stderr = np.where(number > 1, np.sqrt(np.diagonal(cov, axis1=1, axis2=2)), np.nan)
-    unit, counted = np.where(stderr > 0, stderr, 1), used.any(axis=2)
+    """`used` is (periods, responses, terms)."""
+    number, counted, coef = used.sum(axis=0), used.any(axis=2), periods.coef.reshape(used.shape)
+    mean, most = coef.sum(axis=0, where=used) / number, number.max(axis=1)
+    scores = np.where(used, (coef - mean) / np.sqrt(number * (number - 1.0)), 0)
+    sums = np.moveaxis(np.where(number > 1, scores, np.nan), 0, -1)
+    sums = bartlett_sums(sums, lags) if lags else sums
+    alone = np.where(most == 1, NO_RESIDUAL_DF, COV_UNDEFINED) * (number == 1).any(axis=1)
+    status = np.where(most, ALIASED * (number == 0).any(axis=1) | alone, TOO_FEW_ROWS)
     count, r2 = counted.sum(axis=0), periods.r2.reshape(counted.shape)
-    results = allocate(responses, terms - intercept, intercept, False)
-    results.coef[:], results.stderr[:], results.summary[:] = mean, stderr, np.nan
-    results.summary[:, fields.NOBS] = periods.count.reshape(counted.shape).sum(0, where=counted)
-    results.summary[:, fields.LEVEL] = np.nan_to_num(mean[:, 0]) * intercept
-    inverse = np.where(number, unit, _NEVER_ESTIMATED)[:, None] * identity
-    results.factors[:] = np.pad(_triangles(inverse, intercept), ((0, 0), (terms - intercept, 0)))
-    results.flags[:] = _flags(number, intercept)
-    explains = counted & ~np.isnan(r2)
-    extras = {
-        "error_scale": np.where(number.max(axis=1) > 1, 1.0, np.nan),
-        "meat": _triangles(cov / unit[:, None] / unit[..., None], intercept),
-        "unknown": _triangles((number == 1)[:, None] * identity, intercept),
-        "periods": count,
+    nobs, explains = (
+        periods.count.reshape(counted.shape).sum(0, where=counted),
+        counted & (r2 == r2),
+    )
+    tables = from_covariance(mean, sums @ sums.mT, nobs, status, intercept)
+    tables.outputs |= {
+        "periods": 1.0 * count,
         "df_resid": np.where(count, count - 1.0, np.nan),
         "df_terms": np.where(number > 1, number - 1.0, np.nan),
-        "hotelling": np.ones(responses),
+        "hotelling": np.ones(len(count)),
         "r2": r2.sum(axis=0, where=explains) / explains.sum(axis=0),
     }
-    return Tables(results, extras)
+    return tables
 
 
 def _dated(description: Description, lags: int) -> np.ndarray:
@@ -96,7 +71,6 @@ def _dated(description: Description, lags: int) -> np.ndarray:
 def _without_periods(description: Description, lags: int) -> Description:
     responses = [label for label in description.labels if label.role == "response"]
     return description.replace(
-        estimator="fama_macbeth",
         shape=description.shape[1:],
         labels=[dataclasses.replace(label, codes=label.codes - 1) for label in responses],
         used={name: column for name, column in description.used.items() if name != "by"},
@@ -105,7 +79,7 @@ def _without_periods(description: Description, lags: int) -> Description:
 
 
 def fama_macbeth(
-    formula: Any, frame: Any, time: Any, lags: int = 0, **options: Unpack[Keywords]
+    formula: Design, frame: Values, time: PerRow, lags: int = 0, **options: Unpack[Keywords]
 ) -> Fit:
     """The mean over periods of each period's cross-sectional regression.
 
@@ -130,13 +104,16 @@ def fama_macbeth(
     """
     if not is_count(lags, 0):
         raise ValueError(f"lags is {lags!r}; pass a number of periods, 0 or more.")
+    if lags > _MOST_LAGS:
+        raise ValueError(f"lags is {lags:,}; pass at most {_MOST_LAGS:,}.")
     if time is None:
         raise TypeError("fama_macbeth needs time=, each row's period.")
-    settings = Options.of("fama_macbeth", options, without=("by", "window", "cov", "dim"), by=time)
+    settings = Options.of(SPEC, options)
+    settings.by = time
     sample = read_sample(by_periods(formula, frame, settings), frame, settings)
     if sample.shapes.batch:
         raise ValueError("fama_macbeth takes one table of rows, and X has batch axes.")
-    each = describe_sample(sample, "ols")
+    each = describe_sample(sample)
     periods = Statistics(least_squares(sample.runner, sample.data), each)
     dated = _dated(each, lags)[:, None, None]
     estimable = periods.estimable.reshape(len(dated), sample.data.repeats, len(each.terms))

@@ -9,10 +9,11 @@ from .._engine.data import Block, Data
 from .._engine.least_squares import least_squares
 from .._engine.models import tails
 from .._engine.runner import Runner
-from .._inputs.frames import check_indexes
-from .._inputs.source import PlainCoding, read_block
+from .._inputs.containers.frames import check_indexes
+from .._inputs.containers.source import PlainCoding, read_block
 from .._results.description import Description
 from .._results.statistics import Statistics
+from .._spec import LEAST_SQUARES
 from .._status import user_stacklevel
 
 _CHOICES = {
@@ -109,7 +110,9 @@ def linregress(
             raise ValueError(f"`{name}` must be {', '.join(others)} or {last}, and is {value!r}.")
     check_indexes([("x", x), ("y", y)])
     data, kept = _arrange(read_block(x, "x", "D"), read_block(y, "y", "D"), axis)
-    description = Description("ols", data.axes, 0, [], ("intercept", "x1"), True, PlainCoding("D"))
+    description = Description(
+        LEAST_SQUARES.name, data.axes, 0, [], ("intercept", "x1"), True, PlainCoding("D")
+    )
     fit = Statistics(least_squares(Runner(threads), data), description, threads)
     has_nan = (fit.count < data.rows - _masked_rows(data)) & (nan_policy != "omit")
     if nan_policy == "raise" and has_nan.any():
@@ -119,7 +122,5 @@ def linregress(
     if ((data.rows < 2) | (~has_nan & (fit.count < 2))).any():
         _warn_of_small_sample(data)
     undefined, shape = has_nan | np.isnan(fit.coef[:, 1]), kept if keepdims else data.axes
-    *five, last = (
-        np.where(undefined, np.nan, values).reshape(shape)[()] for values in _line(fit, alternative)
-    )
-    return LinregressResult(*five, intercept_stderr=last)
+    line = [np.where(undefined, np.nan, v).reshape(shape)[()] for v in _line(fit, alternative)]
+    return LinregressResult(*line[:5], intercept_stderr=line[5])

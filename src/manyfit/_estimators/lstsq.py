@@ -7,8 +7,8 @@ from numpy.linalg import lstsq as numpy_lstsq
 from .._engine.data import Block, Data
 from .._engine.minimum_norm import minimum_norm, single_solver
 from .._engine.runner import Runner
-from .._inputs.arrays import as_array, to_block
-from .._inputs.shapes import broadcast
+from .._inputs.containers.arrays import as_array, to_block
+from .._inputs.containers.shapes import broadcast
 
 _EPSILON = 2.0**-52
 

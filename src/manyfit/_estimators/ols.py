@@ -1,17 +1,19 @@
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from .._engine.covariance import add_covariance
 from .._engine.least_squares import least_squares
-from .._engine.moving import moving_least_squares
 from .._engine.tables import Tables
-from .._inputs.options import Options
+from .._engine.windows.rolling import moving_least_squares, refit_windows
+from .._inputs.options import Keywords, Options
 from .._inputs.sample import Sample, read_sample
-from .._kernels.results import DOUBTFUL
-from .._pipelines.dispatch import accepts_dask
-from .._results.finish import describe_sample, finish
+from .._kernels.batch.results import DOUBTFUL
+from .._pipelines.dispatch import estimator
+from .._results.finish import finish
 from .._results.fit import Fit
+from .._spec import LEAST_SQUARES
+from .._types import Design, Values
 from .common import covariance_of, run, window_axis
 
 
@@ -27,37 +29,16 @@ def _solve(sample: Sample) -> Tables:
         or (sample.has_kernel and sample.options.cov != "classical")
     ):
         return refit()
-    axis, covariance = window_axis(sample), covariance_of(sample)
-    tables = moving_least_squares(runner, data, axis, windows)
-    if not sample.has_kernel:
-        if covariance is not None:
-            add_covariance(runner, data, tables, covariance)
-    elif tables.seen & DOUBTFUL:
-        doubtful = (tables.results.flags & DOUBTFUL != 0).reshape(-1, data.axes[axis], data.repeats)
-        chosen = np.flatnonzero(doubtful.any(axis=(0, 2)))
-        tables.put(
-            np.flatnonzero(doubtful), refit(chosen).take(np.flatnonzero(doubtful[:, chosen]))
-        )
+    tables = moving_least_squares(runner, data, window_axis(sample), windows)
+    if sample.has_kernel and tables.seen & DOUBTFUL:
+        refit_windows(data, window_axis(sample), tables, tables.has(DOUBTFUL), refit)
+    elif (covariance := covariance_of(sample)) is not None:
+        add_covariance(runner, data, tables, covariance)
     return tables
 
 
-@accepts_dask
-def ols(
-    X: Any,
-    y: Any = None,
-    *,
-    intercept: bool = True,
-    weights: Any = None,
-    missing: str = "drop",
-    min_obs: int | None = None,
-    cov: Any = "classical",
-    by: Any = None,
-    window: Any = None,
-    dim: Any = None,
-    time_unit: str = "D",
-    threads: int | None = None,
-    progress: bool | None = None,
-) -> Fit:
+@estimator(LEAST_SQUARES)
+def ols(X: Design, y: Values | None = None, **options: Unpack[Keywords]) -> Fit:
     """Least squares, for one problem or millions.
 
     Parameters
@@ -102,8 +83,5 @@ def ols(
     >>> fit.coef.round(4)
     array([5.6333, 0.54  ])
     """
-    options = Options(
-        intercept, weights, missing, min_obs, cov, by, window, dim, time_unit, threads, progress
-    )
-    sample = read_sample(X, y, options)
-    return finish(sample, _solve(sample), describe_sample(sample, "ols"))
+    sample = read_sample(X, y, Options.of(LEAST_SQUARES, options))
+    return finish(sample, _solve(sample))

@@ -1,4 +1,4 @@
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -8,13 +8,15 @@ from .._engine.models import leave_one_out
 from .._engine.runner import Runner
 from .._engine.shrinkage import fit_shrunk
 from .._engine.tables import Tables
-from .._inputs.arrays import as_block
+from .._inputs.containers.arrays import as_block
 from .._inputs.options import Keywords, Options
 from .._inputs.sample import read_sample
-from .._kernels.shrink import Prior
-from .._pipelines.dispatch import accepts_dask
-from .._results.finish import describe_sample, finish
+from .._kernels.refit.shrink import Prior
+from .._pipelines.dispatch import estimator
+from .._results.finish import finish
 from .._results.fit import Fit
+from .._spec import PREDICTS, SQUARES, Output, Spec
+from .._types import Design, Values
 from .common import per_fit, run, unpenalised
 
 
@@ -28,16 +30,36 @@ def _best_of(runner: Runner, data: Data, fitted: Tables, grid: np.ndarray) -> np
     best, least = np.full(len(fitted), grid.max()), np.full(len(fitted), np.inf)
     for alpha in grid:
         tables = fit_shrunk(
-            runner, fitted, _penalty(data.width + 1, np.full(len(fitted), alpha)), True, reuse=False
+            runner,
+            SPEC,
+            fitted,
+            _penalty(data.width + 1, np.full(len(fitted), alpha)),
+            True,
+            reuse=False,
         )
         error = leave_one_out(runner, data, tables)
         best[error < least], least = alpha, np.fmin(least, error)
     return best
 
 
-@accepts_dask
+SPEC = Spec(
+    "ridge",
+    "Ridge regression",
+    PREDICTS | SQUARES | {"scale"},
+    (Output("alpha", "The penalty used."), Output("df_effective", "The trace of the hat matrix.")),
+    {"alpha": "grid"},
+    kernels=True,
+)
+
+
+@estimator(SPEC)
 def ridge(
-    X: Any, y: Any = None, alpha: Any = None, *, grid: Any = None, **options: Unpack[Keywords]
+    X: Design,
+    y: Values | None = None,
+    alpha: Values | None = None,
+    *,
+    grid: Values | None = None,
+    **options: Unpack[Keywords],
 ) -> Fit:
     """Least squares plus `alpha` times the slopes' sum of squares. The intercept is free.
 
@@ -69,7 +91,7 @@ def ridge(
     values = np.array(as_block(given, "alpha").floats())
     if not ((values >= 0) & (values < np.inf)).all() or (grid is not None and not values.size):
         raise ValueError(f"alpha is {given!r:.40}; a penalty must be finite and 0 or more.")
-    sample = read_sample(X, y, Options.of("ridge", options, without=("cov",)))
+    sample = read_sample(X, y, Options.of(SPEC, options))
     searches = grid is not None or (
         values.ndim == 1
         and (
@@ -84,16 +106,16 @@ def ridge(
     def solve(data: Data, fits: np.ndarray | None) -> Tables:
         fitted = least_squares(sample.runner, unpenalised(data))
         chosen = (
-            _best_of(sample.runner, data, fitted, penalties)
+            _best_of(sample.runner, data.using(), fitted, penalties)
             if searches
             else penalties
             if fits is None
             else penalties[fits]
         )
         tables = fit_shrunk(
-            sample.runner, fitted, _penalty(data.width + 1, chosen), shared=not values.ndim
+            sample.runner, SPEC, fitted, _penalty(data.width + 1, chosen), shared=not values.ndim
         )
-        tables.extras["alpha"] = chosen
+        tables.outputs["alpha"] = chosen
         return tables
 
-    return finish(sample, run(sample, solve, errors=False), describe_sample(sample, "ridge"))
+    return finish(sample, run(sample, solve, alike=searches or not values.ndim))

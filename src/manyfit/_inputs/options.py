@@ -1,25 +1,27 @@
 """The keywords that estimators share."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, TypedDict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
-from .._options import HAC, Decay, Nearest, as_window, check_cov, is_count
-from .dates import check_time_unit
+from .._options import HAC, Cov, Decay, Nearest, Window, as_window, check_cov, is_count
+from .._spec import LEAST_SQUARES, Role, Spec
+from .._types import PerRow, TimeUnit
+from .containers.dates import check_time_unit
 
 
 class Keywords(TypedDict, total=False):
     """The keywords of `ols`, which the other estimators share."""
 
     intercept: bool
-    weights: Any
-    missing: str
+    weights: PerRow | None
+    missing: Literal["drop", "raise"]
     min_obs: int | None
-    cov: Any
-    by: Any
-    window: Any
-    dim: Any
-    time_unit: str
+    cov: Cov
+    by: PerRow | Sequence[PerRow] | None
+    window: int | Window | None
+    dim: Hashable | None
+    time_unit: TimeUnit
     threads: int | None
     progress: bool | None
 
@@ -37,24 +39,23 @@ class Options:
     time_unit: str = "D"
     threads: int | None = None
     progress: bool | None = None
-    offset: Any = None
+    spec: Spec = LEAST_SQUARES
+    own: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # the spec's, if given
     on: Any = None  # the order of each fit's rows: the window's or the estimator's, never HAC's
-    numbered: bool = False  # each row's number in the input is an extra column
-    kernels: bool = True  # the estimator can weigh rows by age or distance
 
     @classmethod
-    def of(
-        cls, estimator: str, keywords: Mapping[str, Any], without: tuple[str, ...] = (), **more: Any
-    ) -> "Options":
-        """`without` are the keywords that make no sense for this estimator."""
-        known = [name for name in Keywords.__annotations__ if name not in without]
+    def of(cls, spec: Spec, keywords: Mapping[str, Any], **own: Any) -> "Options":
+        """`own` are the estimator's arguments that go with the rows."""
         for name in keywords:
-            if name not in known:
+            if name in spec.without or name not in Keywords.__annotations__:
                 raise TypeError(
-                    f"mf.{estimator} takes no {name}=. Of the shared options it takes "
-                    f"{', '.join(known)}."
+                    f"mf.{spec.name} takes no {name}=. Of the shared options it takes "
+                    f"{', '.join(k for k in Keywords.__annotations__ if k not in spec.without)}."
                 )
-        return cls(**keywords, **more)
+        return cls(**keywords, spec=spec, own={k: v for k, v in own.items() if v is not None})
+
+    def given(self, *roles: Role) -> dict[str, Any]:
+        return {k: v for k, v in self.own.items() if self.spec.arguments[k] in roles}
 
     def __post_init__(self) -> None:
         if self.intercept not in (True, False):
@@ -66,12 +67,12 @@ class Options:
         check_cov(self.cov)
         check_time_unit(self.time_unit)
         self.window = as_window(self.window)
-        if not self.kernels and isinstance(self.window, Decay | Nearest):
+        if not self.spec.kernels and isinstance(self.window, Decay | Nearest):
             raise ValueError(
                 "This estimator has no standard errors for weights that are not precisions, so it "
                 "takes a Rolling or an Expanding window only."
             )
-        if (on := getattr(self.window, "on", None)) is not None:
-            self.on = on
+        for on in *self.given("order").values(), getattr(self.window, "on", None):
+            self.on = self.on if on is None else on
         if isinstance(self.window, Nearest) and isinstance(self.cov, HAC):
             raise ValueError("HAC errors need rows in time order, which neighbours do not have.")

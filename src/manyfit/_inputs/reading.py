@@ -8,13 +8,13 @@ import numpy as np
 
 from .._engine.runner import Runner
 from .._options import Nearest
-from .cubes import CubeCoding
-from .formulas import FormulaCoding
-from .frames import check_indexes, library_of
-from .layout import Layout
+from .containers.cubes import CubeCoding
+from .containers.frames import check_indexes, library_of
+from .containers.source import Coding, PlainCoding, Source
+from .formula.coding import FormulaCoding
+from .formula.layout import Layout
+from .formula.transforms import learning_terms
 from .options import Options
-from .source import Coding, PlainCoding, Source
-from .transforms import learning_terms
 
 
 def _names(value: Any) -> list[str]:
@@ -29,7 +29,7 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
     if not options.intercept:
         raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
     ids = [getattr(options.cov, field, None) for field in ("ids", "ids2", "on", "within")]
-    used = [options.by, options.weights, options.offset, options.on, *ids]
+    used = [options.by, options.weights, options.on, *options.given("row", "key").values(), *ids]
     return FormulaCoding.parse(
         formula, frame, options.time_unit, [n for u in used for n in _names(u)]
     )
@@ -68,17 +68,17 @@ def refuse_looking_ahead(coding: FormulaCoding, options: Options) -> None:
         )
 
 
-def choose_coding(X: Any, y: Any, options: Options, vector: bool) -> tuple[Coding, Any, Any]:
+def choose_coding(X: Any, y: Any, options: Options) -> tuple[Coding, Any, Any]:
     """The coding, and the X and y to give it."""
     if options.dim is not None:
         return CubeCoding(options.time_unit, options.dim), X, y
     if type(X) is np.ndarray is type(y):
-        return PlainCoding(options.time_unit, vector=vector), X, y
+        return PlainCoding(options.time_unit, vector=options.spec.vector), X, y
     if "xarray" in (library_of(X), library_of(y)):
         raise ValueError("With xarray input, pass dim=, the dimension that holds the observations.")
     if isinstance(X, str | FormulaCoding):
         return parse_formula(X, y, options), y, None
-    return PlainCoding(options.time_unit, vector=vector), X, y
+    return PlainCoding(options.time_unit, vector=options.spec.vector), X, y
 
 
 def read_source(coding: Coding, X: Any, y: Any, with_response: bool, layout: Callable) -> Source:

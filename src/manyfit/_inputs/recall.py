@@ -7,12 +7,12 @@ import numpy as np
 
 from .._engine.data import Block
 from .._engine.runner import Runner
-from .columns import concatenate_columns, match_keys
-from .keys import as_key_column, find_groups, key_array, take
-from .labels import Label
+from .containers.labels import Label
+from .containers.shapes import design_shape
+from .containers.source import DATES, NAIVE, ZONED, Source, date_kind
+from .keys.columns import concatenate_columns, match_keys
+from .keys.groups import as_key_column, find_groups, key_array, take
 from .sample import Sample
-from .shapes import design_shape
-from .source import DATES, NAIVE, ZONED, Source, date_kind
 
 UNCHECKED = "unchecked"  # a key came with a name, and with no frame in which to check it
 _MARKED_ROWS, _MARKED_COLUMNS = 2048, 4
@@ -20,14 +20,15 @@ _MARKED_ROWS, _MARKED_COLUMNS = 2048, 4
 
 def same_keys(runner: Runner, first: Any, second: Any, name: Any) -> bool:
     natives = [getattr(column, "to_native", lambda: None)() for column in (first, second)]
-    if natives[0] is not None and type(natives[0]) is type(natives[1]):
-        if natives[0].equals(natives[1]):
+    if (native := natives[0]) is not None and type(native) is type(natives[1]):
+        if native.equals(natives[1]):
             return True
     try:
         both = concatenate_columns([first, second], name)
     except (TypeError, ValueError):
         return False
-    return np.array_equal(*np.split(find_groups(runner, [both], sort=False).codes(), 2))
+    codes = find_groups(runner, [both], sort=False).codes()
+    return np.array_equal(codes[: len(first)], codes[len(first) :])
 
 
 def _recipe(sample: Sample, name: Any, key: Any) -> Any:
@@ -97,7 +98,8 @@ def _dates(source: Source) -> dict[Any, Any]:
     """What kind of dates, if any, a formula's columns hold, or else the regressors."""
     if source.witnesses is not None:
         return source.dates or {}
-    kinds, first = {}, 0
+    kinds: dict[Any, Any] = {}
+    first = 0
     for block in source.regressors:
         if block.values.dtype.kind == "M":
             kinds |= dict.fromkeys(range(first, first + block.values.shape[-1]), DATES)
@@ -157,7 +159,7 @@ def is_shuffled(memory: dict[str, Any], source: Source) -> bool:
 def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
     """A description's `used` and `memory`."""
     options, keys = sample.options, sample.keys
-    given = {"weights": options.weights, "offset": options.offset, "on": options.on}
+    given = {"weights": options.weights, **options.given("row", "key"), "on": options.on}
     used: dict[str, Any] = {
         name: value if isinstance(value, str) else None
         for name, value in given.items()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,28 +10,27 @@ import numpy as np
 from .._engine.data import Block, Data
 from .._engine.grouping import gather_groups, take_rows
 from .._engine.runner import Runner
-from .._engine.windows import Windows
+from .._engine.windows.bounds import Windows
 from .._options import HAC, Cluster, Nearest
-from . import windows
-from .clusters import Clusters, read_clusters
-from .keys import Groups, take
-from .labels import Label, position_labels
+from . import window_rows
+from .containers.cubes import CubeCoding
+from .containers.labels import Label, position_labels
+from .containers.shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
+from .containers.source import Coding, Source
+from .keys.by import Keys, read_column, read_keys
+from .keys.clusters import read_clusters, read_ids
+from .keys.groups import Groups, take
+from .keys.periods import number_periods
+from .keys.series import Series, in_order, read_times, sort_rows
+from .keys.zones import zone_of
 from .options import Options
-from .ordering import Keys, read_column, read_keys
-from .periods import number_periods
 from .reading import choose_coding, read_fitted
-from .series import Series, in_order, read_times, sort_rows
-from .shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
-from .source import Coding, Source
-from .zones import zone_of
 
 _LONGEST_LAG = 10_000  # more lags than this and than the rows must be a mistake
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Sample:
-    """`data.extras` holds the offset if there is one, then the numbers of clusters or periods."""
-
     runner: Runner
     options: Options
     source: Source
@@ -40,9 +40,33 @@ class Sample:
     response_axes: int
     keys: Keys | None = None
     windows: Windows | None = None
-    clusters: Clusters | None = None
+    spans: Mapping[str, int] = dataclasses.field(default_factory=dict)  # bounds on columns of ids
     series: Series | None = None  # how the rows were sorted, if by time or for windows in time
-    alike: bool = True  # no argument has a value for each fit
+
+    def replace(self, **changes: Any) -> "Sample":
+        return dataclasses.replace(self, **changes)
+
+    def with_column(self, name: str, values: np.ndarray) -> "Sample":
+        """From a number for each of the arranged rows that has a time."""
+        column = np.pad(np.asarray(values, np.float64), (0, self.data.rows - len(values)))
+        block = Block(column.reshape(*(1,) * len(self.data.axes), -1, 1))
+        return self.replace(data=self.data.adding({name: block}))
+
+    def with_setting(self, name: str, values: np.ndarray) -> "Sample":
+        """With a last axis of fits, one for each value of an option."""
+        data = self.data.map(lambda block: block.at((..., None, slice(None), slice(None))))
+        labels = [
+            k if isinstance(k.codes, int) else dataclasses.replace(k, codes=k.codes[..., None])
+            for k in self.labels
+        ]
+        cube = self.source.coding
+        coding = cube.with_last_dim(name, values) if isinstance(cube, CubeCoding) else cube
+        return self.replace(
+            data=data.replace(axes=(*data.axes, len(values)), repeats=data.repeats * len(values)),
+            labels=[*labels, Label(name, "setting", len(data.axes), values)],
+            response_axes=self.response_axes + 1,
+            source=dataclasses.replace(self.source, coding=coding),
+        )
 
     @property
     def has_kernel(self) -> bool:
@@ -70,7 +94,7 @@ def refuse_gaps(sample: Sample) -> None:
 
 
 def _named_blocks(sample: Sample) -> list[tuple[str, Block]]:
-    source, data, options = sample.source, sample.data, sample.options
+    source, data = sample.source, sample.data
     single = len(source.regressors) == len(source.names) and source.library is not None
     named = [
         (f"The column {source.names[k]!r}" if single else "X", b)
@@ -78,8 +102,7 @@ def _named_blocks(sample: Sample) -> list[tuple[str, Block]]:
     ]
     named.append((source.response_name, data.response))
     named += [("weights", data.weights)] if data.weights is not None else []
-    extras = ["offset"] * (options.offset is not None) + ["A cluster id"] * 3
-    return named + list(zip(extras, data.extras, strict=False))
+    return named + list(data.named.items())
 
 
 def without_rows(data: Data, gaps: np.ndarray) -> Data:
@@ -87,13 +110,6 @@ def without_rows(data: Data, gaps: np.ndarray) -> Data:
     shape = np.broadcast_shapes(values.shape, gaps.shape)
     mask = np.broadcast_to(gaps, shape) if mask is None else mask | gaps
     return data.replace(response=Block(np.broadcast_to(values, shape), mask, ticks))
-
-
-def add_column(sample: Sample, values: np.ndarray) -> None:
-    """A last extra column, from a number for each of the arranged rows that has a time."""
-    data = sample.data
-    column = np.pad(np.asarray(values, np.float64), (0, data.rows - len(values)))
-    data.extras += (Block(column.reshape(*(1,) * len(data.axes), -1, 1)),)
 
 
 def series_of(sample: Sample, on: Any) -> Series:
@@ -134,98 +150,67 @@ def axis_labels(source: Source, shapes: Shapes, middle: list[Label]) -> list[Lab
     return [*position_labels("fit", "batch", 0, batch), *middle, *after]
 
 
-def _arrange_groups(sample: Sample, shapes: Shapes, groups: Groups | None, on: Any) -> list[Label]:
+def with_groups(runner: Runner, data: Data, groups: Groups) -> tuple[Data, np.ndarray, np.ndarray]:
+    """With each group's rows together; and their starts and stops."""
+    if groups.starts is not None and groups.stops is not None:
+        return data, groups.starts, groups.stops
+    data, edges = gather_groups(runner, data, groups.codes(), len(groups))
+    return data, edges[:-1], edges[1:]
+
+
+def _in_groups(sample: Sample, groups: Groups | None, on: Any) -> Sample:
     """Bring each fit's rows together, in the order of `on` if there is one."""
-    runner, data, axis = sample.runner, sample.data, len(shapes.batch)
-    starts, stops = (None, None) if groups is None else (groups.starts, groups.stops)
+    runner, data, axis, series = sample.runner, sample.data, len(sample.shapes.batch), None
     if on is not None:
         codes = None if groups is None else Groups(groups.rows, _codes=groups.codes())
-        series = sample.series = sort_rows(runner, shapes.rows, codes, on)
+        series = sort_rows(runner, sample.shapes.rows, codes, on)
         data = data if series.order is None else take_rows(data, series.order[: series.edges[-1]])
         starts, stops = series.edges[:-1], series.edges[1:]
-    elif groups is not None and starts is None:
-        data, edges = gather_groups(runner, data, groups.codes(), len(groups))
-        starts, stops = edges[:-1], edges[1:]
+    elif groups is not None:
+        data, starts, stops = with_groups(runner, data, groups)
     if groups is None or sample.keys is None:
-        sample.data = data
-        return []
-    assert starts is not None and stops is not None
-    sample.data = with_ranges(data, axis, starts, stops)
+        return sample.replace(data=data, series=series)
     keys = zip(sample.keys.names, sample.keys.columns, strict=True)
-    return [Label(name, "group", axis, take(column, groups.rows)) for name, column in keys]
+    labels = [Label(name, "group", axis, take(column, groups.rows)) for name, column in keys]
+    return sample.replace(data=with_ranges(data, axis, starts, stops), series=series, labels=labels)
 
 
-def read_columns(
-    X: Any,
-    y: Any,
-    options: Options,
-    coding: Coding | None = None,
-    vector: bool = False,
-    chunk: bool = True,
-) -> Sample:
-    """The rows as they were given, not yet arranged into groups or windows."""
-    runner = Runner(options.threads, options.progress)
-    if coding is None:
-        coding, X, y = choose_coding(X, y, options, vector)
-    source = read_fitted(runner, coding, X, y, options, chunk)
-    shapes, response = match_response(source)
-    intercept = bool(options.intercept) if source.intercept is None else source.intercept
-    if not intercept and not source.names:
-        raise ValueError("There is nothing to fit: X has no columns, and there is no intercept.")
-    weights = None
-    if options.weights is not None:
-        weights = read_numbers(source, options.weights, "weights")
-        shapes = shapes.broadcast_with(weights)
-    data = Data(
-        [shapes.beside_responses(block) for block in source.regressors],
-        shapes.rows_last(response),
-        shapes.batch + shapes.responses,
-        shapes.rows,
-        intercept,
-        None if weights is None else fit_rows(weights, "weights", shapes),
-        () if options.offset is None else (read_rows(source, options.offset, "offset", shapes),),
-        options.min_obs,
-        noise=source.noise,
+def _in_windows(sample: Sample, groups: Groups | None, on: Any) -> Sample:
+    runner, options, (batch, rows, _), series = sample.runner, sample.options, sample.shapes, None
+    if isinstance(options.window, Nearest):
+        found = window_rows.nearest(runner, sample.source, options.window, rows, groups)
+    else:
+        series = sort_rows(runner, rows, groups, on)
+        zone = None if on is None else zone_of(sample.source.resolve(options.on, "on"))
+        found = window_rows.in_time(
+            runner, series, options.window, rows, options.min_obs is None, zone
+        )
+    data = sample.data if found.order is None else take_rows(sample.data, found.order)
+    data = with_ranges(data, len(batch), *found.ranges_by_result())
+    labels = window_rows.label(
+        found, len(batch), len(data.axes), sample.keys, groups, options.on, on
     )
-    if options.numbered:
-        data.extras = (fit_rows(Block(np.arange(float(shapes.rows))), "rows", shapes),)
-    keys = None if options.by is None else read_keys(source, options.by, shapes.rows)
-    return Sample(runner, options, source, shapes, data, [], len(shapes.responses), keys)
+    return sample.replace(data=data, series=series, windows=found, labels=labels)
 
 
-def read_sample(
-    X: Any, y: Any, options: Options, coding: Coding | None = None, vector: bool = False
-) -> Sample:
-    sample = read_columns(X, y, options, coding, vector, chunk=False)
-    runner, source, shapes, data = sample.runner, sample.source, sample.shapes, sample.data
-    groups = None if sample.keys is None else sample.keys.groups(runner)
-    if isinstance(options.cov, Cluster):
-        sample.clusters, numbers = read_clusters(runner, source, options.cov, shapes, groups)
-        data.extras += numbers
-    refuse_gaps(sample)
-    for block in data.extras:
-        if (gaps := block.missing()).any():
-            sample.data = without_rows(sample.data, gaps)
-    if isinstance(options.cov, HAC):
-        _add_periods(sample, options.cov, groups)
-    on = None if options.on is None else read_column(source, options.on, "on", shapes.rows)
-    middle: list[Label] = []
-    if options.window is not None:
-        middle = _arrange_windows(sample, shapes, groups, on)
-    elif groups is not None or on is not None:
-        middle = _arrange_groups(sample, shapes, groups, on)
-    if sample.data.axes:
-        sample.labels = axis_labels(source, shapes, middle)
-    return sample
+def _with_ids(sample: Sample, groups: Groups | None) -> Sample:
+    runner, source, shapes, cov = sample.runner, sample.source, sample.shapes, sample.options.cov
+    found = read_clusters(runner, source, cov, shapes, groups) if isinstance(cov, Cluster) else {}
+    for name, ids in sample.options.given("key").items():
+        found[name] = read_ids(runner, source, ids, name, shapes, groups)
+    if not found:
+        return sample
+    data = sample.data.adding({name: block for name, (block, _) in found.items()})
+    return sample.replace(data=data, spans={name: span for name, (_, span) in found.items()})
 
 
-def _add_periods(sample: Sample, cov: HAC, groups: Groups | None) -> None:
+def _with_periods(sample: Sample, cov: HAC, groups: Groups | None) -> Sample:
     """The rows stay where they are, so that the fit is the same as under any other `cov`."""
     rows = sample.shapes.rows
     if cov.lags > max(rows, _LONGEST_LAG):
         raise ValueError(f"HAC has {cov.lags:,} lags, and there are only {rows:,} rows.")
     if cov.on is None and cov.within is None:
-        return
+        return sample
     on, within = (
         None if value is None else read_column(sample.source, value, name, rows)
         for name, value in (("on", cov.on), ("within", cov.within))
@@ -236,20 +221,65 @@ def _add_periods(sample: Sample, cov: HAC, groups: Groups | None) -> None:
             f"HAC's on= or within= has a missing value in row {periods.argmin()}, and "
             "missing='raise'. Fill it, or leave the row out."
         )
-    sample.clusters = Clusters(1, int(periods.max(initial=0)) + 2)  # -1 takes a place too
-    add_column(sample, periods)
+    spans = {**sample.spans, "period": int(periods.max(initial=0)) + 2}  # -1 takes a place too
+    return sample.with_column("period", periods).replace(spans=spans)
 
 
-def _arrange_windows(sample: Sample, shapes: Shapes, groups: Groups | None, on: Any) -> list[Label]:
-    options, axis = sample.options, len(shapes.batch)
-    if isinstance(options.window, Nearest):
-        found = windows.nearest(sample.runner, sample.source, options.window, shapes.rows, groups)
-    else:
-        series = sample.series = sort_rows(sample.runner, shapes.rows, groups, on)
-        zone = None if on is None else zone_of(sample.source.resolve(options.on, "on"))
-        found = windows.in_time(
-            sample.runner, series, options.window, shapes.rows, options.min_obs is None, zone
-        )
-    data = sample.data if found.order is None else take_rows(sample.data, found.order)
-    sample.windows, sample.data = found, with_ranges(data, axis, *found.ranges_by_result())
-    return windows.label(found, axis, len(sample.data.axes), sample.keys, groups, options.on, on)
+def read_columns(
+    X: Any, y: Any, options: Options, coding: Coding | None = None, chunk: bool = True
+) -> Sample:
+    """The rows as they were given, not yet arranged into groups or windows."""
+    runner = Runner(options.threads, options.progress)
+    if coding is None:
+        coding, X, y = choose_coding(X, y, options)
+    source = read_fitted(runner, coding, X, y, options, chunk)
+    shapes, response = match_response(source)
+    intercept = bool(options.intercept) if source.intercept is None else source.intercept
+    if not intercept and not source.names:
+        raise ValueError("There is nothing to fit: X has no columns, and there is no intercept.")
+    weights = None
+    if options.weights is not None:
+        weights = read_numbers(source, options.weights, "weights")
+        shapes = shapes.broadcast_with(weights)
+    named = {
+        name: read_rows(source, value, name, shapes) for name, value in options.given("row").items()
+    }
+    if options.given("pairs"):
+        named["row"] = fit_rows(Block(np.arange(float(shapes.rows))), "rows", shapes)
+    data = Data(
+        [shapes.beside_responses(block) for block in source.regressors],
+        shapes.rows_last(response),
+        shapes.batch + shapes.responses,
+        shapes.rows,
+        intercept,
+        None if weights is None else fit_rows(weights, "weights", shapes),
+        named,
+        options.min_obs,
+        noise=source.noise,
+    )
+    keys = None if options.by is None else read_keys(source, options.by, shapes.rows)
+    return Sample(runner, options, source, shapes, data, [], len(shapes.responses), keys)
+
+
+def read_sample(X: Any, y: Any, options: Options, coding: Coding | None = None) -> Sample:
+    """Parse, group and arrange. A gap in any named column is a gap in its row."""
+    sample = read_columns(X, y, options, coding, chunk=False)
+    source, shapes = sample.source, sample.shapes
+    groups = None if sample.keys is None else sample.keys.groups(sample.runner)
+    sample = _with_ids(sample, groups)
+    refuse_gaps(sample)
+    for block in sample.data.named.values():
+        if (gaps := block.missing()).any():
+            sample = sample.replace(data=without_rows(sample.data, gaps))
+    if isinstance(options.cov, HAC):
+        sample = _with_periods(sample, options.cov, groups)
+    on = None if options.on is None else read_column(source, options.on, "on", shapes.rows)
+    if options.window is not None:
+        sample = _in_windows(sample, groups, on)
+    elif groups is not None or on is not None:
+        sample = _in_groups(sample, groups, on)
+    return (
+        sample.replace(labels=axis_labels(source, shapes, sample.labels))
+        if sample.data.axes
+        else sample
+    )

@@ -4,12 +4,18 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, overload
 
 import numpy as np
 
-from .._inputs.frames import library_of
+from .._inputs.containers.frames import library_of
+from .._inputs.options import Keywords, Options
 from .._results.fit import Fit
+from .._spec import Spec
+from .._types import DaskCollection
+
+if TYPE_CHECKING:
+    from .dask.lazy import LazyFit
 
 Parameters = ParamSpec("Parameters")
 
@@ -20,17 +26,45 @@ def is_lazy(value: Any) -> bool:
     return library_of(value) in ("dask", "xarray") and sys.modules["dask"].is_dask_collection(value)
 
 
-def accepts_dask(estimator: Callable[Parameters, Fit]) -> Callable[Parameters, Fit]:
-    @functools.wraps(estimator)
-    def dispatch(*arguments: Any, **keywords: Any) -> Any:
-        if "dask" in sys.modules:
-            for value in (*arguments, keywords.get("X"), keywords.get("x"), keywords.get("y")):
-                if type(value) is not np.ndarray and value is not None and is_lazy(value):
-                    from .lazy import fit_lazily
+class Estimator(Protocol[Parameters]):
+    spec: Spec
 
-                    named = inspect.signature(estimator).bind(*arguments, **keywords).arguments
-                    shared = named.pop("options", {})
-                    return fit_lazily(dispatch, named | shared)
-        return estimator(*arguments, **keywords)
+    @overload
+    def __call__(self, X: DaskCollection, /, *more: Any, **options: Any) -> "LazyFit": ...
+    @overload
+    def __call__(self, X: Any, y: DaskCollection, /, *more: Any, **options: Any) -> "LazyFit": ...
+    @overload
+    def __call__(self, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Fit: ...
 
-    return dispatch
+
+def _with_options(function: Callable, spec: Spec) -> inspect.Signature:
+    """With the shared options that it takes spelt out, for `help` and completion."""
+    signature, defaults = inspect.signature(function), Options()
+    shared = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(defaults, name))
+        for name in Keywords.__annotations__
+        if name not in spec.without
+    ]
+    return signature.replace(parameters=[*list(signature.parameters.values())[:-1], *shared])
+
+
+def estimator(spec: Spec) -> Callable[[Callable[Parameters, Fit]], Estimator[Parameters]]:
+    """Makes a function that ends in `**options` the public one of this spec."""
+
+    def decorate(function: Callable[Parameters, Fit]) -> Any:
+        @functools.wraps(function)
+        def dispatch(*arguments: Any, **keywords: Any) -> Any:
+            if "dask" in sys.modules:
+                for value in (*arguments, keywords.get("X"), keywords.get("x"), keywords.get("y")):
+                    if type(value) is not np.ndarray and value is not None and is_lazy(value):
+                        from .dask.lazy import fit_lazily
+
+                        named = inspect.signature(function).bind(*arguments, **keywords).arguments
+                        shared = named.pop("options", {})
+                        return fit_lazily(dispatch, named | shared)
+            return function(*arguments, **keywords)
+
+        vars(dispatch).update(spec=spec, __signature__=_with_options(function, spec))
+        return dispatch
+
+    return decorate

@@ -1,4 +1,4 @@
-from .._kernels.jit import ENTRIES
+from .._jit.decorators import ENTRIES
 
 
 def warmup() -> None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,20 +9,12 @@ from .._engine import models
 from .._engine.minimum_norm import singular_values
 from .._engine.runner import Runner
 from .._engine.tables import Tables
-from .._inputs.formulas import FormulaCoding
-from .._kernels.model import SLACK
-from .._kernels.results import ALIASED, CENTRED, LEVEL
-
-if TYPE_CHECKING:
-    from .statistics import Statistics
+from .._inputs.formula.coding import FormulaCoding
+from .._kernels.batch.results import ALIASED, CENTRED
+from .._kernels.inference.model import STRAY
+from .description import Description
 
 _CHUNK_CELLS = 1 << 18
-
-
-def unpack(packed: np.ndarray, size: int) -> np.ndarray:
-    square = np.zeros((len(packed), size, size))
-    square[:, *np.tril_indices(size)] = packed
-    return square
 
 
 def _norms(vectors: np.ndarray) -> np.ndarray:
@@ -40,29 +31,18 @@ def in_chunks(tables: Tables, compute: Callable[[Tables], np.ndarray]) -> np.nda
     return np.concatenate([compute(tables.take(slice(i, i + step))) for i in starts])
 
 
-def _has_intercept(tables: Tables) -> bool:
-    return tables.results.coef.shape[1] > tables.regressors
-
-
-def inverse_factors(tables: Tables) -> np.ndarray:
-    return unpack(
-        tables.results.factors[tables.slots(), tables.regressors :], tables.regressors + 1
-    )
-
-
-def lower_factors(runner: Runner, tables: Tables) -> np.ndarray:
+def design_factors(runner: Runner, tables: Tables) -> np.ndarray:
     """L with LLᵀ = XᵀWX for the terms as the user sees them, after a place for the intercept."""
-    size, lower = tables.regressors + 1, models.lower_factors(runner, tables)
-    if (tables.results.flags & ALIASED).any():  # such a term is made of the earlier ones
-        inverse = unpack(tables.results.factors[:, size - 1 :], size)
+    size, lower = tables.regressors + 1, models.lower_factors(runner, tables)[tables.slots()]
+    if tables.has(ALIASED).any():  # such a term is made of the earlier ones
+        inverse = tables.inverse_factors()
         diagonal = np.diagonal(inverse, axis1=1, axis2=2)[:, :, None]
         lower -= np.divide(inverse, diagonal, np.zeros_like(lower), where=diagonal < 0) @ lower
-    if _has_intercept(tables):
-        lower[:, 1:, 0] += tables.results.factors[:, : size - 1] * lower[:, :1, 0]
-    lower = lower[tables.slots()] if len(tables.results.slots) else lower
-    if "basis" not in tables.extras:
+    if tables.has_intercept:
+        lower[:, 1:, 0] += tables.origins() * lower[:, :1, 0]
+    if "basis" not in tables.outputs:
         return lower
-    centre, scale = (column[:, None, None] for column in tables.extras["basis"].T)
+    centre, scale = (column[:, None, None] for column in tables.outputs["basis"].T)
     power, lesser = np.arange(size)[:, None], np.arange(size)
     binomials = np.array([[float(math.comb(k, j)) for j in range(size)] for k in range(size)])
     return (binomials * centre ** np.maximum(power - lesser, 0) / scale**lesser) @ lower
@@ -70,89 +50,86 @@ def lower_factors(runner: Runner, tables: Tables) -> np.ndarray:
 
 def _constant(tables: Tables) -> np.ndarray:
     """Without an intercept: the unit vector along a constant, in orthonormal coordinates."""
-    along = np.pad(tables.results.factors[tables.slots(), : tables.regressors], ((0, 0), (1, 0)))
-    return np.where(tables.results.flags[:, None] & CENTRED, along / _norms(along)[:, None], 0)
+    along = np.pad(tables.origins(), ((0, 0), (1, 0)))
+    return np.where(tables.has(CENTRED)[:, None], along / _norms(along)[:, None], 0)
 
 
-def column_norms(statistics: "Statistics") -> np.ndarray:
+def column_norms(runner: Runner, whole: Tables) -> np.ndarray:
     def compute(tables: Tables) -> np.ndarray:
-        lower = lower_factors(statistics.runner(), tables)
-        if _has_intercept(tables):
+        lower = design_factors(runner, tables)
+        if tables.has_intercept:
             norms = np.pad(_norms(lower[:, 1:, 1:]), ((0, 0), (1, 0)))
             return np.where(norms > 0, norms, np.nan)
         constant = _constant(tables)[:, None]
         norms = _norms(lower - (lower * constant).sum(axis=2, keepdims=True) * constant)
         return np.where(norms > 1e-12 * _norms(lower), norms, np.nan)[:, 1:]
 
-    return in_chunks(statistics.tables, compute)
+    return in_chunks(whole, compute)
 
 
-def condition_numbers(statistics: "Statistics") -> np.ndarray:
+def condition_numbers(runner: Runner, whole: Tables) -> np.ndarray:
     def compute(tables: Tables) -> np.ndarray:
-        first = 0 if _has_intercept(tables) else 1
-        singular = singular_values(
-            statistics.runner(), lower_factors(statistics.runner(), tables)[:, first:, first:].mT
-        )
-        dependent = (np.diagonal(inverse_factors(tables), 0, 1, 2) < 0).any(axis=1)
+        first = 0 if tables.has_intercept else 1
+        singular = singular_values(runner, design_factors(runner, tables)[:, first:, first:].mT)
+        dependent = (np.diagonal(tables.inverse_factors(), 0, 1, 2) < 0).any(axis=1)
         return np.where(dependent, np.inf, singular[:, 0] / singular[:, -1])
 
-    return in_chunks(statistics.tables, compute)
+    return in_chunks(whole, compute)
 
 
 def fitted_coordinates(runner: Runner, tables: Tables) -> np.ndarray:
-    """The weighted fitted values, in the orthonormal coordinates of `lower_factors`."""
-    coef = np.nan_to_num(tables.results.coef)
+    """The weighted fitted values, in the orthonormal coordinates of `design_factors`."""
+    coef = np.nan_to_num(tables.coef)
     slopes = coef[:, coef.shape[1] - tables.regressors :]
-    coef = np.column_stack([tables.results.summary[:, LEVEL], slopes])
+    coef = np.column_stack([tables.level, slopes])
     return np.einsum("fjk,fj->fk", models.lower_factors(runner, tables)[tables.slots()], coef)
 
 
-def fitted_norms(statistics: "Statistics") -> np.ndarray:
+def fitted_norms(runner: Runner, whole: Tables) -> np.ndarray:
     """The length of each fit's weighted fitted values, about zero."""
-    runner = statistics.runner()
-    return in_chunks(statistics.tables, lambda tables: _norms(fitted_coordinates(runner, tables)))
+    return in_chunks(whole, lambda tables: _norms(fitted_coordinates(runner, tables)))
 
 
 def ones(tables: Tables, lower: np.ndarray) -> np.ndarray:
     """The part of a column of ones that the terms span, in the same coordinates."""
-    if _has_intercept(tables):
+    if tables.has_intercept:
         return lower[:, 0]
-    return np.pad(tables.results.factors[tables.slots(), : tables.regressors], ((0, 0), (1, 0)))
+    return np.pad(tables.origins(), ((0, 0), (1, 0)))
 
 
 def _dependences(inverse: np.ndarray) -> np.ndarray:
     """[fit, j, k]: whether j is aliased, and k is part of its dependence."""
     aliased = np.diagonal(inverse, axis1=1, axis2=2)[:, :, None] < 0
     aliased[:, 0] = False
-    return aliased & (np.abs(inverse) > SLACK * _norms(np.where(aliased, 0, inverse).mT)[:, None])
+    return aliased & (np.abs(inverse) > STRAY * _norms(np.where(aliased, 0, inverse).mT)[:, None])
 
 
 @np.errstate(all="ignore")
 def constant_terms(tables: Tables) -> np.ndarray:
     """The value of each regressor that is aliased for being constant, and NaN for the others."""
-    alone = _dependences(inverse_factors(tables))[:, 1:, 1:].sum(axis=2) == 1
-    origin = tables.results.factors[tables.slots(), : tables.regressors]
-    return np.where(alone, origin if _has_intercept(tables) else 0, np.nan)
+    alone = _dependences(tables.inverse_factors())[:, 1:, 1:].sum(axis=2) == 1
+    origin = tables.origins()
+    return np.where(alone, origin if tables.has_intercept else 0, np.nan)
 
 
-def non_constant_contrasts(statistics: "Statistics") -> np.ndarray:
+def non_constant_contrasts(runner: Runner, whole: Tables) -> np.ndarray:
     """Contrasts that are all zero just when the fitted values are constant, or zero if they
     must be.
     """
-    identity = np.eye(statistics.tables.results.coef.shape[1])
-    if _has_intercept(statistics.tables):
+    identity = np.eye(whole.coef.shape[1])
+    if whole.has_intercept:
         return identity[1:]
 
     def compute(tables: Tables) -> np.ndarray:
-        inverse, constant = inverse_factors(tables), _constant(tables)
+        inverse, constant = tables.inverse_factors(), _constant(tables)
         makes_one = np.einsum("fjk,fj->fk", inverse, constant)[:, 1:]  # coefficients of a constant
-        shares = np.abs(makes_one) * _norms(lower_factors(statistics.runner(), tables))[:, 1:]
+        shares = np.abs(makes_one) * _norms(design_factors(runner, tables))[:, 1:]
         pivot = identity[np.nan_to_num(shares).argmax(axis=1)]
         ratios = makes_one / (makes_one * pivot).sum(axis=1, keepdims=True)
-        ratios = np.where(tables.results.flags[:, None] & CENTRED, np.where(pivot, 1, ratios), 0)
+        ratios = np.where(tables.has(CENTRED)[:, None], np.where(pivot, 1, ratios), 0)
         return identity - ratios[:, :, None] * pivot[:, None, :]
 
-    return in_chunks(statistics.tables, compute) if statistics.has(CENTRED).any() else identity
+    return in_chunks(whole, compute) if whole.has(CENTRED).any() else identity
 
 
 def _parents(coding: FormulaCoding, intercept: bool) -> np.ndarray:
@@ -172,22 +149,22 @@ def _parents(coding: FormulaCoding, intercept: bool) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def rebased_terms(statistics: "Statistics") -> np.ndarray | None:
+def rebased_terms(whole: Tables, description: Description) -> np.ndarray | None:
     """The terms in a dependence that a factor's missing reference level has made."""
-    coding, intercept = statistics.description.coding, statistics.description.intercept
+    coding, intercept = description.coding, description.intercept
     if not isinstance(coding, FormulaCoding) or not (parents := _parents(coding, intercept)).any():
         return None
 
     def compute(tables: Tables) -> np.ndarray:
-        inverse = inverse_factors(tables)
+        inverse = tables.inverse_factors()
         if intercept:
-            origin = tables.results.factors[tables.slots(), : tables.regressors]
+            origin = tables.origins()
             inverse[:, :, 0] -= np.einsum("fjk,fk->fj", inverse[:, :, 1:], origin)
         involved = _dependences(inverse)
         by_reference = ~(involved & ~parents).any(axis=2, keepdims=True)
         return (involved & by_reference).any(axis=1)[:, 0 if intercept else 1 :]
 
-    rebased = np.zeros(statistics.tables.results.coef.shape, bool)
-    fits = np.flatnonzero(statistics.has(ALIASED))
-    rebased[fits] = in_chunks(statistics.tables.take(fits), compute)
+    rebased = np.zeros(whole.coef.shape, bool)
+    fits = np.flatnonzero(whole.has(ALIASED))
+    rebased[fits] = in_chunks(whole.take(fits), compute)
     return rebased

@@ -9,17 +9,16 @@ import numpy as np
 
 from .._engine.tables import concatenate
 from .._extras import require
-from .._inputs.columns import concatenate_columns
-from .._inputs.curves import CurveCoding
-from .._inputs.formulas import FormulaCoding
-from .._inputs.keys import plain_keys
-from .._inputs.labels import Label
+from .._inputs.containers.labels import Label
+from .._inputs.containers.source import PlainCoding
+from .._inputs.formula.coding import FormulaCoding
+from .._inputs.keys.columns import concatenate_columns
+from .._inputs.keys.groups import plain_keys
 from .._inputs.recall import join_recipes
-from .._inputs.source import PlainCoding
-from . import comparison
 from .description import Description, RowOrder
 from .fit import Fit
-from .hypotheses import Test
+from .inference import comparison
+from .inference.hypotheses import Test
 from .selection import keyed_axis, learned_by
 
 
@@ -50,7 +49,7 @@ def compare(small: Fit, big: Fit, *, nested: bool = False) -> Test:
         `estimate` is the fall in the residual sum of squares or the deviance.
     """
     _check_fits(small, big)
-    return comparison.compare(small._statistics, big._statistics, nested)
+    return comparison.compare_fits(small._statistics, big._statistics, nested)
 
 
 def _meaning(coding: Any) -> Any:
@@ -63,7 +62,7 @@ def _meaning(coding: Any) -> Any:
             for state in factor.states
         ]
         return levels, repr(shared), repr(coding.variables), coding.grouped
-    return getattr(coding.model, "__code__", None) if isinstance(coding, CurveCoding) else None
+    return getattr(getattr(coding, "model", None), "__code__", None)
 
 
 def check_alike(first: Description, other: Description, refusal: str) -> None:

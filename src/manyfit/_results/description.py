@@ -5,54 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._inputs.cubes import CubeCoding
-from .._inputs.keys import plain_keys, take
-from .._inputs.labels import Label
-from .._inputs.source import Coding
-from .._kernels.families import FAMILIES, LINKS, Family
+from .._inputs.containers.cubes import CubeCoding
+from .._inputs.containers.labels import Label
+from .._inputs.containers.source import Coding
+from .._inputs.keys.groups import plain_keys, take
+from .._spec import ALWAYS, LIKELIHOOD, SPECS, Spec
 from .._status import UnavailableError
 
 KERNEL_COV = "equal-variance sandwich"
-_SQUARES = frozenset({"rss", "sigma", "r2", "r2_adj", "standardized_coef", "anova"})
-_LIKELIHOOD = frozenset({"loglik", "aic", "bic", "compare"})
-_F_TEST = frozenset({"fstat", "f_pvalue"})
-_P_VALUES = frozenset({"tstat", "pvalue", "log_pvalue", "test", "anova"}) | _F_TEST
-_ERRORS = frozenset({"stderr", "cov", "df_terms", "conf_int", "predict_interval"}) | _P_VALUES
-_DESIGN = frozenset({"vif", "condition_number", "standardized_coef"})
-_INFLUENCE = frozenset({"diagnostics"})
-_NEW_ROW = frozenset({"a prediction interval for a new observation"})
-
-
-class Estimator(NamedTuple):
-    title: str
-    lacks: frozenset[str] = frozenset()
-
-
-ESTIMATORS = {
-    "ols": Estimator("Least squares"),
-    "gls": Estimator("Generalised least squares", _INFLUENCE),
-    "glm": Estimator("Generalised linear model", _SQUARES - {"anova"} | _INFLUENCE | _NEW_ROW),
-    "robust": Estimator(
-        "Robust regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW
-    ),
-    "quantile": Estimator(
-        "Quantile regression", _SQUARES - {"anova"} | _LIKELIHOOD | _INFLUENCE | _NEW_ROW
-    ),
-    "ridge": Estimator("Ridge regression", _ERRORS | _LIKELIHOOD | _DESIGN | _INFLUENCE),
-    "bayes": Estimator(
-        "Bayesian regression", _P_VALUES | _LIKELIHOOD | _DESIGN | _INFLUENCE | {"r2_adj"}
-    ),
-    "tls": Estimator(
-        "Errors-in-variables regression",
-        _SQUARES - {"sigma", "rss"} | _LIKELIHOOD | _DESIGN | _INFLUENCE | _NEW_ROW,
-    ),
-    "curve_fit": Estimator(
-        "Nonlinear least squares", _F_TEST | _INFLUENCE | {"vif", "standardized_coef", "anova"}
-    ),
-    "fama_macbeth": Estimator(
-        "Fama–MacBeth regression", _SQUARES - {"r2"} | _LIKELIHOOD | _DESIGN | _INFLUENCE | _NEW_ROW
-    ),
-}
 
 
 class RowOrder(NamedTuple):
@@ -82,15 +42,14 @@ class Description:
     row_order: RowOrder | None = None
     # Of the input, to know its columns and rows again.
     memory: dict[str, Any] = dataclasses.field(default_factory=dict)
+    inputs: int | None = None  # X's columns, if the terms are not those
 
     def replace(self, **changes: Any) -> "Description":
         return dataclasses.replace(self, **changes)
 
     @property
-    def family(self) -> Family | None:
-        if "family" not in self.settings:
-            return None
-        return Family(FAMILIES.index(self.settings["family"]), LINKS.index(self.settings["link"]))
+    def spec(self) -> Spec:
+        return SPECS[self.estimator]
 
     @property
     def cube(self) -> CubeCoding | None:
@@ -112,9 +71,9 @@ class Description:
         return [*cube.batch, *[None] * keyed, *cube.responses]
 
     def lacks(self, name: str) -> bool:
-        if "kernel" in self.settings and name in _LIKELIHOOD | _INFLUENCE:
+        if "kernel" in self.settings and name in LIKELIHOOD | {"diagnostics"}:
             return True
-        return name in ESTIMATORS[self.estimator].lacks
+        return name not in self.spec.statistics and name not in ALWAYS
 
     def require(self, name: str) -> None:
         if self.lacks(name):

@@ -2,28 +2,28 @@
 
 import html
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .._status import status_name
 from . import tables
-from .description import ESTIMATORS, name_fit
+from .description import name_fit
 from .statistics import Statistics
-from .trouble import warn_of_trouble  # noqa: F401
 
-Rows = list[list[str]]  # the first is the header
+_Cells = list[list[str]]  # the first is the header
 _QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
 _FEW = 10  # this many fits are shown one by one
 
 
-class Summary(str):
+class _Text(str):
     """Text that a prompt or a notebook shows as it is, without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
 
 
-def _number(value: float) -> str:
+def _number(value: Any) -> str:
     return f"{value:,}" if isinstance(value, int | np.integer) else f"{value:.6g}"
 
 
@@ -37,28 +37,26 @@ def _status_counts(status: np.ndarray) -> str:
 def _title(statistics: Statistics) -> str:
     description = statistics.description
     settings = [
-        f"{name} {value}"
-        for name, value in description.settings.items()
-        if name in ("family", "link", "loss")
+        f"{name} {value}" for name, value in description.settings.items() if isinstance(value, str)
     ]
     settings += [f"{description.cov} errors"] * (description.cov != "classical")
     formula = getattr(description.coding, "formula", None)
-    title = ESTIMATORS[description.estimator].title + (f": {formula}" if formula else "")
+    title = description.spec.title + (f": {formula}" if formula else "")
     return title + (f" ({', '.join(settings)})" if settings else "")
 
 
 def _has_own_df(statistics: Statistics) -> bool:
     """Whether the t tests share degrees of freedom that are not the residuals'."""
-    if statistics.tables.extras.keys() & {"df_test", "df_terms"} != {"df_test"}:
+    if statistics.tables.outputs.keys() & {"df_test", "df_terms"} != {"df_test"}:
         return False
     return (np.isfinite(statistics.df_test) & (statistics.df_test != statistics.df_resid)).any()
 
 
-def _term_rows(statistics: Statistics) -> Rows:
+def _term_rows(statistics: Statistics) -> _Cells:
     """For each fit in turn."""
-    columns, terms = tables.per_term(statistics, 0.95), statistics.description.terms
+    columns, terms = tables.estimate_columns(statistics, 0.95), statistics.description.terms
     estimable = columns.pop("estimable") | statistics.failed[:, None]
-    if "df_terms" in statistics.tables.extras and np.isfinite(statistics.df_terms).any():
+    if "df_terms" in statistics.tables.outputs and np.isfinite(statistics.df_terms).any():
         columns["df"] = statistics.df_terms
     letter = "z" if (statistics.df_test == np.inf).all() else "t"
     heads = {
@@ -75,8 +73,8 @@ def _term_rows(statistics: Statistics) -> Rows:
     return [row[:-1] for row in rows] if estimable.all() else rows
 
 
-def _one_fit(statistics: Statistics) -> list[Rows]:
-    columns = tables.per_fit(statistics)
+def _one_fit(statistics: Statistics) -> list[_Cells]:
+    columns = tables.fit_columns(statistics)
     columns |= {"df_test": statistics.df_test} if _has_own_df(statistics) else {}
     cells = [[name, _number(values[0])] for name, values in columns.items()]
     cells += [["", ""]] * (-len(cells) % 3)
@@ -89,14 +87,14 @@ def _one_fit(statistics: Statistics) -> list[Rows]:
 
 def _headline(statistics: Statistics) -> dict[str, np.ndarray]:
     """What is shown of each of several fits."""
-    description, extras = statistics.description, statistics.tables.extras
+    description = statistics.description
     names = [name for name in ("nobs", "r2", "sigma") if not description.lacks(name)]
-    names += [name for name in ("deviance", "loss", "clusters", "periods") if name in extras]
+    names += [output.name for output in statistics.public_outputs() if output.headline]
     names += ["df_test"] if _has_own_df(statistics) else []
     return {name: getattr(statistics, name) for name in names}
 
 
-def _few_fits(statistics: Statistics) -> list[Rows]:
+def _few_fits(statistics: Statistics) -> list[_Cells]:
     description, columns = statistics.description, _headline(statistics)
     names = [name_fit(description, fit) for fit in range(len(statistics.tables))]
     firsts = [
@@ -124,7 +122,7 @@ def _spread(values: np.ndarray) -> list[str]:
     return [_number(q) for q in np.quantile(values, list(_QUANTILES.values()), method="nearest")]
 
 
-def _many_fits(statistics: Statistics) -> list[Rows]:
+def _many_fits(statistics: Statistics) -> list[_Cells]:
     description = statistics.description
     terms = [[term, *_spread(statistics.coef[:, k])] for k, term in enumerate(description.terms)]
     rows = [["coef", *_QUANTILES], *terms]
@@ -135,7 +133,7 @@ def _many_fits(statistics: Statistics) -> list[Rows]:
     return [rows, [["per fit", *_QUANTILES], *others]]
 
 
-def _sections(statistics: Statistics) -> tuple[list[str], list[Rows]]:
+def _sections(statistics: Statistics) -> tuple[list[str], list[_Cells]]:
     description, count = statistics.description, len(statistics.tables)
     lines = [_title(statistics)]
     if count == 1:
@@ -150,7 +148,7 @@ def _sections(statistics: Statistics) -> tuple[list[str], list[Rows]]:
     return lines, (_few_fits if 0 < count <= _FEW else _many_fits)(statistics)
 
 
-def _align(rows: Rows) -> str:
+def _align(rows: _Cells) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lefts = [
         k == 0 or head in ("", "term", "status") if any(rows[0]) else k % 2 == 0
@@ -166,9 +164,9 @@ def _align(rows: Rows) -> str:
     return "\n".join(line.rstrip() for line in lines if line.strip())
 
 
-def summary(statistics: Statistics) -> Summary:
+def summary(statistics: Statistics) -> _Text:
     lines, sections = _sections(statistics)
-    return Summary("\n\n".join(["\n".join(lines), *map(_align, sections)]))
+    return _Text("\n\n".join(["\n".join(lines), *map(_align, sections)]))
 
 
 def as_html(statistics: Statistics) -> str:

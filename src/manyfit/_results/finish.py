@@ -4,10 +4,10 @@ import contextvars
 from typing import Any
 
 from .._engine.tables import Tables
+from .._inputs.containers.source import INTERCEPT
 from .._inputs.recall import remember
 from .._inputs.sample import Sample
-from .._inputs.source import INTERCEPT
-from .._kernels.results import STATUS_BITS
+from .._kernels.batch.results import STATUS_BITS
 from .._options import HAC, Cluster
 from .description import KERNEL_COV, Description, RowOrder
 from .fit import Fit
@@ -18,7 +18,10 @@ in_part = contextvars.ContextVar("in_part", default=False)
 TROUBLE = "trouble"
 
 
-def describe_sample(sample: Sample, estimator: str, **settings: Any) -> Description:
+def describe_sample(
+    sample: Sample, terms: tuple[str, ...] | None = None, **settings: Any
+) -> Description:
+    """`terms` are for an estimator whose parameters are not X's columns."""
     source, cov, windows, row_order = sample.source, sample.options.cov, sample.windows, None
     if isinstance(cov, Cluster | HAC):
         cov = "clustered" if isinstance(cov, Cluster) else f"HAC({cov.lags})"
@@ -29,12 +32,13 @@ def describe_sample(sample: Sample, estimator: str, **settings: Any) -> Descript
         if sample.has_kernel:
             settings["kernel"], cov = True, KERNEL_COV if cov == "classical" else cov
     used, memory = remember(sample)
+    columns = (INTERCEPT, *source.names) if sample.data.intercept else source.names
     return Description(
-        estimator,
+        sample.options.spec.name,
         sample.data.axes,
         sample.response_axes,
         sample.labels,
-        (INTERCEPT, *source.names) if sample.data.intercept else source.names,
+        columns if terms is None else terms,
         sample.data.intercept,
         source.coding,
         source.response_name,
@@ -44,6 +48,7 @@ def describe_sample(sample: Sample, estimator: str, **settings: Any) -> Descript
         settings,
         row_order,
         memory,
+        None if terms is None else len(source.names),
     )
 
 
@@ -56,11 +61,15 @@ def finish_tables(
             sample.windows.excuse_warm_up(status, sample.data.repeats)
         trouble = find_trouble(tables, description, status, sample)
         if in_part.get():
-            tables.extras[TROUBLE] = trouble
+            tables.outputs[TROUBLE] = trouble
         else:
             warn_of_trouble(description, trouble)
     return Fit(tables, description, threads)
 
 
-def finish(sample: Sample, tables: Tables, description: Description) -> Fit:
+def finish(
+    sample: Sample, tables: Tables, terms: tuple[str, ...] | None = None, **settings: Any
+) -> Fit:
+    description = describe_sample(sample, terms, **settings)
+    description.intercept = tables.has_intercept
     return finish_tables(tables, description, sample.options.threads, sample)

@@ -1,19 +1,26 @@
 """The one result type."""
 
-from collections.abc import Iterator
-from typing import Any
+import os
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 import numpy as np
 from numba import cloudpickle
+from numpy.typing import ArrayLike
 
 from .._engine.tables import Tables
-from .._inputs.keys import plain_keys, take
-from . import display, hypotheses, prediction, selection, storage, tables
+from .._inputs.keys.groups import plain_keys, take
+from .._spec import NEW_ROW, SPECS
+from .._types import Design, PerRow, Values
+from . import display, selection, tables
 from .description import Description
-from .diagnostics import Diagnostics, diagnose
-from .hypotheses import Anova, Test
-from .matching import read_new_rows
-from .prediction import RESIDUAL_KINDS, Prediction
+from .inference import hypotheses
+from .inference.diagnostics import Diagnostics, diagnose
+from .inference.hypotheses import Anova, Test
+from .rows.matching import read_new_rows
+from .rows.prediction import RESIDUAL_KINDS, Prediction, predictor_of
+from .saving import schema, storage
 from .statistics import Statistics, check_level
 
 
@@ -26,6 +33,12 @@ def _unpickle(tables: Tables, description: Description, coding: bytes) -> "Fit":
     return Fit(tables, description.replace(coding=cloudpickle.loads(coding)))
 
 
+def is_of_some_fit(name: str) -> bool:
+    return hasattr(Fit, name) or any(
+        name in spec.methods or getattr(spec.output(name), "doc", "") for spec in SPECS.values()
+    )
+
+
 class _Statistic:
     """A read-only array with the batch's axes first, computed on first use."""
 
@@ -35,20 +48,19 @@ class _Statistic:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, fit: "Fit | None", owner: type | None = None) -> Any:
+    def __get__(self, fit: Any, owner: type | None = None) -> np.ndarray:
         if fit is None:
-            return self
-        description = fit._statistics.description
-        description.require(self._name)
-        flat = getattr(fit._statistics, self._name)
-        value = fit.__dict__[self._name] = _frozen(flat.reshape(description.shape + flat.shape[1:]))
-        return value
+            return self  # type: ignore[return-value]
+        fit._statistics.description.require(self._name)
+        return fit._shaped(self._name)
 
 
 class Fit:
     """The results of one regression or of millions. Estimators return it.
 
     Per-fit statistics have the shape `fit.shape`, and per-term ones a last axis over `fit.terms`.
+    An estimator adds its own, which `dir(fit)` lists.
+
     A fit is immutable and holds none of the caller's data, so methods that need rows take them
     again: as arrays, as a frame, or as xarray objects, whichever the estimator took.
     """
@@ -84,23 +96,33 @@ class Fit:
     bic = _Statistic("The Bayesian information criterion.")
     condition_number = _Statistic("The weighted design's largest singular value over its smallest.")
 
-    ar1 = _Statistic("`gls`: the errors' lag-one correlation.")
-    deviance = _Statistic("`glm`: twice the log-likelihood's shortfall from a saturated model's.")
-    null_deviance = _Statistic("`glm`: the deviance with an intercept and the offset alone.")
-    pseudo_r2 = _Statistic("`glm`: the share of the null deviance that is explained.")
-    dispersion = _Statistic("`glm`: the negative binomial's, or else the square of `scale`.")
-    iterations = _Statistic("Iterative estimators: the steps taken.")
-    loss = _Statistic("`robust` and `quantile`: the minimised sum.")
-    alpha = _Statistic("`ridge`: the penalty used.")
-    df_effective = _Statistic("`ridge`: the trace of the hat matrix.")
-    log_evidence = _Statistic("`bayes`: the log marginal likelihood.")
-    clusters = _Statistic("`Cluster` errors: the number of clusters; of two ways, the smaller.")
-    periods = _Statistic("`fama_macbeth`, and `HAC` errors with `on`: the number of periods.")
-
     def __init__(
         self, tables: Tables, description: Description, threads: int | None = None
     ) -> None:
-        self.__dict__["_statistics"] = Statistics(tables, description, threads)
+        derives = description.spec.derives or Statistics
+        self.__dict__["_statistics"] = derives(tables, description, threads)
+
+    def __getattr__(self, name: str) -> Any:
+        """The estimator's own outputs and methods."""
+        if isinstance(shared := vars(Fit).get(name), _Statistic):
+            return shared.__get__(self)  # it raised, and raises its own message again
+        if name.startswith("_") or not is_of_some_fit(name):
+            raise AttributeError(f"A Fit has no attribute {name!r}.", name=name, obj=self)
+        description = self._statistics.description
+        if name in description.spec.methods:
+            return types.MethodType(description.spec.methods[name], self)
+        if name not in [output.name for output in self._statistics.public_outputs()]:
+            raise description.unavailable(name)
+        return self._shaped(name)
+
+    def _shaped(self, name: str) -> Any:
+        flat = getattr(self._statistics, name)
+        value = self.__dict__[name] = _frozen(flat.reshape(self.shape + flat.shape[1:]))
+        return value
+
+    def __dir__(self) -> list[str]:
+        own = [output.name for output in self._statistics.public_outputs()]
+        return [*super().__dir__(), *own, *self._statistics.description.spec.methods]
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Fit is immutable.")
@@ -180,11 +202,11 @@ class Fit:
 
     def predict(
         self,
-        X: Any,
+        X: Design,
         *,
-        weights: Any = None,
-        offset: Any = None,
-        by: Any = None,
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
         ahead: bool = False,
     ) -> Any:
         """The fitted mean at new rows.
@@ -193,18 +215,19 @@ class Fit:
         its own group's model. With windows, `X` is the fitted rows, and each gets its own window's
         model or, if `ahead`, that of the last window that ended strictly before it.
         """
+        self._statistics.description.require("predict")
         rows = read_new_rows(self._statistics, X, offset=offset, by=by, ahead=ahead)
-        return rows.label(prediction.predict(rows))
+        return rows.label(predictor_of(rows).predict())
 
     def predict_interval(
         self,
-        X: Any,
-        kind: str | None = None,
+        X: Design,
+        kind: Literal["prediction", "confidence"] | None = None,
         level: float = 0.95,
         *,
-        weights: Any = None,
-        offset: Any = None,
-        by: Any = None,
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
         ahead: bool = False,
     ) -> Prediction:
         """`predict`, with bounds for a new observation ("prediction") or the mean ("confidence").
@@ -212,13 +235,12 @@ class Fit:
         The default is "prediction" if the estimator models a row's noise, as least squares does.
         """
         description = self._statistics.description
-        new_row = "a prediction interval for a new observation"
         if kind not in (None, "prediction", "confidence"):
             raise ValueError(f"kind is {kind!r}; pass 'prediction' or 'confidence'.")
         description.require("predict_interval")
-        new = kind == "prediction" or (kind is None and not description.lacks(new_row))
+        new = kind == "prediction" or (kind is None and not description.lacks(NEW_ROW))
         if new:
-            description.require(new_row)
+            description.require(NEW_ROW)
         level = check_level(level)
         rows = read_new_rows(
             self._statistics,
@@ -229,20 +251,21 @@ class Fit:
             by=by,
             ahead=ahead,
         )
-        return prediction.predict_interval(rows, new, level)
+        return Prediction(*map(rows.label, predictor_of(rows).interval(new, level)))
 
     def residuals(
         self,
-        X: Any,
-        y: Any = None,
+        X: Design,
+        y: Values | None = None,
         *,
-        kind: str = "response",
-        weights: Any = None,
-        offset: Any = None,
-        by: Any = None,
+        kind: Literal["response", "pearson", "deviance"] = "response",
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
         ahead: bool = False,
     ) -> Any:
         """y less `predict(X)`. The kinds "pearson" and "deviance" are scaled by √weight."""
+        self._statistics.description.require("residuals")
         if kind not in RESIDUAL_KINDS:
             raise ValueError(f"kind is {kind!r}; pass one of {', '.join(RESIDUAL_KINDS)}.")
         rows = read_new_rows(
@@ -256,10 +279,16 @@ class Fit:
             by=by,
             ahead=ahead,
         )
-        return rows.label(prediction.residuals(rows, kind))
+        return rows.label(predictor_of(rows).residuals(kind))
 
     def diagnostics(
-        self, X: Any, y: Any = None, *, weights: Any = None, offset: Any = None, by: Any = None
+        self,
+        X: Design,
+        y: Values | None = None,
+        *,
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
     ) -> Diagnostics:
         """Leverage, influence and tests of the residuals, given the rows that were fitted."""
         self._statistics.description.require("diagnostics")
@@ -276,7 +305,7 @@ class Fit:
             )
         )
 
-    def test(self, R: Any, q: Any = 0) -> Test:
+    def test(self, R: str | Mapping[str, float] | Values, q: ArrayLike = 0) -> Test:
         """The Wald test of Rβ = q, under the fit's covariance.
 
         `R` is a vector or a matrix over the terms; text such as "x1 = x2" or "x1 = 0, x2 = 1"; or
@@ -285,7 +314,7 @@ class Fit:
         self._statistics.description.require("test")
         return hypotheses.test(self._statistics, R, q)
 
-    def anova(self, type: int = 2) -> Anova:
+    def anova(self, type: Literal[1, 2, 3] = 2) -> Anova:
         """Test each term after the earlier ones (type 1), after those that do not contain it
         (type 2), or after all others (type 3).
         """
@@ -304,12 +333,10 @@ class Fit:
         """The per-term and per-fit statistics as a Dataset, with the input's other coordinates."""
         return tables.to_xarray(self._statistics, level)
 
-    def save(self, path: Any) -> None:
+    def save(self, path: str | os.PathLike) -> None:
         """Write one file for `mf.load`, atomically. It holds no pickle and none of the rows."""
         statistics = self._statistics
-        storage.write(
-            path, "Fit", {"tables": statistics.tables, "description": statistics.description}
-        )
+        storage.write(path, "Fit", schema.of_fit(statistics.tables, statistics.description))
 
     def summary(self) -> str:
         """The classic table for one fit or a few; quantiles and status counts for many."""

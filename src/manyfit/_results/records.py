@@ -7,7 +7,7 @@ import numpy as np
 
 def plain_repr(record: Any) -> str:
     """A dataclass's or a named tuple's public fields, with NumPy's scalars as plain numbers."""
-    fields = record._asdict() if isinstance(record, tuple) else vars(record)
+    fields = record._asdict() if hasattr(record, "_asdict") else vars(record)
     shown = (
         f"{name}={value if isinstance(value, np.generic) else repr(value)}"
         for name, value in fields.items()

@@ -12,12 +12,12 @@ import numpy as np
 from .._engine.grouping import order_by_group
 from .._engine.runner import Runner
 from .._extras import require
-from .._inputs.columns import match_keys
-from .._inputs.formulas import FormulaCoding
-from .._inputs.frames import library_of
-from .._inputs.keys import as_key_column, find_groups, key_array, plain_keys, take
-from .._inputs.labels import Label, along, free_name
-from .._inputs.source import ZONED, date_kind
+from .._inputs.containers.frames import library_of
+from .._inputs.containers.labels import Label, along, free_name
+from .._inputs.containers.source import ZONED, date_kind
+from .._inputs.formula.coding import FormulaCoding
+from .._inputs.keys.columns import match_keys
+from .._inputs.keys.groups import as_key_column, find_groups, key_array, plain_keys, take
 from .description import Description
 
 
@@ -210,9 +210,7 @@ def _cells(column: Any) -> tuple[list, np.dtype]:
     """Keys as Python's own values, with dates as their ticks."""
     values, null = key_array(column)
     cells = values.astype(np.int64) if values.dtype.kind in "mM" else values
-    return (
-        cells if null is None else np.where(null, None, cells.astype(object))
-    ).tolist(), values.dtype  # type: ignore
+    return np.ma.array(cells, mask=False if null is None else null).tolist(), values.dtype
 
 
 def _as_column(part: Any) -> Any:

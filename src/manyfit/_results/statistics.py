@@ -10,8 +10,9 @@ from .._engine import models
 from .._engine.covariance import residual_scale
 from .._engine.runner import Runner
 from .._engine.tables import Tables
-from .._kernels import results as fields
-from .._kernels.model import DEPENDENT
+from .._kernels.batch import results as fields
+from .._kernels.inference.model import DEPENDENT
+from .._spec import Output
 from . import collinearity
 from .description import Description
 
@@ -44,10 +45,12 @@ def check_level(level: Any) -> float:
 
 
 class Statistics:
+    """A solver's output takes the place of the derivation of the same name."""
+
     def __init__(
         self, tables: Tables, description: Description, threads: int | None = None
     ) -> None:
-        self.__dict__.update(tables.extras)
+        self.__dict__.update(tables.outputs)
         self.tables, self.description, self.threads = tables, description, threads
 
     def __getattr__(self, name: str) -> Any:
@@ -55,11 +58,16 @@ class Statistics:
             raise AttributeError(name)
         raise self.description.unavailable(name)
 
+    def public_outputs(self) -> list[Output]:
+        """Those that these fits have."""
+        outputs = self.description.spec.public_outputs()
+        return [own for own in outputs if own.name in vars(self) or hasattr(type(self), own.name)]
+
     def runner(self) -> Runner:
         return Runner(self.threads)
 
     def has(self, flag: int) -> np.ndarray:
-        return self.tables.results.flags & flag != 0
+        return self.tables.has(flag)
 
     def _reported(self, values: np.ndarray) -> np.ndarray:
         return values if self._misleading is None else np.where(self._misleading, np.nan, values)
@@ -67,7 +75,11 @@ class Statistics:
     @cached
     def _misleading(self) -> np.ndarray | None:
         """Terms that a missing reference level has re-based, or that have no finite estimate."""
-        rebased = collinearity.rebased_terms(self) if self.tables.seen & fields.ALIASED else None
+        rebased = (
+            collinearity.rebased_terms(self.tables, self.description)
+            if self.tables.seen & fields.ALIASED
+            else None
+        )
         if not self.tables.seen & fields.SEPARATED:
             return rebased
         infinite = self._unidentified & self.has(fields.SEPARATED)[:, None]
@@ -75,7 +87,7 @@ class Statistics:
 
     @cached
     def _unidentified(self) -> np.ndarray:
-        unidentified = np.zeros(self.tables.results.coef.shape, bool)
+        unidentified = np.zeros(self.tables.coef.shape, bool)
         fits = np.flatnonzero(self.has(DEPENDENT))
         if len(fits):
             tests = models.unit_contrasts(
@@ -100,7 +112,7 @@ class Statistics:
 
     @cached
     def count(self) -> np.ndarray:
-        return self.tables.results.summary[:, fields.NOBS]
+        return self.tables.nobs
 
     @derived
     def nobs(self) -> np.ndarray:
@@ -112,7 +124,7 @@ class Statistics:
 
     @cached
     def rank(self) -> np.ndarray:
-        return self.tables.results.flags >> fields.RANK_SHIFT
+        return self.tables.rank
 
     @cached
     def df_resid(self) -> np.ndarray:
@@ -124,23 +136,23 @@ class Statistics:
     @cached
     def df_test(self) -> np.ndarray:
         """Of the t and F distributions. Infinite for z and χ²."""
-        if "df_terms" in self.tables.extras:
+        if "df_terms" in self.tables.outputs:
             return np.fmin.reduce(self.df_terms, axis=1)
         return self.df_resid
 
     @cached
     def df_terms(self) -> np.ndarray:
-        return np.broadcast_to(self.df_test[:, None], self.tables.results.coef.shape)
+        return np.broadcast_to(self.df_test[:, None], self.tables.coef.shape)
 
     def df_involving(self, terms: np.ndarray | list[int]) -> np.ndarray:
         """For a test of these terms: the least of theirs."""
-        if "df_terms" not in self.tables.extras:
+        if "df_terms" not in self.tables.outputs:
             return self.df_test
         return np.fmin.reduce(self.df_terms[:, terms], axis=1, initial=np.nan)
 
     def _df_of_each(self) -> np.ndarray:
         """For each term if they differ, and otherwise for each fit."""
-        return self.df_terms.ravel() if "df_terms" in self.tables.extras else self.df_test
+        return self.df_terms.ravel() if "df_terms" in self.tables.outputs else self.df_test
 
     @np.errstate(all="ignore")
     def f_test(
@@ -151,7 +163,7 @@ class Statistics:
         Inverting a covariance that was estimated from few periods or clusters inflates the
         statistic, by as much as Hotelling's T² allows for.
         """
-        if "hotelling" not in self.tables.extras:
+        if "hotelling" not in self.tables.outputs:
             return wald / tested, df
         lost = self.hotelling * (tested - 1)
         lost = np.where(lost >= df, np.nan, np.fmax(lost, 0))
@@ -168,25 +180,23 @@ class Statistics:
         )
 
     def _per_term(self, table: np.ndarray, field: str) -> np.ndarray:
-        if "basis" in self.tables.extras:
-            table = np.where(
-                np.isnan(self.tables.results.coef), np.nan, getattr(self._in_powers, field)
-            )
+        if "basis" in self.tables.outputs:
+            table = np.where(np.isnan(self.tables.coef), np.nan, getattr(self._in_powers, field))
         return self._reported(table)
 
     @cached
     def coef(self) -> np.ndarray:
-        return self._per_term(self.tables.results.coef, "estimate")
+        return self._per_term(self.tables.coef, "estimate")
 
     @cached
     def stderr(self) -> np.ndarray:
-        return self._per_term(self.tables.results.stderr, "stderr")
+        return self._per_term(self.tables.stderr, "stderr")
 
     def perfect_fits(self) -> tuple[np.ndarray, Tables, np.ndarray]:
         """Their numbers, their tables, and the size of their residuals' rounding noise."""
         fits = np.flatnonzero(self.has(fields.PERFECT_FIT))
         tables = self.tables.take(fits)
-        return fits, tables, -tables.results.summary[:, fields.RESIDUAL]
+        return fits, tables, -tables.residual_norm
 
     @cached
     def tstat(self) -> np.ndarray:
@@ -259,11 +269,11 @@ class Statistics:
 
     @derived
     def residual_norm(self) -> np.ndarray:
-        return np.maximum(self.tables.results.summary[:, fields.RESIDUAL], 0)
+        return np.maximum(self.tables.residual_norm, 0)
 
     @cached
     def explained_norm(self) -> np.ndarray:
-        return self.tables.results.summary[:, fields.EXPLAINED]
+        return self.tables.explained_norm
 
     @derived
     def total_norm(self) -> np.ndarray:
@@ -300,9 +310,9 @@ class Statistics:
         )
 
     def _model_wald(self) -> np.ndarray:
-        if self.description.estimator in ("ols", "gls") and "meat" not in self.tables.extras:
+        if self.description.spec.squares and "meat" not in self.tables.outputs:
             return (self.explained_norm / self.error_scale) ** 2
-        weights = collinearity.non_constant_contrasts(self)
+        weights = collinearity.non_constant_contrasts(self.runner(), self.tables)
         if not weights.shape[-2]:
             return self.df_model
         joint = models.apply(
@@ -328,16 +338,14 @@ class Statistics:
 
     @derived
     def loglik(self) -> np.ndarray:
-        count, summary = self.count, self.tables.results.summary
+        count = self.count
         value = -count * (np.log(self.residual_norm) + 0.5 * (np.log(2 * math.pi / count) + 1))
-        if summary.shape[1] > fields.LOG_WEIGHTS:
-            value += 0.5 * summary[:, fields.LOG_WEIGHTS]
-        return np.where(self.error_scale >= 0, value, np.nan)
+        return np.where(self.error_scale >= 0, value + 0.5 * self.tables.log_weights, np.nan)
 
     @derived
     def parameters(self) -> np.ndarray:
         """As the information criteria count them."""
-        return self.rank + bool(self.description.settings.get("estimates_dispersion"))
+        return self.rank
 
     @derived
     def aic(self) -> np.ndarray:
@@ -350,7 +358,7 @@ class Statistics:
     @derived
     def column_norms(self) -> np.ndarray:
         """About the mean if the terms span a constant, and otherwise about zero."""
-        return collinearity.column_norms(self)
+        return collinearity.column_norms(self.runner(), self.tables)
 
     @derived
     def vif(self) -> np.ndarray:
@@ -366,4 +374,4 @@ class Statistics:
 
     @derived
     def condition_number(self) -> np.ndarray:
-        return collinearity.condition_numbers(self)
+        return collinearity.condition_numbers(self.runner(), self.tables)

@@ -8,35 +8,27 @@ import numpy as np
 
 from .._engine.machine import check_memory
 from .._extras import require
-from .._inputs.columns import native_column
-from .._inputs.keys import plain_keys, take
-from .._inputs.labels import Label, free_name
+from .._inputs.containers.labels import Label, free_name
+from .._inputs.keys.columns import native_column
+from .._inputs.keys.groups import plain_keys, take
 from .._status import status_name
 from .description import Description
 from .statistics import Statistics
 
-PER_FIT = (
+_PER_FIT = (
     *("nobs", "rank", "df_resid", "rss", "sigma", "r2", "r2_adj", "fstat", "f_pvalue"),
     *("loglik", "aic", "bic"),
 )
-# What only some estimators have.
-OPTIONAL = (
-    *("deviance", "null_deviance", "pseudo_r2", "dispersion", "iterations", "loss", "ar1"),
-    *("alpha", "df_effective", "log_evidence", "clusters", "periods"),
-)
 
 
-def per_fit(statistics: Statistics) -> dict[str, np.ndarray]:
+def fit_columns(statistics: Statistics) -> dict[str, np.ndarray]:
     description = statistics.description
-    names = [name for name in PER_FIT if not description.lacks(name)]
-    names += ["scale"] * (description.estimator == "robust")
-    return {
-        name: getattr(statistics, name)
-        for name in names + [n for n in OPTIONAL if n in statistics.tables.extras]
-    }
+    names = [name for name in _PER_FIT if not description.lacks(name)]
+    names += [own.name for own in statistics.public_outputs() if own.per == "fit"]
+    return {name: getattr(statistics, name) for name in names}
 
 
-def per_term(statistics: Statistics, level: float) -> dict[str, np.ndarray]:
+def estimate_columns(statistics: Statistics, level: float) -> dict[str, np.ndarray]:
     lacks = statistics.description.lacks
     columns = {
         n: getattr(statistics, n) for n in ("coef", "stderr", "tstat", "pvalue") if not lacks(n)
@@ -103,7 +95,7 @@ def build(
 
 
 def tidy(statistics: Statistics, level: float) -> Any:
-    columns = {name: values.ravel() for name, values in per_term(statistics, level).items()}
+    columns = {name: values.ravel() for name, values in estimate_columns(statistics, level).items()}
     return build(statistics.description, columns, statistics.description.terms)
 
 
@@ -113,7 +105,7 @@ def glance(statistics: Statistics) -> Any:
     )
     return build(
         statistics.description,
-        per_fit(statistics) | {"status": (names, statistics.status.astype(np.int64))},
+        fit_columns(statistics) | {"status": (names, statistics.status.astype(np.int64))},
     )
 
 
@@ -164,7 +156,11 @@ def to_xarray(statistics: Statistics, level: float) -> Any:
     shape, dims = description.shape, _dimensions(description)
     coords = _coordinates(description, dims)
     term, variables = free_name("term", [*dims, *coords]), {}
-    columns = per_term(statistics, level) | per_fit(statistics) | {"status": statistics.status}
+    columns = (
+        estimate_columns(statistics, level)
+        | fit_columns(statistics)
+        | {"status": statistics.status}
+    )
     for name, values in columns.items():
         own = [*dims, term][: len(shape) + values.ndim - 1]
         variables[free_name(name, [*dims, *coords])] = (

@@ -2,15 +2,15 @@
 
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from .._engine.data import Data
 from .._engine.tables import Tables
-from .._inputs.formulas import FormulaCoding
+from .._inputs.formula.coding import FormulaCoding
 from .._inputs.sample import Sample
-from .._kernels.results import ALIASED, INVALID_DATA, STATUS_BITS
+from .._kernels.batch.results import ALIASED, INVALID_DATA, STATUS_BITS
 from .._status import FitWarning, Status, user_stacklevel
 from .collinearity import constant_terms
 from .description import Description, name_fit
@@ -33,43 +33,49 @@ _CAUSES = {
     "infinite": "{} has an infinite value",
     "domain": "{} is infinite or undefined: a row is outside the transform's domain, or infinite",
     "weight": "{} has a negative or infinite value",
-    "binomial": "{} is outside 0 to 1; pass proportions, with the trials as weights",
-    "counts": "{} has a negative value, which a count cannot be",
-    "gamma": "{} has a value of 0 or less, which the gamma family does not allow",
+    "range": "",  # the estimator says what
     "dependent": "{} depends on the terms before it",
     "zero": "{} is 0 in every row",
     "constant": "{} is constant, as the intercept is",
     "ones": "{} is a column of ones, beside the intercept that is added; pass intercept=False",
 }
-_RANGES = {
-    "binomial": ("binomial", lambda y: (y < 0) | (y > 1)),
-    "poisson": ("counts", lambda y: y < 0),
-    "negative_binomial": ("counts", lambda y: y < 0),
-    "gamma": ("gamma", lambda y: y <= 0),
-}
 # A fit's trouble is one integer, so that it can travel with a part of a call: the status, then
 # the cause, then the place of the column among `_columns`.
 _CAUSE_SHIFT, _COLUMN_SHIFT = 16, 24
-_RESPONSE, _WEIGHTS, _OFFSET, _FIRST_TERM = range(4)
+_RESPONSE, _WEIGHTS = range(2)
+
+
+def _given_rows(description: Description) -> list[str]:
+    return [name for name in description.spec.with_role("row") if name in description.used]
 
 
 def _columns(description: Description) -> list[str]:
     """What a cause may be about."""
     response = "the response" if description.response_axes else description.response_name
-    given = [description.used.get(name) or name for name in ("weights", "offset")]
-    inputs = getattr(description.coding, "inputs", 0)  # a curve's terms are not its columns
-    regressors = ["x"] * inputs or description.terms[description.intercept :]
-    return [response, *given, *regressors]
+    given = [description.used.get(name) or name for name in ("weights", *_given_rows(description))]
+    formula = (
+        getattr(description.coding, "columns", None)
+        if isinstance(description.coding, FormulaCoding)
+        else None
+    )
+    inputs = [column.name for column in formula] if formula else ["x"] * (description.inputs or 0)
+    terms = description.terms[description.intercept :]
+    return [response, *given, *(terms if description.inputs is None else inputs)]
 
 
-def _usable_rows(data: Data, fit: int, has_offset: bool) -> Iterator[np.ndarray]:
+def _range(description: Description) -> tuple[Callable, str]:
+    find = description.spec.response_range
+    return (find and find(description.settings)) or (np.isnan, "")
+
+
+def _usable_rows(data: Data, fit: int, names: list[str]) -> Iterator[np.ndarray]:
     """A fit's rows in stretches, as tables in the order of `_columns`."""
     place, first, stop = np.unravel_index(fit, data.axes), 0, data.rows
     if data.starts is not None and data.stops is not None:
         own = fit // data.repeats % len(data.starts)
         first, stop = data.starts[own], data.stops[own]
-    offset = data.extras[0] if has_offset else data.constant(0.0)
-    blocks = data.response, data.weights or data.constant(1.0), offset, *data.regressors
+    named = data.using(*names).named.values()
+    blocks = data.response, data.weights or data.constant(1.0), *named, *data.regressors
     mine = [b.at(tuple(map(operator.mod, place, b.values.shape))) for b in blocks]
     for start in range(first, stop, _STRETCH):
         table = np.hstack([b.at(slice(start, min(start + _STRETCH, stop))).floats() for b in mine])
@@ -77,31 +83,30 @@ def _usable_rows(data: Data, fit: int, has_offset: bool) -> Iterator[np.ndarray]
 
 
 def _invalid(data: Data, description: Description, fit: int) -> tuple[str, int]:
-    ranged, outside = _RANGES.get(description.settings.get("family", ""), ("", np.isnan))
-    for table in _usable_rows(data, fit, "offset" in description.used):
+    outside = _range(description)[0]
+    for table in _usable_rows(data, fit, _given_rows(description)):
         infinite = np.isinf(table).any(axis=0)
         if infinite[_WEIGHTS] or (table[:, _WEIGHTS] < 0).any():
             return "weight", _WEIGHTS
         if infinite.any():
             column, coded = int(infinite.argmax()), isinstance(description.coding, FormulaCoding)
-            return "domain" if coded and "(" in _columns(description)[
-                column
-            ] else "infinite", column
+            computed = coded and "(" in _columns(description)[column]
+            return "domain" if computed else "infinite", column
         if outside(table[:, _RESPONSE]).any():
-            return ranged, _RESPONSE
+            return "range", _RESPONSE
     return "", 0
 
 
 def _aliased(tables: Tables, description: Description, fit: int) -> tuple[str, int]:
-    lost = np.isnan(tables.results.coef[fit, description.intercept :])
-    if not lost.any() or hasattr(description.coding, "inputs"):
+    lost = np.isnan(tables.coef[fit, description.intercept :])
+    if not lost.any() or description.inputs is not None:
         return "", 0
-    term = int(lost.argmax())
+    term, first = int(lost.argmax()), 2 + len(_given_rows(description))
     value = constant_terms(tables.take(np.array([fit])))[0, term]
-    if np.isnan(value) or "basis" in tables.extras:
-        return "dependent", _FIRST_TERM + term
+    if np.isnan(value):
+        return "dependent", first + term
     given = np.isclose(value, 1) and not isinstance(description.coding, FormulaCoding)
-    return "ones" if given else "constant" if value else "zero", _FIRST_TERM + term
+    return "ones" if given else "constant" if value else "zero", first + term
 
 
 def find_trouble(
@@ -123,7 +128,8 @@ def find_trouble(
 
 def _cause(description: Description, trouble: int) -> str:
     column, cause = divmod(trouble >> _CAUSE_SHIFT, 1 << (_COLUMN_SHIFT - _CAUSE_SHIFT))
-    return list(_CAUSES.values())[cause].format(_columns(description)[column])
+    texts = _CAUSES | {"range": _range(description)[1]}
+    return list(texts.values())[cause].format(_columns(description)[column])
 
 
 def _report(description: Description, trouble: np.ndarray, fits: np.ndarray, flag: Status) -> str:

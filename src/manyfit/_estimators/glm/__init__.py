@@ -1,22 +1,26 @@
 import numbers
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from ..._engine.data import Data
 from ..._engine.iteration import iterate
-from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
-from ..._kernels.families import FAMILIES, LINKS, Family
-from ..._kernels.iterate import Method
-from ..._pipelines.dispatch import accepts_dask
-from ..._results.finish import describe_sample, finish
+from ..._kernels.math.families import FAMILIES, LINKS, Family
+from ..._kernels.refit.newton import Method
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
 from ..._results.fit import Fit
+from ..._spec import ITERATIONS, LIKELIHOOD, LINEAR_MODEL, Output, Spec
+from ..._types import Design, PerRow, Values
 from ..common import check_max_iter, run
 from . import kernel
+from .results import FamilyPredictor, FamilyStatistics, LikelihoodRatio, response_range
 
+FamilyName = Literal["gaussian", "binomial", "poisson", "negative_binomial", "gamma"]
+LinkName = Literal["identity", "logit", "probit", "cloglog", "log", "inverse", "sqrt"]
 # The first is the default, as in R.
 _LINKS = {
     "binomial": ("logit", "probit", "cloglog"),
@@ -27,7 +31,7 @@ _LINKS = {
 }
 
 
-def _check(family: Any, link: Any, dispersion: Any) -> str:
+def _check(family: Any, link: Any, dispersion: Any) -> Any:
     if family not in _LINKS:
         raise ValueError(f"family is {family!r}; pass one of {', '.join(_LINKS)}.")
     if link is not None and link not in _LINKS[family]:
@@ -45,23 +49,40 @@ def _check(family: Any, link: Any, dispersion: Any) -> str:
     return link or _LINKS[family][0]
 
 
-def _fit(runner: Runner, data: Data, method: Method) -> Tables:
-    """`data.extras` is the offset, or empty."""
-    effort, more = 200 if method.estimates_dispersion else 30, {"column_marks": data.width}
-    tables = iterate(runner, data, kernel.fit_glm, method, kernel.STATISTICS, effort, more)
-    with np.errstate(all="ignore"):
-        tables.extras["pseudo_r2"] = 1 - tables.extras["deviance"] / tables.extras["null_deviance"]
-    return tables
+SPEC = Spec(
+    "glm",
+    "Generalised linear model",
+    LINEAR_MODEL | LIKELIHOOD,
+    (
+        Output(
+            "deviance",
+            "Twice the log-likelihood's shortfall from a saturated model's.",
+            headline=True,
+        ),
+        Output("null_deviance", "The deviance with an intercept and the offset alone."),
+        Output("pseudo_r2", "The share of the null deviance that is explained."),
+        Output("dispersion", "The negative binomial's, or else the square of `scale`."),
+        ITERATIONS,
+    ),
+    {"offset": "row"},
+    without=(),
+    kernels=True,
+    derives=FamilyStatistics,
+    predictor=FamilyPredictor,
+    comparison=LikelihoodRatio,
+    response_range=response_range,
+    example={"family": "poisson", "offset": lambda x, y: x / 9},
+)
 
 
-@accepts_dask
+@estimator(SPEC)
 def glm(
-    X: Any,
-    y: Any = None,
-    family: str = "gaussian",
-    link: str | None = None,
+    X: Design,
+    y: Values | None = None,
+    family: FamilyName = "gaussian",
+    link: LinkName | None = None,
     *,
-    offset: Any = None,
+    offset: PerRow | None = None,
     dispersion: float | None = None,
     max_iter: int = 100,
     **options: Unpack[Keywords],
@@ -101,12 +122,11 @@ def glm(
     model = Family(FAMILIES.index(family), LINKS.index(link))
     estimated = family == "negative_binomial" and dispersion is None
     method = Method(model, float(dispersion or 0), estimated, check_max_iter(max_iter), True)
-    sample = read_sample(X, y, Options.of("glm", options, offset=offset))
+    sample = read_sample(X, y, Options.of(SPEC, options, offset=offset))
 
     def solve(data: Data, _: Any) -> Tables:
-        return _fit(sample.runner, data.replace(extras=data.extras[: offset is not None]), method)
+        data, effort = data.using("offset"), 200 if estimated else 30
+        return iterate(sample.runner, data, kernel.fit_glm, method, SPEC, kernel.STATISTICS, effort)
 
-    description = describe_sample(
-        sample, "glm", family=family, link=link, estimates_dispersion=estimated
-    )
-    return finish(sample, run(sample, solve, model), description)
+    tables = run(sample, solve, model)
+    return finish(sample, tables, family=family, link=link, estimates_dispersion=estimated)

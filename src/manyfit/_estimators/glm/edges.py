@@ -1,12 +1,14 @@
 """Optima at the edge of a model: at infinity (separation), or where a mean is zero."""
 
-from ..._kernels.elementary import INF
-from ..._kernels.families import LOG, NEGATIVE_BINOMIAL, POISSON, Family
-from ..._kernels.iterate import ETA, LOG_Y, ON_THE_PLANE, ROOT, SCORE, Descent
-from ..._kernels.jit import inlined, kernel
-from ..._kernels.lanes import Lanes, Mask, fma, lane_max, maximum, minimum, splat, sqrt, where
-from ..._kernels.qr import reveal_rank
-from ..._kernels.resident import (
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import Lanes, Mask, fma, lane_max, maximum, minimum, splat, sqrt, where
+from ..._jit.views import cells, copy, fill, part
+from ..._kernels.linalg.qr import reveal_rank
+from ..._kernels.linalg.triangular import compose, invert_row
+from ..._kernels.math.elementary import INF
+from ..._kernels.math.families import LOG, NEGATIVE_BINOMIAL, POISSON, Family
+from ..._kernels.refit.newton import ETA, LOG_Y, ON_THE_PLANE, ROOT, SCORE, Descent
+from ..._kernels.refit.resident import (
     EXTRA,
     RESPONSE,
     WEIGHT,
@@ -15,8 +17,6 @@ from ..._kernels.resident import (
     factor_by_reflections,
     move_model,
 )
-from ..._kernels.triangular import compose, invert_row
-from ..._kernels.views import cells, copy, fill, part
 
 _FAR = 40.0  # a linear predictor at which a mean is 0 or 1 to the last bit
 _NO_SPREAD = 1e-9  # in the orthonormal basis

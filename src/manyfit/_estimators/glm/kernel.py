@@ -1,24 +1,7 @@
 """Generalised linear models: from least squares to the statistics of the finished fit."""
 
-from ..._kernels.elementary import INF, NAN, log
-from ..._kernels.families import (
-    BINOMIAL,
-    GAMMA,
-    GAUSSIAN,
-    IDENTITY,
-    LOG,
-    NEGATIVE_BINOMIAL,
-    POISSON,
-    Family,
-    has_free_scale,
-    inverse_link,
-    is_canonical,
-    rough_link,
-    variance,
-)
-from ..._kernels.iterate import ETA, LOG_Y, ROOT, STATES_END, Descent, Method, Progress, weigh
-from ..._kernels.jit import entry, inlined, kernel
-from ..._kernels.lanes import (
+from ..._jit.decorators import entry, inlined, kernel
+from ..._jit.lanes import (
     Integers,
     Lanes,
     Mask,
@@ -33,42 +16,7 @@ from ..._kernels.lanes import (
     to_float,
     where,
 )
-from ..._kernels.likelihood import new_poisson_table
-from ..._kernels.model import mark_columns, new_plain_model
-from ..._kernels.problems import Problems, Work, batch_size, locate
-from ..._kernels.resident import (
-    EXTRA,
-    RESPONSE,
-    STATE,
-    WEIGHT,
-    Resident,
-    Solver,
-    close_fits,
-    combine,
-    factor_weighted,
-    load_resident,
-    new_resident,
-    new_solver,
-    open_fits,
-    over_rows,
-    rebase,
-)
-from ..._kernels.results import (
-    BOUNDARY,
-    FAILED,
-    INVALID_DATA,
-    NO_RESIDUAL_DF,
-    NOBS,
-    NOT_CONVERGED,
-    PERFECT_FIT,
-    POSTPONED,
-    RANK_SHIFT,
-    RESIDUAL,
-    SEPARATED,
-    Results,
-)
-from ..._kernels.verdict import blank
-from ..._kernels.views import (
+from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
     Floats,
@@ -85,11 +33,62 @@ from ..._kernels.views import (
     overdrawn,
     part,
 )
+from ..._kernels.batch.problems import Problems, Work, batch_size, locate
+from ..._kernels.batch.results import (
+    BOUNDARY,
+    FAILED,
+    INVALID_DATA,
+    NO_RESIDUAL_DF,
+    NOBS,
+    NOT_CONVERGED,
+    PERFECT_FIT,
+    POSTPONED,
+    RANK_SHIFT,
+    RESIDUAL_NORM,
+    SEPARATED,
+    Results,
+)
+from ..._kernels.inference.model import mark_columns, new_plain_model
+from ..._kernels.math.counts import new_poisson_table
+from ..._kernels.math.elementary import INF, NAN, log
+from ..._kernels.math.families import (
+    BINOMIAL,
+    GAMMA,
+    GAUSSIAN,
+    IDENTITY,
+    LOG,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    Family,
+    has_free_scale,
+    inverse_link,
+    is_canonical,
+    rough_link,
+    variance,
+)
+from ..._kernels.ols.verdict import blank
+from ..._kernels.refit.newton import ETA, LOG_Y, ROOT, STATES_END, Descent, Method, Progress, weigh
+from ..._kernels.refit.resident import (
+    EXTRA,
+    RESPONSE,
+    STATE,
+    WEIGHT,
+    Resident,
+    Solver,
+    close_fits,
+    combine,
+    factor_weighted,
+    load_resident,
+    new_resident,
+    new_solver,
+    open_fits,
+    over_rows,
+    rebase,
+)
 from .edges import needs_barrier
 from .optimum import climb, saturated_loglik, try_from_above
 from .start import choose_start, first_step, null_model, survey_response
 
-# The marks of the columns follow them.
 STATISTICS = (
     "error_scale",
     "deviance",
@@ -99,6 +98,7 @@ STATISTICS = (
     "iterations",
     "response_checksum",
     "df_test",
+    "column_marks",
 )
 _SCALE, _DEVIANCE, _NULL_DEVIANCE, _LOGLIK, _DISPERSION, _ITERATIONS, _CHECKSUM, _DF, _MARKS = (
     range(9)
@@ -172,7 +172,7 @@ def _describe(
     loglik = saturated_loglik(family.family, rows, scale if free else dispersion, table)
     loglik = where(perfect, INF, loglik - 0.5 * (deviance / scale if free else deviance))
     out[_LOGLIK] = where((flags & NOT_CONVERGED) != 0, NAN, loglik)
-    out[_DEVIANCE], out[_ITERATIONS], summary[RESIDUAL] = deviance, end.iterations, -noise
+    out[_DEVIANCE], out[_ITERATIONS], summary[RESIDUAL_NORM] = deviance, end.iterations, -noise
     return flags
 
 

@@ -1,10 +1,7 @@
 """The maximum of a GLM's likelihood over its coefficients and its dispersion."""
 
-from ..._kernels.elementary import INF, NAN, exp
-from ..._kernels.families import Family, inverse_link, saturated
-from ..._kernels.iterate import ETA, Descent, Method, Progress, descend
-from ..._kernels.jit import inlined, kernel
-from ..._kernels.lanes import (
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import (
     Lanes,
     Mask,
     any_lane,
@@ -16,11 +13,14 @@ from ..._kernels.lanes import (
     splat,
     where,
 )
-from ..._kernels.likelihood import size_derivatives
-from ..._kernels.problems import Problems
-from ..._kernels.resident import RESPONSE, WEIGHT, Resident, over_rows
-from ..._kernels.results import BOUNDARY, NOT_CONVERGED, POSTPONED, SEPARATED
-from ..._kernels.views import Floats, Vector, as_floats, copy, part
+from ..._jit.views import Floats, Vector, as_floats, copy, part
+from ..._kernels.batch.problems import Problems
+from ..._kernels.batch.results import BOUNDARY, NOT_CONVERGED, POSTPONED, SEPARATED
+from ..._kernels.math.counts import size_derivatives
+from ..._kernels.math.elementary import INF, NAN, exp
+from ..._kernels.math.families import Family, inverse_link, saturated
+from ..._kernels.refit.newton import ETA, Descent, Method, Progress, descend
+from ..._kernels.refit.resident import RESPONSE, WEIGHT, Resident, over_rows
 from .edges import FIRST_BARRIER, LAST_BARRIER, needs_barrier, raise_zeros, set_aside_separated
 
 _LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise

@@ -1,7 +1,12 @@
 """Where a GLM's iteration starts: the null model, and the first step from it."""
 
-from ..._kernels.elementary import INF, NAN, log
-from ..._kernels.families import (
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import Lanes, Mask, all_lanes, maximum, splat, where
+from ..._jit.views import Vector, dot, part, submatrix
+from ..._kernels.batch.problems import Problems
+from ..._kernels.batch.results import NOT_CONVERGED
+from ..._kernels.math.elementary import INF, NAN, log
+from ..._kernels.math.families import (
     BINOMIAL,
     IDENTITY,
     LOG,
@@ -11,11 +16,8 @@ from ..._kernels.families import (
     inverse_link,
     unit_deviance,
 )
-from ..._kernels.iterate import ETA, LOG_Y, SCORE, Descent, Method, descend, weigh
-from ..._kernels.jit import inlined, kernel
-from ..._kernels.lanes import Lanes, Mask, all_lanes, maximum, splat, where
-from ..._kernels.problems import Problems
-from ..._kernels.resident import (
+from ..._kernels.refit.newton import ETA, LOG_Y, SCORE, Descent, Method, descend, weigh
+from ..._kernels.refit.resident import (
     EXTRA,
     RESIDUAL,
     RESPONSE,
@@ -26,8 +28,6 @@ from ..._kernels.resident import (
     over_rows,
     project,
 )
-from ..._kernels.results import NOT_CONVERGED
-from ..._kernels.views import Vector, dot, part, submatrix
 
 
 @inlined

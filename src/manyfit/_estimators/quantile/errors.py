@@ -8,12 +8,13 @@ by simulation: see benchmarks/calibration.py.
 
 from typing import NamedTuple
 
-from ..._kernels.elementary import INF, exp, log
-from ..._kernels.jit import inlined, kernel
-from ..._kernels.lanes import Lanes, Mask, fma, lane_max, maximum, minimum, splat, sqrt, where
-from ..._kernels.model import Model
-from ..._kernels.ranks import nearest, order_statistic
-from ..._kernels.resident import (
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import Lanes, Mask, fma, lane_max, maximum, minimum, splat, sqrt, where
+from ..._jit.views import Triangle, Vector, add_multiple, cells, copy, fill
+from ..._kernels.inference.model import Model
+from ..._kernels.math.elementary import INF, exp, log
+from ..._kernels.math.ranks import order_statistic, rounded
+from ..._kernels.refit.resident import (
     RESIDUAL,
     WEIGHT,
     Resident,
@@ -22,7 +23,6 @@ from ..._kernels.resident import (
     over_rows,
     solve_weighted,
 )
-from ..._kernels.views import Triangle, Vector, add_multiple, cells, copy, fill
 from .optimum import CHANGE, DUAL, PULL, ROOT, SLACK
 
 # The optimum's scratch is free again: the log weight, the log leverage and the reciprocal scale.
@@ -122,10 +122,10 @@ def _window(
     # Close to 1.2 times Hall and Sheather's bandwidth, in logits.
     tail_rows = effective * minimum(minimum(q, 1.0 - q), 0.075)
     odds, reach = (1.0 - q) / q, exp(1.9 * exp(log(tail_rows) / -3.0))
-    first = _clip(nearest(size / fma(odds, reach, 1.0) + 0.501), 1.0, size)
-    last = _clip(nearest(size / (1.0 + odds / reach) + 0.499), 1.0, size)
+    first = _clip(rounded(size / fma(odds, reach, 1.0) + 0.501), 1.0, size)
+    last = _clip(rounded(size / (1.0 + odds / reach) + 0.499), 1.0, size)
     fewest = minimum(size - 1.0, _FEWEST_SPACINGS)
-    first = maximum(minimum(first, nearest(0.5 * (first + last - fewest) - 0.25)), 1.0)
+    first = maximum(minimum(first, rounded(0.5 * (first + last - fewest) - 0.25)), 1.0)
     last = minimum(maximum(last, first + fewest), size)
     first = minimum(minimum(first, last - fewest), maximum(sides.below, 1.0))
     return first, _clip(sides.below + sides.on - rank + 2.0, last, size)

@@ -1,8 +1,7 @@
 """Quantile fits: the optimum, its middle, and then the errors."""
 
-from ..._kernels.elementary import INF, NAN
-from ..._kernels.jit import entry, inlined, kernel
-from ..._kernels.lanes import (
+from ..._jit.decorators import entry, inlined, kernel
+from ..._jit.lanes import (
     Lanes,
     Mask,
     any_lane,
@@ -14,11 +13,35 @@ from ..._kernels.lanes import (
     to_float,
     where,
 )
-from ..._kernels.memory import store_rows, take_floats
-from ..._kernels.model import Model, new_plain_model
-from ..._kernels.outliers import restart_if_swamped
-from ..._kernels.problems import Problems, Work, batch_size, locate
-from ..._kernels.resident import (
+from ..._jit.memory import store_rows, take_floats
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Floats,
+    Table,
+    Vector,
+    cells,
+    copy,
+    fill,
+    new_triangle,
+    new_vector,
+    overdrawn,
+)
+from ..._kernels.batch.problems import Problems, Work, batch_size, locate
+from ..._kernels.batch.results import (
+    COV_UNDEFINED,
+    FAILED,
+    NO_RESIDUAL_DF,
+    NOBS,
+    NOT_CONVERGED,
+    PERFECT_FIT,
+    RANK_SHIFT,
+    Results,
+)
+from ..._kernels.inference.model import Model, new_plain_model
+from ..._kernels.math.elementary import INF, NAN
+from ..._kernels.refit.outliers import restart_if_swamped
+from ..._kernels.refit.resident import (
     EXTRA,
     RESIDUAL,
     STATE,
@@ -33,29 +56,6 @@ from ..._kernels.resident import (
     over_rows,
     rebase,
     scale_rows,
-)
-from ..._kernels.results import (
-    COV_UNDEFINED,
-    FAILED,
-    NO_RESIDUAL_DF,
-    NOBS,
-    NOT_CONVERGED,
-    PERFECT_FIT,
-    RANK_SHIFT,
-    Results,
-)
-from ..._kernels.views import (
-    ARENA_TOO_SMALL,
-    Arena,
-    Floats,
-    Table,
-    Vector,
-    cells,
-    copy,
-    fill,
-    new_triangle,
-    new_vector,
-    overdrawn,
 )
 from .errors import estimate_errors
 from .middle import move_to_middle

@@ -4,9 +4,8 @@ They form a polytope, on which some rows stay on the fit and the others keep the
 at a time is halved, so each group of an even count gets its textbook median.
 """
 
-from ..._kernels.elementary import INF
-from ..._kernels.jit import inlined, kernel
-from ..._kernels.lanes import (
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import (
     Lanes,
     Mask,
     any_lane,
@@ -19,8 +18,11 @@ from ..._kernels.lanes import (
     sqrt,
     where,
 )
-from ..._kernels.model import Model
-from ..._kernels.resident import (
+from ..._jit.views import Vector, cells, dot, part
+from ..._kernels.inference.model import Model
+from ..._kernels.linalg.triangular import multiply_lower
+from ..._kernels.math.elementary import INF
+from ..._kernels.refit.resident import (
     RESIDUAL,
     WEIGHT,
     Resident,
@@ -31,8 +33,6 @@ from ..._kernels.resident import (
     project,
     solve_weighted,
 )
-from ..._kernels.triangular import multiply_lower
-from ..._kernels.views import Vector, cells, dot, part
 from .optimum import CHANGE, DUAL, PULL, ROOT, SLACK, total_loss
 
 _HELD = CHANGE  # 1 for a row whose residual must not change

@@ -4,23 +4,13 @@ The dual is: maximise yᵀa subject to Zᵀa = (1 − q)Zᵀ1 and 0 ≤ a ≤ 1.
 least-squares solve, and the duality gap bounds the distance from the true optimum.
 """
 
-from ..._kernels.elementary import INF
-from ..._kernels.jit import inlined, kernel
-from ..._kernels.lanes import (
-    Lanes,
-    Mask,
-    any_lane,
-    fma,
-    lane_max,
-    maximum,
-    minimum,
-    splat,
-    sqrt,
-    where,
-)
-from ..._kernels.model import Model
-from ..._kernels.problems import Problems
-from ..._kernels.resident import (
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import Lanes, Mask, any_lane, fma, lane_max, maximum, minimum, splat, sqrt, where
+from ..._jit.views import Vector, part
+from ..._kernels.batch.problems import Problems
+from ..._kernels.inference.model import Model
+from ..._kernels.math.elementary import INF
+from ..._kernels.refit.resident import (
     RESIDUAL,
     STATE,
     WEIGHT,
@@ -32,7 +22,6 @@ from ..._kernels.resident import (
     project,
     solve_weighted,
 )
-from ..._kernels.views import Vector, part
 
 # The dual a and its slack s = 1 − a; the residual's negative and positive parts; their changes.
 DUAL, SLACK, _UNDER, _OVER, CHANGE, _D_UNDER, _D_OVER, ROOT, PULL, STATES_END = range(

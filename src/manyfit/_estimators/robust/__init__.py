@@ -1,4 +1,4 @@
-from typing import Any, Unpack
+from typing import Literal, Unpack
 
 from ..._engine.data import Data
 from ..._engine.iteration import iterate
@@ -6,9 +6,11 @@ from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
-from ..._pipelines.dispatch import accepts_dask
-from ..._results.finish import describe_sample, finish
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
 from ..._results.fit import Fit
+from ..._spec import ITERATIONS, LINEAR_MODEL, Output, Spec
+from ..._types import Design, Values
 from ..common import check_max_iter, check_positive, run
 from . import kernel
 from .kernel import LOSSES, Method
@@ -17,14 +19,27 @@ _TUNING = {"huber": 1.345, "tukey": 4.685}  # 95% efficiency under normal errors
 
 
 def _fit(runner: Runner, data: Data, method: Method) -> Tables:
-    return iterate(runner, data, kernel.fit_robust, method, kernel.STATISTICS, 60)
+    return iterate(runner, data, kernel.fit_robust, method, SPEC, kernel.STATISTICS, 60)
 
 
-@accepts_dask
+SPEC = Spec(
+    "robust",
+    "Robust regression",
+    LINEAR_MODEL,
+    (
+        Output("scale", "The residuals' MAD."),
+        ITERATIONS,
+        Output("loss", "The minimised sum.", headline=True),
+    ),
+    example={"repeats": False},
+)
+
+
+@estimator(SPEC)
 def robust(
-    X: Any,
-    y: Any = None,
-    loss: str = "huber",
+    X: Design,
+    y: Values | None = None,
+    loss: Literal["huber", "tukey"] = "huber",
     *,
     tuning: float | None = None,
     max_iter: int = 500,
@@ -58,6 +73,6 @@ def robust(
         raise ValueError(f"loss is {loss!r}; pass 'huber' or 'tukey'.")
     tuning = _TUNING[loss] if tuning is None else check_positive(tuning, "tuning")
     method = Method(LOSSES.index(loss), tuning, check_max_iter(max_iter), True)
-    sample = read_sample(X, y, Options.of("robust", options, without=("cov",), kernels=False))
+    sample = read_sample(X, y, Options.of(SPEC, options))
     tables = run(sample, lambda data, _: _fit(sample.runner, data, method))
-    return finish(sample, tables, describe_sample(sample, "robust", loss=loss))
+    return finish(sample, tables, loss=loss)

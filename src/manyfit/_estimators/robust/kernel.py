@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from ..._kernels.elementary import INF, NAN
-from ..._kernels.jit import entry, inlined, kernel
-from ..._kernels.lanes import (
+from ..._jit.decorators import entry, inlined, kernel
+from ..._jit.lanes import (
     Integers,
     Lanes,
     Mask,
@@ -19,11 +18,24 @@ from ..._kernels.lanes import (
     to_float,
     where,
 )
-from ..._kernels.model import Model, new_plain_model
-from ..._kernels.outliers import restart_if_swamped
-from ..._kernels.problems import Problems, Work, batch_size, locate
-from ..._kernels.ranks import order_statistic
-from ..._kernels.resident import (
+from ..._jit.views import ARENA_TOO_SMALL, Arena, Table, Vector, fill, new_vector, overdrawn
+from ..._kernels.batch.problems import Problems, Work, batch_size, locate
+from ..._kernels.batch.results import (
+    FAILED,
+    NO_RESIDUAL_DF,
+    NOBS,
+    NOT_CONVERGED,
+    PERFECT_FIT,
+    POSTPONED,
+    RANK_SHIFT,
+    RESIDUAL_NORM,
+    Results,
+)
+from ..._kernels.inference.model import Model, new_plain_model
+from ..._kernels.math.elementary import INF, NAN
+from ..._kernels.math.ranks import order_statistic
+from ..._kernels.refit.outliers import restart_if_swamped
+from ..._kernels.refit.resident import (
     RESIDUAL,
     STATE,
     WEIGHT,
@@ -42,18 +54,6 @@ from ..._kernels.resident import (
     scale_rows,
     solve_weighted,
 )
-from ..._kernels.results import (
-    FAILED,
-    NO_RESIDUAL_DF,
-    NOBS,
-    NOT_CONVERGED,
-    PERFECT_FIT,
-    POSTPONED,
-    RANK_SHIFT,
-    Results,
-)
-from ..._kernels.results import RESIDUAL as RESIDUAL_NORM
-from ..._kernels.views import ARENA_TOO_SMALL, Arena, Table, Vector, fill, new_vector, overdrawn
 
 LOSSES = ("huber", "tukey")
 STATISTICS = ("error_scale", "df_test", "scale", "loss", "iterations")

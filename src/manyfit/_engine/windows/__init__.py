@@ -1,0 +1,1 @@
+"""Fits on moving windows and on neighbourhoods."""

@@ -1,0 +1,73 @@
+"""Fits on rows weighed by age or distance, gathered into stacks."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..data import NO_INTS, Block, Data
+from ..tables import Tables, concatenate
+from .bounds import Windows
+
+_GATHERED_CELLS = 1 << 20
+
+
+def _gather(data: Data, axis: int, rows: np.ndarray, kernel: np.ndarray) -> Data:
+    """A stack of neighbourhoods, with the kernel weights as its column "kernel"."""
+
+    def take(array: np.ndarray) -> np.ndarray:
+        taken = np.take(array.squeeze(axis), rows, axis=-2)
+        return np.moveaxis(taken, -3, axis)
+
+    stack = data.map(lambda block: block.map(take))
+    shaped = Block(
+        kernel.reshape((1,) * axis + (len(rows),) + (1,) * (len(data.axes) - axis - 1) + (-1, 1))
+    )
+    with np.errstate(invalid="ignore"):
+        weights = (
+            shaped
+            if stack.weights is None
+            else Block(np.where(shaped.values > 0, stack.weights.floats() * shaped.values, 0))
+        )
+    axes = (*data.axes[:axis], len(rows), *data.axes[axis + 1 :])
+    return stack.replace(
+        axes=axes,
+        rows=rows.shape[1],
+        starts=None,
+        stops=None,
+        weights=weights,
+        named={**stack.named, "kernel": shaped},
+    )
+
+
+def on_neighbourhoods(
+    data: Data,
+    axis: int,
+    windows: Windows,
+    solve: Callable[[Data, np.ndarray], Tables],
+    chosen: np.ndarray | None = None,
+    alike: bool = True,
+) -> Tables:
+    """Fit these results or all from their gathered rows. `solve` also gets the fits' numbers.
+
+    If it treats all fits `alike`, windows with the same rows are fitted once.
+    """
+    ends = windows.by_result(np.arange(len(windows.starts)))
+    chosen = np.arange(len(ends)) if chosen is None else chosen
+    lines = np.arange(math.prod(data.axes[:axis]))[:, None, None]
+
+    def numbers(places: np.ndarray, count: int) -> np.ndarray:
+        return ((lines * count + places[:, None]) * data.repeats + np.arange(data.repeats)).ravel()
+
+    if not len(chosen):
+        return solve(data.with_ranges_along(axis, NO_INTS, NO_INTS), NO_INTS)
+    labels = windows.twins(ends[chosen]) if alike else ends[chosen]
+    _, firsts, twins = np.unique(labels, return_index=True, return_inverse=True)
+    distinct, parts, done = chosen[firsts], [], []
+    room = _GATHERED_CELLS // ((data.width + 3) * max(lines.size * data.repeats, 1))
+    for positions, rows, kernel in windows.gather(ends[distinct], room):
+        stack = _gather(data, axis, rows, kernel)
+        parts.append(solve(stack, numbers(distinct[positions], len(ends))))
+        done.append(numbers(positions, len(distinct)))
+    order = np.argsort(np.concatenate(done), kind="stable")
+    return concatenate(parts).take(order[numbers(twins, len(distinct))])

@@ -1,0 +1,168 @@
+"""Least squares on moving windows, at constant cost for each."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._kernels.batch.problems import BLOCK, Work
+from ..._kernels.batch.results import DOUBTFUL
+from ..._kernels.online.moving import REFIT_ROWS, fit_windows
+from ..._kernels.online.runs import CORE, DIRECT_ROWS, HEAD, RUN_FIELDS, TAIL, Plan, plan_runs
+from ..._kernels.online.summary import Clock, Rows, merge_summaries, summarise, summary_size
+from ..._kernels.online.totals import totals_size
+from ..covariance import assume_equal_variance
+from ..data import NO_FLOATS, NO_INTS, NO_TABLE, Data
+from ..describe import describe
+from ..least_squares import fit_separately
+from ..runner import Runner, all_flags, call
+from ..schedule import for_each
+from ..streams import merge_rows, solve_totals, total_rows
+from ..tables import Tables, allocate
+from .bounds import Windows
+from .tree import BlockTree
+
+_STATE_VECTORS = 1 << 14  # a head's or a tail's summaries should stay in cache
+
+
+def _summarise(runner: Runner, data: Data, tree: BlockTree, clock: Clock, longest: int) -> None:
+    def leaves(blocks: Data, fits: np.ndarray) -> None:
+        problems = describe(blocks, runner.stop)
+        for_each(
+            runner, blocks, lambda work: call(summarise, problems, work, clock, tree.table), fits, 3
+        )
+
+    def merge(earlier: Rows, later: Rows, merged: Rows, ends: np.ndarray) -> None:
+        columns, fades = data.width + 2, NO_FLOATS
+        if len(clock.times):
+            ages = clock.times[ends[1]] - clock.times[ends[0]]
+            fades = np.resize(
+                np.repeat(np.exp(-0.5 * clock.rate * ages), data.repeats), len(merged.rows)
+            )
+        runner.split(
+            lambda i, j: call(merge_summaries, columns, earlier, fades, later, i, j, merged),
+            len(merged.rows),
+            60 + columns**3 / 4,
+        )
+
+    tree.grow(longest, leaves, merge)
+
+
+def _plan(runner: Runner, data: Data, axis: int, windows: Windows, clock: Clock) -> Plan:
+    targets, size = windows.targets(), summary_size(data.width + 2, windows.clock is not None)
+    depth = min(max(_STATE_VECTORS // size, 4), BLOCK)
+    plan = Plan(
+        windows.starts,
+        windows.stops,
+        NO_INTS if targets is None else targets,
+        len(windows.starts),
+        np.empty((RUN_FIELDS, 0), np.int64),
+        depth,
+        windows.anchored,
+        NO_TABLE,
+        0,
+    )
+    edges, firsts = np.append(windows.edges, windows.edges[-1]), windows.first_windows()
+    count = 2 * (len(windows.starts) // depth + len(edges))  # a guess
+    while count > plan.runs.shape[1]:
+        plan = plan._replace(runs=np.empty((RUN_FIELDS, count), np.int64))
+        count = plan_runs(plan, edges, firsts)
+    plan = plan._replace(runs=plan.runs[:, :count])
+    longest = int((plan.runs[TAIL] - plan.runs[CORE]).max(initial=0))
+    if longest <= DIRECT_ROWS:
+        return plan
+    tree = BlockTree(data, axis, windows.edges, size)
+    _summarise(runner, data, tree, clock, longest)
+    return plan._replace(tree=tree.table, nodes=tree.nodes)
+
+
+def _from_totals(
+    runner: Runner, data: Data, axis: int, edges: np.ndarray, chosen: np.ndarray
+) -> Tables:
+    """For long windows of extreme values: totals scale themselves, and rows would take quadratic
+    time.
+    """
+    assert data.starts is not None and data.stops is not None
+    tree, starts, stops = (
+        BlockTree(data, axis, edges, totals_size(data.width + 2)),
+        data.starts[chosen],
+        data.stops[chosen],
+    )
+
+    def leaves(blocks: Data, _: np.ndarray) -> None:
+        tree.table[:] = total_rows(runner, blocks, axis).reshape(tree.table.shape)
+
+    tree.grow(
+        int((stops - starts).max()), leaves, lambda *rows: merge_rows(runner, data.width, *rows[:3])
+    )
+    first, stop, nodes = tree.cover(starts, stops)
+    table = total_rows(runner, data.with_ranges_along(axis, starts, first), axis)
+    table = total_rows(
+        runner, data.with_ranges_along(axis, stop, stops), axis, table, np.arange(len(chosen))
+    )
+    whole = Rows(table.reshape(-1, table.shape[-1]), np.arange(math.prod(table.shape[:-1])))
+    for node in nodes:
+        merge_rows(runner, data.width, whole, node, whole)
+    problems = describe(data, runner.stop)
+    return solve_totals(
+        runner, table, problems.precision, data.intercept, data.min_obs, problems.floor
+    )
+
+
+def refit_windows(
+    data: Data, axis: int, tables: Tables, wanted: np.ndarray, solve: Callable[[np.ndarray], Tables]
+) -> None:
+    """Replace the `wanted` fits. `solve` fits whole windows, given their places on the axis."""
+    grid = wanted.reshape(-1, data.axes[axis], data.repeats)
+    if len(chosen := np.flatnonzero(grid.any(axis=(0, 2)))):
+        tables.put(np.flatnonzero(wanted), solve(chosen).take(np.flatnonzero(grid[:, chosen])))
+
+
+def moving_least_squares(runner: Runner, data: Data, axis: int, windows: Windows) -> Tables:
+    """`data` has each window's rows as its range, along this axis.
+
+    Under decay, fits may be left DOUBTFUL.
+    """
+    decaying, terms = windows.clock is not None, data.width + 1
+    clock = Clock(NO_INTS if windows.clock is None else windows.clock, windows.rate)
+    tables = Tables(
+        allocate(data.count, data.width, data.intercept, data.weights is not None), {}, 0
+    )
+    meats = np.empty((data.count * decaying, terms * (terms + 1) // 2))
+    sums = np.empty((data.count * decaying, 2))
+    if data.count:
+        plan = _plan(runner, data, axis, windows, clock)
+        runs = data.with_ranges_along(axis, plan.runs[HEAD], plan.runs[CORE])
+        problems = describe(runs, runner.stop)
+        cycles = data.count / runs.count * (150 + terms**3) + 100 * terms**2
+
+        def fit_runs(first: int, stop: int) -> int:
+            return call(
+                fit_windows,
+                problems,
+                Work(NO_INTS, first, stop, False),
+                plan,
+                clock,
+                tables.results,
+                meats,
+                sums,
+            )
+
+        tables.seen = all_flags(runner.split(fit_runs, runs.count, cycles))
+    if decaying:
+        tables.outputs["meat"] = meats
+        assume_equal_variance(runner, tables, sums)
+    elif tables.seen & DOUBTFUL:
+        data, doubtful = data.using(), tables.has(DOUBTFUL)
+        long = doubtful & (data.lengths() > REFIT_ROWS)
+        problems, short = describe(data, runner.stop), np.flatnonzero(doubtful & ~long)
+        tables.seen |= fit_separately(runner, data, problems, tables.results, short)
+        refit_windows(
+            data,
+            axis,
+            tables,
+            long,
+            functools.partial(_from_totals, runner, data, axis, windows.edges),
+        )
+    return tables

@@ -1,0 +1,85 @@
+"""What differs from a linear model once a curve is fitted."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from ..._engine.data import NO_INTS, Block, Data
+from ..._engine.grouping import number_integers, order_by_group, take_rows
+from ..._engine.runner import Runner
+from ..._inputs.sample import with_ranges
+from ..._results.description import Description
+from ..._results.inference.comparison import Comparison
+from ..._results.rows.prediction import Predictor
+from ..._results.statistics import Statistics
+from .coding import CurveCoding
+from .driver import apply_curves
+
+_MOST_SETTINGS = 50_000
+
+
+class CurvePredictor(Predictor):
+    def evaluate(self, wanted: list[str], interval: Any = None) -> dict[str, np.ndarray]:
+        rows, columns = self.rows, self._columns(derivatives=interval is not None)
+        found = {"fitted": rows.as_given(Block(columns[..., :1]))}
+        if interval is not None:  # errors are those of the linear model of the curve's derivatives
+            linear = rows.data.replace(regressors=[Block(columns[..., 1:])])
+            found |= rows.evaluate(["stderr", "leverage"], interval, linear)
+            margin = found["stderr"] * rows.per_row(interval[1])
+            found |= {"lower": found["fitted"] - margin, "upper": found["fitted"] + margin}
+        return found
+
+    def _columns(self, derivatives: bool) -> np.ndarray:
+        """As (*axes, rows, the value and then each derivative).
+
+        A model sees its group's rows at once.
+        """
+        rows, coding = self.rows, cast(CurveCoding, self.statistics.description.coding)
+        runner, axis, fits = self.statistics.runner(), len(rows.shapes.batch), rows.fits()
+        data, order = rows.without_response().replace(weights=None), None
+        if rows.positions is not None and data.rows:
+            owners = number_integers(runner, rows.positions)
+            order, edges = order_by_group(runner, owners.codes, len(owners.rows))
+            data = with_ranges(take_rows(data, order), axis, edges[:-1], edges[1:])
+            fits = fits.take(owners.rows, axis)
+        elif rows.positions is None:
+            fits = fits.squeeze(axis)
+        chosen = np.broadcast_to(fits, data.axes).ravel() if data.rows else NO_INTS
+        columns = apply_curves(
+            runner, data, coding.curve(), self.statistics.tables.coef, chosen, derivatives
+        )
+        columns = columns if order is None else columns[..., np.argsort(order)]
+        return columns.reshape(*rows.data.axes, *columns.shape[1:]).mT
+
+
+def _settings(small: int, big: int) -> Iterator[np.ndarray]:
+    """The big curve's parameters, as places among the small one's followed by 0 and 1."""
+    for places in itertools.permutations(range(big), small):
+        for rest in itertools.product((small, small + 1), repeat=big - small):
+            setting = np.empty(big, int)
+            setting[[*places, *(k for k in range(big) if k not in places)]] = *range(small), *rest
+            yield setting
+
+
+def _by_curves(runner: Runner, small: Description, big: Description) -> bool:
+    """Whether the big curve becomes the small one when its further parameters are 0 or 1."""
+    a, b = small.coding, big.coding
+    if not (isinstance(a, CurveCoding) and isinstance(b, CurveCoding) and a.inputs <= b.inputs):
+        return False
+    rng, count = np.random.default_rng(0), len(small.terms)
+    x, values = rng.uniform(0.5, 2, (1, 8, b.inputs)), np.append(rng.uniform(0.5, 2, count), [0, 1])
+
+    def curves(coding: CurveCoding, coef: np.ndarray) -> np.ndarray:
+        data = Data([Block(x[..., : coding.inputs])], Block(np.zeros((1, 8, 1))), (len(coef),), 8)
+        return apply_curves(runner, data, coding.curve(), coef, np.arange(len(coef)), False)[:, 0]
+
+    settings = list(itertools.islice(_settings(count, len(big.terms)), _MOST_SETTINGS))
+    reached, target = curves(b, values[np.array(settings)]), curves(a, values[None, :count].copy())
+    return bool(np.isclose(reached, target, 1e-7, 0).all(axis=1).any())
+
+
+class CurveComparison(Comparison):
+    def nested(self, small: Statistics, wanted: np.ndarray) -> np.ndarray:
+        return wanted & _by_curves(self.big.runner(), small.description, self.big.description)

@@ -1,0 +1,220 @@
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from ..._engine.data import NO_FLOATS, NO_INTS, Data
+from ..._engine.iteration import first_pass, for_each_resident
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables
+from ..._inputs.containers.frames import library_of
+from ..._inputs.containers.shapes import resolve
+from ..._inputs.containers.source import read_block
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import Sample, read_sample, series_of
+from ..._kernels.batch.results import FAILED, INVALID_DATA
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
+from ..._results.fit import Fit
+from ..._results.inference import hypotheses
+from ..._results.inference.comparison import Comparison, refusal
+from ..._results.statistics import Statistics
+from ..._spec import NORMAL_MODEL, Output, Spec
+from ..._types import Design, PerRow, Values
+from ..common import per_fit
+from .correlation import DF, RATE, SIGN, estimate_correlations
+from .kernel import Errors, fit_gls
+from .steps import count_steps
+
+
+def _read_covariance(error_cov: Any) -> np.ndarray:
+    matrices = np.ascontiguousarray(read_block(error_cov, "error_cov", "D").floats())
+    if matrices.ndim < 2 or matrices.shape[-1] != matrices.shape[-2]:
+        raise ValueError(
+            f"error_cov has shape {matrices.shape}; it must be (n, n) or (*batch, n, n). For "
+            "independent errors, pass their precisions as weights= to ols."
+        )
+    with np.errstate(all="ignore"):
+        deviations = np.sqrt(np.diagonal(matrices, axis1=-2, axis2=-1))
+        correlations = matrices / deviations[..., None] / deviations[..., None, :]
+        symmetric = (np.abs(correlations - correlations.mT) < 1e-10).all()
+    try:
+        if symmetric:
+            pivots = np.diagonal(np.linalg.cholesky(correlations), axis1=-2, axis2=-1)
+            if (pivots > 1e-7).all():
+                return matrices
+    except np.linalg.LinAlgError:
+        pass
+    raise ValueError("error_cov must be finite, symmetric and positive definite, and is not.")
+
+
+def _covariance_errors(sample: Sample, error_cov: Any, matrices: np.ndarray) -> Errors:
+    resolve(sample.source, error_cov, "error_cov")
+    (*batch, rows, _), axes = matrices.shape, sample.data.axes
+    if rows != sample.shapes.rows or (batch and tuple(batch) != sample.shapes.batch):
+        raise ValueError(
+            f"error_cov has shape {matrices.shape}, for a batch of {sample.shapes.batch} with "
+            f"{sample.shapes.rows} rows."
+        )
+    choices = np.arange(np.prod(batch, dtype=int)).reshape(
+        *batch, *[1] * (len(axes) - len(batch)), 1
+    )
+    choices = np.broadcast_to(choices, (*axes, 1)).ravel()
+    return Errors(NO_FLOATS, NO_FLOATS, False, matrices.ravel(), max(rows, 1), choices)
+
+
+def _time_coordinate(y: Any, dim: Any, in_order: bool) -> Any:
+    """A cube's `dim`, if its coordinate holds distinct dates or numbers."""
+    index = y.indexes.get(dim) if library_of(y) == "xarray" else None
+    if index is None or not index.is_unique or (in_order and not index.is_monotonic_increasing):
+        return None
+    timed = index.dtype.kind in "iufmM" or type(index).__name__ in ("CFTimeIndex", "PeriodIndex")
+    return dim if timed and not index.hasnans else None
+
+
+def _read_correlations(sample: Sample, ar1: Any) -> np.ndarray:
+    correlations = np.array(np.nan) if isinstance(ar1, str) else per_fit(sample, ar1, "ar1")
+    if not (np.abs(correlations) < 1).all():
+        raise ValueError(
+            f"ar1 is {ar1!r:.40}; pass a correlation strictly between -1 and 1, or 'estimate'."
+        )
+    return correlations
+
+
+def _solve(runner: Runner, data: Data, tables: Tables, errors: Errors) -> Tables:
+    """Whitening runs along the rows, so a long fit cannot be spread over the lanes."""
+    longest = int(data.lengths().max(initial=0)) if data.starts is not None else data.rows
+    effort = 8 + bool(errors.size) * (longest / 4 + longest**2 / 400)
+    arguments = errors, tables.results, np.empty((data.count, 0))
+    tables.seen = for_each_resident(runner, data, fit_gls, *arguments, effort=effort, spreads=False)
+    return tables
+
+
+def _estimate(runner: Runner, data: Data, tables: Tables) -> tuple[np.ndarray, np.ndarray]:
+    """ρ's rates and signs. The tables get what tests and criteria need to allow for it."""
+    found, marks = (
+        np.empty((len(tables), DF + tables.coef.shape[1])),
+        np.empty((len(tables), data.width)),
+    )
+    arguments = "time" in data.named, tables.results, found, marks
+    for_each_resident(runner, data, estimate_correlations, *arguments, effort=60, spreads=False)
+    tables.outputs |= {
+        "df_terms": found[:, DF:].copy(),
+        "parameters": tables.rank + 1.0,
+        "response_checksum": np.hypot(tables.residual_norm, tables.explained_norm),
+        "column_marks": marks,
+    }
+    return found[:, RATE].copy(), found[:, SIGN].copy()
+
+
+@np.errstate(all="ignore")
+def _fit_ar1(sample: Sample, correlations: np.ndarray | None, on: Any) -> Tables:
+    """No correlations are for estimating them."""
+    steps = None
+    if sample.series is not None and (series := series_of(sample, on)).times is not None:
+        steps = count_steps(series)
+    runner, data = (
+        sample.runner,
+        (sample if steps is None else sample.with_column("time", steps)).data,
+    )
+    tables = first_pass(runner, data, weighted=True)
+    if correlations is None:
+        rates, signs = _estimate(runner, data, tables)
+        correlations = signs * np.exp(rates)
+    else:
+        rates, signs = np.log(np.abs(correlations)), np.where(correlations < 0, -1.0, 1.0)
+    _solve(runner, data, tables, Errors(rates, signs, steps is not None, NO_FLOATS, 0, NO_INTS))
+    tables.outputs["ar1"] = np.where(tables.has(FAILED), np.nan, correlations)
+    alone = sample.keys is None and sample.windows is None and len(tables)
+    if steps is not None and alone and tables.has(INVALID_DATA).all() and not np.diff(steps).all():
+        raise ValueError(
+            "on has tied times, and AR(1) errors need one row for each. If the rows are several "
+            "series, name them with by=; otherwise average the rows of each time."
+        )
+    return tables
+
+
+class _AddedTerms(Comparison):
+    """Fits that each estimate their errors' correlation have no sums of squares in common."""
+
+    def __init__(self, big: Statistics) -> None:
+        super().__init__(big)
+        self.same_weights = not big.description.settings.get("estimates_correlation")
+
+    def test(self, small: Statistics, tested: np.ndarray) -> tuple[np.ndarray, ...]:
+        if self.same_weights:
+            return super().test(small, tested)
+        kept, terms = small.description.terms, self.big.description.terms
+        if not set(kept) < set(terms):
+            raise refusal("the second must have all the first's terms, by name. Use big.test(...)")
+        test = hypotheses.test(self.big, np.eye(len(terms))[~np.isin(terms, kept)], 0)
+        stat = np.ravel(test.stat) ** (1 + (len(terms) == len(kept) + 1)) + 0 * tested
+        gain = stat * tested * self.big.error_scale**2
+        return gain, stat, np.ravel(test.pvalue) + 0 * tested, np.ravel(test.df_resid)
+
+
+SPEC = Spec(
+    "gls",
+    "Generalised least squares",
+    NORMAL_MODEL,
+    (Output("ar1", "The errors' lag-one correlation."),),
+    {"error_cov": "pairs", "ar1": "fit", "on": "order"},
+    squares=True,
+    comparison=_AddedTerms,
+    example={"ar1": "estimate", "repeats": False},
+)
+
+
+@estimator(SPEC)
+def gls(
+    X: Design,
+    y: Values | None = None,
+    *,
+    error_cov: Values | None = None,
+    ar1: Values | Literal["estimate"] | None = None,
+    on: PerRow | None = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Generalised least squares, with each fit using the covariance of its own usable rows.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. Weights divide the errors' variances.
+    error_cov : (n, n) or (*batch, n, n) array
+        The errors' covariance up to a scale, over all the rows.
+    ar1 : float, one per fit, or "estimate"
+        Or else the correlation of errors one step apart; rows d steps apart have its d-th power.
+        "estimate" finds each fit's by restricted maximum likelihood, corrected for its median
+        bias, and lowers each term's degrees of freedom to allow for the doubt about it.
+    on : array or column name, optional
+        Each row's time, in any order. Whole numbers count steps. For dates and fractions a step
+        is the interval at which the series is sampled, such as a day, 16 days or a month. The
+        default is a window's `on` or a cube's coordinate, and otherwise each row is one step,
+        whether it is dropped or not.
+
+    Returns
+    -------
+    Fit
+        With `ar1` too, if that was used. Tied times make a fit `INVALID_DATA`.
+
+    Examples
+    --------
+    >>> mf.gls([0, 1, 2, 3, 4, 5], [1, 3, 2, 5, 4, 7], ar1=0.5).coef.round(4)
+    array([0.9375, 1.125 ])
+    """
+    if (error_cov is None) == (ar1 is None):
+        raise TypeError("gls needs one of error_cov= and ar1=.")
+    matrices = None if error_cov is None else _read_covariance(error_cov)
+    order = on
+    if on is None and matrices is None and getattr(options.get("window"), "on", None) is None:
+        windowed = options.get("window") is not None
+        on = _time_coordinate(y, options.get("dim"), windowed)
+        order = None if windowed else on  # windows stay in the order of their rows
+    sample = read_sample(X, y, Options.of(SPEC, options, on=order, error_cov=matrices))
+    if matrices is not None:
+        errors = _covariance_errors(sample, error_cov, matrices)
+        tables = first_pass(sample.runner, sample.data, weighted=True)
+        return finish(sample, _solve(sample.runner, sample.data, tables, errors))
+    if isinstance(ar1, str) and ar1 == "estimate":
+        return finish(sample, _fit_ar1(sample, None, on), estimates_correlation=True)
+    return finish(sample, _fit_ar1(sample, _read_correlations(sample, ar1), on))

@@ -1,0 +1,107 @@
+from typing import Unpack
+
+import numpy as np
+
+from ..._engine.data import Data
+from ..._engine.describe import describe
+from ..._engine.least_squares import least_squares
+from ..._engine.machine import check_memory
+from ..._engine.runner import Runner, call
+from ..._engine.schedule import for_each
+from ..._engine.tables import Tables
+from ..._inputs.containers.source import INTERCEPT
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample, without_rows
+from ..._options import is_count
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
+from ..._results.fit import Fit
+from ..._spec import NORMAL_MODEL, Spec
+from ..._types import Design, Values
+from ..common import run
+from .kernel import find_extent
+
+# Converting back to powers of x cancels digits. For a low degree on a range that nearly reaches
+# zero it costs more than centring saves, so x is then only scaled.
+_LOW_DEGREE, _NEAR_ZERO = 5, 0.25
+
+
+@np.errstate(all="ignore")
+def _choose_basis(runner: Runner, data: Data, degree: int) -> np.ndarray:
+    """Each fit's centre and scale.
+
+    They are round, so x − centre is exact and gaps seldom move them.
+    """
+    basis, problems = np.empty((data.count, 2)), describe(data, runner.stop)
+    for_each(runner, data, lambda work: call(find_extent, problems, work, basis))
+    middle, half = basis[:, 0] / 2 + basis[:, 1] / 2, basis[:, 1] / 2 - basis[:, 0] / 2
+    shifts = (np.abs(middle) > (1 + 2 * _NEAR_ZERO) * half) | (degree > _LOW_DEGREE)
+    unit = np.ldexp(
+        1.0, np.frexp(np.where(shifts, half, np.abs(middle) + half))[1].clip(-1000, 1000)
+    )
+    centre = np.where(half > 0, np.rint(8 * middle / unit) * unit / 8, middle)
+    basis[:, 0] = np.where(shifts & data.intercept & np.isfinite(centre), centre, 0)
+    basis[:, 1] = 1 / unit
+    return basis
+
+
+def _solve(runner: Runner, data: Data, degree: int) -> Tables:
+    if not degree:
+        gaps = data.regressors[0].missing()
+        data = without_rows(data, gaps) if gaps.any() else data
+        return least_squares(runner, data.as_fitted(0, None))
+    basis = _choose_basis(runner, data, degree)
+    sharing = data.axes[-1] if data.axes and data.count and data.starts is None else 1
+    by_design = basis.reshape(-1, sharing, 2)
+    shared = basis[::sharing].copy() if (by_design == by_design[:, :1]).all() else basis
+    tables = least_squares(runner, data.as_fitted(degree, shared))
+    tables.outputs["basis"] = basis
+    return tables
+
+
+SPEC = Spec(
+    "polynomial",
+    "Polynomial least squares",
+    NORMAL_MODEL | {"diagnostics"},
+    without=(),
+    kernels=True,
+    squares=True,
+    vector=True,
+    example={"degree": 2},
+)
+
+
+@estimator(SPEC)
+def polynomial(x: Design, y: Values, degree: int, **options: Unpack[Keywords]) -> Fit:
+    """Least squares on the powers of x, solved in a centred and scaled basis.
+
+    Parameters
+    ----------
+    x : (*batch, n) array, column, or with `dim=` the name of a coordinate
+    y : (*batch, n, *responses) array
+    degree : int
+    **options
+        Those of `ols`.
+
+    Returns
+    -------
+    Fit
+        With the terms "intercept", "x", "x^2" and so on. Its methods take `x` too.
+
+    Examples
+    --------
+    >>> mf.polynomial([0, 1, 2, 3, 4], [1.1, 3.8, 9, 16.2, 24.9], 2).coef.round(2)
+    array([1., 2., 1.])
+    """
+    if not is_count(degree, 0):
+        raise ValueError(f"degree is {degree!r}; pass a whole number, 0 or more.")
+    sample = read_sample(x, y, Options.of(SPEC, options))
+    if len(sample.source.names) != 1 or not (degree or sample.data.intercept):
+        raise ValueError(
+            "polynomial needs one regressor x, and a degree of 1 or more if there is no intercept."
+        )
+    check_memory(4 * max(sample.data.count, 32) * degree**2, f"A polynomial of degree {degree:,}")
+    tables = run(sample, lambda data, _: _solve(sample.runner, data.using(), int(degree)))
+    name = "x" if sample.source.names == ("x1",) else sample.source.names[0]
+    powers = (name if k == 1 else f"{name}^{k}" for k in range(1, degree + 1))
+    return finish(sample, tables, (*[INTERCEPT] * sample.data.intercept, *powers))

@@ -1,0 +1,63 @@
+from typing import Unpack
+
+from ..._engine.data import Data
+from ..._engine.describe import describe
+from ..._engine.iteration import Sheet, first_pass, new_meats
+from ..._engine.runner import Runner, all_flags, call
+from ..._engine.tables import Tables
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
+from ..._results.fit import Fit
+from ..._spec import F_TEST, PREDICTS, WALD, Spec
+from ..._types import Design, Values
+from ..common import check_positive, run
+from . import kernel as kernels
+
+
+def _fit(runner: Runner, data: Data, ratio: float) -> Tables:
+    tables, problems = first_pass(runner, data), describe(data, runner.stop)
+    sheet = Sheet(SPEC, kernels.STATISTICS, tables)
+    meats = tables.outputs["meat"] = new_meats(data)
+
+    def run(first: int, stop: int) -> int:
+        return call(
+            kernels.fit_tls, problems, ratio, first, stop, tables.results, sheet.table, meats
+        )
+
+    return sheet.close(all_flags(runner.split(run, data.count, 200 + 8 * data.width**3)))
+
+
+SPEC = Spec("tls", "Errors-in-variables regression", PREDICTS | WALD | F_TEST | {"rss", "sigma"})
+
+
+@estimator(SPEC)
+def tls(
+    X: Design, y: Values | None = None, error_ratio: float = 1, **options: Unpack[Keywords]
+) -> Fit:
+    """Total least squares and Deming regression: every regressor is measured with error.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. A weight is the precision of all of a row's errors.
+    error_ratio : float
+        The variance of y's error over that of each regressor's.
+
+    Returns
+    -------
+    Fit
+        With Fuller's standard errors for normal errors. Tests and intervals use t with `df_terms`
+        degrees of freedom, which are fewer the less a regressor's spread exceeds its noise. `rss`
+        and `sigma` are of the vertical residuals. If no one plane is best, or the best is
+        vertical, it is `NOT_CONVERGED`.
+
+    Examples
+    --------
+    >>> mf.tls([0, 1, 2, 3, 4, 5], [1, 3, 2, 5, 4, 7]).coef.round(4)
+    array([0.729 , 1.1751])
+    """
+    ratio = check_positive(error_ratio, "error_ratio")
+    sample = read_sample(X, y, Options.of(SPEC, options))
+    return finish(sample, run(sample, lambda data, _: _fit(sample.runner, data, ratio)))

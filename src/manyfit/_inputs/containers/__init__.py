@@ -1,0 +1,1 @@
+"""Arrays, frames and cubes, as blocks of columns with labels."""

@@ -1,0 +1,191 @@
+"""xarray input: named dimensions, as batch, row and response axes."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ..._extras import require
+from .arrays import as_block
+from .frames import library_of
+from .labels import Label
+from .source import PlainCoding, Source, as_columns
+
+
+def _xarray() -> Any:
+    return require("xarray", "xarray")
+
+
+def _values(array: Any, dims: tuple) -> np.ndarray:
+    """A view with exactly these dimensions, of length 1 where the array lacks one."""
+    values = array.transpose(*[dim for dim in dims if dim in array.dims]).values
+    return values[tuple(slice(None) if dim in array.dims else None for dim in dims)]
+
+
+def _align(arrays: list) -> None:
+    try:
+        _xarray().align(*arrays, join="exact", copy=False)
+    except ValueError as error:
+        raise ValueError(
+            f"The arrays' coordinates differ; use xarray.align first. {error}"
+        ) from None
+
+
+@dataclasses.dataclass(frozen=True)
+class CubeCoding:
+    time_unit: str
+    dim: Any
+    names: tuple = ()
+    batch: tuple | None = None  # the dimensions before the rows; None until the first read
+    responses: tuple = ()
+    dims: tuple = ()  # y's, in its own order
+    coords: Any = None  # a Dataset of the coordinates that do not vary along `dim`
+
+    def _regressors(self, X: Any, y: Any) -> dict:
+        xr = _xarray()
+        if isinstance(X, str | list | tuple):
+            names = [X] if isinstance(X, str) else list(X)
+            unknown = [
+                name
+                for name in names
+                if not isinstance(name, str) or name not in {*y.coords, *y.dims}
+            ]
+            if unknown:
+                raise ValueError(
+                    f"X names {unknown[0]!r:.40}, but y's coordinates are {list(y.coords)}."
+                )
+            return {name: y[name] for name in names}
+        if self.names and all(
+            name in X.coords or name in getattr(X, "data_vars", ()) for name in self.names
+        ):
+            return {name: X[name] for name in self.names}
+        if isinstance(X, xr.Dataset):
+            if self.names:
+                raise ValueError(
+                    f"X has {list(X.data_vars)}, but the fit needs {list(self.names)}."
+                )
+            return dict(X.data_vars)
+        known = {self.dim, *(y.dims if self.batch is None else self.batch + self.responses)}
+        extra = [dim for dim in X.dims if dim not in known]
+        if len(extra) > 1:
+            raise ValueError(
+                f"X has the dimensions {extra}, which y lacks; only one may list regressors."
+            )
+        if not extra:
+            return {self.names[0] if self.names else X.name or "x1": X}
+        listed = (
+            X[extra[0]].values.tolist()
+            if extra[0] in X.coords
+            else [f"x{k + 1}" for k in range(X.sizes[extra[0]])]
+        )
+        columns = {name: X.isel({extra[0]: k}, drop=True) for k, name in enumerate(listed)}
+        return (
+            {name: columns[name] for name in self.names}
+            if self.names and set(self.names) <= set(columns)
+            else columns
+        )
+
+    def _learn(self, regressors: dict, y: Any) -> "CubeCoding":
+        """Dimensions keep y's order. Those after the last that a regressor has share its design."""
+        dims = [dim for dim in y.dims if dim != self.dim]
+        varying = [
+            k
+            for k, dim in enumerate(dims)
+            if any(dim in array.dims for array in regressors.values())
+        ]
+        split = varying[-1] + 1 if varying else 0
+        kept = [name for name, coord in y.coords.items() if self.dim in coord.dims]
+        coords = y.coords.to_dataset().drop_vars(kept).copy(deep=True)
+        return dataclasses.replace(
+            self,
+            names=tuple(regressors),
+            batch=tuple(dims[:split]),
+            responses=tuple(dims[split:]),
+            dims=y.dims,
+            coords=coords,
+        )
+
+    def with_last_dim(self, name: str, values: np.ndarray) -> "CubeCoding":
+        coords = self.coords.assign_coords({name: values})
+        return dataclasses.replace(self, responses=(*self.responses, name), coords=coords)
+
+    def read(self, X: Any, y: Any, with_response: bool, groups: Any = None) -> Source:
+        xr = _xarray()
+        if with_response and y is None and self.batch is not None:
+            X, y = list(self.names), X
+        if self.batch is not None and library_of(X) != "xarray" and library_of(y) != "xarray":
+            return PlainCoding(self.time_unit).read(X, y, with_response)
+        if with_response and not isinstance(y, xr.DataArray):
+            raise TypeError(f"With dim=, y must be a DataArray, and is a {type(y).__name__}.")
+        if not isinstance(X, str | list | tuple | xr.DataArray | xr.Dataset):
+            raise TypeError(
+                "With dim=, X must be a DataArray, a Dataset or the name of a coordinate."
+            )
+        if with_response and self.dim not in y.dims:
+            raise ValueError(
+                f"dim is {self.dim!r}; pass the one of {list(y.dims)} that holds the observations."
+            )
+        regressors = self._regressors(X, y)
+        coding = self._learn(regressors, y) if self.batch is None else self
+        return coding._source(regressors, y if with_response else None)
+
+    def _source(self, regressors: dict, y: Any) -> Source:
+        assert self.batch is not None
+        arrays = [*regressors.values(), *([] if y is None else [y])]
+        _align([*arrays, self.coords])
+        leading, every = (*self.batch, self.dim), (*self.batch, self.dim, *self.responses)
+        for name, array in regressors.items():
+            if self.dim not in array.dims or not set(array.dims) <= set(leading):
+                raise ValueError(
+                    f"The regressor {name!r} has dimensions {array.dims}; it needs {self.dim!r}, "
+                    f"and may have {self.batch}."
+                )
+        if y is not None and not set(y.dims) <= set(every):
+            raise ValueError(f"y has dimensions {y.dims}, and these fits need {every}.")
+        blocks = [
+            as_columns(as_block(_values(a, leading), f"X's {name!r}", self.time_unit))
+            for name, a in regressors.items()
+        ]
+        source = Source(blocks, None, tuple(map(str, regressors)), self)
+        if y is not None:
+            source.response = as_block(_values(y, every), "y", self.time_unit)
+            source.response_name = str(y.name or "y")
+        source.labels = [
+            Label(
+                dim,
+                "batch" if dim in self.batch else "response",
+                axis,
+                self.coords[dim].values if dim in self.coords.coords else None,
+            )
+            for axis, dim in enumerate(self.batch + self.responses)
+        ]
+
+        def resolve(value: Any, name: str) -> Any:
+            if isinstance(value, str):
+                if value not in arrays[-1].coords:
+                    raise ValueError(
+                        f"{name} names {value!r}, but the coordinates are "
+                        f"{list(arrays[-1].coords)}."
+                    )
+                value = arrays[-1][value]
+            if library_of(value) != "xarray":
+                return value
+            _align([value, *arrays])
+            if not set(value.dims) <= set(every):
+                raise ValueError(f"{name} has dimensions {value.dims}, not all of which y has.")
+            if self.dim not in value.dims:
+                value = value.expand_dims({self.dim: arrays[-1].sizes[self.dim]})
+            return _values(value, (self.dim,) if value.dims == (self.dim,) else every)
+
+        def wrap_rows(values: np.ndarray) -> Any:
+            if values.ndim != len(every):
+                return values
+            along_rows = {
+                k: c.variable for k, c in arrays[-1].coords.items() if c.dims == (self.dim,)
+            }
+            labelled = _xarray().DataArray(values, dims=every).assign_coords(self.coords.coords)
+            order = [dim for dim in (self.dims if y is None else y.dims) if dim in every]
+            return labelled.assign_coords(along_rows).transpose(*order, ...)
+
+        source.resolve, source.wrap_rows = resolve, wrap_rows
+        return source

@@ -1,0 +1,216 @@
+"""pandas, Polars and PyArrow columns, through narwhals, as NumPy arrays."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._extras import require
+from .arrays import as_array, narrow_objects, to_block
+
+LIBRARIES = ("pandas", "polars", "pyarrow")
+
+
+@functools.cache
+def _library_of_class(kind: type) -> str | None:
+    roots = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next(
+        (root for root in roots if root in (*LIBRARIES, "narwhals", "xarray", "dask")), None
+    )
+
+
+def library_of(value: Any) -> str | None:
+    """The library that a value comes from, found without importing any."""
+    return _library_of_class(value.__class__)
+
+
+def is_tabular(value: Any) -> bool:
+    return library_of(value) in (*LIBRARIES, "narwhals")
+
+
+def narwhals() -> Any:
+    return require("narwhals", "frames")
+
+
+def _plain_arrow(column: Any) -> Any:
+    """PyArrow can neither take from its views and runs, nor fill or sort them."""
+    pa, kind = sys.modules["pyarrow"], column.type
+    if pa.types.is_run_end_encoded(kind):
+        return _plain_arrow(require("pyarrow.compute", "frames").run_end_decode(column))
+    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+        return column.cast(pa.dictionary(kind.index_type, pa.large_string(), kind.ordered))
+    plain = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
+    return column.cast(plain[kind.id]) if kind.id in plain else column
+
+
+def wrap(value: Any, name: str) -> Any:
+    """A narwhals Series or DataFrame."""
+    nw, library = narwhals(), library_of(value)
+    module = sys.modules[library or "builtins"]
+    if library == "pyarrow" and isinstance(value, module.Array):
+        value = module.chunked_array([value])
+    elif library == "pyarrow" and isinstance(value, module.RecordBatch):
+        value = module.table(value)
+    elif library == "pandas" and isinstance(value, module.MultiIndex):
+        value = value.to_frame(index=False)
+    elif library == "pandas" and isinstance(
+        value, module.Index | module.api.extensions.ExtensionArray
+    ):
+        value = module.Series(value)
+    elif (
+        library == "pandas" and isinstance(value, module.DataFrame) and value.columns.has_duplicates
+    ):
+        twice = value.columns[value.columns.duplicated()][0]
+        raise ValueError(f"{name} has two columns named {twice!r}; rename or drop one.")
+    if library == "pyarrow" and isinstance(value, module.ChunkedArray):
+        value = _plain_arrow(value)
+    wrapped = nw.from_native(value, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame; call collect() on it first.")
+    if not isinstance(wrapped, nw.DataFrame | nw.Series):
+        raise TypeError(f"{name} is a {type(value).__name__}; pass a frame, a column or an array.")
+    return wrapped
+
+
+def is_frame(wrapped: Any) -> bool:
+    return hasattr(wrapped, "get_column")
+
+
+def get_column(frame: Any, column: Any, argument: str) -> Any:
+    """By name. An index level of a pandas frame counts as a column."""
+    found = None
+    # Listing a wide frame's names for each of its columns would take quadratic time.
+    with contextlib.suppress(Exception):  # each library has its own for a name that it lacks
+        found = frame.get_column(column)
+    if found is not None:
+        return plain_column(found)
+    index = narwhals().maybe_get_index(frame)
+    if index is not None and column in index.names:
+        return wrap(index.get_level_values(column), argument)
+    import difflib
+
+    names = [str(name) for name in frame.columns]
+    close = difflib.get_close_matches(str(column), names, 1)
+    advice = (
+        f"Did you mean {close[0]!r}?" if close else f"It has {', '.join(map(repr, names[:12]))}."
+    )
+    raise ValueError(f"{argument} names the column {column!r}, which the frame lacks. {advice}")
+
+
+def as_arrow(native: Any) -> Any:
+    """A pandas column that Arrow holds, as Arrow's own. Any other stays as it is."""
+    held = getattr(getattr(native, "dtype", None), "storage", None) == "pyarrow"
+    return native.array.__arrow_array__() if held else native
+
+
+def plain_column(column: Any) -> Any:
+    """A frame's column, without the layouts that `wrap` replaces in a column of its own."""
+    native = column.to_native()
+    arrow = as_arrow(native)
+    if library_of(arrow) != "pyarrow" or (plain := _plain_arrow(arrow)) is arrow:
+        return column
+    if library_of(native) == "pandas":
+        plain = type(native)(sys.modules["pandas"].arrays.ArrowExtensionArray(plain), native.index)
+    return wrap(plain, "").alias(column.name)
+
+
+def is_long_number(dtype: Any) -> bool:
+    """Whether NumPy has no dtype that holds it."""
+    nw = narwhals()
+    return dtype in (nw.Decimal, nw.Int128, nw.UInt128)
+
+
+def _category_array(native: Any, exact: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    levels, codes = series_array(wrap(native.cat.categories, ""), exact)[0], native.array.codes
+    values = levels[codes] if len(levels) else np.zeros(len(codes))
+    return values, codes < 0 if codes.min(initial=0) < 0 else None
+
+
+def series_array(series: Any, exact: bool = False) -> tuple[np.ndarray, np.ndarray | None]:
+    """A column's values and nulls. Plain numbers and dates in one chunk are not copied."""
+    nw, native, dtype = narwhals(), series.to_native(), series.dtype
+    if isinstance(getattr(native, "dtype", None), np.dtype):
+        return as_array(native.to_numpy(), "", exact)
+    if dtype.is_float():
+        return as_array(series.to_numpy(), "")
+    if dtype == nw.Categorical and library_of(arrow := as_arrow(native)) == "pyarrow":
+        arrow = _plain_arrow(arrow)  # NumPy would lose a dictionary's nulls
+        return series_array(wrap(arrow.cast(arrow.type.value_type), ""), exact)
+    if library_of(native) == "pandas" and native.dtype == "category":
+        return _category_array(native, exact)
+    if is_long_number(dtype):
+        if exact:
+            return narrow_objects(np.array(series.to_list(), object), exact)
+        return series.cast(nw.Float64).to_numpy(), None
+    if dtype == nw.Datetime and dtype.time_zone:
+        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
+    whole = dtype.is_integer() or dtype == nw.Boolean
+    if whole and series.null_count():  # NaN would turn them into floats, and round the long ones
+        filled = series.fill_null(0 if dtype.is_integer() else False)
+        return filled.to_numpy(), np.asarray(series.is_null().to_numpy(), bool)
+    return as_array(series.to_numpy(), "", exact)
+
+
+def series_block(series: Any, name: str, time_unit: str) -> Block:
+    if isinstance(series.dtype, narwhals().Categorical | narwhals().Enum):
+        raise TypeError(
+            f"{name} is categorical, where numbers or dates are needed. Convert it, or use a "
+            "formula, which codes categories."
+        )
+    if str(getattr(native := series.to_native(), "dtype", "")).startswith("period"):
+        series = wrap(native.array.to_timestamp(), name)  # without an object for each row
+    return to_block(*series_array(series), name, time_unit)
+
+
+def stack_columns(blocks: list[Block]) -> Block:
+    """1-D blocks as the columns of one, which is a copy."""
+    if len({(block.values.dtype, block.ticks) for block in blocks}) == 1:
+        masks = [np.zeros(len(b.values), bool) if b.mask is None else b.mask for b in blocks]
+        mask = np.stack(masks).T if any(block.mask is not None for block in blocks) else None
+        return Block(np.stack([block.values for block in blocks]).T, mask, blocks[0].ticks)
+    return Block(np.stack([block.floats() for block in blocks]).T)
+
+
+def plain_matrix(frame: Any) -> Block | None:
+    """A wide pandas frame of one float dtype is one buffer, and slow to read by columns."""
+    native = frame.to_native()
+    if library_of(native) == "pandas" and native.shape[1] > 16:
+        first, *others = set(native.dtypes)
+        if (
+            not others
+            and isinstance(first, np.dtype)
+            and first.kind in "fiu"
+            and first.itemsize <= 8
+        ):
+            return Block(native.to_numpy())
+    return None
+
+
+def frame_blocks(frame: Any, columns: Iterable, argument: str, time_unit: str) -> list[Block]:
+    """One 1-D block for each of these columns."""
+    columns = list(columns)
+    named = (get_column(frame, column, argument) for column in columns)
+    found = frame.iter_columns() if columns == frame.columns else named
+    return [
+        series_block(series, f"{argument}'s column {column!r}", time_unit)
+        for series, column in zip(found, columns, strict=True)
+    ]
+
+
+def check_indexes(named: Iterable[tuple[str, Any]]) -> None:
+    """Rows are matched by position, which is wrong if pandas' labels disagree."""
+    first = None
+    for name, value in named:
+        if library_of(value) != "pandas" or not hasattr(value, "iloc"):
+            continue
+        first = first or (name, value.index)
+        if len(value) == len(first[1]) and not value.index.equals(first[1]):
+            raise ValueError(
+                f"The index of {name} differs from the index of {first[0]}, so their rows may not "
+                "match. Align them with .reindex(), or pass one as .to_numpy() to match them by "
+                "position."
+            )

@@ -1,0 +1,204 @@
+"""What X and y were, whichever way they were passed."""
+
+import dataclasses
+import datetime
+import functools
+import zlib
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..._engine.data import Block
+from . import frames
+from .arrays import as_block
+from .frames import is_frame, is_tabular, library_of, wrap
+from .labels import Label
+
+INTERCEPT = "intercept"
+DATES, NAIVE, ZONED = "dates", "dates with no time zone", "dates with a time zone"
+
+
+@dataclasses.dataclass(slots=True)
+class Source:
+    regressors: list[Block]  # each (*batch, rows, columns)
+    response: Block | None  # (*batch, rows, *responses), or (rows,)
+    names: tuple[str, ...]  # of the regressors
+    coding: "Coding"
+    responses: np.ndarray | None = None  # their names
+    response_name: str = "y"
+    library: str | None = None
+    intercept: bool | None = None  # if a formula decides
+    unseen: np.ndarray | None = None  # rows with a factor level that the coding lacks
+    seen: dict[int, np.ndarray] | None = None  # for each factor that awaits levels, those here
+    labels: list[Label] | None = None  # if the axes have names of their own
+    # Turns an argument that goes with the rows (a column's name, a DataArray) into data.
+    resolve: Callable[[Any, str], Any] = lambda value, name: value
+    indexed: list[tuple[str, Any]] = dataclasses.field(default_factory=list)
+    wrap_rows: Callable[[np.ndarray], Any] | None = None  # labels an answer that has a row axis
+    noise: np.ndarray | None = None  # as `Data.noise`
+    keys: Any = None  # those of by=, if the formula had to read them
+    dates: dict | None = None  # the `date_kind` of a formula's columns, or by position of X's
+    witnesses: Callable[[], list[Block]] | None = None  # the columns that regressors come from
+
+
+class Coding(Protocol):
+    """What a fit remembers of its input, to read new data the same way."""
+
+    @property
+    def time_unit(self) -> str: ...
+
+    def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
+        """`groups(source, rows)` gives the rows' `Layout`, if the terms need one."""
+
+
+@functools.lru_cache(64)
+def array_names(count: int) -> tuple[str, ...]:
+    return tuple(f"x{j + 1}" for j in range(count))
+
+
+def is_expression(value: Any) -> bool:
+    return library_of(value) == "polars" and type(value).__name__ == "Expr"
+
+
+def column_resolver(frame: Any) -> Callable[[Any, str], Any]:
+    def resolve(value: Any, name: str) -> Any:
+        if is_expression(value):
+            if frame is None or library_of(frame.to_native()) != "polars":
+                raise TypeError(f"{name} is a Polars expression, which needs a Polars frame.")
+            columns = frame.to_native().select(value)
+            return columns.to_series() if columns.width == 1 else columns
+        if not isinstance(value, str):
+            return value
+        if frame is None:
+            raise TypeError(
+                f"{name} is the name {value!r}, but there is no frame to look it up in; pass "
+                "the column itself."
+            )
+        return frames.get_column(frame, value, name)
+
+    return resolve
+
+
+_no_frame = column_resolver(None)
+
+
+def read_block(value: Any, name: str, time_unit: str) -> Block:
+    """An array, a column or a whole frame."""
+    if type(value) is np.ndarray or not is_tabular(value):
+        return as_block(value, name, time_unit)
+    table = wrap(value, name)
+    if not is_frame(table):
+        label = f"{name} (the column {table.name!r})" if table.name else name
+        return frames.series_block(table, label, time_unit)
+    if not table.columns:
+        return Block(np.empty((len(table), 0)))
+    return frames.plain_matrix(table) or frames.stack_columns(
+        frames.frame_blocks(table, table.columns, name, time_unit)
+    )
+
+
+def date_kind(column: Any) -> str | None:
+    """For a narwhals Series of dates, whether they have a time zone."""
+    dtype, nw = column.dtype, frames.narwhals()
+    if dtype == nw.Datetime or dtype == nw.Date:
+        return ZONED if getattr(dtype, "time_zone", None) else NAIVE
+    if dtype == nw.Object and isinstance(
+        first := next(iter(column.drop_nulls()), 0), datetime.date
+    ):
+        return ZONED if getattr(first, "tzinfo", None) else NAIVE
+    return None
+
+
+def as_columns(block: Block) -> Block:
+    return block.at((..., None))
+
+
+def block_digest(block: Block) -> int:
+    return zlib.crc32(block.at(slice(None, None, len(block.values) // 16 + 1)).floats().tobytes())
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class PlainCoding:
+    """Regressors given as an array, or as the columns of a frame."""
+
+    time_unit: str
+    columns: tuple | None = None  # a frame's are matched by these names
+    responses: tuple | None = None
+    vector: bool = False  # X is one regressor whatever its axes: (*batch, rows)
+    digests: tuple = ()  # of X and y, since a transformed column keeps the name of the raw one
+
+    def _read_regressors(self, X: Any) -> tuple[list[Block], tuple | None, Any]:
+        if type(X) is np.ndarray or not is_tabular(X):
+            block = as_block(X, "X", self.time_unit)
+            if block.values.ndim == 0:
+                if not self.vector and self.columns is None and X is None:
+                    raise TypeError("X is None; pass an array, a data frame or a formula.")
+                block = block.at(None)
+            return (
+                [as_columns(block) if block.values.ndim == 1 or self.vector else block],
+                None,
+                None,
+            )
+        table = wrap(X, "X")
+        if not is_frame(table):
+            return (
+                [as_columns(read_block(table, "X", self.time_unit))],
+                (table.name,) if table.name else None,
+                None,
+            )
+        columns = tuple(table.columns) if self.columns is None else self.columns
+        if columns == tuple(table.columns) and (not columns or frames.plain_matrix(table)):
+            return [read_block(table, "X", self.time_unit)], columns, table
+        blocks = frames.frame_blocks(table, columns, "X", self.time_unit)
+        return [as_columns(block) for block in blocks], columns, table
+
+    def _read_response(self, y: Any, source: Source) -> tuple | None:
+        """Returns its columns' names."""
+        source.indexed.append(("y", y))
+        names = None
+        if is_tabular(y):
+            y = wrap(y, "y")
+            if is_frame(y):
+                known = self.responses and set(self.responses) <= set(y.columns)
+                y = y[list(self.responses or ())] if known else y
+                names = tuple(y.columns)
+                source.responses = np.array(list(map(str, names)), object)
+            elif y.name:
+                names, source.response_name = (y.name,), str(y.name)
+        source.response = read_block(y, "y", self.time_unit)
+        return names
+
+    def read(self, X: Any, y: Any, with_response: bool, groups: Any = None) -> Source:
+        regressors, columns, frame = self._read_regressors(X)
+        width = sum([block.values.shape[-1] for block in regressors])
+        names = array_names(width) if columns is None else tuple(map(str, columns))
+        source = Source(regressors, None, names, self, resolve=_no_frame)
+        if type(X) is np.ndarray and type(y) is np.ndarray:
+            source.response = as_block(y, "y", self.time_unit)
+            return source
+        source.resolve, source.indexed = column_resolver(frame), [("X", X)]
+        if is_tabular(X) and any(block.values.dtype.kind == "M" for block in regressors):
+            given = (
+                [wrap(X, "X")] if frame is None else [source.resolve(c, "X") for c in columns or ()]
+            )
+            kinds = [date_kind(c) if hasattr(c, "dtype") else None for c in given]
+            source.dates = {k: kind for k, kind in enumerate(kinds) if kind}
+        digests: tuple = ()
+        responses, looked_up = None, y is None
+        if with_response:
+            if y is None and frame is not None and self.responses is not None:
+                y = self.responses[0] if len(self.responses) == 1 else frame[list(self.responses)]
+            if y is None:
+                raise TypeError("y is missing; pass the response after X.")
+            responses = self._read_response(source.resolve(y, "y"), source)
+        if responses and frame is not None and source.response is not None:
+            digests = block_digest(regressors[0]), block_digest(source.response)
+            if looked_up and digests[:1] == self.digests[:1] and digests != self.digests:
+                raise ValueError(
+                    f"The frame's {responses[0]!r} is not the response that was fitted; pass y."
+                )
+        natives = (v.to_native() if library_of(v) == "narwhals" else v for v in (X, y))
+        source.library = next((library_of(value) for value in natives if is_tabular(value)), None)
+        source.coding = PlainCoding(self.time_unit, columns, responses, self.vector, digests)
+        return source

@@ -1,0 +1,373 @@
+"""A formula and a frame, as columns. A plain numeric column is passed on without a copy."""
+
+import ast
+import builtins
+import copy
+import dataclasses
+import functools
+import importlib
+import itertools
+import sys
+import types
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.machine import check_memory
+from ..._engine.runner import Runner
+from ..._extras import require
+from ..containers import frames
+from ..containers.labels import Label
+from ..containers.source import DATES, Source, as_columns, column_resolver
+from ..keys.groups import find_groups, take
+from . import expressions
+from .evaluator import Evaluator, FrameColumns
+from .factors import Evaluated, Factor
+from .layout import Layout, earlier_rows
+from .parsing import full_rank_structure, parse_text, unknown_function
+from .partition import Partition
+from .rounding import precision_of
+
+
+class Column(NamedTuple):
+    """A regressor: the product of one column from each of some factors."""
+
+    name: str
+    term: int
+    parts: list[tuple[int, bool, int]]  # the factor, whether it loses a level, and its column
+
+
+def caller_variables() -> dict[str, Any]:
+    """The names visible where manyfit was called."""
+    frame: Any = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "manyfit":
+        frame = frame.f_back
+    return {**vars(builtins), **frame.f_globals, **frame.f_locals}
+
+
+def _as_frame(table: Any) -> Any:
+    if frames.library_of(table) == "dask":
+        raise TypeError(
+            "This needs a frame in memory; compute() the Dask frame, or use its map_partitions."
+        )
+    if isinstance(table, dict):
+        table = require("pandas", "frames").DataFrame(
+            table, index=None if any(map(np.ndim, table.values())) else [0]
+        )
+    if not frames.is_tabular(table) or not frames.is_frame(
+        frame := frames.wrap(table, "The frame")
+    ):
+        raise TypeError(
+            f"A formula needs a pandas, Polars or PyArrow frame, and got {type(table).__name__}."
+        )
+    return frame
+
+
+def _product(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    columns = [block.floats() for block in blocks]
+    with np.errstate(all="ignore"):
+        product = functools.reduce(np.multiply, columns)
+    undefined = np.flatnonzero(np.isnan(product))
+    gaps = functools.reduce(np.logical_or, [np.isnan(column[undefined]) for column in columns])
+    product[undefined[~gaps]] = np.inf  # 0·∞ is invalid data, not a gap
+    return Block(product)
+
+
+def _product_noise(parts: list[Evaluated]) -> tuple[float, float]:
+    """The bounds of a product. A factor's coding is exact, and about 1 in size."""
+    found = [p.noise or (precision_of(p.blocks[0].values.dtype), 0.0) for p in parts if p.blocks]
+    return sum(share for share, _ in found), found[0][1] if len(found) == 1 else 0.0
+
+
+def _date_kinds(table: FrameColumns, given: Any) -> dict[str, str | None]:
+    """NumPy's dates, in a dict, do not say whether they had a zone."""
+    kinds = table.date_kinds()
+    if isinstance(given, dict):
+        kinds |= {k: DATES for k in kinds if kinds[k] and isinstance(given[k], np.ndarray)}
+    return kinds
+
+
+def _alone(frame: Any) -> Layout:
+    """For rows that only show what the table holds."""
+    source: Any = None
+    return Layout(Runner(), source, len(frame), lambda *_: None, "outline", settles=False)
+
+
+@dataclasses.dataclass
+class FormulaCoding:
+    formula: str
+    time_unit: str
+    factors: list[Factor]
+    responses: list[int]  # positions in `factors`
+    terms: list[tuple[int, ...]]  # the intercept has no factors
+    variables: dict[str, Any]  # the caller's functions and constants
+    modules: dict[str, str]  # and modules, by name, so that a fit can be pickled
+    columns: list[Column] | None = None  # None until the first frame is read
+    periods: bool = False  # the groups are periods, and a lag reaches across them
+    period_keys: Label | None = None  # theirs, if anything was learned in each
+    grouped: bool = False  # something was learned in each group
+    # For each fit, its row in what was so learned. None if that is the number of its group.
+    owners: np.ndarray | None = None
+    times: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # of each lag's `on`
+    refuses_ties: bool = False  # format 1 let a lag take any of the rows that share a time
+    settled: bool = False  # noise was removed from the fitted rows
+
+    @classmethod
+    def parse(
+        cls,
+        formula: str,
+        table: Any,
+        time_unit: str,
+        reserved: Collection,
+        scope: dict | None = None,
+    ) -> "FormulaCoding":
+        """`reserved` columns are keys and weights, which a dot does not stand for."""
+        frame = _as_frame(table)
+        index = frames.narwhals().maybe_get_index(frame)
+        known = {*frame.columns, *(() if index is None else index.names)}
+        available = tuple(c for c in frame.columns if isinstance(c, str) and c not in reserved)
+        parsed = parse_text(formula, available if "." in formula else ())
+        distinct = list(dict.fromkeys([*parsed.responses, *itertools.chain(*parsed.terms)]))
+        coding = cls(
+            formula,
+            time_unit,
+            [Factor(text, is_column) for text, is_column in distinct],
+            [distinct.index(factor) for factor in parsed.responses],
+            [tuple(map(distinct.index, term)) for term in parsed.terms],
+            {},
+            {},
+            refuses_ties=True,
+        )
+        for factor in coding.factors:
+            if not factor.is_column:
+                tree = expressions.parse(factor.text, known.__contains__)
+                factor.columns = [
+                    name for n in ast.walk(tree) if (name := expressions.column_name(n))
+                ]
+                calls = {getattr(getattr(n, "func", None), "id", None) for n in ast.walk(tree)}
+                for name in sorted(expressions.free_names(tree)):
+                    scope = caller_variables() if scope is None else scope
+                    if name in calls and not callable(scope.get(name)):
+                        raise unknown_function(name, factor.text)
+                    coding._capture(name, scope, frame)
+        return coding
+
+    def _capture(self, name: str, scope: dict, frame: Any) -> None:
+        value: Any = scope.get(name)
+        per_row = hasattr(value, "shape") and np.shape(value)[:1] == (len(frame),)
+        if name not in scope or per_row:  # new data could not supply it
+            frames.get_column(frame, name, "The formula")
+        if isinstance(value, types.ModuleType):
+            self.modules[name] = value.__name__
+        else:
+            self.variables[name] = value if callable(value) else copy.deepcopy(value)
+
+    def columns_used(self, with_response: bool = True) -> list[str]:
+        factors = [
+            self.factors[k] for k in itertools.chain(*self.terms, self.responses * with_response)
+        ]
+        return list(
+            dict.fromkeys(
+                name for f in factors for name in ([f.text] if f.is_column else f.columns)
+            )
+        )
+
+    def calls(self, *names: str) -> list[str]:
+        """The factors that use one of these functions."""
+        coded = [factor for factor in self.factors if not factor.is_column]
+        return [
+            f.text for f in coded if any(expressions.called(n) in names for n in ast.walk(f.tree()))
+        ]
+
+    def _lay_out(self) -> list[Column]:
+        spanning = frozenset(
+            k for term in self.terms for k in term if self.factors[k].spans_intercept
+        )
+        columns = []
+        for term, products in enumerate(full_rank_structure(tuple(self.terms), spanning)):
+            for product in filter(None, products):
+                names = [self.factors[k].column_names(reduced) for k, reduced in product]
+                check_memory(
+                    8 * int(np.prod([float(len(n)) for n in names])) ** 2,
+                    "A fit with this many terms",
+                )
+                # The first factor varies fastest.
+                for choice in itertools.product(*[range(len(n)) for n in reversed(names)]):
+                    chosen = list(zip(product, names, reversed(choice), strict=True))
+                    name = ":".join(options[k] for _, options, k in chosen)
+                    columns.append(
+                        Column(name, term, [(f, loses, k) for (f, loses), _, k in chosen])
+                    )
+        return columns
+
+    def _read_response(
+        self, evaluated: dict[int, Evaluated], source: Source, table: FrameColumns
+    ) -> None:
+        blocks, names = [], []
+        for k in self.responses:
+            if evaluated[k].codes is not None:
+                text = self.factors[k].text
+                self.factors[k].check_numerals(Runner(), table)
+                raise TypeError(
+                    f"The response {text!r} holds text or categories. For a yes-or-no response, "
+                    f"compare it with a value, as in I({text} == 'yes')."
+                )
+            blocks += evaluated[k].blocks
+            names += self.factors[k].column_names(False)
+        source.response = blocks[0] if len(blocks) == 1 else frames.stack_columns(blocks)
+        source.response_name = names[0]
+        source.responses = None if len(names) == 1 else np.array(names, object)
+
+    def _earlier_rows(self, layout: Layout, by: list, on: Any, name: str, k: int) -> np.ndarray:
+        """For a lag. `name` is the text of its own `on`, if it has one."""
+        steps, allow_ties = None, False
+        if self.periods and not by:
+            raise ValueError(
+                "within a period, lag would take another row's value. Say whose past it is, as in "
+                "lag(x, by=firm)"
+            )
+        if on is None and self.periods and layout.keys is not None:
+            on, name = layout.keys.columns[0], ""
+        elif on is None and self.periods:
+            raise ValueError("lag needs each row's period; pass the periods as by=")
+        if on is not None:
+            times, steps = layout.steps(on, self.times.get(name))
+            self.times.setdefault(name, times)
+        if layout.kind == "outline":
+            return np.arange(layout.rows)
+        if on is None:
+            on, allow_ties = layout.column("on"), not self.refuses_ties
+        if on is None and not by and (dates := layout.column("times")) is not None:
+            layout.series(by, dates, False)  # they order nothing, but their ties betray a panel
+        series = layout.series(by, on, self.periods, allow_ties)
+        return earlier_rows(series, by, steps, k, layout.rows)
+
+    @property
+    def learned_groups(self) -> int:
+        tables = [s["noise"] for f in self.factors for s in f.states if s["grouped"]]
+        return len([*tables, *(f.digest for f in self.factors if f.digest is not None)][0])
+
+    def _learning_groups(self, layout: Layout) -> Partition:
+        if layout.find_owners is None:
+            self.grouped = layout.keys is not None
+            if self.periods and layout.keys is not None and layout.groups is not None:
+                keys = take(layout.keys.columns[0], layout.groups.rows)
+                self.period_keys = Label(layout.keys.names[0], "group", 0, keys)
+            return layout.partition()
+        if not self.grouped:
+            return Partition.whole(layout.rows)
+        count = self.learned_groups
+        return Partition(np.where(layout.owners < 0, count, layout.owners), count + 1)
+
+    def _evaluators(self, table: FrameColumns, layout: Layout) -> list[Evaluator]:
+        """One for each factor."""
+        modules = {name: importlib.import_module(module) for name, module in self.modules.items()}
+        scope = expressions.functions() | self.variables | modules
+        lag = functools.partial(self._earlier_rows, layout)
+        groups = functools.cache(lambda: self._learning_groups(layout))
+        return [
+            Evaluator(
+                table, layout, scope, lag, groups, f.states, f.names is None, False, f.reads_order
+            )
+            for f in self.factors
+        ]
+
+    @property
+    def needs_examples(self) -> bool:
+        """Whether `outline` has yet to see the rows that `rows_of_levels` picks."""
+        return bool(self.calls("lag")) or any(
+            factor.levels is not None and not len(factor.levels) for factor in self.factors
+        )
+
+    def outline(self, table: Any) -> None:
+        """Learn what all the parts of a table share, from examples of its rows."""
+        self.read(table, None, True, lambda *_: _alone(_as_frame(table)))
+
+    @np.errstate(all="ignore")
+    def rows_of_levels(self, runner: Runner, table: Any) -> np.ndarray:
+        """Rows with each level of each factor, and each time that a lag steps through."""
+        layout = _alone(frame := _as_frame(table))
+        evaluators = self._evaluators(FrameColumns(frame, self.time_unit), layout)
+        values = [factor.value(own) for factor, own in zip(self.factors, evaluators, strict=True)]
+        columns = [value.column for value in values if isinstance(value, expressions.Categories)]
+        rows = [find_groups(runner, [column], sort=False).rows for column in columns]
+        # Twice, since a word in just one row, among numbers, would be taken for a stray cell.
+        return np.concatenate([np.arange(0), *rows, *rows, *layout.examples])
+
+    def _noise(self, evaluated: dict[int, Evaluated]) -> np.ndarray | None:
+        """As `Data.noise`."""
+        columns = [[evaluated[f] for f, _, _ in column.parts] for column in self.columns or []]
+        responses = [evaluated[k] for k in self.responses]
+        if all(len(parts) == 1 and not parts[0].noise for parts in [*columns, responses]):
+            return None
+        response = np.min([_product_noise([part]) for part in responses], axis=0)
+        return np.array([*map(_product_noise, columns), response]).T
+
+    @np.errstate(all="ignore")
+    def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
+        if y is not None:
+            raise TypeError("This fit came from a formula; pass one frame, with no separate y.")
+        frame, indexed = _as_frame(X), [("the frame", X)]
+        table, resolve = FrameColumns(frame, self.time_unit), column_resolver(frame)
+        layout = groups(Source([], None, (), self, resolve=resolve, indexed=indexed), len(frame))
+        evaluators = self._evaluators(table, layout)
+        used = sorted({*itertools.chain(*self.terms), *(self.responses if with_response else ())})
+        in_products = {k for term in self.terms if len(term) > 1 for k in term}
+        evaluated = {k: self.factors[k].evaluate(evaluators[k], k in in_products) for k in used}
+        self.settled |= layout.has_settled
+        if self.columns is None:
+            self.columns = self._lay_out()
+        made = sum(
+            len(c.parts) > 1 or evaluated[c.parts[0][0]].codes is not None for c in self.columns
+        )
+        check_memory(8 * made * len(frame), f"The formula's {made:,} coded columns")
+        blocks = [
+            _product([self.factors[f].column(evaluated[f], r, k) for f, r, k in column.parts])
+            for column in self.columns
+        ]
+        source = Source(
+            [as_columns(block) for block in blocks] or [Block(np.empty((len(frame), 0)))],
+            None,
+            tuple(column.name for column in self.columns),
+            self,
+            library=frames.library_of(frame.to_native()),
+            intercept=() in self.terms,
+            resolve=resolve,
+            indexed=indexed,
+            keys=vars(layout).get("keys"),
+            dates=_date_kinds(table, X),
+            witnesses=lambda: table.numbers(self.columns_used(with_response=False)),
+        )
+        unseen = [value.codes < 0 for value in evaluated.values() if value.codes is not None]
+        source.unseen = functools.reduce(np.logical_or, unseen) if unseen else None
+        source.seen = {
+            k: np.isin(np.arange(len(levels)), np.asarray(value.codes))
+            for k, value in evaluated.items()
+            if self.factors[k].awaits_levels and (levels := self.factors[k].levels) is not None
+        }
+        if with_response:
+            self._read_response(evaluated, source, table)
+            source.noise = self._noise(evaluated)
+        return source
+
+    def map_groups(self, change: Callable, others: list, owners: np.ndarray) -> "FormulaCoding":
+        """With what was learned per group selected, or joined to what `others` have learned."""
+        factors = [
+            factor.map_groups(change, [other.factors[k] for other in others], self.grouped)
+            for k, factor in enumerate(self.factors)
+        ]
+        return dataclasses.replace(self, factors=factors, owners=owners)
+
+    def narrowed(self, seen: dict[int, np.ndarray]) -> "FormulaCoding":
+        """Without the awaited levels that never came. Its columns are some of these."""
+        factors = [f.narrowed(seen[k]) if k in seen else f for k, f in enumerate(self.factors)]
+        coding = dataclasses.replace(self, factors=factors)
+        coding.columns = coding._lay_out()
+        return coding
+
+    def term_name(self, term: int) -> str:
+        return ":".join(self.factors[k].text for k in self.terms[term])

@@ -1,0 +1,249 @@
+"""A formula's factors: what each has learnt from the data, and the columns that it makes."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.machine import check_memory
+from ..._engine.runner import Runner
+from ..containers import frames
+from ..keys.columns import match_keys
+from ..keys.groups import Groups, as_key_column, find_groups, key_array, plain_keys, take
+from . import expressions, rounding
+from .evaluator import Evaluator, FrameColumns
+from .expressions import Categories
+from .numerals import refuse_numerals
+from .rounding import Value
+
+_MOST_AWAITED = 100
+
+
+class Contrast(NamedTuple):
+    names: list[str]
+    matrix: np.ndarray  # levels × columns
+
+
+class Evaluated(NamedTuple):
+    """Numeric columns, or each row's level: the number of levels if null, and -1 if unseen."""
+
+    blocks: list[Block]
+    codes: np.ndarray | None = None
+    noise: tuple[float, float] | None = None  # its `rounding.bounds`, if it was computed
+
+
+def _level_name(level: Any) -> Any:
+    """Whole floats are named as integers, since one library's integers are another's floats."""
+    if isinstance(level, np.datetime64):
+        return str(np.datetime_as_string(level, "auto"))
+    level = level.item() if isinstance(level, np.generic) else level
+    return int(level) if isinstance(level, float) and level.is_integer() else level
+
+
+def _contrast(text: str, contrasts: Any, levels: list, reduced: bool) -> Contrast:
+    registry = expressions.functions()["contr"]
+    contrasts = registry.treatment if contrasts is None else contrasts
+    contrasts = contrasts() if isinstance(contrasts, type) else contrasts
+    if not hasattr(contrasts, "get_coding_matrix"):
+        contrasts = registry.custom(contrasts)
+    if len(levels) <= reduced:
+        return Contrast([], np.empty((len(levels), 0)))
+    check_memory(8 * len(levels) ** 2, f"Coding the {len(levels):,} levels of {text}")
+    matrix = contrasts.get_coding_matrix(levels, reduced)
+    form = contrasts.get_factor_format(levels, reduced)
+    return Contrast(
+        [form.format(name=text, field=field) for field in matrix.columns], matrix.to_numpy(float)
+    )
+
+
+def _as_labels(column: Any) -> Any:
+    """Python objects that mix numbers with text, as a spreadsheet's may, all become text."""
+    if isinstance(column, np.ndarray) or getattr(column.to_native(), "dtype", None) != np.dtype(
+        "O"
+    ):
+        return column
+    values, null = key_array(column)
+    kinds = set(map(type, values if null is None else values[~null])) if values.dtype == "O" else ()
+    if str not in kinds or len(kinds) == 1:
+        return column
+    return np.ma.array(values.astype(str), mask=False if null is None else null)
+
+
+def _find_levels(runner: Runner, column: Any) -> tuple[np.ndarray, Groups]:
+    groups = find_groups(runner, [column])
+    levels, null = key_array(take(column, groups.rows))
+    return levels if null is None else levels[:-1], groups
+
+
+def _declared(column: Any) -> list | None:
+    """A dtype's own levels, unless so many are unused that their columns would swamp the rest."""
+    native: Any = getattr(column, "to_native", lambda: None)()
+    if frames.library_of(native) == "pandas" and native.dtype == "category":
+        levels = list(native.cat.categories)
+    elif native is not None and column.dtype == frames.narwhals().Enum:
+        levels = list(column.dtype.categories)
+    else:
+        return None
+    return levels if len(levels) <= column.n_unique() + _MOST_AWAITED else None
+
+
+def _check_text(name: str, series: Any, levels: np.ndarray, groups: Groups) -> None:
+    """Categories that the caller has declared are labels, whatever they look like."""
+    if series.dtype not in (frames.narwhals().Categorical, frames.narwhals().Enum):
+        refuse_numerals(name, levels.tolist(), lambda: np.bincount(groups.codes())[: len(levels)])
+
+
+@dataclasses.dataclass
+class Factor:
+    text: str
+    is_column: bool
+    columns: list[str] = dataclasses.field(default_factory=list)  # the bare names that are columns
+    states: list[dict] = dataclasses.field(default_factory=list)  # of its learned transforms
+    names: list[str] | None = None  # of its numeric columns; None until it is first evaluated
+    spans_intercept: bool = False
+    levels: np.ndarray | None = None
+    contrasts: list[Contrast] = dataclasses.field(default_factory=list)  # full, then reduced
+    digest: np.ndarray | None = None  # of each group's rows, if one row's value depends on others
+    reads_order: bool = False  # and perhaps on their order
+    awaits_levels: bool = False  # it has all that its dtype declares, since more rows are to come
+
+    def tree(self) -> Any:
+        return None if self.is_column else expressions.parse(self.text, self.columns.__contains__)
+
+    def column_names(self, reduced: bool) -> list[str]:
+        return (
+            self.contrasts[reduced].names
+            if self.levels is not None
+            else (self.names or [])[reduced:]
+        )
+
+    def column(self, evaluated: Evaluated, reduced: bool, k: int) -> Block:
+        if evaluated.codes is None:
+            return evaluated.blocks[k + reduced]
+        return Block(np.append(self.contrasts[reduced].matrix[:, k], np.nan)[evaluated.codes])
+
+    def bare_column(self) -> str | None:
+        """Its column's name, if it is no more than that."""
+        if self.is_column:
+            return self.text
+        return expressions.column_name(self.tree()) if self.text.startswith("Q(") else None
+
+    def check_numerals(self, runner: Runner, table: FrameColumns) -> None:
+        """Raise if it fails because a column of numbers is text."""
+        for name in [self.text] if self.is_column else self.columns:
+            if expressions.is_text(series := table.series(name)):
+                _check_text(name, series, *_find_levels(runner, _as_labels(series)))
+
+    def value(self, evaluator: Evaluator) -> Any:
+        table = evaluator.table
+        if (name := self.bare_column()) is not None:
+            series = table.series(name)
+            categorical = (
+                expressions.is_text(series) if self.names is None else self.levels is not None
+            )
+            return Categories(series) if categorical else table.block(name)
+        try:
+            return evaluator.evaluate(self.tree())
+        except MemoryError:
+            raise
+        except Exception as error:
+            advice = (
+                " In a formula, numbers, booleans and dates are float64 arrays; for more, compute "
+                "a column first."
+            )
+            if isinstance(error, TypeError | ValueError) and "lag" not in str(error):
+                self.check_numerals(evaluator.layout.runner, table)
+            raise ValueError(
+                f"The formula's term {self.text} cannot be evaluated: {str(error).rstrip('.')}."
+                + advice * isinstance(error, TypeError | AttributeError)
+            ) from error
+
+    def _check_same_rows(self, evaluator: Evaluator) -> None:
+        """A term such as I(x - x.mean()) would mean something else on other rows."""
+        self.reads_order, groups = evaluator.reads_order, evaluator.find_groups()
+        columns = [evaluator.table.value(name).values for name in self.columns]
+        digest = groups.checksums([c for c in columns if c.dtype == float], self.reads_order)
+        if self.digest is None:
+            self.digest = digest
+        elif (
+            (digest[: len(self.digest)] != self.digest) & (digest[: len(self.digest)] != 0)
+        ).any():
+            raise ValueError(
+                f"The formula's term {self.text} depends on all the rows, so it has no meaning on "
+                "other rows. Use center(x) or scale(x), or compute a column first."
+            )
+
+    def _learn_levels(self, runner: Runner, value: Categories, column: Any) -> np.ndarray | None:
+        """Returns the rows' codes, if finding the levels gave them."""
+        codes, declared = None, _declared(column) if self.awaits_levels else None
+        self.awaits_levels = bool(declared and value.levels is None and value.contrasts is None)
+        if self.awaits_levels:
+            value = value._replace(levels=declared)
+        if value.levels is None:
+            levels, groups = _find_levels(runner, column)
+            if (name := self.bare_column()) is not None:
+                _check_text(name, value.column, levels, groups)
+            self.levels, codes = levels, groups.codes()
+        else:
+            self.levels = plain_keys(as_key_column(list(value.levels), f"levels in {self.text}"))
+        self.contrasts, self.names = self._code(self.levels, value.contrasts), []
+        self.spans_intercept = True
+        return codes
+
+    def _code(self, levels: np.ndarray, contrasts: Any) -> list[Contrast]:
+        names = [_level_name(level) for level in levels]
+        try:
+            return [_contrast(self.text, contrasts, names, reduced) for reduced in (False, True)]
+        except ValueError as error:
+            raise ValueError(f"The formula's term {self.text} cannot be coded: {error}") from None
+
+    def narrowed(self, seen: np.ndarray) -> "Factor":
+        """With only the awaited levels that have come."""
+        assert self.levels is not None
+        levels = self.levels[seen]
+        return dataclasses.replace(
+            self, levels=levels, contrasts=self._code(levels, None), awaits_levels=False
+        )
+
+    def evaluate(self, evaluator: Evaluator, in_product: bool) -> Evaluated:
+        layout, value = evaluator.layout, self.value(evaluator)
+        if evaluator.reads_all_rows:
+            self._check_same_rows(evaluator)
+        if isinstance(value, Categories):
+            column = _as_labels(value.column)
+            codes = self._learn_levels(layout.runner, value, column) if self.names is None else None
+            if codes is None:
+                assert self.levels is not None
+                known = np.ma.concatenate([self.levels, np.ma.masked_all(1, self.levels.dtype)])
+                codes = match_keys(layout.runner, [known], [column], [self.text])
+            return Evaluated([], codes)
+        if not isinstance(value, Value):
+            self.names = [self.text]
+            return Evaluated([value])
+        value = layout.settle(value, in_product)
+        noise = rounding.bounds(value, layout.probes) if layout.find_owners is None else None
+        if value.fields is None:
+            self.names = [self.text]
+            return Evaluated([Block(value.values)], noise=noise)
+        self.names = [f"{self.text}[{field}]" for field in value.fields]
+        self.spans_intercept = value.spans_intercept
+        return Evaluated([Block(column) for column in value.values.T], noise=noise)
+
+    def map_groups(self, change: Any, others: list["Factor"], grouped: bool) -> "Factor":
+        """With `change` applied to the list of each per-group table, its own and the others'."""
+        states = []
+        for own, *theirs in zip(self.states, *(f.states for f in others), strict=True):
+            if own["grouped"]:
+                parts = [own, *theirs]
+                names = {name for part in parts for name in part} - {"grouped"}
+                # Only a part in which some group was made constant has "constants".
+                own = {
+                    name: change([p.get(name, np.full(len(p["noise"]), np.nan)) for p in parts])
+                    for name in names
+                } | {"grouped": True}
+            states.append(own)
+        digest = self.digest
+        if grouped and digest is not None:
+            digest = change([digest, *(factor.digest for factor in others)])
+        return dataclasses.replace(self, states=states, digest=digest)

@@ -1,0 +1,124 @@
+"""Transforms that learn from the data, in all groups at once.
+
+`learn` takes the finite values, their groups and their noise's `bounds`, and returns a state:
+arrays with a row for each group. `apply` takes each row's place in those. `slope` is about the
+least that an output moves with x, by which noise is carried through.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .partition import Partition
+from .splines import BSpline, CubicSpline, blur
+
+_CANCELLED = 1e-13  # of a polynomial's first step: the most that the recurrence's rounding leaves
+
+
+@dataclasses.dataclass
+class Scale:
+    center: Any = True
+    scale: Any = True
+    ddof: float = 1
+
+    def learn(self, x: np.ndarray, groups: Partition, noise: np.ndarray) -> dict:
+        center = groups.mean(x) if self.center is True else self.center
+        state = {"center": np.full(groups.groups, center, float)}
+        if self.scale is True:
+            squares = groups.total(np.square(x - state["center"][groups.owners]))
+            spread = np.sqrt(squares / (groups.sizes() - self.ddof))
+            state["scale"] = np.where(spread > 0, spread, 1)  # a constant stays zero
+        elif self.scale is not False:
+            state["scale"] = np.full(groups.groups, self.scale, float)
+        return state
+
+    def apply(self, x: np.ndarray, state: dict, owners: Any) -> np.ndarray:
+        x = x - (state["center"][owners] if "center" in state else 0)
+        return np.divide(x, state["scale"][owners], out=x) if "scale" in state else x
+
+    def slope(self, state: dict) -> np.ndarray:
+        return 1 / np.abs(state.get("scale", np.ones(len(state["noise"]))))
+
+
+@dataclasses.dataclass
+class Polynomials:
+    """Orthonormal on the rows, by the three-term recurrence."""
+
+    degree: int = 1
+    raw: bool = False
+    first_field = property(lambda self: int(not self.raw))
+
+    def learn(self, x: np.ndarray, groups: Partition, noise: np.ndarray) -> dict:
+        """A degree that has too few distinct values is zero up to `slack`, and is not scaled."""
+        if self.raw:
+            return {}
+        alpha, slack = np.zeros((2, groups.groups, self.degree))
+        norms = np.ones((groups.groups, self.degree + 1))
+        norms[:, 0], alpha[:, 0] = groups.sizes(), groups.mean(x)
+        state, spent = {"alpha": alpha, "norms2": norms, "slack": slack}, False
+        for k, column in enumerate(self._monic(x, state, groups.owners), 1):
+            squares = column * column
+            norm = groups.total(squares)
+            least = 2 * blur(noise, alpha[:, 0]) + _CANCELLED * np.sqrt(norms[:, 1] / norms[:, 0])
+            spent = spent | ~(np.sqrt(norm / norms[:, k - 1]) > least * (k > 1))
+            norms[:, k] = np.where(spent, 1, norm)
+            if spent.any():
+                slack[:, k - 1] = np.where(spent, 4 * groups.most(np.abs(column)), 0)
+            if k < self.degree:
+                centre = groups.total(squares * (x - alpha[:, 0][groups.owners])) / norms[:, k]
+                alpha[:, k] = alpha[:, 0] + centre
+        return state
+
+    def _monic(self, x: np.ndarray, state: dict, owners: Any) -> Any:
+        """Each degree in turn. It reads the state late, so that `learn` can fill it meanwhile."""
+        norms, before, column = state["norms2"], 1.0, x - state["alpha"][:, 0][owners]
+        for k in range(1, self.degree):
+            yield column
+            step = (x - state["alpha"][:, k][owners]) * column
+            before, column = column, step - (norms[:, k] / norms[:, k - 1])[owners] * before
+        yield column
+
+    def apply(self, x: np.ndarray, state: dict, owners: Any) -> np.ndarray:
+        if self.raw:
+            return np.stack([x**k for k in range(1, self.degree + 1)]).T
+        columns = np.empty((self.degree, len(x)))
+        for k, column in enumerate(self._monic(x, state, owners)):
+            np.divide(column, np.sqrt(state["norms2"][:, k + 1])[owners], out=columns[k])
+            if "slack" in state and state["slack"][:, k].any():
+                columns[k, np.abs(column) <= state["slack"][:, k][owners]] = 0
+        return columns.T
+
+    def slope(self, state: dict) -> np.ndarray | None:
+        return None if self.raw else 1 / np.sqrt(state["norms2"][:, 1])
+
+
+TRANSFORMS: dict[str, Callable] = {
+    "center": lambda: Scale(scale=False),
+    "scale": Scale,
+    "standardize": lambda center=True, rescale=True, ddof=0: Scale(center, rescale, ddof),
+    "poly": Polynomials,
+    "bs": BSpline,
+    "cr": CubicSpline,
+    "cs": CubicSpline,
+    "cc": functools.partial(CubicSpline, cyclic=True),
+}
+
+
+def _median(groups: Partition, values: np.ndarray) -> np.ndarray:
+    values, groups = groups.sort(values)
+    return groups.quantiles(values, [0.5])[:, 0]
+
+
+# Of a whole column, as in x.mean() or np.mean(x).
+REDUCTIONS: dict[str, Callable] = {
+    "mean": Partition.mean,
+    "sum": Partition.total,
+    "min": Partition.least,
+    "max": Partition.most,
+    "var": Partition.variance,
+    "std": lambda groups, values, ddof=0: np.sqrt(groups.variance(values, ddof)),
+    "median": _median,
+}

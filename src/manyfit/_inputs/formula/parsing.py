@@ -1,0 +1,147 @@
+"""A formula's text as responses and terms, refusing what would silently mean something else."""
+
+import functools
+from typing import Any, NamedTuple
+
+from ..._extras import require
+
+_Piece = tuple[str, bool]  # its text, and whether that is a column's name rather than code
+_INSTEAD = {  # for functions that other packages' formulas have
+    "offset": "Pass the column as offset= to mf.glm; in a linear model, subtract it from the "
+    "response, as in I(y - z) ~ x",
+    "factor": "Write C(x)",
+    "ns": "Write cr(x, df=4) for a natural spline",
+    "s": "Write cr(x, df=4) or bs(x, df=5) for a spline",
+    "lead": "Write lag(x, -1)",
+    "shift": "Write lag(x)",
+    "ifelse": "Write np.where(condition, a, b)",
+    "mean": "Write x.mean(), or center(x)",
+    "cbind": "For several responses write y1 + y2 ~ x; for successes, fit their share, with the "
+    "trials as weights=",
+}
+
+
+class Parsed(NamedTuple):
+    responses: tuple[_Piece, ...]
+    terms: tuple[tuple[_Piece, ...], ...]  # by degree; the intercept has no factors
+
+
+def _refuse(formula: str, sign: str, meaning: str, example: str) -> ValueError:
+    return ValueError(
+        f"In the formula {formula!r}, {sign} {meaning}. For arithmetic, wrap the expression in "
+        f"I(...), as in I({example})."
+    )
+
+
+def unknown_function(name: str, term: str) -> ValueError:
+    advice = _INSTEAD.get(name, "Define it where the formula is used, or compute a column first")
+    return ValueError(f"The formula's term {term} calls {name}, which is not defined. {advice}.")
+
+
+def _spell(token: Any) -> str:
+    return (
+        f"`{token.token}`"
+        if token.kind.value == "name" and not token.token.isidentifier()
+        else token.token
+    )
+
+
+def _expands(tokens: list, end: int) -> bool:
+    """Whether the bracket that closes at `end` holds a sum, whose power means interactions."""
+    depth = 0
+    for token in reversed(tokens[: end + 1]):
+        if token.kind.value == "context":
+            depth += 1 if token.token in ")]" else -1
+        if depth == 0:
+            return token is tokens[end] and token.token == "."
+        if token.token in ("+", ".") and token.kind.value != "name":
+            return True
+    return False
+
+
+def _check_operators(formula: str) -> None:
+    tokens = list(require("formulaic.parser.algos.tokenize", "frames").tokenize(formula))
+    signs = {k: token.token for k, token in enumerate(tokens) if token.kind.value == "operator"}
+    tilde = next((k for k, sign in signs.items() if "~" in sign), 0)
+    if not tilde:
+        raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
+    if any("|" in sign for sign in signs.values()):
+        raise ValueError(
+            f"The formula {formula!r} has a |, but there are no random or absorbed effects and no "
+            "instruments. For a fit in each group pass by='g'; for an intercept in each, add C(g); "
+            "for errors that allow for groups, pass cov=mf.Cluster('g'). For 'or', write I(a | b)."
+        )
+    for k, sign in signs.items():
+        example = " ".join(map(_spell, tokens[max(k - 1, 0) : k + 2]))
+        if k < tilde and sign != "+":
+            raise _refuse(
+                formula,
+                sign,
+                "is not arithmetic on the response",
+                " ".join(map(_spell, tokens[:tilde])),
+            )
+        if "~" in sign and k != tilde:
+            raise ValueError(f"The formula {formula!r} has more than one ~; write it as 'y ~ x'.")
+        if sign in ("**", "^") and not _expands(tokens, k - 1):
+            raise _refuse(
+                formula, sign, "asks for interactions, not a power", example.replace("^", "**")
+            )
+        after = tokens[k + 1 : k + 2]
+        if sign == "-" and after and after[0].kind.value in ("name", "python"):
+            if not any(token.token in (after[0].token, ".") for token in tokens[tilde:k]):
+                raise _refuse(formula, sign, "removes a term, and does not subtract", example)
+        if sign in ("*", "/", ":") and any(
+            t.kind.value == "value" and t.token != "." for t in (tokens[k - 1], *after)
+        ):
+            raise _refuse(formula, sign, "combines terms, not numbers", example.replace(":", "*"))
+
+
+def _factors(term: Any) -> tuple[_Piece, ...]:
+    named = [factor for factor in term.factors if factor.eval_method.value != "literal"]
+    return tuple((factor.expr, factor.eval_method.value == "lookup") for factor in named)
+
+
+@functools.lru_cache(256)
+def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
+    """`available` are the columns that a dot stands for."""
+    formulaic = require("formulaic", "frames")
+    try:
+        _check_operators(formula)
+        parsed = formulaic.Formula(
+            formula, _context={"__formulaic_variables_available__": available}
+        )
+    except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        raise ValueError(f"The formula {formula!r} cannot be read: {error}") from None
+    responses = tuple(factor for term in parsed.lhs for factor in _factors(term))
+    if not responses:
+        raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
+    return Parsed(responses, tuple(map(_factors, parsed.rhs)))
+
+
+@functools.lru_cache(256)
+def full_rank_structure(terms: tuple[tuple[int, ...], ...], spanning: frozenset[int]) -> tuple:
+    """For each term, the products that code it: tuples of (factor, whether it loses a level).
+
+    Formulaic decides this from two made-up rows, in which the `spanning` factors are categorical.
+    """
+    if not spanning:
+        return tuple((tuple((factor, False) for factor in term),) for term in terms)
+    formulaic, pandas = require("formulaic", "frames"), require("pandas", "frames")
+    columns = {
+        f"f{k}": pandas.Categorical(["a", "b"]) if k in spanning else [1.0, 2.0]
+        for term in terms
+        for k in term
+    }
+    text = " + ".join(["0", *(":".join(f"f{k}" for k in term) or "1" for term in terms)])
+    spec = (
+        formulaic.Formula(text, _ordering="none")
+        .get_model_matrix(pandas.DataFrame(columns))
+        .model_spec
+    )
+    return tuple(
+        tuple(
+            tuple((int(f.factor.expr[1:]), f.reduced) for f in scoped.factors)
+            for scoped in row.scoped_terms
+        )
+        for row in spec.structure
+    )

@@ -1,0 +1,189 @@
+"""The rounding noise that a computed column inherits, which must not pass for variation.
+
+Noise is worked out only at the rows that are asked about, so that it costs little. It is used in
+two ways. A column that is constant to within its noise in a group, or along a run of a series, is
+made exactly constant. And the solvers' rank test gets a bound that holds for every row.
+"""
+
+import dataclasses
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._kernels.math.elementary import EPSILON
+from ..._kernels.ols.cholesky import NOISE_MULTIPLE
+from .partition import Partition
+
+_STEP = 16.0  # an input is moved by this many times its noise, to stand clear of new rounding
+_SUSPECT = 4096.0  # rows this close, in units of a third row's noise, are looked at in full
+_MOST_AMPLIFIED = 8.0  # a larger ratio of noise to value is cancellation, and holds for few rows
+_SMOOTH = {
+    *(getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "pow", "neg", "pos")),
+    *(np.add, np.subtract, np.multiply, np.divide, np.power, np.square, np.sqrt, np.cbrt),
+    *(np.log, np.log2, np.log10, np.log1p, np.exp, np.exp2, np.expm1),
+    *(np.sin, np.cos, np.tanh, np.arctan, np.arcsinh),
+}
+
+
+@dataclasses.dataclass
+class Value:
+    """What an expression gives for each row."""
+
+    values: np.ndarray
+    gaps: Any = False  # where a cell that it read is missing
+    precision: float = 0.0  # the relative precision of its coarsest input
+    find_noise: Callable[[np.ndarray], np.ndarray] | None = None  # None if it is exact
+    is_stored: bool = False  # a column as the frame has it
+    fields: tuple[str, ...] | None = None  # the names of its columns, if it has two axes
+    spans_intercept: bool = False
+    constants: np.ndarray | None = None  # of the groups that were made constant; NaN for others
+    _asked: tuple = (None, None)
+
+    def noise(self, rows: np.ndarray) -> np.ndarray:
+        """How far rounding may have moved each of these rows."""
+        if self._asked[0] is not rows:
+            found = np.zeros(len(rows)) if self.find_noise is None else self.find_noise(rows)
+            self._asked = rows, np.where(found < np.inf, found, 0)
+        return self._asked[1]
+
+    def replace(self, **changes: Any) -> "Value":
+        return dataclasses.replace(self, **changes)
+
+
+def precision_of(dtype: np.dtype) -> float:
+    """That of a stored column, once it is float64."""
+    return float(np.finfo(dtype).eps) if dtype.kind == "f" else EPSILON * (dtype.kind in "mM")
+
+
+def stored(values: np.ndarray, gaps: Any, dtype: np.dtype) -> Value:
+    precision = precision_of(dtype)
+
+    def noise(rows: np.ndarray) -> np.ndarray:
+        size = np.abs(values[rows])
+        return size * (precision or EPSILON * (size > 2**53))
+
+    return Value(values, gaps, precision, noise, is_stored=True)
+
+
+def is_smooth(function: Any) -> bool:
+    return any(function is known for known in _SMOOTH)
+
+
+def _sensitivity(function: Callable, inputs: list, k: int, step: np.ndarray, at: Any) -> Any:
+    """How far a step in input k moves the output, leaving out any jump such as floor's."""
+
+    def moved(steps: float) -> np.ndarray:
+        return np.asarray(function(*inputs[:k], inputs[k] + steps * step, *inputs[k + 1 :]), float)
+
+    if is_smooth(function):
+        return np.abs(moved(1) - at)
+    return np.fmax(np.abs(moved(2) - moved(1)), np.abs(moved(-2) - moved(-1)))
+
+
+def propagate(function: Callable, inputs: list, output: np.ndarray) -> Callable | None:
+    """The noise of a function that works row by row. Its inputs are Values and constants."""
+    if output.dtype.kind != "f" or output.ndim != 1:
+        return None
+
+    def noise(rows: np.ndarray) -> np.ndarray:
+        given = [v.values[rows] if isinstance(v, Value) else v for v in inputs]
+        at = output[rows]
+        total = EPSILON / 2 * np.abs(at)
+        for k, value in enumerate(inputs):
+            if isinstance(value, Value) and value.find_noise is not None and value.values.ndim == 1:
+                try:
+                    total += _sensitivity(function, given, k, _STEP * value.noise(rows), at) / _STEP
+                except (ArithmeticError, LookupError, ValueError):  # it takes exact values only
+                    continue
+        return total
+
+    return noise
+
+
+def bounds(value: Value, probes: np.ndarray) -> tuple[float, float]:
+    """A share of its size, and an amount, that every row's noise reaches."""
+    if value.find_noise is None:
+        return value.precision * (value.fields is not None), 0.0
+    values, noise = value.values, value.noise(probes)
+    if values.ndim == 1 and len(values):
+        size = np.abs(values)
+        smallest = size.argmin(keepdims=True)
+        if np.isnan(size[smallest[0]]):
+            smallest = np.fmin(size, np.inf).argmin(keepdims=True)
+        noise, probes = (
+            np.append(noise, value.replace().noise(smallest)),
+            np.append(probes, smallest),
+        )
+    size = np.abs(values[probes])
+    size = size if size.ndim == 1 else size.max(axis=1, initial=0)
+    known = np.isfinite(size)
+    share = np.fmin.reduce((noise / size)[known], initial=_MOST_AMPLIFIED * value.precision)
+    return float(share), float(noise[known].min(initial=np.inf))
+
+
+def exceeds_bounds(value: Value, probes: np.ndarray) -> bool:
+    """Whether some rows have more noise than the solvers would be told of."""
+    share, floor = bounds(value, probes)
+    allowed = np.maximum(max(share, EPSILON) * np.abs(value.values[probes]), floor)
+    return bool((value.noise(probes) > 2 * allowed).any())
+
+
+def _make_constant(value: Value, rows: np.ndarray, sets: Partition) -> Value:
+    """Each set of these rows that could all be one number becomes that number."""
+    values, noise = value.values[rows], NOISE_MULTIPLE * value.noise(rows)
+    low, high = sets.most(values - noise), sets.least(values + noise)
+    middle = (low / 2 + high / 2).clip(sets.least(values), sets.most(values))
+    constants = np.where(low > high, np.nan, np.where((low <= 0) & (high >= 0), 0, middle))
+    chosen = constants[sets.codes]
+    changed = (chosen == chosen) & (chosen != values)
+    if not changed.any():
+        return value
+    settled = value.values.copy()
+    settled[rows[changed]] = chosen[changed]
+    return value.replace(values=settled, constants=constants)
+
+
+def settle_groups(value: Value, probes: np.ndarray, others: np.ndarray, find: Callable) -> Value:
+    """`probes` starts with a row of each group, `others` has a second, and `find` gives all."""
+    values, count = value.values, len(others)
+    apart = np.abs(values[probes[:count]] - values[others])
+    suspect = ~((apart > _SUSPECT * value.noise(probes)[:count]) & (apart < np.inf))
+    if not suspect.any():
+        return value
+    groups = find()
+    rows = np.flatnonzero(suspect[groups.codes] & np.isfinite(values))
+    own, example = groups.at(rows), np.zeros(count, np.int64)
+    example[own.codes] = rows
+    low, high = own.least(values[rows]), own.most(values[rows])
+    extent = np.where(low < high, high - low, np.abs(high))  # a constant may still be noise about 0
+    rows = rows[((extent > 0) & (extent <= _SUSPECT * value.noise(example)))[own.codes]]
+    return _make_constant(value, rows, groups.at(rows)) if len(rows) else value
+
+
+def settle_runs(value: Value, probes: np.ndarray, order: np.ndarray, edges: np.ndarray) -> Value:
+    """Within each series, whose rows are `order` between `edges`. A gap does not end a run."""
+    values = value.values[order]
+    if not (finite := np.isfinite(values)).all():
+        order, values, edges = order[finite], values[finite], np.append(0, finite.cumsum())[edges]
+    steps = np.abs(np.diff(values, prepend=np.inf))
+    steps[edges[edges < len(steps)]] = np.inf
+    near = np.flatnonzero((steps <= _SUSPECT * value.noise(probes).max(initial=0)) & (steps > 0))
+    noise = value.noise(order[near]) + value.noise(order[near - 1])
+    near = near[steps[near] <= NOISE_MULTIPLE * noise]
+    if not len(near):
+        return value
+    steps[near] = 0
+    runs = np.cumsum(steps > 0)
+    chosen = np.isin(runs, runs[near])
+    return _make_constant(value, order[chosen], Partition(runs[chosen], int(runs[-1]) + 1))
+
+
+def settle_zeros(value: Value, probes: np.ndarray) -> Value:
+    """Row by row, which is all that a chunk of a stream can do."""
+    size = np.abs(value.values)
+    rows = np.flatnonzero(size <= _SUSPECT * value.noise(probes).max(initial=0))
+    rows = rows[size[rows] > 0]
+    rows = rows[size[rows] <= NOISE_MULTIPLE * value.replace().noise(rows)] if len(rows) else rows
+    return _make_constant(value, rows, Partition(0 * rows, 1)) if len(rows) else value

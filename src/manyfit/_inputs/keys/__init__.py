@@ -1,0 +1,1 @@
+"""Keys, ids and times, as group numbers and orders of rows."""

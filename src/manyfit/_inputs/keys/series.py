@@ -1,0 +1,82 @@
+"""`on=`: the order of each series' rows in time."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ..._engine.grouping import order_by_group
+from ..._engine.runner import Runner
+from .groups import Groups, find_groups, key_array, quantity_array
+
+
+def read_times(column: Any, name: str = "on") -> tuple[np.ndarray, np.ndarray | None]:
+    """Dates or numbers, and where they are null."""
+    values, null = quantity_array(column)
+    if values.dtype.kind in "OUS":
+        try:
+            text = values.astype(str)
+            values = (text if null is None else np.where(null, "NaT", text)).astype("M8")
+        except ValueError as error:
+            raise TypeError(
+                f"{name} holds text that is not ISO 8601 dates; convert it to dates. {error}"
+            ) from None
+        return key_array(values)
+    if values.dtype.kind == "c":
+        raise TypeError(f"{name} holds complex numbers; pass dates or real numbers.")
+    return values, null
+
+
+@dataclasses.dataclass
+class Series:
+    """The rows sorted by group and then by time. Rows with no time come last, in no series."""
+
+    order: np.ndarray | None  # None if they already are
+    edges: np.ndarray  # series k is the sorted rows from edges[k] to edges[k + 1]
+    times: np.ndarray | None = None  # of the sorted rows that are in a series
+
+    def new_times(self) -> np.ndarray:
+        """Whether each sorted row is the first of its series at its time; then True for the end."""
+        fresh = np.ones(self.edges[-1] + 1, bool)
+        if self.times is not None:
+            np.not_equal(self.times[1:], self.times[:-1], out=fresh[1 : self.edges[-1]])
+            fresh[self.edges] = True
+        return fresh
+
+    def rows(self) -> np.ndarray | slice:
+        """The input's row at each sorted row that is in a series."""
+        return slice(self.edges[-1]) if self.order is None else self.order[: self.edges[-1]]
+
+
+def in_order(times: np.ndarray, edges: np.ndarray) -> bool:
+    backwards = np.flatnonzero(times[1:] < times[:-1]) + 1
+    return len(backwards) < len(edges) and bool(np.isin(backwards, edges).all())
+
+
+def sort_rows(runner: Runner, rows: int, groups: Groups | None, on: Any) -> Series:
+    times, null = (None, None) if on is None else read_times(on)
+    order, edges = None, np.array([0, rows])
+    if null is None and groups is not None and groups.starts is not None:
+        edges = np.append(np.sort(groups.starts), rows)
+    elif null is not None or groups is not None:
+        count = 1 if groups is None else len(groups)
+        codes = np.zeros(rows, np.int64) if groups is None else groups.codes()
+        order, edges = order_by_group(
+            runner, codes if null is None else np.where(null, count, codes), count + 1
+        )
+        edges = edges[:-1]
+    if times is None:
+        return Series(order, edges)
+    dated = times if order is None else times[order[: edges[-1]]]
+    if in_order(dated, edges):
+        return Series(order, edges, dated)
+    ranks = find_groups(runner, [dated])
+    by_time, _ = order_by_group(runner, ranks.codes(), len(ranks))
+    series = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
+    within = (
+        by_time[order_by_group(runner, series[by_time], len(edges) - 1)[0]]
+        if len(edges) > 2
+        else by_time
+    )
+    order = within if order is None else np.concatenate([order[within], order[edges[-1] :]])
+    return Series(order, edges, dated[within])

@@ -1,0 +1,173 @@
+"""The rows of each window, and how much each weighs."""
+
+import fractions
+import math
+from collections.abc import Callable
+from datetime import tzinfo
+from typing import Any
+
+import numpy as np
+
+from .._engine.data import NO_INTS
+from .._engine.grouping import positions_within
+from .._engine.runner import Runner
+from .._engine.windows.bounds import Windows, search_back
+from .._engine.windows.nearest import Neighbours
+from .._options import Decay, Expanding, Nearest, Rolling, calendar_days, is_span, span_nanoseconds
+from .containers.arrays import to_block
+from .containers.frames import stack_columns
+from .containers.labels import Label, along
+from .containers.shapes import resolve
+from .containers.source import Source, read_block
+from .keys.by import Keys, key_name
+from .keys.groups import Groups, find_groups, take
+from .keys.series import Series, sort_rows
+from .keys.zones import clock_changes
+
+_DISTANCE_WEIGHTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "bisquare": lambda u: np.square(1 - u * u),
+    "tricube": lambda u: (1 - u * u * u) ** 3,
+    "gaussian": lambda u: np.exp(-0.5 * u * u),
+    "uniform": np.ones_like,
+}
+
+
+def _ticks(times: np.ndarray, span: Any, name: str) -> tuple[np.ndarray, fractions.Fraction]:
+    """The dates as integers, and the span in the same unit."""
+    if times.dtype.kind not in "mM":
+        raise TypeError(f"{name} is a time span, so on must hold dates, and it holds numbers.")
+    times, _, (multiplier, divisor) = to_block(times, None, "on", "ns")
+    return times.astype(np.int64), fractions.Fraction(
+        span_nanoseconds(span, name) * divisor, multiplier
+    )
+
+
+def _ties(series: Series) -> tuple[np.ndarray | None, np.ndarray]:
+    """For each row, the first row with its date, if dates repeat, and the first after those."""
+    fresh = series.new_times()
+    if fresh.all():
+        return None, np.arange(1, len(fresh))
+    edges = np.flatnonzero(fresh)
+    return np.repeat(edges[:-1], np.diff(edges)), np.repeat(edges[1:], np.diff(edges))
+
+
+def _spans(
+    runner: Runner, series: Series, window: Rolling, stops: np.ndarray, zone: tzinfo | None
+) -> np.ndarray:
+    assert series.times is not None
+    ticks, span = _ticks(series.times, window.size, "The window's size")
+    reach = math.floor(span) if window.closed in ("left", "both") else math.ceil(span) - 1
+    more = NO_INTS
+    if zone is not None and (days := calendar_days(window.size)) and reach < 2**62:
+        seconds = series.times.astype("M8[s]").astype(np.int64)
+        second = int(_ticks(series.times[:0], "1s", "")[1])
+        more = clock_changes(runner, seconds, days, zone) * second
+    return np.minimum(search_back(ticks, series.edges, min(reach, 2**63 - 1), more), stops)
+
+
+def _row_counts(found: Windows, window: Rolling, full: bool) -> None:
+    """Sets the starts. With `full`, a window that is not yet full is emptied."""
+    size = min(int(window.size) + {"both": 1, "neither": -1}.get(window.closed, 0), 1 << 60)
+    edges, stops = found.edges, found.stops
+    found.starts = stops - size
+    counts = np.searchsorted(stops, edges[:-1] + size).clip(edges[:-1], edges[1:]) - edges[:-1]
+    first = np.repeat(edges[:-1], counts)
+    early = first + positions_within(counts)  # the windows that would start before their series
+    if full:
+        unfilled = found.starts[early] < first - (window.closed == "both")
+        found.unfilled = early[unfilled]
+        stops[found.unfilled] = first[unfilled]
+    found.starts[early] = first
+    if found.tied is not None:  # no date is cut in two, which would depend on the rows' order
+        found.starts = np.where(
+            found.starts < stops, found.tied.take(found.starts, mode="clip"), stops
+        )
+
+
+def in_time(
+    runner: Runner,
+    series: Series,
+    window: Rolling | Expanding | Decay,
+    rows: int,
+    full: bool,
+    zone: tzinfo | None,
+) -> Windows:
+    """With `full`, a row-count window must span its whole size."""
+    (tied, after), edges = _ties(series), series.edges
+    found = Windows(
+        rows, series.order, edges, after, after, not isinstance(window, Rolling), tied=tied
+    )
+    if not isinstance(window, Rolling):
+        found.starts = np.repeat(edges[:-1], np.diff(edges))
+    else:
+        if window.closed in ("left", "neither"):
+            found.stops = after - 1 if tied is None else tied.copy()
+        if is_span(window.size):
+            found.starts = _spans(runner, series, window, found.stops, zone)
+        else:
+            _row_counts(found, window, full)
+        if window.step is not None:
+            return found.keep(np.flatnonzero(positions_within(np.diff(edges)) % window.step == 0))
+    if isinstance(window, Decay):
+        found.clock, halflife = after, window.halflife
+        if is_span(halflife):
+            assert series.times is not None
+            found.clock, halflife = _ticks(series.times, halflife, "halflife")
+        found.rate = math.log(2) / float(halflife)
+    return found.with_undated()
+
+
+def _read_coords(source: Source, coords: Any, rows: int) -> np.ndarray:
+    def read(value: Any) -> Any:
+        return read_block(resolve(source, value, "coords"), "coords", source.coding.time_unit)
+
+    named = isinstance(coords, list | tuple) and coords and all(isinstance(c, str) for c in coords)
+    points = (stack_columns([read(name) for name in coords]) if named else read(coords)).floats()
+    if points.ndim not in (1, 2) or len(points) != rows:
+        raise ValueError(f"coords has shape {points.shape}; it must be ({rows}, dimensions).")
+    return points.reshape(rows, -1) if rows else np.empty((0, 1))
+
+
+def nearest(
+    runner: Runner, source: Source, window: Nearest, rows: int, groups: Groups | None
+) -> Windows:
+    points = _read_coords(source, window.coords, rows)
+    places = find_groups(runner, list(points.T)).codes()
+    unplaced = ~np.isfinite(points).all(axis=1)
+    series = sort_rows(runner, rows, groups, np.ma.array(places, mask=unplaced))
+    edges, sizes = np.flatnonzero(series.new_times()), np.diff(series.edges)
+    points = points[series.rows()][edges[:-1]]
+    # One more coordinate sets the groups further apart than any two rows of a group.
+    reach = 2 * float(np.linalg.norm(np.ptp(points, axis=0))) + 1 if len(points) else 1.0
+    if len(sizes) > 1:
+        owners = np.searchsorted(series.edges, edges[:-1], "right")
+        points = np.column_stack([points, owners * 2 * reach])
+    k, empty = int(min(window.k, sizes.max(initial=1))), np.zeros(edges[-1], np.int64)
+    found = Neighbours(points, edges, k, _DISTANCE_WEIGHTS[window.kernel], reach, runner.threads)
+    return Windows(
+        rows, series.order, series.edges, empty, empty + k, neighbours=found
+    ).with_undated()
+
+
+def label(
+    found: Windows,
+    axis: int,
+    ndim: int,
+    keys: Keys | None,
+    groups: Groups | None,
+    on: Any,
+    column: Any,
+) -> list[Label]:
+    """The group and date of each window, and the row that it ends at."""
+    rows, labels = found.result_rows(), []
+    if keys is not None and groups is not None:
+        own = groups.codes().copy() if groups.starts is None else groups.codes()
+        codes = along(own if rows is None else own[rows], axis, ndim)
+        labels = [
+            Label(n, "group", codes, take(c, groups.rows))
+            for n, c in zip(keys.names, keys.columns, strict=True)
+        ]
+    if column is not None:
+        dates = take(column, np.arange(found.rows) if rows is None else rows)
+        labels.append(Label(key_name(on, column) or "on", "date", axis, dates))
+    return [*labels, Label("row", "row", axis, rows)]

@@ -1,0 +1,1 @@
+"""Numba's compiler, the types that kernels compute with, and the cache of their machine code."""

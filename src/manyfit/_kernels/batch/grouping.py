@@ -1,0 +1,176 @@
+"""Numbering keys, and bringing each group's rows together."""
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from ..._jit.decorators import Builder, entry, inlined, native
+from ..._jit.lanes import I64
+from ..._jit.lookahead import prefetch
+from ..._jit.views import Ints, IntTable
+
+_AHEAD = 16  # rows between asking for a random cache line and using it
+_ODD = -0x61C8864680B583EB  # 2⁶⁴ over the golden ratio
+FIXED, OFFSETS_32, OFFSETS_64, VIEWS = range(4)  # NumPy's strings, and Arrow's three layouts
+_INLINE_VIEW = 12
+
+
+def _pointer(builder: Builder, address: ir.Value, bits: int) -> ir.Value:
+    return builder.inttoptr(address, ir.IntType(bits).as_pointer())
+
+
+@native
+def _read(builder: Builder, address: int, size: int) -> int:
+    """An unsigned integer of 1, 2, 4 or 8 bytes."""
+    value = cgutils.alloca_once_value(builder, I64(0))
+    for case in (8, 4, 2, 1):
+        with builder.if_then(builder.icmp_signed("==", size, I64(case))):
+            bits = builder.load(_pointer(builder, address, 8 * case), align=1)
+            builder.store(builder.zext(bits, I64), value)
+    return builder.load(value)
+
+
+@native
+def _write(builder: Builder, address: int, size: int, value: int) -> None:
+    for case in (8, 4, 2, 1):
+        with builder.if_then(builder.icmp_signed("==", size, I64(case))):
+            bits = builder.trunc(value, ir.IntType(8 * case))
+            builder.store(bits, _pointer(builder, address, 8 * case), align=1)
+
+
+@inlined
+def _mix(value: int) -> int:
+    """A bijection in which every bit reaches every other."""
+    value = (value ^ ((value >> 32) & 0xFFFFFFFF)) * _ODD
+    value = (value ^ ((value >> 29) & 0x7FFFFFFFF)) * -0x40A7B892E31B1A47
+    return value ^ ((value >> 32) & 0xFFFFFFFF)
+
+
+@inlined
+def _short_word(address: int, length: int) -> int:
+    """Up to 8 bytes, without reading past them."""
+    if length >= 4:
+        return _read(address, 4) | (_read(address + length - 4, 4) << 8 * (length - 4))
+    word = 0
+    for k in range(length):
+        word |= _read(address + k, 1) << 8 * k
+    return word
+
+
+@inlined
+def _fingerprint(address: int, length: int, seed: int) -> tuple[int, int]:
+    """Up to 15 bytes are kept whole, with their length. More are hashed to 127 bits."""
+    if length < 16:
+        head = min(length, 8)
+        return _short_word(address, head), _short_word(address + head, length - head) | (
+            length << 56
+        )
+    a, b = seed, _mix(seed + length)
+    for start in range(0, length, 8):
+        word = _read(address + min(start, length - 8), 8)
+        a = _mix(a ^ word)
+        b = _mix(b + a) + word
+    return a, _mix(b) | (1 << 63)
+
+
+@entry
+def fingerprint_strings(
+    layout: int, index: int, buffers: Ints, seed: int, first: int, stop: int, words: IntTable
+) -> int:
+    """`index` is the address of the offsets or views, or the width of FIXED strings."""
+    for i in range(first, stop):
+        address, length = buffers[0] + i * index, index
+        if layout == VIEWS:
+            view = index + 16 * i
+            address, length = view + 4, _read(view, 4)
+            if length > _INLINE_VIEW:
+                address = buffers[_read(view + 8, 4)] + _read(view + 12, 4)
+        elif layout != FIXED:
+            size = 4 if layout == OFFSETS_32 else 8
+            start = _read(index + size * i, size)
+            address, length = buffers[0] + start, _read(index + size * (i + 1), size) - start
+        words[i, 0], words[i, 1] = _fingerprint(address, length, seed)
+    return 0
+
+
+@inlined
+def _home(words: IntTable, i: int, size: int) -> int:
+    return _mix(words[i, 0] + _ODD * _mix(words[i, words.width - 1])) & (size - 1)
+
+
+@entry
+def hash_words(
+    words: IntTable, first: int, table: IntTable, firsts: Ints, used: int, codes: Ints
+) -> tuple[int, int]:
+    """Number the distinct rows of one or two words as they appear, until `firsts` is full.
+
+    A row of the hash table is a number, or -1, then the words. Returns the row reached and the
+    numbers used.
+    """
+    last = words.width - 1
+    for i in range(first, words.size):
+        prefetch(table[_home(words, min(i + _AHEAD, words.size - 1), table.size)].address)
+        a, b, slot = words[i, 0], words[i, last], _home(words, i, table.size)
+        while table[slot, 0] >= 0 and (table[slot, 1] != a or table[slot, 1 + last] != b):
+            slot = (slot + 1) & (table.size - 1)
+        if table[slot, 0] < 0:
+            if used == firsts.size:
+                return i, used
+            table[slot, 0], table[slot, 1], table[slot, 1 + last] = used, a, b
+            firsts[used] = i
+            used += 1
+        codes[i] = table[slot, 0]
+    return words.size, used
+
+
+@entry
+def note_rows(keys: Ints, low: int, first: int, stop: int, rows: Ints) -> int:
+    """rows[key − low] becomes one of the rows with that key."""
+    for i in range(first, stop):
+        if rows[keys[i] - low] < 0:
+            rows[keys[i] - low] = i
+    return 0
+
+
+@entry
+def look_up(keys: Ints, low: int, table: Ints, first: int, stop: int, codes: Ints) -> int:
+    for i in range(first, stop):
+        codes[i] = table[keys[i] - low]
+    return 0
+
+
+@entry
+def count_codes(codes: Ints, first: int, stop: int, counts: Ints) -> int:
+    for i in range(first, stop):
+        counts[codes[i]] += 1
+    return 0
+
+
+SOURCE, SOURCE_STRIDE, CELL_SIZE, OFFSET = range(4)
+
+
+@entry
+def scatter_rows(
+    codes: Ints,
+    first: int,
+    stop: int,
+    cursors: Ints,
+    columns: IntTable,
+    records: int,
+    size: int,
+    order: Ints,
+) -> int:
+    """Copy each row's cells into the next free record of its group, and note it in `order`."""
+    for i in range(first, stop):
+        prefetch(cursors.address + 8 * codes[min(i + 2 * _AHEAD, stop - 1)])
+        coming = cursors[codes[min(i + _AHEAD, stop - 1)]]
+        prefetch(records + size * coming)
+        place = cursors[codes[i]]
+        cursors[codes[i]] = place + 1
+        for j in range(columns.size):
+            source = columns[j, SOURCE] + i * columns[j, SOURCE_STRIDE]
+            target, cell = records + size * place + columns[j, OFFSET], columns[j, CELL_SIZE]
+            _write(target, cell, _read(source, cell))
+        if order.size:
+            prefetch(order.address + 8 * coming)
+            order[place] = i
+    return 0

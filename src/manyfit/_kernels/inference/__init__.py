@@ -1,0 +1,1 @@
+"""Fitted models read back: contrasts, rows and robust covariances."""

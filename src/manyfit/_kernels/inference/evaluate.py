@@ -1,0 +1,193 @@
+"""Fitted models applied to rows: predictions, residuals, leverage and intervals."""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import entry, inlined, kernel
+from ..._jit.lanes import WIDTH, Integers, all_lanes, any_lane, fma, maximum, splat, sqrt, where
+from ..._jit.lookahead import fetch
+from ..._jit.memory import put_floats, store_rows, take_floats, take_ints
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Floats,
+    Ints,
+    Matrix,
+    Table,
+    Triangle,
+    Vector,
+    add_multiple,
+    fill,
+    new_matrix,
+    new_vector,
+    overdrawn,
+    part,
+    submatrix,
+)
+from ..batch.moments import shifted
+from ..batch.pack import Tile, new_tile, pack
+from ..batch.problems import BLOCK, Batch, Problems, Work, batch_size, block_rows, locate, total
+from ..batch.results import SEPARATED, Results, expect_rows
+from ..math.elementary import NAN
+from .model import (
+    DEPENDENT,
+    Model,
+    Spread,
+    drop_aliased,
+    load_model,
+    load_spread,
+    new_model,
+    variance_along,
+)
+
+LIMIT = 20.0  # a linear predictor beyond which a separated fit's mean is at its limit
+_FITTED, _RESIDUAL, _LEVERAGE, _STDERR, _LOWER, _UPPER = range(6)
+Outputs = tuple[Table, Table, Table, Table, Table, Table]  # (problems, rows); empty if unwanted
+
+
+class Request(NamedTuple):
+    models: Ints  # each problem's fit, or -1 for none; empty when that is the problem's number
+    critical: Floats  # each fit's multiple of the standard error, for the bounds
+    new_observation: bool  # the errors include the noise of one more row
+    press: Floats  # written, unless empty: each problem's weighted leave-one-out sum of squares
+
+
+@inlined
+def centre_rows(
+    tile: Tile, model: Model, values: Matrix, with_response: bool, residuals: Vector
+) -> None:
+    """Measure the regressors from the model's origin, and find the residuals of y, or of zero."""
+    terms = model.coef.size
+    for i in range(values.width):
+        residuals[i] = shifted(tile, terms, i, model.coef[0]) if with_response else -model.coef[0]
+    for j in range(1, terms):
+        fetch(tile.ahead, 2)
+        origin, slope = model.origin[j], model.coef[j]
+        for i in range(values.width):
+            value = values[j, i] = shifted(tile, j, i, origin)
+            residuals[i] = fma(-slope, value, residuals[i])
+
+
+@inlined
+def whiten_rows(inverse: Triangle, values: Matrix, whitened: Matrix) -> None:
+    """Z·Tᵀ for centred rows, which may be in place: column 0 is not read."""
+    for j in range(inverse.size - 1, -1, -1):
+        row, target = inverse[j], whitened[j]
+        if j == 0:
+            fill(part(target, 0, values.width), row[0])
+            break
+        constant, diagonal = row[0], row[j]
+        for i in range(values.width):
+            target[i] = fma(diagonal, values[j, i], constant)
+        for k in range(1, j - 1, 2):
+            a, b = row[k], row[k + 1]
+            for i in range(values.width):
+                target[i] = fma(a, values[k, i], fma(b, values[k + 1, i], target[i]))
+        if not j & 1:
+            add_multiple(row[j - 1], values[j - 1], target, values.width)
+
+
+@inlined
+def zero_aliased(inverse: Triangle, whitened: Matrix) -> None:
+    for j in range(inverse.size):
+        if any_lane(inverse[j, j] < 0.0):
+            for i in range(whitened.width):
+                whitened[j, i] = where(inverse[j, j] < 0.0, 0.0, whitened[j, i])
+
+
+@kernel
+def store_block(table: Table, batch: Batch, block: int, values: Vector) -> None:
+    """Write a value for each row of a block into its problem's row of the table."""
+    first, count = block_rows(batch, block)
+    if not batch.spread and all_lanes(count == values.size):
+        store_rows(table, batch.fits, first[0], values)
+        if batch.blocks == 1:
+            expect_rows(table, batch.fits[WIDTH - 1] + 1)
+        return
+    for lane in range(WIDTH):
+        row, start = table[batch.fits[lane]], first[lane]
+        for i in range(count[lane]):
+            row[start + i] = values[i][lane]
+
+
+@inlined
+def _measure(model: Model, flags: Integers, whitened: Matrix, point: Vector, out: Matrix) -> None:
+    """Leverage and the unit variance of each row, and NaN wherever the row is not identified.
+
+    A row that a separation has sent to its limit keeps that value, with no variance.
+    """
+    if not model.meat.size and not any_lane((flags & DEPENDENT) != 0):
+        for i in range(out.width):
+            squares = splat(0.0)
+            for j in range(point.size):
+                squares = fma(whitened[j, i], whitened[j, i], squares)
+            out[_LEVERAGE, i] = out[_STDERR, i] = squares
+        return
+    for i in range(out.width):
+        for j in range(point.size):
+            point[j] = whitened[j, i]
+        squares, identified = drop_aliased(model, point)
+        out[_LEVERAGE, i], out[_STDERR, i] = squares, variance_along(model, flags, point, squares)
+        at_limit = ((flags & SEPARATED) != 0) & (abs(out[_RESIDUAL, i]) > LIMIT)
+        out[_RESIDUAL, i] = where(identified | at_limit, out[_RESIDUAL, i], NAN)
+        out[_STDERR, i] = where(identified, out[_STDERR, i], NAN)
+
+
+@entry
+def apply_models(
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    results: Results,
+    spread: Spread,
+    request: Request,
+    outputs: Outputs,
+) -> int:
+    """Predictions take a response of zeros. A row with a gap gets NaN in every output."""
+    terms = problems.regressors + 1
+    tile, model = new_tile(arena, problems), new_model(arena, terms, spread)
+    whitened, point = new_matrix(arena, terms, BLOCK), new_vector(arena, terms)
+    buffers = new_matrix(arena, len(outputs), BLOCK)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    bounds = outputs[_STDERR].size > 0
+    measured = bounds or outputs[_LEVERAGE].size > 0 or request.press.size > 0
+    scale, critical = splat(0.0), splat(0.0)
+    for position in range(work.first, work.stop, batch_size(work)):
+        batch = locate(problems, work, position, tile.places)
+        fits = take_ints(request.models, batch.fits) if request.models.size else batch.fits
+        unmatched, fits = fits < 0, maximum(fits, 0)
+        flags = load_model(results, fits, measured, model)
+        model.coef[0] = where(unmatched, NAN, model.coef[0])
+        if bounds:
+            scale = load_spread(spread, fits, flags, model)
+            critical = take_floats(request.critical, fits)
+        press = splat(0.0)
+        for block in range(batch.blocks):
+            rows, _ = pack(problems, batch, block, tile)
+            values = submatrix(tile.values, 0, terms + 1, rows)
+            out = submatrix(buffers, 0, len(outputs), rows)
+            centre_rows(tile, model, values, True, out[_RESIDUAL])
+            if measured or any_lane((flags & DEPENDENT) != 0):
+                whiten_rows(model.inverse, values, whitened)
+                _measure(model, flags, whitened, point, out)
+            for i in range(rows):
+                fitted = out[_FITTED, i] = 0.0 - out[_RESIDUAL, i]
+                if measured:
+                    weight = values[0, i] if problems.weighted else splat(1.0)
+                    gap = where(weight > 0.0, fitted - fitted, NAN)
+                    if bounds:
+                        noise = 1.0 / weight if request.new_observation else splat(0.0)
+                        error = out[_STDERR, i] = scale * sqrt(out[_STDERR, i] + noise) + gap
+                        out[_LOWER, i] = fma(-critical, error, fitted)
+                        out[_UPPER, i] = fma(critical, error, fitted)
+                    out[_LEVERAGE, i] = fma(out[_LEVERAGE, i], weight, gap)
+                    if request.press.size:
+                        left_out = fitted / maximum(1.0 - out[_LEVERAGE, i], 1e-12)
+                        press += where(gap == 0.0, weight * left_out * left_out, 0.0)
+            for k in range(len(outputs)):
+                if outputs[k].size:
+                    fetch(tile.ahead, 2)
+                    store_block(outputs[k], batch, block, out[k])
+        if request.press.size:
+            put_floats(request.press, batch.fits, total(batch, press))
+    return 0

@@ -1,0 +1,187 @@
+"""Fitted models, read back into lanes from the result tables."""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import WIDTH, Integers, Lanes, Mask, any_lane, fma, maximum, splat, sqrt, where
+from ..._jit.memory import load_cells, load_rows, take_floats, take_int32s
+from ..._jit.views import (
+    Arena,
+    Floats,
+    Table,
+    Triangle,
+    Vector,
+    add_multiple,
+    cells,
+    dot,
+    fill,
+    new_triangle,
+    new_vector,
+    part,
+)
+from ..batch.results import (
+    ALIASED,
+    COV_UNDEFINED,
+    LEVEL,
+    SEPARATED,
+    Results,
+    expect_fits,
+    expect_rows,
+    load_factors,
+)
+from ..math.elementary import NAN, reciprocal_scale
+
+# A point may stray this many tolerances from a dependence among the terms, per unit of root
+# leverage, and still count as identified: the dependence is itself known only to one tolerance.
+STRAY = 4.0
+DEPENDENT = ALIASED | SEPARATED  # the fits whose triangles may hold dependences
+_UNAFFECTED = 1e-13  # the share of a squared length that rounding can put in any direction
+
+
+class Spread(NamedTuple):
+    """The coefficients' covariance is scale²·TᵀMT. Each table has a row per fit, or none."""
+
+    scale: Floats
+    meat: Table  # M, which is the identity if there is none
+    unknown: Table  # Σzzᵀ over the rows whose variance could not be estimated
+
+
+class Model(NamedTuple):
+    coef: Vector  # zero for an aliased term; term 0 is the level at the origin
+    origin: Vector
+    inverse: Triangle
+    meat: Triangle
+    unknown: Triangle
+
+
+@inlined
+def new_model(arena: Arena, terms: int, spread: Spread) -> Model:
+    coef, origin = new_vector(arena, terms), new_vector(arena, terms)
+    meat = new_triangle(arena, terms if spread.meat.size else 0)
+    unknown = new_triangle(arena, terms if spread.unknown.size else 0)
+    return Model(coef, origin, new_triangle(arena, terms), meat, unknown)
+
+
+@inlined
+def new_plain_model(arena: Arena, terms: int) -> Model:
+    none = new_triangle(arena, 0)
+    return Model(
+        new_vector(arena, terms), new_vector(arena, terms), new_triangle(arena, terms), none, none
+    )
+
+
+@kernel
+def load_model(results: Results, fits: Integers, whole: bool, model: Model) -> Integers:
+    """Returns the fits' flags. Unless `whole`, the triangles are read only if a term is aliased."""
+    terms, flags = model.coef.size, take_int32s(results.flags, fits)
+    load_rows(results.coef, fits, 0, part(model.coef, terms - results.coef.width, terms))
+    aliased = any_lane((flags & DEPENDENT) != 0)
+    load_factors(results, fits, model.origin, model.inverse, whole or aliased)
+    for j in range(1, terms if aliased else 0):
+        left_out = (model.inverse[j, j] < 0.0) & (model.coef[j] != model.coef[j])
+        model.coef[j] = where(left_out, 0.0, model.coef[j])
+    model.coef[0], model.origin[0] = load_cells(results.summary, fits, LEVEL), 0.0
+    expect_fits(results, fits[WIDTH - 1] + 1)
+    if not results.slots.size:
+        expect_rows(results.factors, fits[WIDTH - 1] + 1)
+    return flags
+
+
+@inlined
+def load_spread(spread: Spread, fits: Integers, flags: Integers, model: Model) -> Lanes:
+    """Returns the scale."""
+    if model.meat.size:
+        load_rows(spread.meat, fits, 0, cells(model.meat))
+    if model.unknown.size and any_lane((flags & COV_UNDEFINED) != 0):
+        load_rows(spread.unknown, fits, 0, cells(model.unknown))
+    return take_floats(spread.scale, fits)
+
+
+@inlined
+def recover_lower(model: Model, level: Lanes, lower: Triangle) -> None:
+    """The triangle of [1 | X | fitted values], where an aliased term keeps its dependence."""
+    terms, inverse = model.coef.size, model.inverse
+    for j in range(terms):
+        row, reciprocal = lower[j], where(inverse[j, j] != 0.0, 1.0 / inverse[j, j], 0.0)
+        fill(row, 0.0)
+        for k in range(j):
+            add_multiple(-reciprocal * inverse[j, k], lower[k], row, k + 1)
+        row[j] = where(reciprocal < 0.0, 0.0, reciprocal)
+    fill(lower[terms], 0.0)
+    for j in range(terms):
+        add_multiple(model.coef[j] if j else level, lower[j], lower[terms], j + 1)
+
+
+@kernel
+def mark_columns(model: Model, lower: Triangle, marks: Vector) -> None:
+    """The length of the response's projection on each centred regressor.
+
+    It does not depend on the rest of the model, so `compare` knows a column again by it.
+    """
+    terms = model.coef.size
+    recover_lower(model, 0.0, lower)
+    for j in range(1, terms):
+        column, fitted = part(lower[j], 1, j + 1), part(lower[terms], 1, j + 1)
+        marks[j - 1] = abs(dot(column, fitted, j)) / sqrt(dot(column, column, j))
+
+
+@inlined
+def normalise(inverse: Triangle, whitened: Vector) -> Lanes:
+    """Scale the vector so that its squares cannot overflow. Returns the inverse of the scale."""
+    largest = splat(0.0)
+    for j in range(whitened.size):
+        largest = maximum(largest, where(inverse[j, j] < 0.0, 0.0, abs(whitened[j])))
+    scale = reciprocal_scale(where(largest > 0.0, largest, 1.0))
+    for j in range(whitened.size):
+        whitened[j] *= scale
+    return 1.0 / scale
+
+
+@inlined
+def whiten_term(inverse: Triangle, origin: Vector, k: int, point: Vector) -> Lanes:
+    """The orthonormal coordinates of term k's contrast, over the unit that is returned."""
+    for j in range(point.size):
+        value = inverse[j, k] if j >= k else splat(0.0)
+        for m in range(1, j + 1 if k == 0 else 0):
+            value = fma(-origin[m], inverse[j, m], value)
+        point[j] = where(inverse[j, j] < 0.0, 0.0, value)
+    return normalise(inverse, point)
+
+
+@inlined
+def drop_aliased(model: Model, whitened: Vector) -> tuple[Lanes, Mask]:
+    """Zero the aliased places of T·point, which leaves the point's orthonormal coordinates.
+
+    Returns their sum of squares, the point's leverage, and whether the data identify its value.
+    """
+    squares, strays = splat(0.0), splat(0.0)
+    for j in range(whitened.size):
+        dropped = model.inverse[j, j] < 0.0
+        strays = where(dropped, maximum(strays, abs(whitened[j])), strays)
+        whitened[j] = where(dropped, 0.0, whitened[j])
+        squares = fma(whitened[j], whitened[j], squares)
+    return squares, strays * strays <= STRAY * STRAY * squares
+
+
+@inlined
+def bilinear(matrix: Triangle, a: Vector, b: Vector) -> Lanes:
+    """aᵀMb, for a symmetric M given by its lower triangle. No M stands for the identity."""
+    if not matrix.size:
+        return dot(a, b, a.size)
+    total = splat(0.0)
+    for j in range(matrix.size):
+        total = fma(a[j], dot(matrix[j], b, j + 1), fma(b[j], dot(matrix[j], a, j), total))
+    return total
+
+
+@inlined
+def variance_along(model: Model, flags: Integers, whitened: Vector, squares: Lanes) -> Lanes:
+    """zᵀMz, or NaN where that rests on a variance that is unknown."""
+    if not model.meat.size:
+        return squares
+    variance, undefined = bilinear(model.meat, whitened, whitened), (flags & COV_UNDEFINED) != 0
+    variance = where(variance < 0.0, NAN, variance)
+    if model.unknown.size and any_lane(undefined):
+        affected = bilinear(model.unknown, whitened, whitened) > _UNAFFECTED * squares
+        return where(undefined & affected, NAN, variance)
+    return variance

@@ -1,0 +1,1 @@
+"""Triangles, reflections and sums of products, in lanes."""

@@ -1,0 +1,1 @@
+"""Least squares: Cholesky, and QR with refinement."""

@@ -1,0 +1,1 @@
+"""Least squares from summaries that merge, for windows and streams."""

@@ -1,0 +1,262 @@
+"""A summary of rows that merges without subtraction: the QR triangle of [1 | X | y].
+
+It serves windows, which cannot afford to visit their rows again. It is one
+vector: tallies, each column's largest magnitude, the origin, the triangle, and under decay a
+second triangle made with the squares of the decay weights.
+"""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import entry, inlined, kernel
+from ..._jit.lanes import (
+    WIDTH,
+    Integers,
+    Lanes,
+    any_lane,
+    fma,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    to_float,
+    where,
+)
+from ..._jit.memory import load_rows, next_eight, store_rows, take_floats, take_ints
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Floats,
+    Ints,
+    Matrix,
+    Table,
+    Triangle,
+    Vector,
+    as_triangle,
+    cells,
+    fill,
+    new_matrix,
+    new_vector,
+    overdrawn,
+    part,
+    submatrix,
+)
+from ..batch.moments import pack_weighed, shifted
+from ..batch.pack import Tile, new_tile
+from ..batch.problems import BLOCK, Batch, Problems, Work, locate
+from ..linalg.qr import absorb, absorb_row, absorb_triangle
+from ..math.elementary import INF, exp, log
+
+# Rows used, their log weights, and the sums of their decay weights and of those squared.
+USED, LOG_WEIGHT, DECAY, DECAY_SQUARED, TALLIES = range(5)
+
+
+class Summary(NamedTuple):
+    whole: Vector
+    largest: Vector  # element 0 is the largest root weight, and infinite if a weight is negative
+    origin: Vector
+    lower: Triangle
+    squared: Triangle
+
+
+class Clock(NamedTuple):
+    """A row's decay weight is exp(−rate × its age)."""
+
+    times: Ints  # of each row; empty if nothing decays
+    rate: float
+
+
+@inlined
+def summary_size(columns: int, decaying: bool) -> int:
+    return TALLIES + 2 * columns + (1 + decaying) * columns * (columns + 1) // 2
+
+
+@inlined
+def as_summary(whole: Vector, columns: int) -> Summary:
+    start, end = TALLIES + 2 * columns, summary_size(columns, False)
+    lower = as_triangle(part(whole, start, end), columns)
+    squared = as_triangle(part(whole, end, whole.size), columns if whole.size > end else 0)
+    largest, origin = part(whole, TALLIES, TALLIES + columns), part(whole, TALLIES + columns, start)
+    return Summary(whole, largest, origin, lower, squared)
+
+
+@inlined
+def new_summary(arena: Arena, columns: int, decaying: bool) -> Summary:
+    return as_summary(new_vector(arena, summary_size(columns, decaying)), columns)
+
+
+@inlined
+def move_origin(summary: Summary, j: int, origin: Lanes) -> None:
+    """Only the first row of R knows where a column is measured from."""
+    shift, summary.origin[j] = summary.origin[j] - origin, origin
+    summary.lower[j, 0] = fma(shift, summary.lower[0, 0], summary.lower[j, 0])
+    if summary.squared.size:
+        summary.squared[j, 0] = fma(shift, summary.squared[0, 0], summary.squared[j, 0])
+
+
+@inlined
+def recentre(summary: Summary) -> None:
+    """Move the origin to the mean, so that it leaves a spike behind as the spike fades."""
+    root = summary.lower[0, 0]
+    reciprocal = where(root > 0.0, 1.0 / root, 0.0)
+    for j in range(1, summary.origin.size):
+        move_origin(summary, j, fma(summary.lower[j, 0], reciprocal, summary.origin[j]))
+
+
+@inlined
+def root_decay(clock: Clock, then: Integers, now: Integers) -> Lanes:
+    """The square root of the weight that row `then` has at row `now`. Rows are held in range."""
+    last = clock.times.size - 1
+    age = take_ints(clock.times, minimum(maximum(now, 0), last))
+    age = maximum(age - take_ints(clock.times, minimum(maximum(then, 0), last)), 0)
+    return exp(-0.5 * clock.rate * fma(to_float(age >> 32), 2.0**32, to_float(age & 0xFFFFFFFF)))
+
+
+@kernel
+def fade(summary: Summary, root: Lanes) -> None:
+    """Multiply every row's decay weight by root²."""
+    lower, squared, weight = cells(summary.lower), cells(summary.squared), root * root
+    for k in range(lower.size):
+        lower[k], squared[k] = lower[k] * root, squared[k] * weight
+    summary.whole[DECAY] *= weight
+    summary.whole[DECAY_SQUARED] *= weight * weight
+
+
+@kernel
+def merge(target: Summary, source: Summary) -> None:
+    """Add the source's rows to the target's, using it up. The heavier keeps its origin."""
+    keeps = target.lower[0, 0] >= source.lower[0, 0]
+    target.largest[0] = maximum(target.largest[0], source.largest[0])
+    for j in range(1, target.origin.size):
+        origin = where(keeps, target.origin[j], source.origin[j])
+        move_origin(target, j, origin)
+        move_origin(source, j, origin)
+        target.largest[j] = maximum(target.largest[j], source.largest[j])
+    for k in range(TALLIES):
+        target.whole[k] += source.whole[k]
+    absorb_triangle(target.lower, source.lower)
+    if target.squared.size:
+        absorb_triangle(target.squared, source.squared)
+
+
+@inlined
+def _note_row(summary: Summary, values: Matrix, i: int, weighted: bool, decay: Lanes) -> Lanes:
+    """Tally a row whose root decay weight is `decay`. Returns its whole root weight."""
+    weight, whole = values[0, i], summary.whole
+    present, root = weight != 0.0, sqrt(weight) if weighted else weight
+    whole[USED] += where(present, 1.0, 0.0)
+    if weighted:
+        whole[LOG_WEIGHT] += where(present, log(weight), 0.0)
+    if summary.squared.size:
+        share = where(present, decay * decay, 0.0)
+        whole[DECAY] = whole[DECAY] + share
+        whole[DECAY_SQUARED] = fma(share, share, whole[DECAY_SQUARED])
+    summary.largest[0] = maximum(summary.largest[0], where(weight < 0.0, INF, root))
+    for j in range(1, values.size):
+        summary.largest[j] = maximum(summary.largest[j], where(present, abs(values[j, i]), 0.0))
+    return root * decay
+
+
+@inlined
+def _follow_heavier(summary: Summary, values: Matrix, i: int, root: Lanes, so_far: Lanes) -> None:
+    """A row that outweighs all before it becomes the origin."""
+    heavier = root > so_far
+    if any_lane(heavier):
+        for j in range(1, values.size):
+            move_origin(summary, j, where(heavier, values[j, i], summary.origin[j]))
+
+
+@kernel
+def add_row(summary: Summary, tile: Tile, i: int, weighted: bool, row: Vector) -> None:
+    """Add one row of a weighed block, at its full weight."""
+    values = submatrix(tile.values, 0, row.size, BLOCK)
+    root = _note_row(summary, values, i, weighted, 1.0)
+    _follow_heavier(summary, values, i, root, summary.lower[0, 0])
+    for lower in (summary.lower, summary.squared):
+        if lower.size:
+            row[0] = root
+            for j in range(1, row.size):
+                row[j] = where(root != 0.0, shifted(tile, j, i, summary.origin[j]) * root, 0.0)
+            absorb_row(lower, row, 0)
+
+
+@kernel
+def add_rows(
+    problems: Problems,
+    batch: Batch,
+    tile: Tile,
+    clock: Clock,
+    now: Integers,
+    summary: Summary,
+    spare: Matrix,
+) -> None:
+    """Add all the batch's rows, as they weigh at row `now`."""
+    for block in range(batch.blocks):
+        values, heaviest = pack_weighed(problems, batch, block, tile), summary.lower[0, 0]
+        columns, decays = submatrix(spare, 0, values.size, values.width), spare[values.size]
+        for i in range(values.width):
+            decays[i] = (
+                root_decay(clock, batch.start + (block * BLOCK + i), now)
+                if clock.times.size
+                else splat(1.0)
+            )
+            root = values[0, i] = _note_row(summary, values, i, problems.weighted, decays[i])
+            _follow_heavier(summary, values, i, root, heaviest)
+            heaviest = maximum(heaviest, root)
+        for lower in (summary.lower, summary.squared):
+            if lower.size:
+                for i in range(values.width):
+                    root = columns[0, i] = values[0, i]
+                    values[0, i] = root * decays[i]
+                    for j in range(1, values.size):
+                        columns[j, i] = where(
+                            root != 0.0, shifted(tile, j, i, summary.origin[j]) * root, 0.0
+                        )
+                absorb(lower, columns, 0, lower.size, False)
+
+
+@entry
+def summarise(arena: Arena, problems: Problems, work: Work, clock: Clock, table: Table) -> int:
+    """Write a summary of each fit's rows, as they weigh at its last, to the fit's row."""
+    columns = problems.regressors + 2
+    tile, summary = new_tile(arena, problems), new_summary(arena, columns, clock.times.size > 0)
+    spare = new_matrix(arena, columns + 1, BLOCK)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    for position in range(work.first, work.stop, WIDTH):
+        batch = locate(problems, work, position, tile.places)
+        fill(summary.whole, 0.0)
+        add_rows(problems, batch, tile, clock, batch.start + batch.length - 1, summary, spare)
+        store_rows(table, batch.fits, 0, summary.whole)
+    return 0
+
+
+class Rows(NamedTuple):
+    table: Table
+    rows: Ints
+
+
+@entry
+def merge_summaries(
+    arena: Arena,
+    columns: int,
+    earlier: Rows,
+    fades: Floats,
+    later: Rows,
+    first: int,
+    stop: int,
+    merged: Rows,
+) -> int:
+    """Under decay, `fades` are the root weights that the earlier ones have at the later's time."""
+    target = new_summary(arena, columns, fades.size > 0)
+    source = new_summary(arena, columns, fades.size > 0)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    for position in range(first, stop, WIDTH):
+        pairs = next_eight(position, stop)
+        load_rows(earlier.table, take_ints(earlier.rows, pairs), 0, target.whole)
+        load_rows(later.table, take_ints(later.rows, pairs), 0, source.whole)
+        if fades.size:
+            fade(target, take_floats(fades, pairs))
+        merge(target, source)
+        store_rows(merged.table, take_ints(merged.rows, pairs), 0, target.whole)
+    return 0

@@ -1,0 +1,1 @@
+"""Solving again, from least squares, with other weights or a prior."""

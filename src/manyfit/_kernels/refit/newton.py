@@ -1,0 +1,205 @@
+"""Newton's method with step halving, for a family at a given dispersion."""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import (
+    Integers,
+    Lanes,
+    Mask,
+    any_lane,
+    choose,
+    fma,
+    lane_max,
+    lane_sum,
+    maximum,
+    minimum,
+    splat,
+    splat_int,
+    sqrt,
+    where,
+)
+from ..._jit.views import Vector, part
+from ..batch.problems import Problems
+from ..batch.results import NOT_CONVERGED, POSTPONED, SEPARATED
+from ..inference.model import Model
+from ..math.elementary import INF, LOG_2, log, multiply_in
+from ..math.families import (
+    BINOMIAL,
+    LOG,
+    LOGIT,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    Family,
+    is_canonical,
+    link_exponential,
+    mean_from,
+    unit_deviance,
+    working,
+)
+from .resident import (
+    EXTRA,
+    RESPONSE,
+    STATE,
+    WEIGHT,
+    Resident,
+    Solver,
+    combine,
+    factor_weighted,
+    over_rows,
+    project,
+    solve_weighted,
+)
+
+ETA, ROOT, SCORE, LOG_Y, STATES_END = range(STATE, STATE + 5)
+_MOST_HALVINGS = 40
+_ROUNDING = 1e-27  # the share of Σ weight·η² below which a decrement is rounding noise
+ON_THE_PLANE = 1e-9  # a separating direction moves the other rows less than this share
+
+
+class Method(NamedTuple):
+    family: Family
+    dispersion: float  # the negative binomial's, or the first guess at it
+    estimates_dispersion: bool
+    max_iter: int
+    patient: bool  # whether to wait for slow lanes
+
+
+class Descent(NamedTuple):
+    """A tile's fits on their way to the optimum."""
+
+    rows: Resident
+    model: Model
+    solver: Solver
+    coef: Vector  # in the basis
+    step: Vector  # the last one
+    spare: Vector
+    live: Mask  # the lanes that hold a fit
+    tolerance: Lanes  # on Newton's decrement
+
+
+class Progress(NamedTuple):
+    loss: Lanes
+    dispersion: Lanes
+    iterations: Lanes
+    flags: Integers
+
+
+@inlined
+def _weigh_family(
+    model: Family, rows: Resident, dispersion: Lanes, expected: bool
+) -> tuple[Lanes, Lanes]:
+    data, loss, size, chances = rows.data, splat(0.0), splat(0.0), (splat(1.0), splat(0.0))
+    unit = 1.0 if 0 < model.link <= LOG else 0.0  # these links round η as if it were at least 1
+    for i in range(data.width):  # in a loop of their own, several rows' exponentials overlap
+        data[ROOT, i] = link_exponential(model.link, data[ETA, i])
+    for i in range(data.width):
+        prior, eta, y = data[WEIGHT, i], data[ETA, i], data[RESPONSE, i]
+        mean, present = mean_from(model.link, eta, data[ROOT, i]), prior != 0.0
+        row = working(model, y, mean, dispersion)
+        weight = row.weight if expected else where(row.curvature > 0.0, row.curvature, row.weight)
+        weight = where(present, prior * weight, 0.0)
+        data[ROOT, i], data[SCORE, i] = sqrt(weight), where(present, prior * row.score, 0.0)
+        size = fma(weight, fma(eta, eta, unit), size)
+        if model.family == NEGATIVE_BINOMIAL:  # its deviance is a difference of terms as large as y
+            size = fma(prior, y, size)
+        if model.family == BINOMIAL:
+            single = (prior == 1.0) & (y * (1.0 - y) == 0.0)
+            chances = multiply_in(
+                chances, where(single, where(y > 0.0, mean.value, mean.complement), 1.0)
+            )
+            present &= ~single
+            if not any_lane(present):
+                continue
+        ratio = data[LOG_Y, i] - eta if model.link == LOG else log(y / mean.value)
+        loss += where(present, prior * unit_deviance(model.family, y, mean, ratio, dispersion), 0.0)
+    return over_rows(rows, loss - 2.0 * fma(chances[1], LOG_2, log(chances[0]))), over_rows(
+        rows, size
+    )
+
+
+@kernel
+def weigh(model: Family, rows: Resident, dispersion: Lanes, expected: bool) -> tuple[Lanes, Lanes]:
+    """Fill ROOT and SCORE from ETA. Returns the deviance, and the size that its rounding goes by.
+
+    The weights are the observed information where that is positive, unless `expected`.
+    """
+    # As constants, the commonest models get loops with no branches.
+    if model.link == LOGIT:
+        return _weigh_family(Family(BINOMIAL, LOGIT), rows, dispersion, True)
+    if is_canonical(model):
+        return _weigh_family(Family(POISSON, LOG), rows, dispersion, True)
+    return _weigh_family(model, rows, dispersion, expected)
+
+
+@inlined
+def _separates(family: int, rows: Resident, step: Vector) -> Mask:
+    """Whether going on along the step for ever would improve some rows and harm none."""
+    data, gain, harm = rows.data, splat(0.0), splat(0.0)
+    combine(rows, step, part(step, 0, 0), data[SCORE])
+    for i in range(data.width):
+        y, change = data[RESPONSE, i], data[SCORE, i]
+        towards = where(
+            y == 0.0, -change, where((y == 1.0) & (family == BINOMIAL), change, -abs(change))
+        )
+        gain, harm = maximum(gain, towards), maximum(harm, -towards)
+    if rows.spread:
+        gain, harm = lane_max(gain), lane_max(harm)
+    separates = (harm < ON_THE_PLANE * gain) & (gain > 1e-3)
+    # A row that hardly moves may only be settling, so wait until it is clear which rows part.
+    clear, unclear = minimum(1e-6 * gain, 1e-3), splat(0.0)
+    for i in range(data.width if any_lane(separates) else 0):
+        change = abs(data[SCORE, i])
+        unclear = where((change > ON_THE_PLANE * gain) & (change < clear), 1.0, unclear)
+    return separates & (over_rows(rows, unclear) == 0.0)
+
+
+@kernel
+def descend(
+    problems: Problems,
+    method: Method,
+    state: Descent,
+    active: Mask,
+    bound: Lanes,
+    dispersion: Lanes,
+) -> Progress:
+    """Iterate the active lanes until Newton's decrement is within the tolerance.
+
+    If the `bound` is finite, the state's step has led here from a point of that loss. ETA and the
+    solver are left as they were before each lane's last step, which is negligible or separates.
+    """
+    rows, model, solver, coef, step, fresh, live, tolerance = state
+    data, family = rows.data, method.family
+    bounded = family.family > 0 and 0 < family.link <= LOG
+    loss, iterations, flags = bound, splat(0.0), splat_int(0)
+    decrement, halvings, crowded = splat(INF), splat(0.0), 0
+    for j in range(coef.size):
+        step[j] = where(active & (loss == INF), 0.0, step[j])
+    for rounds in range(method.max_iter * _MOST_HALVINGS):
+        running = lane_sum(where(active, 1.0, 0.0))[0]
+        crowded = rounds if running > 2 else crowded
+        if running == 0 or problems.stop[0]:
+            break
+        if not method.patient and rounds > crowded + max(crowded // 2, 4):
+            return Progress(loss, dispersion, iterations, flags | choose(active, POSTPONED, 0))
+        combine(rows, coef, data[EXTRA], data[ETA])
+        trial, size = weigh(family, rows, dispersion, False)
+        factor_weighted(rows, data[ROOT], model, live, solver)
+        project(rows, data[SCORE], fresh)
+        predicted = solve_weighted(solver, fresh)
+        worse = active & ~((trial <= fma(1e-13, loss + size, loss)) & (predicted < INF))
+        taken = active & ~worse
+        slow = taken & (predicted > 0.05 * decrement) & (iterations > 1.0)
+        loss, decrement = where(taken, trial, loss), where(taken, predicted, decrement)
+        iterations = iterations + where(taken, 1.0, 0.0)
+        halvings = where(worse, halvings + 1.0, 0.0)
+        done = taken & (predicted <= fma(_ROUNDING, size, tolerance))
+        if bounded and any_lane(slow):
+            flags |= choose(slow & _separates(family.family, rows, fresh), SEPARATED, 0)
+        stuck = active & ~done & ((iterations >= method.max_iter) | (halvings >= _MOST_HALVINGS))
+        flags |= choose(stuck & (flags == 0), NOT_CONVERGED, 0)
+        active &= ~done & (flags == 0)
+        for j in range(coef.size):
+            step[j] = where(taken, fresh[j], where(worse, 0.5 * step[j], step[j]))
+            coef[j] += where(active & taken, step[j], where(active & worse, -step[j], 0.0))
+    return Progress(loss, dispersion, iterations, flags)

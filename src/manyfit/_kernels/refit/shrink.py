@@ -1,0 +1,192 @@
+"""Ridge and conjugate Bayesian fits: a prior's rows, merged into the least-squares triangle."""
+
+import math
+from typing import NamedTuple
+
+from ..._jit.decorators import entry, inlined
+from ..._jit.lanes import (
+    WIDTH,
+    Integers,
+    Lanes,
+    any_lane,
+    choose,
+    fma,
+    maximum,
+    splat,
+    splat_int,
+    sqrt,
+    to_float,
+    where,
+)
+from ..._jit.memory import next_eight, take_floats
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Floats,
+    Matrix,
+    Table,
+    Triangle,
+    as_triangle,
+    cells,
+    copy,
+    new_matrix,
+    new_triangle,
+    new_vector,
+    overdrawn,
+    part,
+)
+from ..batch.results import (
+    ALIASED,
+    CENTRED,
+    EXPLAINED,
+    FAILED,
+    INVALID_DATA,
+    LOG_WEIGHTS,
+    NO_RESIDUAL_DF,
+    NOBS,
+    PERFECT_FIT,
+    RANK_SHIFT,
+    RESIDUAL_NORM,
+    Results,
+    new_solution,
+)
+from ..inference.model import Model, new_plain_model, recover_lower
+from ..linalg.qr import absorb_triangle, column_norm, reveal_rank
+from ..linalg.triangular import invert_row, multiply_upper, solve_upper
+from ..math.elementary import INF, LOG_2, NAN, log, multiply_in
+from ..math.tails import log_gamma_ratio
+from .resident import close_fits, from_origin, open_fits
+
+RIDGE_STATISTICS = ("error_scale", "df_resid", "df_effective")
+BAYES_STATISTICS = ("error_scale", "df_resid", "r2", "log_evidence")
+
+
+class Prior(NamedTuple):
+    rows: Table  # [R | R·mean] with RᵀR the precision and R upper, with a place for the intercept
+    strengths: Floats  # each fit's multiple of that precision; empty for Bayes
+    flat: int  # Bayes: the directions of no precision; ridge: −1
+    shape: float
+    scale: float
+    log_constant: float  # the prior's part of the evidence
+
+
+@inlined
+def _prior_triangle(prior: Prior, model: Model, root: Lanes, triangle: Triangle) -> None:
+    """The intercept is the level less the slopes times the origin."""
+    terms = model.coef.size
+    for j in range(terms + 1):
+        for k in range(min(j + 1, terms)):
+            triangle[j, k] = prior.rows[k, j] * root
+        if j:
+            triangle[j, 0] = fma(
+                -triangle[0, 0], model.origin[j] if j < terms else model.coef[0], triangle[j, 0]
+            )
+    triangle[terms, terms] = 0.0
+
+
+@inlined
+def _invert(lower: Triangle, flags: Integers, work: Matrix, inverse: Triangle) -> Integers:
+    """Returns the rank. Only a term that the prior leaves free can still be aliased."""
+    terms, rank = inverse.size, splat_int(0)
+    if any_lane((flags & ALIASED) != 0):
+        for j in range(terms):
+            work[0, j] = where((flags & ALIASED) != 0, 1e-14 * column_norm(lower, j), 0.0)
+        reveal_rank(lower, part(work[0], 0, terms), work[1], work[2])
+    else:
+        for j in range(terms):
+            lower[j, j] = where(lower[j, j] > 0.0, 1.0 / lower[j, j], 0.0)
+    for j in range(terms):
+        invert_row(
+            lower,
+            j,
+            where(lower[j, j] == 0.0, -1.0 / work[1, j], lower[j, j]) if j else lower[0, 0],
+            inverse[j],
+        )
+        rank += choose(lower[j, j] != 0.0, 1, 0)
+    return rank
+
+
+@entry
+def add_prior(
+    arena: Arena,
+    fitted: Results,
+    prior: Prior,
+    first: int,
+    stop: int,
+    results: Results,
+    statistics: Table,
+) -> int:
+    """`results` may share all tables with the least-squares ones but a shared table of factors."""
+    terms = prior.rows.size
+    model = new_plain_model(arena, terms)
+    solution = new_solution(arena, terms)
+    work = new_matrix(arena, 3, terms + 1)
+    data = new_triangle(arena, terms + 1)
+    lower = new_triangle(arena, terms + 1)
+    other = new_triangle(arena, terms + 1)
+    out, coef, summary = new_vector(arena, statistics.width), solution.coef, solution.summary
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    seen, counted, gamma = 0, splat(NAN), splat(NAN)
+    for position in range(first, stop, WIDTH):
+        fits = next_eight(position, stop)
+        summary[LOG_WEIGHTS] = 0.0
+        flags = open_fits(fitted, fits, model, solution)
+        recover_lower(model, 0.0, data)
+        copy(cells(data), cells(lower))
+        _prior_triangle(
+            prior,
+            model,
+            sqrt(take_floats(prior.strengths, fits)) if prior.strengths.size else splat(1.0),
+            other,
+        )
+        absorb_triangle(lower, other)
+        rank = _invert(lower, flags, work, solution.inverse)
+        copy(part(lower[terms], 0, terms), coef)
+        solve_upper(lower, coef, terms)
+        multiply_upper(as_triangle(cells(data), terms), coef, work[0])
+        least = maximum(summary[RESIDUAL_NORM], 0.0) * maximum(summary[RESIDUAL_NORM], 0.0)
+        rss, tss, count = least, fma(summary[EXPLAINED], summary[EXPLAINED], least), summary[NOBS]
+        for j in range(terms):
+            rss = fma(work[0, j] - data[terms, j], work[0, j] - data[terms, j], rss)
+        if prior.strengths.size:
+            hat = splat(0.0)
+            for k in range(terms):
+                for j in range(k, terms):
+                    cell = splat(0.0)
+                    for i in range(k, j + 1):
+                        cell = fma(solution.inverse[j, i], data[i, k], cell)
+                    hat += where(lower[j, j] != 0.0, cell * cell, 0.0)
+            out[1], out[2] = where(count - hat > 1e-12, count - hat, 0.0), hat
+            out[0] = where(out[1] > 0.0, sqrt(rss / out[1]), NAN)
+        else:
+            diagonal = splat(1.0), splat(0.0)
+            spare = count - (prior.flat - (results.coef.width - to_float(rank)))
+            for j in range(terms - results.coef.width, terms):
+                diagonal = multiply_in(diagonal, lower[j, j])
+            log_det = where(
+                rank == results.coef.width, fma(diagonal[1], LOG_2, log(diagonal[0])), -INF
+            )
+            if any_lane(count != counted):
+                counted, gamma = count, log_gamma_ratio(prior.shape, 0.5 * count)
+            shape = fma(0.5, spare, prior.shape)
+            scale = prior.scale + 0.5 * fma(lower[terms, terms], lower[terms, terms], least)
+            out[0] = where(shape > 0.0, sqrt(scale / shape), NAN)
+            out[1] = maximum(2.0 * shape, 0.0)
+            out[2] = 1.0 - rss / tss
+            evidence = gamma - shape * log(scale) + log_det + prior.log_constant
+            out[3] = evidence + 0.5 * (summary[LOG_WEIGHTS] - count * math.log(2 * math.pi))
+        perfect = ((flags & PERFECT_FIT) != 0) & (out[0] == 0.0)
+        summary[RESIDUAL_NORM] = where(perfect, summary[RESIDUAL_NORM], sqrt(rss))
+        summary[EXPLAINED] = sqrt(maximum(tss - rss, 0.0))
+        coef[0] += model.coef[0]
+        from_origin(model, out[0], part(work[0], 0, terms), solution)
+        flags = (
+            (flags & (FAILED | CENTRED))
+            | (rank << RANK_SHIFT)
+            | choose(rank < results.coef.width, ALIASED, 0)
+        )
+        flags |= choose(perfect, PERFECT_FIT, choose(out[1] == 0.0, NO_RESIDUAL_DF, 0))
+        flags |= choose(((flags & FAILED) == 0) & (rss != rss), INVALID_DATA, 0)
+        seen |= close_fits(results, fits, model, flags, solution, out, statistics)
+    return seen

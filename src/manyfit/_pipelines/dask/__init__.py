@@ -1,0 +1,1 @@
+"""Estimators on Dask collections."""

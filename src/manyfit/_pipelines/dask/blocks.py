@@ -1,0 +1,207 @@
+"""Dask arrays and chunked xarray: a part for each block of the batch and of the responses."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+from dask import delayed
+
+from ..._extras import require
+from ..._inputs.containers.frames import is_tabular, library_of
+from ..._inputs.containers.labels import position_labels
+from . import tasks
+from .tasks import Call, Path
+
+_ROWS = "row"
+_FEWEST_ACCUMULATED = 64  # a block with fewer rows is smaller than its totals would be
+
+
+class Blocks(NamedTuple):
+    parts: np.ndarray  # delayed, with an axis for each of `dims`
+    dims: list[Any]  # the labels of the axes that are cut into blocks
+    chunks: dict[Any, tuple[int, ...]]
+    trial: Call  # a small call in memory that has the same kind of result
+    coords: Any
+
+
+class _Piece(NamedTuple):
+    array: Any
+    dims: tuple
+    rebuild: Callable | None = None  # a DataArray from its values and slices, in a task
+
+
+def _array_pieces(call: Call) -> tuple[dict[Path, _Piece], list[Any]]:
+    leaves = dict(call.leaves())
+    designs = {path: value for path, value in leaves.items() if path[0] == call.design}
+    after = int(call.design == "X" and max(map(np.ndim, designs.values())) > 1)
+    count = max(max(map(np.ndim, designs.values())) - 1 - after, 0)
+    batch = [label.name for label in position_labels("fit", "batch", 0, count)]
+    extra = max(np.ndim(leaves.get(("y", None), ())) - count - 1, 0)
+    responses = [label.name for label in position_labels("response", "response", 0, extra)]
+    keyed = [None] * any(call.arguments.get(name) is not None for name in ("by", "window"))
+    pieces = {}
+    for (name, inner), value in leaves.items():
+        if isinstance(value, str) or not (ndim := np.ndim(value)):
+            continue
+        if name == call.design:
+            dims = [*batch, _ROWS, *[None] * after][-ndim:]
+        elif name in call.with_rows:
+            dims = (
+                [_ROWS, None]
+                if inner == "coords"
+                else [_ROWS]
+                if ndim == 1
+                else [*batch, _ROWS, *responses]
+            )
+        elif name in call.spec.with_role("pairs"):
+            dims = [*batch, None, None][-ndim:]
+        elif name in call.per_fit and not isinstance(value, list | tuple):
+            dims = [*batch, *keyed, *responses, *[None] * call.per_fit[name]][-ndim:]
+            value = np.asarray(value)
+        else:
+            continue
+        value = value if is_tabular(value) or library_of(value) == "dask" else np.asanyarray(value)
+        pieces[name, inner] = _Piece(value, tuple([*dims, *[None] * ndim][:ndim]))
+    return pieces, batch + responses
+
+
+def _rebuild_array(template: Any, dims: tuple, name: Any, block: Any, slices: dict) -> Any:
+    coords = template.isel(slices, missing_dims="ignore").coords
+    return require("xarray", "xarray").DataArray(block, coords, dims, name)
+
+
+def _cube_pieces(call: Call) -> tuple[dict[Any, _Piece], list[Any]]:
+    y, dim = call.arguments.get("y", ()), call.arguments.get("dim")
+    pieces: dict[Any, _Piece] = {}
+    if dim not in getattr(y, "dims", ()):
+        raise ValueError(
+            "With xarray input, y must be a DataArray, and dim= the dimension that holds the "
+            "observations."
+        )
+    for path, value in call.leaves():
+        if library_of(value) == "xarray":
+            for name, array in getattr(value, "data_vars", {None: value}).items():
+                rebuild = functools.partial(
+                    _rebuild_array, array.coords.to_dataset().compute(), array.dims, array.name
+                )
+                pieces[(*path, name)] = _Piece(array.data, array.dims, rebuild)
+        elif path[0] in call.with_rows and np.ndim(value) == 1 and len(value) == y.sizes[dim]:
+            pieces[path] = _Piece(np.asanyarray(value), (dim,))
+    return pieces, [other for other in y.dims if other != dim]
+
+
+def _choose_chunks(
+    pieces: list[_Piece], dims: list[Any], rows: Any, accumulates: bool
+) -> dict[Any, tuple[int, ...]]:
+    """Those of the largest lazy array. Rows come together unless they can be accumulated."""
+    sizes: dict[Any, int] = {}
+    for piece in pieces:
+        for dim, size in zip(piece.dims, piece.array.shape, strict=True):
+            if size != size:
+                raise ValueError(
+                    "A Dask array has unknown chunk sizes; call compute_chunk_sizes() on it."
+                )
+            if dim in (*dims, rows) and size != sizes.setdefault(dim, size):
+                if dim == rows or 1 not in (size, sizes[dim]):
+                    raise ValueError(
+                        f"The arrays disagree on the length of the {dim!r} axis: {sizes[dim]} and "
+                        f"{size}."
+                    )
+                sizes[dim] = max(size, sizes[dim])
+    chunks: dict[Any, tuple] = {dim: (size,) for dim, size in sizes.items()}
+    for piece in sorted(
+        (p for p in pieces if isinstance(p.array, da.Array)), key=lambda p: p.array.size
+    ):
+        array = piece.array
+        if rows in piece.dims and len(along := array.chunks[piece.dims.index(rows)]) > 1:
+            if not accumulates or max(along) < _FEWEST_ACCUMULATED:
+                array = array.rechunk(tuple("auto" if dim in dims else -1 for dim in piece.dims))
+        chunks |= {
+            d: c for d, c in zip(piece.dims, array.chunks, strict=True) if sum(c) == sizes.get(d)
+        }
+    return chunks
+
+
+def _take(piece: _Piece, slices: dict[Any, slice]) -> Any:
+    index = [
+        slices.get(d, slice(None)) if n != 1 else slice(None)
+        for d, n in zip(piece.dims, piece.array.shape, strict=True)
+    ]
+    if not is_tabular(piece.array):
+        return piece.array[tuple(index)]
+    return getattr(piece.array, "iloc", piece.array)[index[0]]
+
+
+def _cutter(piece: _Piece, chunks: dict) -> Callable[[dict, dict], Any]:
+    """A function from a block's numbers and slices to its values, delayed if they are lazy."""
+    if not isinstance(piece.array, da.Array):
+        return lambda _, slices: _take(piece, slices)
+    cut = [
+        d if sum(chunks.get(d, [-1])) == n else None
+        for d, n in zip(piece.dims, piece.array.shape, strict=True)
+    ]
+    grid = piece.array.rechunk(tuple(chunks.get(d, -1) for d in cut)).to_delayed()
+    return lambda numbers, _: grid[tuple(numbers.get(d, 0) for d in cut)]
+
+
+class _Assembler:
+    """Puts a block's values back into the call. Dask does not look inside it."""
+
+    def __init__(self, call: Call, pieces: dict[Any, _Piece]) -> None:
+        self.call = call.replace({path[:2]: None for path in pieces})
+        self.rebuilds = {path: piece.rebuild for path, piece in pieces.items()}
+
+    def __call__(self, slices: dict, *blocks: Any) -> Call:
+        leaves: dict[Path, Any] = {}
+        for (path, rebuild), block in zip(self.rebuilds.items(), blocks, strict=True):
+            value = block if rebuild is None else rebuild(block, slices)
+            if path[2:] not in ((), (None,)):  # one variable of a Dataset
+                value = leaves.get(path[:2], value.coords.to_dataset()).assign({path[2]: value})
+            leaves[path[:2]] = value
+        return self.call.replace(leaves)
+
+
+def _trial(pieces: dict[Any, _Piece], slices: dict[Any, slice]) -> list[Any]:
+    blocks = [_take(piece, slices) for piece in pieces.values()]
+    return [np.zeros(b.shape, b.dtype) if isinstance(b, da.Array) else b for b in blocks]
+
+
+def _run(assemble: _Assembler, then: Callable, slices: dict, *blocks: Any) -> Any:
+    return then(assemble(slices, *blocks))
+
+
+def split_arrays(call: Call) -> Blocks:
+    is_cube = any(library_of(value) == "xarray" for _, value in call.leaves())
+    pieces, dims = _cube_pieces(call) if is_cube else _array_pieces(call)
+    rows = call.arguments["dim"] if is_cube else _ROWS
+    chunks = _choose_chunks(list(pieces.values()), dims, rows, call.accumulates)
+    cutters, assemble = [_cutter(p, chunks) for p in pieces.values()], _Assembler(call, pieces)
+    edges = {dim: np.cumsum([0, *sizes]).tolist() for dim, sizes in chunks.items()}
+    shared = delayed(assemble, traverse=False)
+
+    def task(then: Callable, numbers: dict) -> Any:
+        slices = {dim: slice(*edges[dim][k : k + 2]) for dim, k in numbers.items()}
+        return delayed(_run)(shared, then, slices, *(cut(numbers, slices) for cut in cutters))
+
+    parts = np.empty([len(chunks[dim]) for dim in dims], object)
+    for index in itertools.product(*map(range, parts.shape)):
+        numbers = dict(zip(dims, index, strict=True))
+        positions = {dim: np.arange(*edges[dim][k : k + 2]) for dim, k in numbers.items()}
+        if len(chunks[rows]) == 1:
+            parts[index] = task(
+                functools.partial(tasks.fit_part, positions=positions), numbers | {rows: 0}
+            )
+        else:
+            pieces_of_rows = [
+                task(tasks.to_accumulator, numbers | {rows: k}) for k in range(len(chunks[rows]))
+            ]
+            parts[index] = tasks.merge_and_fit(pieces_of_rows, positions)
+    first = dict.fromkeys(dims, slice(2)) | {
+        rows: slice(None if call.arguments.keys() & call.spec.with_role("pairs") else 8)
+    }
+    y = call.arguments["y"]
+    coords = {name: c for name, c in y.coords.items() if rows not in c.dims} if is_cube else {}
+    return Blocks(parts, dims, chunks, assemble(first, *_trial(pieces, first)), coords)

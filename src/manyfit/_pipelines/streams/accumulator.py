@@ -1,0 +1,266 @@
+"""Least squares on rows that come a chunk at a time."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+import numpy as np
+
+from ..._engine import streams
+from ..._engine.data import Data
+from ..._engine.runner import Runner
+from ..._inputs.formula.coding import FormulaCoding
+from ..._inputs.formula.transforms import require_same_in_chunks
+from ..._inputs.keys.groups import take
+from ..._inputs.options import Options
+from ..._inputs.reading import parse_formula
+from ..._inputs.sample import Sample, read_columns, refuse_gaps
+from ..._results.combine import check_alike
+from ..._results.finish import finish_tables
+from ..._results.fit import Fit
+from ..._results.saving import storage
+from ..._types import TimeUnit
+from .backlog import Backlog, layout_of
+from .stream import Stream, add_chunk, key_names, outline_of, unite_keys, with_rounding_of
+
+_BACKLOG_ROWS = 16  # for each group: about twice the memory of its totals
+
+
+class _Keywords(TypedDict, total=False):
+    intercept: bool
+    weights: str | None
+    missing: Literal["drop", "raise"]
+    min_obs: int | None
+    dim: Hashable | None
+    time_unit: TimeUnit
+    threads: int | None
+
+
+class Accumulator:
+    """Least squares for more rows than memory holds: feed it chunks in any order, then `fit`.
+
+    Its memory depends on the groups and terms, not on the rows. It has classical errors only, since
+    the others need the rows again. Give each thread its own, and merge them.
+
+    Parameters
+    ----------
+    formula : str, optional
+        A factor's levels are those in the first chunk, unless its dtype declares them or they are
+        given as ``C(x, levels=[...])``. Transforms that learn from the data or read other rows are
+        refused.
+    by, weights : column names, optional
+        For chunks that are frames. Otherwise pass them to `update`.
+    intercept, missing, min_obs, dim, time_unit, threads
+        As for `ols`.
+
+    Examples
+    --------
+    >>> stream = mf.Accumulator()
+    >>> for x, y in ([5, 15, 25], [5, 20, 14]), ([35, 45, 55], [32, 22, 38]):
+    ...     stream = stream.update(x, y)
+    >>> stream.fit().coef.round(4)
+    array([5.6333, 0.54  ])
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        by: str | Sequence[str] | None = None,
+        **options: Unpack[_Keywords],
+    ) -> None:
+        if not isinstance(formula, str | FormulaCoding | None):
+            raise TypeError("formula must be text such as 'y ~ x', or None. Pass data to update().")
+        for name, value in ("by", by), ("weights", options.get("weights")):
+            names = value if isinstance(value, list | tuple) else [value]
+            if value is not None and not all(isinstance(item, str) for item in names):
+                raise TypeError(
+                    f"{name} must name columns here. Pass a chunk's own {name}= to update()."
+                )
+        given: dict[str, Any] = {
+            "intercept": True,
+            "min_obs": None,
+            "threads": None,
+            "by": by,
+            **options,
+        }
+        if unknown := options.keys() - _Keywords.__annotations__.keys():
+            raise TypeError(f"An Accumulator takes no {unknown.pop()}=.")
+        Options(**given), Runner(given["threads"])
+        self.__setstate__({"formula": formula, "options": given, "stream": None})
+
+    def __getstate__(self) -> dict[str, Any]:
+        stream = self._current()
+        return {
+            "formula": self._formula,
+            "options": self._options,
+            "stream": stream and stream.state(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._formula, self._options = state["formula"], state["options"]
+        self._stream: Stream | None = state["stream"] and Stream.from_state(state["stream"])
+        self._backlog: Backlog | None = None
+
+    def _runner(self) -> Runner:
+        return Runner(self._options["threads"])
+
+    def _current(self) -> Stream | None:
+        if self._stream is not None and self._backlog is not None and self._backlog.rows:
+            self._stream = add_chunk(self._runner(), self._stream, *self._backlog.contents())
+            self._backlog.rows = 0
+        return self._stream
+
+    def _read(self, X: Any, y: Any, given: dict[str, Any]) -> Sample:
+        options = Options(**self._options | {k: v for k, v in given.items() if v is not None})
+        if self._formula is not None and y is not None:
+            raise TypeError("This accumulator has a formula; pass one frame, with no separate y.")
+        if self._stream is not None and self._stream.table is not None:
+            sample = read_columns(X, y, options, self._stream.description.coding)
+        elif self._formula is None:
+            sample = read_columns(X, y, options)
+        else:
+            coding = parse_formula(self._formula, X, options)
+            require_same_in_chunks(coding)
+            for factor in coding.factors if isinstance(self._formula, str) else ():
+                factor.awaits_levels = True
+            sample = read_columns(X, None, options, coding)
+        if sample.source.unseen is not None and sample.source.unseen.any():
+            raise ValueError(
+                f"Row {sample.source.unseen.argmax()} has a factor level that the first chunk "
+                "lacked, or that levels= leaves out. List them all, as in C(x, levels=[...])."
+            )
+        refuse_gaps(sample)
+        return sample
+
+    def _check(self, more: Stream) -> None:
+        if self._stream is None or self._stream.table is None:
+            return
+        own, other = self._stream.description, more.description
+        if own.shape != other.shape or own.response_axes != other.response_axes:
+            raise ValueError(
+                f"These rows are for fits of shape {other.shape}, and the earlier ones for "
+                f"{own.shape}."
+            )
+        check_alike(own, other, "These rows cannot join the earlier ones")
+        names = *own.terms[own.intercept :], own.response_name
+        for name, before, now in zip(names, self._stream.dated, more.dated, strict=True):
+            if before != now:
+                raise TypeError(f"{name} holds dates in some chunks and numbers in others.")
+
+    def update(
+        self, X: Any, y: Any = None, *, by: Any = None, weights: Any = None
+    ) -> "Accumulator":
+        """Add a chunk, as for `ols`, or one frame after a formula.
+
+        If it raises, nothing changes.
+        """
+        sample = self._read(X, y, {"by": by, "weights": weights})
+        data = sample.data
+        keys = sample.keys.columns if sample.keys else []
+        outline = outline_of(sample)
+        self._check(outline)
+        if not data.rows and self._stream is not None:
+            return self
+        self._add_chunk(sample, outline, keys)
+        assert self._stream is not None
+        self._stream = self._stream.with_seen(sample.source.seen)
+        return self
+
+    def _add_chunk(self, sample: Sample, outline: Stream, keys: list[Any]) -> None:
+        data = sample.data
+        backlog, layout = self._backlog, layout_of(data, keys)
+        if backlog is not None and backlog.layout == layout and 2 * data.rows <= backlog.capacity:
+            if backlog.rows + data.rows > backlog.capacity:
+                self._current()
+                backlog = self._make_room(data, keys, layout)
+            backlog.append(sample.runner, data, keys)
+            if data.noise is not None and self._stream is not None:  # the backlog forgets it
+                self._stream = with_rounding_of(sample.runner, self._stream, data)
+            return
+        stream = self._current()
+        if stream is None or stream.table is None:
+            stream = outline._replace(keys=[take(key, np.arange(0)) for key in keys])
+        self._stream = add_chunk(sample.runner, stream, data, keys) if data.rows else stream
+        if data.rows:
+            self._make_room(data, keys, layout)
+
+    def _make_room(self, like: Data, keys: list[Any], layout: list) -> Backlog:
+        assert self._stream is not None
+        capacity = _BACKLOG_ROWS * self._stream.axes()[self._stream.axis]
+        if (
+            self._backlog is None
+            or self._backlog.layout != layout
+            or self._backlog.capacity < 0.9 * capacity
+        ):
+            self._backlog = Backlog(like, keys, layout, capacity)
+        return self._backlog
+
+    def _adopt(self, other: "Accumulator", stream: Stream) -> None:
+        models = [
+            (
+                "".join(str(getattr(a._formula, "formula", a._formula)).split()),
+                a._options["intercept"],
+            )
+            for a in (self, other)
+        ]
+        if models[0] != models[1]:
+            raise ValueError(
+                f"The formula and intercept must agree, and are {models[0]} and {models[1]}."
+            )
+        self._stream = stream
+
+    def merge(self, other: "Accumulator") -> "Accumulator":
+        """Add the rows of another accumulator of the same model, which stays as it is."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"merge takes an Accumulator, and got a {type(other).__name__}.")
+        own, theirs, runner = self._current(), other._current(), self._runner()
+        if own is None or own.table is None or theirs is None or theirs.table is None:
+            if theirs is not None and (own is None or own.table is None):
+                self._adopt(other, theirs)
+            return self
+        self._check(theirs)
+        keys, places = unite_keys(runner, own.keys, theirs.keys, key_names(own.description))
+        sides = (own.table, places[0]), (theirs.table, places[1])
+        table = streams.merge_tables(runner, len(own.precision) - 2, own.axis, *sides)
+        whole = own._replace(keys=keys, table=table).with_seen(theirs.seen or own.seen)
+        self._stream = whole.with_rounding(theirs.precision, theirs.floor)
+        self._backlog = None
+        return self
+
+    def fit(self) -> Fit:
+        """The fit of all rows so far, as `ols` would give it. More rows may follow."""
+        stream = self._current()
+        if stream is None:
+            raise ValueError("This accumulator has had no chunk; call update() first.")
+        stream = stream.narrowed()
+        description, keys = stream.description, iter(stream.keys)
+        labels = [
+            dataclasses.replace(k, values=next(keys)) if k.role == "group" else k
+            for k in description.labels
+        ]
+        description = description.replace(
+            shape=stream.axes() if stream.keys else description.shape, labels=labels
+        )
+        table = (
+            streams.empty_table(stream.axes(), len(stream.precision) - 2)
+            if stream.table is None
+            else stream.table
+        )
+        tables = streams.solve_totals(
+            self._runner(),
+            table,
+            stream.precision,
+            description.intercept,
+            self._options["min_obs"],
+            stream.floor,
+        )
+        return finish_tables(tables, description, self._options["threads"])
+
+    def save(self, path: Any) -> None:
+        """Write a checkpoint for `mf.load`, atomically."""
+        storage.write(path, "Accumulator", self.__getstate__())
+
+    def __repr__(self) -> str:
+        if self._stream is None:
+            return "<Accumulator: empty>"
+        return f"<Accumulator: terms [{', '.join(self._stream.description.terms[:8])}]>"

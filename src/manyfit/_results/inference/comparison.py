@@ -1,0 +1,133 @@
+"""The test of a model against a bigger one."""
+
+import warnings
+
+import numpy as np
+
+from ..._engine import models
+from ..._inputs.keys.groups import plain_keys
+from ..._kernels.batch.results import BOUNDARY, CENTRED
+from ..._status import FitWarning, user_stacklevel
+from .. import collinearity
+from ..statistics import Statistics
+from .hypotheses import Test, shaped
+from .nesting import are_nested
+
+_SAME = 1e-8  # two fits of the same rows agree on a sum of squares to within this share
+_WORSE = 1e-6  # per row: a statistic further below zero is no rounding, so the fits were not nested
+_NOT_NESTED = (
+    "the first is not nested in the second, as far as the fits show. Compare other models by their "
+    "aic; if you know that these are nested, pass nested=True"
+)
+
+
+def refusal(reason: str) -> ValueError:
+    return ValueError(f"The two fits cannot be compared: {reason}.")
+
+
+class Comparison:
+    """How a fit is tested against smaller ones. This one is the F test."""
+
+    same_weights = True  # two fits of the same rows have the same
+
+    def __init__(self, big: Statistics) -> None:
+        self.big = big
+
+    def nested(self, small: Statistics, wanted: np.ndarray) -> np.ndarray:
+        return are_nested(small, self.big, wanted)
+
+    def positive(self, ratio: np.ndarray) -> np.ndarray:
+        return np.where(ratio < -_WORSE * self.big.count, np.nan, np.maximum(ratio, 0))
+
+    def test(self, small: Statistics, tested: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The gain in fit, the statistic, its p-value and its denominator's degrees of freedom."""
+        big = self.big
+        before, after = (fit.residual_norm / big.error_scale for fit in (small, big))
+        stat = self.positive(np.where(big.error_scale == 0, before, before**2 - after**2)) / tested
+        return (
+            small.rss - big.rss,
+            stat,
+            models.tails(big.runner(), stat, big.df_test, tested),
+            big.df_test,
+        )
+
+
+def _comparison(fit: Statistics) -> Comparison:
+    return (fit.description.spec.comparison or Comparison)(fit)
+
+
+def _marks_of_rows(small: Statistics, big: Statistics, both: np.ndarray) -> list[list[np.ndarray]]:
+    """Pairs of numbers that depend on the rows, and not on the model."""
+    fits = small, big
+    for name in "response_checksum", "response_norm":
+        if any(has := [name in fit.tables.outputs for fit in fits]):
+            return [[getattr(fit, name) for fit in fits]] if all(has) else []
+    if (small.has(CENTRED) != big.has(CENTRED))[both].any():
+        return [
+            [
+                np.hypot(collinearity.fitted_norms(fit.runner(), fit.tables), fit.residual_norm)
+                for fit in fits
+            ]
+        ]
+    return [[fit.total_norm for fit in fits]]
+
+
+def _check_same_rows(small: Statistics, big: Statistics, both: np.ndarray) -> None:
+    differs = small.count != big.count
+    if _comparison(big).same_weights:
+        differs |= np.abs(small.tables.log_weights - big.tables.log_weights) > _SAME * small.count
+    for a, b in _marks_of_rows(small, big, both):
+        differs |= np.abs(a - b) > _SAME * np.maximum(np.abs(a), np.abs(b))
+    if count := np.count_nonzero(differs & both):
+        raise refusal(
+            f"in {count:,} of them the rows, responses, offsets or weights differ. A gap in a "
+            "column that only one uses drops that row from it alone; drop such rows from both"
+        )
+
+
+def _check_comparable(small: Statistics, big: Statistics) -> np.ndarray:
+    """Returns where both have a fit."""
+    a, b = small.description, big.description
+    for description in (a, b):
+        description.require("compare")
+        if description.cov != "classical":
+            raise refusal(
+                f"the test assumes classical errors, not {description.cov}. Use big.test(...)"
+            )
+    for name in a.settings | b.settings:
+        if (ours := a.settings.get(name) or None) != (theirs := b.settings.get(name) or None):
+            raise refusal(f"their settings differ: {name} is {ours} and {theirs}")
+    if a.shape != b.shape:
+        raise refusal(f"their shapes are {a.shape} and {b.shape}")
+    keys = [[plain_keys(k.values).astype(str).tolist() for k in d.varying("group")] for d in (a, b)]
+    if keys[0] != keys[1]:
+        raise refusal("their groups differ")
+    both = ~(small.failed | big.failed)
+    _check_same_rows(small, big, both)
+    if len(a.terms) >= len(b.terms):
+        raise refusal(
+            f"the first must be the smaller, and has {len(a.terms)} terms against {len(b.terms)}"
+        )
+    return both
+
+
+def _check_nested(small: Statistics, big: Statistics, both: np.ndarray) -> np.ndarray:
+    wanted = both & (big.rank > small.rank)
+    alike = type(_comparison(small)).nested is type(_comparison(big)).nested
+    nested = _comparison(big).nested(small, wanted) if alike else wanted & False
+    if wanted.any() and not nested.any():
+        raise refusal(_NOT_NESTED)
+    if count := np.count_nonzero(wanted & ~nested):
+        message = f"{count:,} of {len(both):,} comparisons are NaN: {_NOT_NESTED}."
+        warnings.warn(message, FitWarning, stacklevel=user_stacklevel())
+    return nested
+
+
+@np.errstate(all="ignore")
+def compare_fits(small: Statistics, big: Statistics, nested: bool = False) -> Test:
+    both = _check_comparable(small, big) & ~(small.has(BOUNDARY) | big.has(BOUNDARY))
+    valid = both if nested else _check_nested(small, big, both)
+    tested = np.where(valid & (big.rank > small.rank), big.rank - small.rank, np.nan)
+    gain, stat, pvalue, df = _comparison(big).test(small, tested)
+    gain = np.where(valid | (big.rank == small.rank), gain, np.nan)
+    return Test(*(shaped(big, v) for v in (gain, np.nan * gain, stat, pvalue, tested, df)))

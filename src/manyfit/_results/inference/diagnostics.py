@@ -1,0 +1,212 @@
+"""Influence and tests of the residuals. Under weights they are those of OLS on √w-scaled data."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine import models
+from ..._engine.data import Block
+from ..._engine.grouping import order_by_group, take_rows
+from ..._engine.least_squares import least_squares
+from ..._engine.machine import check_memory
+from ..._engine.runner import Runner
+from ..._inputs.sample import with_ranges
+from ..._kernels.inference.sandwich import LEVERAGE_ONE
+from ..records import plain_repr
+from ..rows.new_rows import NewRows
+from ..selection import keyed_axis
+from ..statistics import Statistics, derived
+
+_PER_ROW = "residuals", "leverage", "standardized", "studentized", "cooks_distance", "dffits"
+
+
+class ResidualTest(NamedTuple):
+    stat: Any
+    pvalue: Any
+
+    def __repr__(self) -> str:
+        return plain_repr(self)
+
+
+def _private_copy(runner: Runner, array: np.ndarray) -> np.ndarray:
+    """In the same memory order. Broadcast axes stay broadcast."""
+    source = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+    check_memory(source.nbytes, "A copy of the rows")
+    copy = np.empty_like(source)
+    axis = int(np.argmax(np.abs(source.strides) * (np.array(source.shape) > 1)))
+    into, out_of = np.moveaxis(copy, axis, 0), np.moveaxis(source, axis, 0)
+    runner.split(lambda i, j: np.copyto(into[i:j], out_of[i:j]), len(into), 1 + into[:1].nbytes / 2)
+    return np.broadcast_to(copy, array.shape)
+
+
+class _Labelled:
+    """Diagnostics whose per-row measures are DataArrays."""
+
+    def __init__(self, plain: "Diagnostics", label: Callable) -> None:
+        self._plain, self._label = plain, label
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(vars(self).get("_plain"), name)
+        return self._label(value) if name in _PER_ROW else value
+
+    def __repr__(self) -> str:
+        return repr(self._plain)
+
+
+def diagnose(rows: NewRows) -> Any:
+    label = rows.wrap_rows
+    return Diagnostics(rows) if label is None else _Labelled(Diagnostics(rows), label)
+
+
+class Diagnostics:
+    """What `Fit.diagnostics` returns. It keeps a copy of the rows, and computes on first use.
+
+    Per-row measures have the shape of `Fit.residuals`, with NaN for a row that a fit left out.
+    `press` and the tests have one value per fit.
+    """
+
+    def __init__(self, rows: NewRows) -> None:
+        runner = rows.statistics.runner()
+        rows.data = rows.data.map(lambda block: block.map(lambda a: _private_copy(runner, a)))
+        rows.wrap_rows, self._rows, self._statistics = None, rows, rows.statistics
+
+    @derived
+    def residuals(self) -> np.ndarray:
+        """y less its fitted value."""
+        return self._rows.evaluate(["residual"])["residual"]
+
+    @derived
+    def leverage(self) -> np.ndarray:
+        """The diagonal of the hat matrix."""
+        return self._rows.evaluate(["leverage"])["leverage"]
+
+    @derived
+    def _scaled(self) -> np.ndarray:
+        if self._rows.data.weights is None:
+            return self.residuals
+        weights = self._rows.as_given(self._rows.data.weights)
+        return np.where(weights > 0, self.residuals * np.sqrt(weights), np.nan)
+
+    @derived
+    def _in_sigmas(self) -> np.ndarray:
+        sigma = self._statistics.sigma
+        return self._scaled / self._rows.per_row(np.where(sigma > 0, sigma, np.nan))
+
+    @derived
+    def _spare(self) -> np.ndarray:
+        return np.where(self.leverage < 1 - LEVERAGE_ONE, 1 - self.leverage, np.nan)
+
+    @derived
+    def standardized(self) -> np.ndarray:
+        """Residuals over their standard errors: internally studentised."""
+        return self._in_sigmas / np.sqrt(self._spare)
+
+    @derived
+    def studentized(self) -> np.ndarray:
+        """The same with each row left out of its own σ: externally studentised."""
+        df = self._rows.per_row(
+            np.where(self._statistics.df_resid > 1, self._statistics.df_resid, np.nan)
+        )
+        return self.standardized * np.sqrt((df - 1) / np.maximum(df - self.standardized**2, 0))
+
+    @derived
+    def cooks_distance(self) -> np.ndarray:
+        return (
+            self.standardized**2
+            * self.leverage
+            / (self._spare * self._rows.per_row(self._statistics.rank))
+        )
+
+    @derived
+    def dffits(self) -> np.ndarray:
+        return self.studentized * np.sqrt(self.leverage / self._spare)
+
+    @derived
+    def _order(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """With groups: their rows in turn, and the edges."""
+        description, positions = self._statistics.description, self._rows.positions
+        if description.varying("row"):
+            raise description.unavailable("this test for windows; select one window and its rows")
+        if self._rows.data.count != len(self._statistics.tables) and positions is None:
+            raise ValueError("This test needs one set of rows for each fit.")
+        if positions is None:
+            return None
+        groups = description.shape[keyed_axis(description)]
+        order, edges = order_by_group(
+            self._statistics.runner(), np.where(positions < 0, groups, positions), groups + 1
+        )
+        return order, edges[:-1]
+
+    def _by_fit(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """The fit of each used row, then these values, with each fit's rows together and in
+        order.
+        """
+        axis, order = len(self._rows.shapes.batch), self._order
+        lines = [
+            np.moveaxis(np.broadcast_to(a, self._scaled.shape), axis, -1)
+            for a in (self._scaled, self._rows.fits(), *arrays)
+        ]
+        if order is not None:
+            lines = [line[..., order[0]] for line in lines]
+        used = ~np.isnan(lines[0])
+        return [line[used] for line in lines[1:]]
+
+    def _sum(self, fits: np.ndarray, values: np.ndarray | None) -> np.ndarray:
+        sums = np.bincount(fits, values, len(self._statistics.tables))
+        return np.where(self._statistics.failed, np.nan, sums)
+
+    def _shaped(self, values: np.ndarray) -> Any:
+        return values.reshape(self._statistics.description.shape)[()]
+
+    def _chi_squared(self, statistic: np.ndarray, df: np.ndarray) -> ResidualTest:
+        pvalue = models.tails(
+            self._statistics.runner(), statistic / df, np.full(len(df), np.inf), df
+        )
+        return ResidualTest(self._shaped(statistic), self._shaped(pvalue))
+
+    @derived
+    def press(self) -> np.ndarray:
+        """The sum of squared errors in predicting each row from the others."""
+        fits, errors = self._by_fit(self._scaled / self._spare)
+        return self._shaped(self._sum(fits, errors**2))
+
+    @derived
+    def durbin_watson(self) -> np.ndarray:
+        """Over each fit's rows in the order given, closing up the gaps."""
+        fits, errors = self._by_fit(self._in_sigmas)
+        steps = np.where(fits[1:] == fits[:-1], np.diff(errors) ** 2, 0)
+        return self._shaped(self._sum(fits[1:], steps) / self._sum(fits, errors**2))
+
+    @derived
+    def jarque_bera(self) -> ResidualTest:
+        """Tests that the errors are normal, from their skewness and kurtosis."""
+        fits, errors = self._by_fit(self._in_sigmas)
+        count = self._sum(fits, None)
+        errors -= (self._sum(fits, errors) / count)[fits]
+        squares = errors * errors
+        second, third, fourth = (
+            self._sum(fits, squares * more) / count for more in (1, errors, squares)
+        )
+        statistic = count / 6 * (third**2 / second**3 + (fourth / second**2 - 3) ** 2 / 4)
+        return self._chi_squared(statistic, np.full(len(count), 2.0))
+
+    @derived
+    def breusch_pagan(self) -> ResidualTest:
+        """Tests that the variance does not depend on the regressors, in Koenker's form: n·R²."""
+        rows, tables, order = self._rows, self._statistics.tables, self._order
+        squares = rows.shapes.rows_last(Block(self._in_sigmas**2))
+        data = rows.data.replace(response=squares, weights=None, intercept=True, min_obs=1)
+        if order is not None:
+            data = with_ranges(
+                take_rows(data, order[0]), len(rows.shapes.batch), order[1][:-1], order[1][1:]
+            )
+        data = data.as_fitted(tables.regressors, tables.outputs.get("basis"))
+        fit = Statistics(
+            least_squares(self._statistics.runner(), data), self._statistics.description
+        )
+        return self._chi_squared(fit.count * fit.r2, fit.df_model)
+
+    def __repr__(self) -> str:
+        names = [name for name in vars(Diagnostics) if not name.startswith("_")]
+        return f"<Diagnostics: {', '.join(names)}>"

@@ -1,0 +1,151 @@
+"""Wald tests and the analysis of variance."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ..._engine import models
+from ..._kernels.batch.results import BOUNDARY, PERFECT_FIT
+from ..._kernels.inference.model import DEPENDENT
+from .. import tables
+from ..description import Description
+from ..records import plain_repr
+from ..statistics import Statistics
+from .restrictions import read_restrictions, term_columns, term_factors
+
+
+@dataclasses.dataclass(frozen=True)
+class Test:
+    """What `Fit.test` and `mf.compare` return. Each field has a value per fit.
+
+    `estimate` and `stderr` are of Rβ, with a last axis if there are several contrasts. `stat` is t
+    (or z) for one contrast and F for several; from `compare`, F or the likelihood ratio.
+    """
+
+    __test__ = False  # not one of pytest's
+
+    estimate: Any
+    stderr: Any
+    stat: Any
+    pvalue: Any
+    df: Any  # the number of independent restrictions
+    df_resid: Any
+
+    __repr__ = plain_repr
+
+
+@dataclasses.dataclass(frozen=True)
+class Anova:
+    """What `Fit.anova` returns. The arrays are (*fits, terms), and the last two are per fit."""
+
+    terms: tuple[str, ...]
+    sum_sq: Any
+    df: Any
+    stat: Any
+    pvalue: Any
+    rss: Any
+    df_resid: Any
+    _description: Description
+
+    __repr__ = plain_repr
+
+    def tidy(self) -> Any:
+        """A row per fit and term, in the input's frame library."""
+        columns = {name: getattr(self, name).ravel() for name in ("sum_sq", "df", "stat", "pvalue")}
+        return tables.build(self._description, columns, self.terms)
+
+
+def shaped(statistics: Statistics, values: np.ndarray) -> Any:
+    return values.reshape((*statistics.description.shape, *values.shape[1:]))[()]
+
+
+def _wald(
+    statistics: Statistics,
+    weights: np.ndarray,
+    targets: np.ndarray | None,
+    wanted: list[str],
+    given: int = 0,
+) -> Any:
+    """As `models.apply`. A perfect fit's statistic is infinite, or NaN if within rounding of 0."""
+    runner = statistics.runner()
+    tests = models.apply(
+        runner, statistics.tables, statistics.error_scale, wanted, weights, targets, given=given
+    )
+    if statistics.tables.seen & PERFECT_FIT and "joint" in wanted:
+        fits, perfect, noise = statistics.perfect_fits()
+        size = models.apply(
+            runner, perfect, noise, ["joint"], weights, targets, robust=False, given=given
+        ).joint[:, 0]
+        tests.joint[fits, 0] = np.where(
+            (size > 1) & (statistics.error_scale[fits] == 0), np.inf, np.nan
+        )
+    return tests
+
+
+@np.errstate(all="ignore")
+def test(statistics: Statistics, R: Any, q: Any) -> Test:
+    weights, targets, single = read_restrictions(statistics.description, R, q)
+    seen, df = statistics.tables.seen, statistics.df_involving(np.flatnonzero(weights.any(axis=0)))
+    wanted = ["estimate", "stderr"] + ["identified"] * bool(seen & DEPENDENT)
+    tests = _wald(
+        statistics,
+        weights,
+        targets,
+        wanted + ["joint"] * bool(len(weights) > 1 or seen & PERFECT_FIT),
+    )
+    estimate, stderr = tests.estimate, tests.stderr
+    if seen & DEPENDENT:
+        estimate[tests.identified == 0] = stderr[tests.identified == 0] = np.nan
+    if seen & BOUNDARY:
+        held = np.column_stack([statistics.untestable(row != 0) for row in weights])
+        stderr[held & statistics.has(BOUNDARY)[:, None]] = np.nan
+    if len(weights) == 1:
+        stat, tested = (estimate[:, 0] - targets[0]) / stderr[:, 0], np.broadcast_to(1.0, len(df))
+        if seen & PERFECT_FIT:
+            stat[np.isnan(tests.joint[:, 0])] = np.nan
+        pvalue = models.tails(statistics.runner(), stat, df)
+    else:
+        wald, tested = tests.joint.T
+        stat, df = statistics.f_test(wald, tested, df)
+        if seen & (DEPENDENT | BOUNDARY):
+            stat[np.isnan(stderr).any(axis=1)] = np.nan
+        pvalue = models.tails(statistics.runner(), stat, df, tested)
+    fields = (estimate[:, 0], stderr[:, 0]) if single else (estimate, stderr)
+    return Test(*(shaped(statistics, values) for values in (*fields, stat, pvalue, tested, df)))
+
+
+def _after(
+    statistics: Statistics, own: list[int], later: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Wald statistic and count for these coefficients in the model without the later ones."""
+    identity = np.eye(len(statistics.description.terms))
+    return _wald(statistics, identity[later + own], None, ["joint"], len(later)).joint.T
+
+
+@np.errstate(all="ignore")
+def anova(statistics: Statistics, kind: int) -> Anova:
+    if kind not in (1, 2, 3):
+        raise ValueError(f"type is {kind!r}; pass 1, 2 or 3.")
+    description = statistics.description
+    columns, factors = term_columns(description), term_factors(description)
+    names = list(columns)
+    wald, stat, df, df_test = np.empty((4, len(statistics.tables), len(names)))
+    for k, name in enumerate(names):
+        left_out = {1: names[k + 1 :], 2: [n for n in names if factors[name] < factors[n]], 3: []}[
+            kind
+        ]
+        wald[:, k], df[:, k] = _after(
+            statistics, columns[name], [j for n in left_out for j in columns[n]]
+        )
+        wald[statistics.untestable(columns[name]), k] = np.nan
+        stat[:, k], df_test[:, k] = statistics.f_test(
+            wald[:, k], df[:, k], statistics.df_involving(columns[name])
+        )
+    df[statistics.failed] = np.nan
+    squares, stat = wald * statistics.error_scale[:, None] ** 2, np.where(df > 0, stat, np.nan)
+    pvalue = models.tails(statistics.runner(), stat, df_test.ravel(), df.ravel())
+    rss = np.full(len(stat), np.nan) if description.lacks("rss") else statistics.rss
+    squares = np.full_like(stat, np.nan) if description.lacks("rss") else squares
+    fields = squares, df, stat, pvalue, rss, statistics.df_test
+    return Anova(tuple(names), *(shaped(statistics, values) for values in fields), description)  # type: ignore

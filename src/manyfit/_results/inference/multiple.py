@@ -1,0 +1,111 @@
+"""Corrections for testing many hypotheses."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from ..._engine.models import PValues
+from ..._inputs.containers import frames
+from ..._inputs.containers.source import read_block
+
+_METHODS = ("bh", "by", "holm", "bonferroni")
+# A table of fits by terms is long and narrow, where a map is not: it has at least this many rows
+# for the square of its width.
+_NARROW = 5
+
+
+def _term_axes(p: Any, values: np.ndarray) -> list[int]:
+    """The axes along which p goes from one hypothesis to another, rather than from fit to fit."""
+    if values.ndim < 2:
+        return []
+    if frames.library_of(p) == "xarray" and "term" in p.dims:
+        return [p.dims.index("term")]
+    if frames.is_tabular(p):
+        return [1]
+    view = np.asarray(p)
+    owner: Any = view
+    while isinstance(owner, np.ndarray) and not isinstance(owner, PValues):
+        owner = owner.base
+    if isinstance(owner, PValues):  # a step shorter than a fit's row stays within the fit
+        return [k for k, step in enumerate(view.strides) if abs(step) < owner.strides[0]]
+    *fits, width = values.shape
+    narrow = frames.library_of(p) != "xarray" and math.prod(fits) >= _NARROW * width**2
+    return [len(fits)] if narrow else []
+
+
+def _family_axes(p: Any, values: np.ndarray, axis: Any) -> tuple[int, ...]:
+    if axis is None or (isinstance(axis, str) and axis == "all"):
+        apart = _term_axes(p, values) if axis is None else []
+        return tuple(k for k in range(values.ndim) if k not in apart)
+    dims, axes = getattr(p, "dims", ()), axis if isinstance(axis, tuple | list) else [axis]
+    if not all(k in dims or isinstance(k, int | np.integer) for k in axes):
+        raise ValueError(f"axis is {axis!r}; pass 'all', axes, or a DataArray's dimensions.")
+    return normalize_axis_tuple([dims.index(k) if k in dims else k for k in axes], values.ndim)
+
+
+def _adjust(values: np.ndarray, method: str) -> np.ndarray:
+    """Each family lies along the last axis."""
+    count = np.count_nonzero(values == values, axis=-1, keepdims=True)
+    if method == "bonferroni":
+        return np.minimum(values * count, 1)
+    order, ranks = np.argsort(values), np.arange(1, values.shape[-1] + 1)
+    ordered, adjusted = np.take_along_axis(values, order, -1), np.empty(values.shape)
+    if method == "holm":
+        ordered = np.maximum.accumulate(ordered * (count + 1 - ranks), axis=-1)
+    else:
+        factor = count * np.append(0, np.cumsum(1 / ranks))[count] if method == "by" else count
+        ordered = np.fmin.accumulate((ordered * factor / ranks)[..., ::-1], axis=-1)[..., ::-1]
+    np.put_along_axis(adjusted, order, ordered, -1)
+    return np.minimum(adjusted, 1)
+
+
+def _adjust_tidy(table: Any, method: str, axis: Any) -> np.ndarray:
+    adjusted = read_block(table["pvalue"], "p", "D").floats().copy()
+    if axis is not None:
+        return adjust_pvalues(adjusted, method, axis)
+    for term in table["term"].unique():
+        rows = (table["term"] == term).to_numpy()
+        adjusted[rows] = adjust_pvalues(adjusted[rows], method)
+    return adjusted
+
+
+def adjust_pvalues(p: Any, method: str = "bh", axis: Any = None) -> Any:
+    """Adjust p-values for their number. A NaN stays NaN and is not counted.
+
+    Parameters
+    ----------
+    p : array, DataArray or frame
+        Of a table from `tidy()`, the column "pvalue" is adjusted.
+    method : {"bh", "by", "holm", "bonferroni"}
+        Benjamini–Hochberg and Benjamini–Yekutieli control the false discovery rate; Holm and
+        Bonferroni the chance of any false rejection.
+    axis : "all", or one or more axes or dimensions, optional
+        Those along which the tests form a family. By default each term is its own family, over all
+        the fits, and a vector or a map of one term is one family. The terms are known in a fit's
+        p-values and slices of them, along a dimension or column "term", and as a frame's columns.
+        Any other array has them last if it is long and narrow, with 5·columns² rows or more.
+
+    Returns
+    -------
+    array
+
+    Examples
+    --------
+    >>> mf.adjust_pvalues([0.01, np.nan, 0.04, 0.03])
+    array([0.03,  nan, 0.04, 0.04])
+    """
+    if not isinstance(method, str) or method.lower() not in _METHODS:
+        raise ValueError(f"method is {method!r}; pass one of {', '.join(_METHODS)}.")
+    table = frames.wrap(p, "p") if frames.is_tabular(p) else None
+    if {"term", "pvalue"} <= set(getattr(table, "columns", ())):
+        return _adjust_tidy(table, method, axis)
+    given = read_block(p, "p", "D").floats()
+    if ((given < 0) | (given > 1)).any():
+        raise ValueError("p has values outside [0, 1]; pass p-values, not their logarithms.")
+    axes = _family_axes(p, given, axis)
+    last = range(given.ndim - len(axes), given.ndim)
+    moved = np.moveaxis(given, axes, last)
+    families = moved.reshape(*moved.shape[: last.start], math.prod(moved.shape[last.start :]))
+    return np.moveaxis(_adjust(families, method.lower()).reshape(moved.shape), last, axes)[()]

@@ -1,0 +1,73 @@
+"""The power of a regression's F test, and the rows that it needs."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._inputs.containers.source import read_block
+
+_MOST_ROWS = 2.0**53
+
+
+def _read(**arguments: Any) -> list[np.ndarray]:
+    named = {name: read_block(value, name, "D").floats() for name, value in arguments.items()}
+    rules = {
+        "f2": (named["f2"] >= 0) & (named["f2"] < np.inf),
+        "terms": (named["terms"] >= 1) & (named["terms"] < np.inf),
+        "tested": (named["tested"] >= 1) & (named["tested"] <= named["terms"]),
+    } | {name: (named[name] > 0) & (named[name] < 1) for name in named.keys() & {"alpha", "power"}}
+    wanted = {"f2": "0 or more", "terms": "1 or more", "tested": "from 1 to terms"}
+    for name, holds in rules.items():
+        if not holds.all():
+            raise ValueError(
+                f"{name} is {arguments[name]!r:.40}; it must be "
+                f"{wanted.get(name, 'strictly between 0 and 1')}."
+            )
+    return list(np.broadcast_arrays(*named.values()))
+
+
+def _power(f2: Any, nobs: Any, terms: Any, tested: Any, alpha: Any) -> Any:
+    from scipy import stats
+
+    df = np.where(nobs > terms, nobs - terms, np.nan)
+    chance = stats.ncf.sf(
+        stats.f.isf(alpha, tested, df), tested, df, np.clip(f2 * nobs, 1e-100, 1e9)
+    )
+    return np.where(f2 == 0, alpha + 0 * df, chance)
+
+
+def power(f2: Any, nobs: Any, terms: Any, tested: Any = 1, alpha: Any = 0.05) -> Any:
+    """The chance that the F test of `tested` of a fit's `terms` rejects at level `alpha`.
+
+    `f2` is Cohen's f² for the tested terms, and `terms` counts the intercept. The noncentrality
+    is f²·nobs. Arguments broadcast, and the power is NaN where no row is spare.
+
+    Examples
+    --------
+    >>> round(float(mf.power(0.15, 77, terms=4, tested=3)), 3)
+    0.802
+    """
+    return _power(*_read(f2=f2, nobs=nobs, terms=terms, tested=tested, alpha=alpha))[()]
+
+
+def sample_size(f2: Any, terms: Any, tested: Any = 1, alpha: Any = 0.05, power: Any = 0.8) -> Any:
+    """The fewest rows that reach this `power`. The other arguments are those of `mf.power`.
+
+    Examples
+    --------
+    >>> int(mf.sample_size(0.15, terms=4, tested=3))
+    77
+    """
+    f2, terms, tested, alpha, wanted = _read(
+        f2=f2, terms=terms, tested=tested, alpha=alpha, power=power
+    )
+    low, high = terms, terms + 1
+    while (short := _power(f2, high, terms, tested, alpha) < wanted).any():
+        if high.max() > _MOST_ROWS:
+            raise ValueError("f2 is zero or too small: no number of rows reaches that power.")
+        low, high = np.where(short, high, low), np.where(short, 2 * high, high)
+    while (high - low > 1).any():
+        middle = np.ceil((low + high) / 2)
+        short = _power(f2, middle, terms, tested, alpha) < wanted
+        low, high = np.where(short, middle, low), np.where(short, high, middle)
+    return np.asarray(high).astype(np.int64)[()]

@@ -1,0 +1,156 @@
+"""A hypothesis in any of its spellings, as the matrix R and the vector q of Rβ = q."""
+
+import ast
+import re
+from typing import Any
+
+import numpy as np
+
+from ..._inputs.containers.arrays import as_block
+from ..._inputs.containers.frames import library_of
+from ..._inputs.containers.source import read_block
+from ..._inputs.formula.coding import FormulaCoding
+from ..description import Description
+
+
+def term_columns(description: Description) -> dict[str, list[int]]:
+    """The coefficients of each term but the intercept. A formula's term may have several."""
+    coding, first = description.coding, int(description.intercept)
+    if not isinstance(coding, FormulaCoding):
+        return {name: [k] for k, name in enumerate(description.terms) if k >= first}
+    columns: dict[str, list[int]] = {}
+    for k, column in enumerate(coding.columns or []):
+        columns.setdefault(coding.term_name(column.term), []).append(k + first)
+    return columns
+
+
+def term_factors(description: Description) -> dict[str, frozenset]:
+    coding = description.coding
+    if not isinstance(coding, FormulaCoding):
+        return {name: frozenset([name]) for name in term_columns(description)}
+    return {coding.term_name(k): frozenset(term) for k, term in enumerate(coding.terms)}
+
+
+def _named_term(description: Description, text: str) -> list[int] | None:
+    """The coefficients of a whole term, which may be named without its C(...)."""
+    columns, squeezed = term_columns(description), text.replace(" ", "").replace("`", "")
+    for strip in (
+        lambda name: name,
+        lambda name: re.sub(r"C\(([^,()]+)(,.*?)?\)(?=:|$)", r"\1", name),
+    ):
+        for name, positions in columns.items():
+            if strip(name).replace(" ", "").replace("`", "") == squeezed:
+                return positions
+    return None
+
+
+def _linear(node: ast.AST, size: int) -> np.ndarray:
+    """An expression's weight on each coefficient, and then its constant."""
+    unit = np.eye(1, size + 1, size)[0]
+    match node:
+        case ast.Constant(value=int() | float() as value):
+            return value * unit
+        case ast.Name(id=name) if re.fullmatch(r"_term\d+", name):
+            return np.eye(1, size + 1, int(name[5:]))[0]
+        case ast.Name(id=name):
+            raise ValueError(f"{name!r} is not a term")
+        case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign):
+            return _linear(node.operand, size) * (-1 if isinstance(sign, ast.USub) else 1)
+        case ast.BinOp(op=operator):
+            left, right = _linear(node.left, size), _linear(node.right, size)
+            if isinstance(operator, ast.Add | ast.Sub):
+                return left + right if isinstance(operator, ast.Add) else left - right
+            if isinstance(operator, ast.Mult) and not (left[:-1].any() and right[:-1].any()):
+                return left * right[-1] if left[:-1].any() else right * left[-1]
+            if isinstance(operator, ast.Div) and not right[:-1].any() and right[-1]:
+                return left / right[-1]
+            raise ValueError("it is not linear in the coefficients")
+    raise ValueError("it is not an equation in the terms")
+
+
+def _parse(description: Description, text: str) -> list[np.ndarray]:
+    """Rows of [R | −q]. The text is read, never run."""
+    terms = description.terms
+    if text.strip() not in terms and (whole := _named_term(description, text)) is not None:
+        return list(np.eye(len(terms), len(terms) + 1)[whole])
+    spellings = {
+        spelt: k
+        for k, name in enumerate(terms)
+        for spelt in (name, f"`{name}`")
+        if terms.count(name) == 1
+    }
+    options = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+    marked = re.sub(
+        rf"(?<![\w.])(?:{options})(?![\w.])", lambda match: f"_term{spellings[match[0]]}", text
+    )
+    rows: list[np.ndarray] = []
+    try:
+        for equation in marked.split(","):
+            sides = [
+                _linear(ast.parse(side.strip(), mode="eval").body, len(terms))
+                for side in re.split("==?", equation)
+            ]
+            rows += [side - sides[-1] for side in sides[:-1]] or sides
+    except (SyntaxError, ValueError) as error:
+        reason = "it has an unknown term or sign" if isinstance(error, SyntaxError) else error
+        raise ValueError(
+            f"The hypothesis {text!r} cannot be read: {reason}. The terms are "
+            f"{', '.join(terms[:20])}."
+        ) from None
+    return rows
+
+
+def _in_order_of_terms(description: Description, R: Any) -> Any:
+    """A dict, or a pandas object with text labels, names its terms. Those left out weigh 0."""
+    if isinstance(R, dict):
+        names = list(R)
+    elif library_of(R) == "pandas" and hasattr(R, "axes"):
+        names = list(R.axes[-1])
+    else:
+        return R
+    if not any(isinstance(name, str) for name in names):
+        return R
+    if unknown := [name for name in names if name not in description.terms]:
+        raise ValueError(
+            f"R names {unknown[0]!r}, and the terms are {', '.join(description.terms[:20])}."
+        )
+    return np.stack(np.broadcast_arrays(*(R.get(term, 0.0) for term in description.terms)), axis=-1)
+
+
+def read_restrictions(
+    description: Description, R: Any, q: Any
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """R as (contrasts, terms), q as (contrasts,), and whether there is one contrast and no axis
+    for it.
+    """
+    size, texts = len(description.terms), [R] if isinstance(R, str) else R
+    if isinstance(texts, list | tuple) and texts and all(isinstance(text, str) for text in texts):
+        rows = np.array([row for text in texts for row in _parse(description, text)])
+        matrix, offsets, single = rows[:, :-1], -rows[:, -1], len(rows) == 1
+    else:
+        matrix = read_block(_in_order_of_terms(description, R), "R", "D").floats()
+        if matrix.ndim not in (1, 2) or matrix.shape[-1] != size or not matrix.size:
+            raise ValueError(
+                f"R has shape {matrix.shape}; it needs a column for each of the {size} terms: "
+                f"{', '.join(description.terms[:20])}."
+            )
+        matrix, offsets, single = np.atleast_2d(matrix), np.zeros(1), matrix.ndim == 1
+    targets = as_block(q, "q").floats()
+    if targets.shape not in ((), (1,), (len(matrix),)):
+        raise ValueError(
+            f"q has shape {targets.shape}; pass one value, or one for each of the {len(matrix)} "
+            "contrasts."
+        )
+    targets = np.broadcast_to(targets + offsets, len(matrix))
+    if not (np.isfinite(matrix).all() and np.isfinite(targets).all() and matrix.any(axis=1).all()):
+        raise ValueError("Each contrast must be finite, and involve at least one term.")
+    if len(matrix) > 1 and targets.any():
+        lengths = np.linalg.norm(matrix, axis=1)
+        reached = matrix @ np.linalg.lstsq(matrix / lengths[:, None], targets / lengths)[0]
+        if not np.allclose(
+            reached / lengths, targets / lengths, atol=1e-9 * np.abs(targets / lengths).max()
+        ):
+            raise ValueError(
+                "The contrasts contradict each other: no coefficients satisfy them all."
+            )
+    return matrix, targets, single

@@ -1,0 +1,1 @@
+"""Fits applied to new rows."""

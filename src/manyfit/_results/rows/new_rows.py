@@ -1,0 +1,75 @@
+"""Rows given to a fit's methods, each paired with its model."""
+
+import dataclasses
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ..._engine import models
+from ..._engine.data import NO_INTS, Block, Data
+from ..._inputs.containers.shapes import Shapes
+from ..selection import keyed_axis
+from ..statistics import Statistics
+
+
+@dataclasses.dataclass
+class NewRows:
+    statistics: Statistics
+    data: Data  # as (*batch, *responses, rows, columns); a prediction's response is zero
+    shapes: Shapes
+    offset: Block | None
+    positions: np.ndarray | None  # with groups or windows, each row's place on their axis, or -1
+    wrap_rows: Any
+
+    def fits(self) -> np.ndarray:
+        """Each row's fit or -1, as an array that broadcasts to (*batch, rows, *responses)."""
+        shape, axis = self.statistics.description.shape, len(self.shapes.batch)
+        numbers = np.arange(math.prod(shape)).reshape(shape)
+        if self.positions is None:
+            numbers = numbers.reshape((1,) * (len(self.data.axes) - len(shape)) + shape)
+            return np.expand_dims(numbers, axis)
+        padded = np.pad(
+            numbers,
+            [(0, k == keyed_axis(self.statistics.description)) for k in range(len(shape))],
+            constant_values=-1,
+        )
+        chosen = np.take(padded, self.positions, axis=keyed_axis(self.statistics.description))
+        return chosen.reshape((1,) * (len(self.data.axes) + 1 - len(shape)) + chosen.shape)
+
+    def per_row(self, per_fit: np.ndarray) -> np.ndarray:
+        return np.concatenate([per_fit, np.full((1, *per_fit.shape[1:]), np.nan)])[self.fits()]
+
+    def as_given(self, block: Block) -> np.ndarray:
+        """A one-column block as (*batch, rows, *responses)."""
+        return np.moveaxis(block.floats()[..., 0], -1, len(self.shapes.batch))
+
+    def label(self, values: np.ndarray) -> Any:
+        return values if self.wrap_rows is None else self.wrap_rows(values)
+
+    def without_response(self) -> Data:
+        return self.data.replace(response=self.data.constant(0.0))
+
+    def evaluate(
+        self, wanted: Collection[str], interval: Any = None, data: Data | None = None
+    ) -> dict[str, np.ndarray]:
+        """Arrays of (*batch, rows, *responses), by the names in `models.ROW_OUTPUTS`."""
+        data = data or self.data
+        axis, tables, fits = len(self.shapes.batch), self.statistics.tables, NO_INTS
+        if self.positions is not None:  # each row is a problem of its own
+            data = data.map(
+                lambda block: block.map(lambda a: np.moveaxis(a, -2, axis)[..., None, :])
+            )
+            data = data.replace(axes=(*data.axes[:axis], data.rows, *data.axes[axis:]), rows=1)
+            fits = np.broadcast_to(self.fits(), data.axes).ravel()
+        elif data.count != len(tables):
+            fits = np.broadcast_to(self.fits().squeeze(axis), data.axes).ravel()
+        basis = tables.outputs.get("basis") if len(tables) else None
+        data = data.as_fitted(
+            tables.regressors, basis[fits] if basis is not None and len(fits) else basis
+        )
+        found = models.evaluate_rows(self.statistics.runner(), data, tables, wanted, fits, interval)
+        if self.positions is not None:
+            return {name: values[..., 0] for name, values in found.items()}
+        return {name: np.moveaxis(values, -1, axis) for name, values in found.items()}

@@ -1,0 +1,66 @@
+"""Predictions, their intervals, and residuals."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .new_rows import NewRows
+
+RESIDUAL_KINDS = ("response", "pearson", "deviance")
+
+
+class Prediction(NamedTuple):
+    """What `Fit.predict_interval` returns. Each field has the shape of `Fit.predict`'s answer."""
+
+    mean: Any
+    lower: Any
+    upper: Any
+    stderr: Any
+    leverage: Any  # of the new point; above the fitted rows' largest, it is an extrapolation
+
+
+class Predictor:
+    """Applies fits to rows. This one is for a linear model, with its offset."""
+
+    def __init__(self, rows: NewRows) -> None:
+        self.rows, self.statistics = rows, rows.statistics
+
+    def evaluate(self, wanted: list[str], interval: Any = None) -> dict[str, np.ndarray]:
+        """As `NewRows.evaluate`."""
+        found = self.rows.evaluate(wanted, interval)
+        for name in found.keys() & {"fitted", "lower", "upper"} if self.rows.offset else ():
+            found[name] += self.rows.as_given(self.rows.offset)  # type: ignore[arg-type]
+        return found
+
+    def predict(self) -> np.ndarray:
+        return self.evaluate(["fitted"])["fitted"]
+
+    def interval(self, new_observation: bool, level: float) -> tuple[np.ndarray, ...]:
+        """The fields of `Prediction`."""
+        names, statistics = ["fitted", "lower", "upper", "stderr", "leverage"], self.statistics
+        found = self.evaluate(
+            names, (statistics.error_scale, statistics.critical(level), new_observation)
+        )
+        return tuple(found[name] for name in names)
+
+    def unit_residuals(self, kind: str) -> np.ndarray:
+        """Of rows of weight 1."""
+        if type(self) is Predictor:
+            return self.evaluate(["residual"])["residual"]
+        y, self.rows.data = (
+            self.rows.as_given(self.rows.data.response),
+            self.rows.without_response(),
+        )
+        return self.from_response(y, kind)
+
+    def from_response(self, y: np.ndarray, kind: str) -> np.ndarray:
+        return y - self.predict()
+
+    @np.errstate(invalid="ignore")
+    def residuals(self, kind: str) -> np.ndarray:
+        values, weights = self.unit_residuals(kind), self.rows.data.weights
+        return values if weights is None else values * np.sqrt(self.rows.as_given(weights))
+
+
+def predictor_of(rows: NewRows) -> Predictor:
+    return (rows.statistics.description.spec.predictor or Predictor)(rows)

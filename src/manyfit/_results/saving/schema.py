@@ -1,0 +1,52 @@
+"""The numbers in a saved fit, by name, shape and dtype. Kernels trust them, so all are checked."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._engine.tables import Tables, from_arrays, to_arrays
+from ..description import Description
+
+
+def expect_array(array: Any, shape: tuple, dtype: Any = np.float64) -> None:
+    if type(array) is not np.ndarray or (array.shape, array.dtype) != (shape, dtype):
+        raise ValueError(f"an array should be {np.dtype(dtype)} of shape {shape}")
+
+
+def of_fit(tables: Tables, description: Description) -> dict[str, Any]:
+    return {"description": description, "numbers": to_arrays(tables), "outputs": tables.outputs}
+
+
+def to_tables(state: dict[str, Any]) -> Tables:
+    description, numbers = state["description"], state["numbers"]
+    count, terms = math.prod(description.shape), len(description.terms)
+    regressors, factors, slots = (
+        terms - description.intercept,
+        len(numbers["origin"]),
+        numbers["slots"],
+    )
+    schema: dict[str, tuple] = {
+        "coef": ((count, terms),),
+        "stderr": ((count, terms),),
+        "status": ((count,), np.uint16),
+        "rank": ((count,), np.int32),
+        "centred": ((count,), bool),
+        "origin": ((factors, regressors),),
+        "inverse_factor": ((factors, (regressors + 1) * (regressors + 2) // 2),),
+        "slots": ((count * bool(len(slots)),), np.int64),
+    }
+    for name in {*numbers, "nobs", "level", "residual_norm", "explained_norm"}:
+        expect_array(numbers[name], *schema.get(name, [(count,)]))
+    for name, array in state["outputs"].items():
+        if (output := description.spec.output(name)) is None:
+            raise ValueError(f"mf.{description.estimator} has no output {name}")
+        shape = array.shape[1:] if output.per == "any" else output.shape(terms, regressors)
+        expect_array(array, (count, *shape), np.int64 if output.whole else np.float64)
+    if not (0 <= slots.min() <= slots.max() < factors if len(slots) else factors >= count):
+        raise ValueError("a fit has no factor")
+    if "basis" in state["outputs"] and description.inputs != 1:
+        raise ValueError("its description does not match its tables")
+    if hasattr(description.coding, "check"):
+        description.coding.check(description)
+    return from_arrays(numbers, state["outputs"])

@@ -1,0 +1,120 @@
+"""What an estimator declares about itself. Shared code reads this, and names no estimator."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+# What an estimator's own argument holds. Any other is an option, the same for all fits.
+Role = Literal[
+    "row",  # a number for each row
+    "key",  # a label for each row
+    "order",  # each row's time
+    "pairs",  # a matrix over the rows
+    "fit",  # a number for all fits, or one for each
+    "grid",  # the same, or a list from which each fit chooses
+    "start",  # a number for each term, and perhaps for each fit
+    "terms",  # an option that must suit the terms
+]
+
+# Statistics and methods that shared code derives, in the groups that usually go together.
+ALWAYS = frozenset({"coef", "estimable", "status", "nobs", "rank", "df_resid"})
+PREDICTS = frozenset({"predict", "residuals"})
+ERRORS = frozenset({"stderr", "scale", "cov", "df_terms", "conf_int", "predict_interval"})
+WALD = ERRORS | {"tstat", "pvalue", "log_pvalue", "test"}
+F_TEST = frozenset({"fstat", "f_pvalue"})
+SQUARES = frozenset({"rss", "sigma", "r2", "r2_adj"})
+LIKELIHOOD = frozenset({"loglik", "aic", "bic", "compare"})
+COLLINEARITY = frozenset({"vif", "condition_number"})
+NEW_ROW = "a prediction interval for a new observation"
+LINEAR_MODEL = PREDICTS | WALD | F_TEST | COLLINEARITY | {"anova"}
+NORMAL_MODEL = LINEAR_MODEL | SQUARES | LIKELIHOOD | {"standardized_coef", NEW_ROW}
+
+
+class Output(NamedTuple):
+    """An array with a row per fit that a solver writes. With a `doc`, `Fit` has it by name.
+
+    A row of "any" shape is padded with NaN to the widest among the fits.
+    """
+
+    name: str
+    doc: str = ""
+    per: Literal["fit", "term", "regressor", "triangle", "any"] | int = "fit"
+    whole: bool = False  # it holds integers
+    headline: bool = False  # the summary of many fits shows it
+
+    def shape(self, terms: int, regressors: int) -> tuple[int, ...]:
+        triangle = (regressors + 1) * (regressors + 2) // 2
+        widths: dict = {"term": terms, "regressor": regressors, "triangle": triangle}
+        return () if self.per == "fit" else (widths.get(self.per, self.per),)
+
+
+ITERATIONS = Output("iterations", "The steps taken.", whole=True)
+# What a covariance adds, and what any solver may supply in place of the usual derivation.
+_SHARED_OUTPUTS = (
+    Output("clusters", "The number of clusters; of two ways, the smaller.", headline=True),
+    Output("periods", "The number of periods.", headline=True),
+    Output("meat", per="triangle"),
+    Output("unknown", per="triangle"),
+    Output("basis", per=2),
+    Output("df_terms", per="term"),
+    Output("column_marks", per="regressor"),
+    *map(Output, ("error_scale", "sigma", "r2", "loglik", "parameters", "effective_nobs")),
+    *map(Output, ("df_resid", "df_test", "hotelling", "response_checksum", "response_norm")),
+)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spec:
+    name: str  # of its public function
+    title: str
+    statistics: frozenset[str]  # all that it defines, beyond `ALWAYS` and its outputs
+    outputs: tuple[Output, ...] = ()
+    arguments: Mapping[str, Role] = dataclasses.field(default_factory=dict)
+    without: tuple[str, ...] = ("cov",)  # the shared options that it does not take
+    kernels: bool = False  # it can weigh rows by age or distance
+    streams: bool = False  # totals of its rows are enough, under classical errors
+    squares: bool = False  # its sums of squares give its F test
+    vector: bool = False  # X is one regressor, as (*batch, rows)
+    # Subclasses of `Statistics`, `Predictor` and `Comparison`, if not the linear model's.
+    derives: type | None = None
+    predictor: type | None = None
+    comparison: type | None = None
+    # Further methods of `Fit`. Each takes the fit first.
+    methods: Mapping[str, Callable] = dataclasses.field(default_factory=dict)
+    # From the settings: which responses are out of range, and what to say of one.
+    response_range: Callable[[dict], tuple[Callable, str] | None] | None = None
+    # For the conformance test: keywords of a call, or functions from its rows to them. The key
+    # "repeats" says whether a whole weight acts as that many copies of a row.
+    example: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        SPECS[self.name] = self
+
+    def __reduce__(self) -> tuple:
+        return _named, (self.name,)
+
+    def output(self, name: str) -> Output | None:
+        return next((own for own in self.outputs + _SHARED_OUTPUTS if own.name == name), None)
+
+    def public_outputs(self) -> list[Output]:
+        return [output for output in self.outputs + _SHARED_OUTPUTS if output.doc]
+
+    def with_role(self, *roles: Role) -> list[str]:
+        return [name for name, role in self.arguments.items() if role in roles]
+
+
+def _named(name: str) -> Spec:
+    return SPECS[name]
+
+
+SPECS: dict[str, Spec] = {}
+# The engine's own estimator, which streams and auxiliary regressions use too.
+LEAST_SQUARES = Spec(
+    "ols",
+    "Least squares",
+    NORMAL_MODEL | {"diagnostics"},
+    without=(),
+    kernels=True,
+    streams=True,
+    squares=True,
+)

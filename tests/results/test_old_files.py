@@ -1,0 +1,35 @@
+"""What an earlier release saved opens whole, and gives the answers that it gave then."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from saved_cases import CASES, answers, growth
+from support import quiet
+
+import manyfit as mf
+
+FOLDERS = sorted((Path(__file__).parents[1] / "fixtures").glob("format*"))
+RECORDED = {folder: json.loads((folder / "answers.json").read_text()) for folder in FOLDERS}
+FILES = [folder / f"{name}.mf" for folder, cases in RECORDED.items() for name in cases]
+
+
+@quiet
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_an_old_file_answers_as_it_did_and_can_be_saved_again(path, tmp_path):
+    model = {"model": growth} if path.stem.startswith("curve_fit") else {}
+    opened = mf.load(path, **model)
+    opened.save(tmp_path / "again.mf")
+    for saved in opened, mf.load(tmp_path / "again.mf", **model):
+        found = answers(saved, CASES[path.stem])
+        for name, expected in RECORDED[path.parent][path.stem].items():
+            if name in ("terms", "keys", "responses"):
+                assert found[name] == expected
+            elif name in ("tstat", "pvalue", "log_pvalue", "conf_int"):  # only of estimable terms
+                kept = np.array(found["estimable"], bool)
+                np.testing.assert_allclose(
+                    np.array(found[name])[kept], np.array(expected)[kept], 1e-7, 1e-12, err_msg=name
+                )
+            else:
+                np.testing.assert_allclose(found[name], expected, 1e-7, 1e-12, err_msg=name)
