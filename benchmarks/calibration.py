@@ -184,6 +184,10 @@ NULLS = {
     "glm, negative binomial, mean 10, dispersion 1": negative_binomial(10, 1),
     "glm, negative binomial, mean 100, dispersion 0.1": negative_binomial(100, 0.1),
     "glm, negative binomial, mean 500, dispersion 0.5": negative_binomial(500, 0.5),
+    "theil_sen": Null(
+        lambda d: mf.theil_sen(d.X[..., 0], d.signal + d.noise() + d.gaps),
+        designs=("normal", "skewed", "two groups", "gaps"),
+    ),
     "tls": Null(errors_in_variables),
     "curve_fit": Null(curve, effect=0.1, designs=ONE_REGRESSOR),
     "robust, Huber": normal(mf.robust),

@@ -94,3 +94,30 @@ def loess():
     y = np.sin(3 * x) + noise(1, 20_000)
     peer = beat("statsmodels lowess", lambda: lowess(y, x, 0.1, 0, is_sorted=True), 5)
     return Case(lambda: mf.loess(x, y, 0.1, 1), [peer])
+
+
+@job("isotonic 100kx100")
+def isotonic():
+    from sklearn._isotonic import _inplace_contiguous_isotonic_regression as pool
+
+    x = np.linspace(0, 2, 100)
+    y, weights = x + noise(0, 100_000, 100), np.ones(100)
+    bare = loop(
+        "scikit-learn's kernel", lambda i: pool(y[i].copy(), weights.copy()), len(y), 5000, 5
+    )
+    return Case(lambda: mf.isotonic(x[None], y).levels, [bare])
+
+
+@job("theil_sen 100kx40")
+def theil_sen():
+    x, (i, j) = np.arange(40.0), np.triu_indices(40, 1)
+    y = 0.02 * x + noise(0, 100_000, 40)
+
+    def batched(rows):
+        slopes = np.sort((rows[:, j] - rows[:, i]) / (x[j] - x[i]))
+        slope, score = slopes[:, 389:391].mean(axis=1), np.sign(slopes).sum(axis=1)
+        pvalue = 2 * scipy.special.ndtr((1 - abs(score)) / np.sqrt(40 * 39 * 85 / 18))
+        return slope, np.median(rows - slope[:, None] * x, axis=1), pvalue
+
+    peer = loop("NumPy", lambda k: batched(y[500 * k : 500 * k + 500]), 200, 20, 3)
+    return Case(lambda: mf.theil_sen(x[None], y).pvalue, [peer])

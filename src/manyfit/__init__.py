@@ -7,6 +7,7 @@ from ._estimators.curve_fit import curve_fit
 from ._estimators.fama_macbeth import fama_macbeth
 from ._estimators.glm import glm
 from ._estimators.gls import gls
+from ._estimators.isotonic import isotonic
 from ._estimators.linregress import linregress
 from ._estimators.loess import loess
 from ._estimators.lstsq import lstsq
@@ -15,6 +16,7 @@ from ._estimators.polynomial import polynomial
 from ._estimators.quantile import quantile
 from ._estimators.ridge import ridge
 from ._estimators.robust import robust
+from ._estimators.theil_sen import theil_sen
 from ._estimators.tls import tls
 from ._extras import require
 from ._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
@@ -52,6 +54,7 @@ __all__ = [
     "fama_macbeth",
     "glm",
     "gls",
+    "isotonic",
     "linregress",
     "load",
     "loess",
@@ -63,6 +66,7 @@ __all__ = [
     "ridge",
     "robust",
     "sample_size",
+    "theil_sen",
     "tls",
     "warmup",
 ]

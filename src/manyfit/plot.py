@@ -111,6 +111,7 @@ def fit(result: Fit, X: Any, y: Any = None, *, level: float = 0.95, ax: Any = No
     else:
         _scatter(ax, x, rows, zorder=3)
     ax.plot(grid, result.predict(as_input(grid), **options), color=_LINE, label="fit", zorder=4)
+    kind: Any
     for kind, opacity in ("confidence", 0.3), ("prediction", 0.12):
         needs = "predict_interval", NEW_ROW
         if not any(map(description.lacks, needs[: 1 + (kind == "prediction")])):

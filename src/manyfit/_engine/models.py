@@ -191,6 +191,6 @@ def family_means(
 
 def bartlett_sums(scores: np.ndarray, lags: int) -> np.ndarray:
     """Moving sums along the last axis, whose cross-products are Newey and West's covariance."""
-    sums = np.pad(scores, [(0, 0)] * (scores.ndim - 1) + [(lags, 0)])
+    sums = np.ascontiguousarray(np.pad(scores, [(0, 0)] * (scores.ndim - 1) + [(lags, 0)]))
     call(sum_each_series, lags, sums.reshape(-1, sums.shape[-1]))
     return sums / np.sqrt(lags + 1)

@@ -97,6 +97,11 @@ def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:
     return np.broadcast_to(values, axes).flatten()
 
 
+def require_one_regressor(sample: Sample) -> None:
+    if (count := len(sample.source.names)) != 1:
+        raise ValueError(f"mf.{sample.options.spec.name} takes one regressor, and got {count}.")
+
+
 def unpenalised(data: Data) -> Data:
     """The least squares that a penalty or a prior is added to, for which one row is enough."""
     return data.replace(min_obs=1 if data.min_obs is None else data.min_obs)

@@ -19,7 +19,9 @@ _MARKED_ROWS, _MARKED_COLUMNS = 2048, 4
 
 
 def same_keys(runner: Runner, first: Any, second: Any, name: Any) -> bool:
-    natives = [getattr(column, "to_native", lambda: None)() for column in (first, second)]
+    natives: list[Any] = [
+        getattr(column, "to_native", lambda: None)() for column in (first, second)
+    ]
     if (native := natives[0]) is not None and type(native) is type(natives[1]):
         if native.equals(natives[1]):
             return True

@@ -4,7 +4,7 @@ import fractions
 import math
 from collections.abc import Callable
 from datetime import tzinfo
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,7 +67,7 @@ def _spans(
 
 def _row_counts(found: Windows, window: Rolling, full: bool) -> None:
     """Sets the starts. With `full`, a window that is not yet full is emptied."""
-    size = min(int(window.size) + {"both": 1, "neither": -1}.get(window.closed, 0), 1 << 60)
+    size = min(cast(int, window.size) + {"both": 1, "neither": -1}.get(window.closed, 0), 1 << 60)
     edges, stops = found.edges, found.stops
     found.starts = stops - size
     counts = np.searchsorted(stops, edges[:-1] + size).clip(edges[:-1], edges[1:]) - edges[:-1]
@@ -109,7 +109,8 @@ def in_time(
         if window.step is not None:
             return found.keep(np.flatnonzero(positions_within(np.diff(edges)) % window.step == 0))
     if isinstance(window, Decay):
-        found.clock, halflife = after, window.halflife
+        halflife: Any = window.halflife
+        found.clock = after
         if is_span(halflife):
             assert series.times is not None
             found.clock, halflife = _ticks(series.times, halflife, "halflife")

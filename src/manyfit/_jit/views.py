@@ -191,6 +191,24 @@ def new_table(builder: Builder, arena: Arena, size: int, width: int) -> Table:
 
 
 @native
+def new_pairs(builder: Builder, arena: Arena, size: int) -> IntTable:
+    return new_table(builder, arena, size, I64(2))
+
+
+@native
+def later_pairs(builder: Builder, pairs: IntTable, first: int) -> IntTable:
+    address = _advance(builder, pairs, builder.mul(first, I64(2)), I64)
+    return _struct(
+        builder, address, builder.sub(builder.extract_value(pairs, 1), first), I64(2), I64(2)
+    )
+
+
+@native
+def no_pairs(builder: Builder) -> IntTable:
+    return _struct(builder, *[I64(0)] * 4)
+
+
+@native
 def new_triangle(builder: Builder, arena: Arena, size: int) -> Triangle:
     return _struct(builder, _take(builder, arena, _triangular_number(builder, size)), size)
 

@@ -30,9 +30,9 @@ class Estimator(Protocol[Parameters]):
     spec: Spec
 
     @overload
-    def __call__(self, X: DaskCollection, /, *more: Any, **options: Any) -> "LazyFit": ...
+    def __call__(self, X: DaskCollection, /, *a: Any, **k: Any) -> "LazyFit": ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, X: Any, y: DaskCollection, /, *more: Any, **options: Any) -> "LazyFit": ...
+    def __call__(self, X: Any, y: DaskCollection, /, *a: Any, **k: Any) -> "LazyFit": ...  # type: ignore[overload-overlap]
     @overload
     def __call__(self, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Fit: ...
 

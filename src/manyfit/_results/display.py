@@ -110,7 +110,7 @@ def _few_fits(statistics: Statistics) -> list[_Cells]:
         for fit, name in enumerate(names)
     ]
     return [
-        [[first, *row] for first, row in zip(firsts, _term_rows(statistics), strict=True)],
+        [[first, *row] for first, row in zip(firsts, _term_rows(statistics), strict=False)],
         [["fit", "status", *columns], *fits],
     ]
 
@@ -141,11 +141,13 @@ def _sections(statistics: Statistics) -> tuple[list[str], list[_Cells]]:
         return [
             *lines,
             f"{named}{': ' * bool(named)}status {status_name(int(statistics.status[0]))}",
-        ], _one_fit(statistics)
+        ], _one_fit(statistics)[not description.terms :]
     by = ", ".join(str(label.name) for label in description.varying("group"))
     counts = _status_counts(statistics.status) or "none"
     lines.append(f"{count:,} fits of shape {description.shape}{f' by {by}' * bool(by)}: {counts}")
-    return lines, (_few_fits if 0 < count <= _FEW else _many_fits)(statistics)
+    return lines, (_few_fits if 0 < count <= _FEW else _many_fits)(statistics)[
+        not description.terms :
+    ]
 
 
 def _align(rows: _Cells) -> str:

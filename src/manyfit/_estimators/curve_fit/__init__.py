@@ -174,13 +174,13 @@ def curve_fit(
     names = parameter_names(model, _count_parameters(model, p0))
     if not names:
         raise ValueError("The model has no parameters after x.")
-    unit, bounds = settings.time_unit, _read_bounds(bounds, names)
+    unit, limits = settings.time_unit, _read_bounds(bounds, names)
     reader = (
         PlainCoding(unit, vector=True) if settings.dim is None else CubeCoding(unit, settings.dim)
     )
-    coding = CurveCoding(unit, reader, model, jac, bounds)
+    coding = CurveCoding(unit, reader, model, jac, limits)
     sample = read_sample(x, y, settings, coding)
-    data, starts = sample.data, _read_starts(sample, p0, bounds, names)
+    data, starts = sample.data, _read_starts(sample, p0, limits, names)
     for function, name, shape in (model, "model", ()), (jac, "Jacobian", (len(names),)):
         if function is not None and data.count:
             _check_output(function, name, data, starts[0], shape)

@@ -126,7 +126,7 @@ def _draw_blindly(rng: np.random.Generator, inputs: int, row: np.ndarray) -> Non
         row[-1] = where
         return
     usual = [(0,), (0,), (0,), (1, 0, True), (1,), (-1,), (-1,), (0, 1)]
-    _draw(rng, _Units(j, *usual[rng.integers(len(usual))]), row)
+    _draw(rng, _Units(j, *usual[rng.integers(len(usual))]), row)  # type: ignore[arg-type]
     row[-2] *= 10 ** (12 * where - 6) if kind > 0.8 else 1
 
 

@@ -184,6 +184,7 @@ def apply_contrasts(
         flags = load_model(results, fits, True, model)
         scale = load_spread(spread, fits, flags, model)
         intercept = load_cells(results.coef, fits, 0) if results.coef.width == terms else splat(0.0)
+        intercept = where((model.inverse[0, 0] < 0.0) & (intercept != intercept), 0.0, intercept)
         dependent = strays.size > 0 and any_lane((flags & DEPENDENT) != 0)
         load_rows(contrasts.targets, _own_rows(contrasts.targets, fits), 0, gaps)
         for i in range(count):

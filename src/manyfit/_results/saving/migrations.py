@@ -43,7 +43,9 @@ def _stream_from_1(stream: dict[str, Any]) -> None:
 
 def _from_1(state: dict[str, Any]) -> None:
     if "tables" not in state:
-        return state["stream"] and _stream_from_1(state["stream"])
+        if state["stream"]:
+            _stream_from_1(state["stream"])
+        return
     tables, description = state.pop("tables"), state["description"]
     _description_from_1(description)
     old, regressors = tables["results"], len(description.terms) - description.intercept

@@ -1,0 +1,147 @@
+"""Pools adjacent violators."""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import entry, inlined
+from ..._jit.lanes import WIDTH
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Floats,
+    Ints,
+    Table,
+    new_ints,
+    new_table,
+    overdrawn,
+)
+from ..._kernels.batch.lines import Lines, line, load_lines, new_lines
+from ..._kernels.batch.problems import Problems, Work, locate
+from ..._kernels.batch.results import INVALID_DATA, TOO_FEW_ROWS
+from ..._kernels.math.elementary import NAN
+from ..._kernels.math.sorting import number_rows, sort_plainly
+
+SUMS = "nobs", "status", "rank", "residual_norm", "explained_norm", "width"
+_NOBS, _STATUS, _RANK, _RESIDUAL, _EXPLAINED, _WIDTH = range(len(SUMS))
+
+
+class _Pools(NamedTuple):
+    """A stack of runs of sorted rows."""
+
+    weight: Floats
+    total: Floats  # of the weighted responses, measured from the first
+    ends: Ints
+
+
+@inlined
+def _pool(
+    x: Floats, y: Floats, w: Floats, order: Ints, count: int, sign: float, pools: _Pools
+) -> int:
+    """Returns the number of pools. Rows of one x stay together."""
+    top, origin, i = 0, y[order[0]], 0
+    while i < count:
+        weight, total, place = 0.0, 0.0, x[order[i]]
+        while i < count and x[order[i]] == place:
+            row = order[i]
+            weight, total, i = weight + w[row], total + w[row] * (sign * (y[row] - origin)), i + 1
+        while top and pools.total[top - 1] * weight >= total * pools.weight[top - 1]:
+            top -= 1
+            weight, total = weight + pools.weight[top], total + pools.total[top]
+        pools.weight[top], pools.total[top], pools.ends[top] = weight, total, i
+        top += 1
+    return top
+
+
+@inlined
+def _fit(
+    lines: Lines,
+    lane: int,
+    order: Ints,
+    sign: float,
+    pools: _Pools,
+    sums: Floats,
+    knots: Floats,
+    levels: Floats,
+) -> int:
+    """Returns the number of knots."""
+    w, x, y = line(lines, lane, 0), line(lines, lane, 1), line(lines, lane, 2)
+    count, origin = lines.counts[lane], y[order[0]]
+    top, weight, total = _pool(x, y, w, order, count, sign, pools), 0.0, 0.0
+    for k in range(top):
+        weight, total = weight + pools.weight[k], total + pools.total[k]
+    width, first, residual, explained = 0, 0, 0.0, 0.0
+    for k in range(top):
+        mean, stop = pools.total[k] / pools.weight[k], pools.ends[k]
+        level = origin + sign * mean
+        explained += pools.weight[k] * (mean - total / weight) ** 2
+        for i in range(first, stop):
+            residual += w[order[i]] * (y[order[i]] - level) ** 2
+        knots[width], levels[width] = x[order[first]], level
+        width += x[order[stop - 1]] != x[order[first]]
+        knots[width], levels[width] = x[order[stop - 1]], level
+        width, first = width + 1, stop
+    sums[_RANK], sums[_RESIDUAL], sums[_EXPLAINED] = top, residual**0.5, explained**0.5
+    return width
+
+
+@inlined
+def _arrange(x: Floats, count: int, last: int, order: Ints, spare: Ints) -> None:
+    """The last problem's order is kept if a stable sort would give it again."""
+    suits = count == last
+    for i in range(1, count if suits else 0):
+        a, b = x[order[i - 1]], x[order[i]]
+        suits &= (a < b) | ((a == b) & (order[i - 1] < order[i]))
+    if not suits:
+        number_rows(order, count)
+        sort_plainly(x, order, spare, 0, count)
+
+
+@entry
+def fit_isotonic(
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    capacity: int,
+    sign: float,
+    sums: Table,
+    knots: Table,
+    levels: Table,
+) -> int:
+    """`knots` and `levels` have a row for each position of the work. Returns the most knots."""
+    lines, room = new_lines(arena, problems, capacity), new_table(arena, 2, capacity)
+    order, spare = new_ints(arena, capacity), new_ints(arena, capacity)
+    pools = _Pools(room[0], room[1], spare)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    widest, last = 0, -1
+    for position in range(work.first, work.stop, WIDTH):
+        batch = locate(problems, work, position, lines.tile.places)
+        invalid = load_lines(problems, batch, lines)
+        for lane in range(min(WIDTH, work.stop - position)):
+            own, count, row = (
+                sums[batch.fits[lane]],
+                lines.counts[lane],
+                position - work.first + lane,
+            )
+            few = TOO_FEW_ROWS if count < max(problems.min_obs, 1) else 0
+            own[_NOBS], own[_STATUS], width = count, INVALID_DATA if invalid[lane] else few, 0
+            own[_RANK], own[_RESIDUAL], own[_EXPLAINED] = 0, NAN, NAN
+            if not own[_STATUS]:
+                _arrange(line(lines, lane, 1), count, last, order, spare)
+                width, last = (
+                    _fit(lines, lane, order, sign, pools, own, knots[row], levels[row]),
+                    count,
+                )
+            own[_WIDTH], widest = width, max(widest, width)
+    return widest
+
+
+@entry
+def spread_out(source: Table, fits: Ints, sums: Table, target: Table) -> int:
+    """Copy each row to its fit's, and pad it with NaN."""
+    for k in range(fits.size):
+        row, width = target[fits[k]], int(sums[fits[k], _WIDTH])
+        for i in range(width):
+            row[i] = source[k, i]
+        for i in range(width, row.size):
+            row[i] = NAN
+    return 0

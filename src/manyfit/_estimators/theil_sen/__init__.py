@@ -1,0 +1,143 @@
+from statistics import NormalDist
+from typing import Unpack
+
+import numpy as np
+
+from ..._engine import models
+from ..._engine.data import Data
+from ..._engine.iteration import first_pass, for_each_resident
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample
+from ..._kernels.batch.results import ALIASED, FAILED, NO_RESIDUAL_DF, PERFECT_FIT
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
+from ..._results.fit import Fit
+from ..._results.statistics import Statistics, cached, check_level
+from ..._spec import PREDICTS, Output, Spec
+from ..._types import Design, PerRow, Values
+from ..common import require_one_regressor, run
+from . import kernel
+
+_LEVELS = 0.9, 0.95, 0.99
+
+
+class _RankStatistics(Statistics):
+    """Only the slope has a test and an interval."""
+
+    def _tail(self, logarithm: bool) -> np.ndarray:
+        scores = np.column_stack([np.full(len(self.tables), np.nan), self.mann_kendall])
+        return models.tails(self.runner(), scores, self.df_test, logarithm=logarithm)
+
+    @cached
+    def df_test(self) -> np.ndarray:
+        return np.full(len(self.tables), np.inf)
+
+    @cached
+    def pvalue(self) -> np.ndarray:
+        return self._tail(False)
+
+    @cached
+    def log_pvalue(self) -> np.ndarray:
+        return self._tail(True)
+
+    def bounds(self, level: float) -> np.ndarray:
+        levels = self.description.settings["levels"]
+        if check_level(level) not in levels:
+            raise ValueError(
+                f"This fit kept limits at the levels {levels}; fit it again with level={level}."
+            )
+        bounds = np.full((2, len(self.tables), 2), np.nan)
+        bounds[..., 1] = self.limits.reshape(len(self.tables), len(levels), 2)[
+            :, levels.index(level)
+        ].T
+        return bounds
+
+
+SPEC = Spec(
+    "theil_sen",
+    "Theil–Sen line",
+    PREDICTS | {"pvalue", "log_pvalue", "conf_int"},
+    (
+        Output("tau", "Kendall's τ-b.", headline=True),
+        Output("mann_kendall", "The test's z, with ties and a continuity correction."),
+        Output("limits", per="any"),
+    ),
+    {"seasons": "key"},
+    without=("intercept", "weights", "cov"),
+    vector=True,
+    derives=_RankStatistics,
+)
+
+
+def _solve(runner: Runner, data: Data, levels: tuple[float, ...]) -> Tables:
+    """Least squares judges the data, and the line then takes its place."""
+    tables, found = (
+        first_pass(runner, data),
+        np.empty((data.count, kernel.LIMITS + 2 * len(levels))),
+    )
+    origins = np.nan_to_num(tables.origins()[:, 0], posinf=0, neginf=0)
+    quantiles = np.array([NormalDist().inv_cdf(0.5 + level / 2) for level in levels])
+    effort = min(data.rows, 400)
+    for_each_resident(
+        runner, data, kernel.fit_theil_sen, origins, quantiles, found, effort=effort, spreads=False
+    )
+    failed = tables.has(FAILED)
+    found[failed], found[tables.has(ALIASED), kernel.SLOPE :] = np.nan, np.nan
+    level, slope, score, tau = found[:, : kernel.LIMITS].T
+    tables.level[:], tables.coef[:, 0], tables.coef[:, 1] = (
+        level,
+        level - np.nan_to_num(slope) * origins,
+        slope,
+    )
+    tables.flags[:] = tables.flags & ~(PERFECT_FIT | NO_RESIDUAL_DF) | ALIASED * (
+        np.isnan(slope) & ~failed
+    )
+    return Tables(
+        tables.results, {"tau": tau, "mann_kendall": score, "limits": found[:, kernel.LIMITS :]}
+    )
+
+
+@estimator(SPEC)
+def theil_sen(
+    x: Design,
+    y: Values | None = None,
+    *,
+    seasons: PerRow | None = None,
+    level: float = 0.95,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """The median of the slopes between all pairs of rows, with the Mann–Kendall test of a trend.
+
+    Parameters
+    ----------
+    x : (*batch, n) array or column, in any order; or a formula of one regressor
+    y : (*batch, n, *responses) array
+    seasons : a label for each row, or a column's name, optional
+        Only rows of the same season are compared.
+    level : float
+        A fit holds no rows, so it keeps Sen's limits at this level and at 0.9, 0.95 and 0.99.
+    **options
+        Those of `ols`, without `intercept`, `weights` and `cov`.
+
+    Returns
+    -------
+    Fit
+        The intercept is the median of y − slope·x, and has no p-value or interval. Also `tau` and
+        `mann_kendall`. Long series take n·log n time.
+
+    Examples
+    --------
+    >>> mf.theil_sen([0, 1, 2, 3, 4, 5], [1, 2, 3, 50, 5, 6]).coef
+    array([1., 1.])
+    """
+    levels = tuple(sorted({*_LEVELS, check_level(level)}))
+    sample = read_sample(x, y, Options.of(SPEC, options, seasons=seasons))
+    require_one_regressor(sample)
+    if not sample.data.intercept:
+        raise ValueError(
+            "mf.theil_sen fits a line with an intercept; remove '- 1' from the formula."
+        )
+    tables = run(sample, lambda data, _: _solve(sample.runner, data, levels))
+    return finish(sample, tables, levels=levels)
