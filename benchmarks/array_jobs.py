@@ -30,11 +30,14 @@ def batched_rivals(design, y):
 def stack(*size):
     X, y = make_stack(*size)
     design = with_ones(X)
-    baselines = [
-        Baseline(batched_rivals(design, y), 2),
-        *([lstsq_loop(X, y, 300)] if size == MAIN else []),
-    ]
-    return Case(lambda: mf.ols(X, y).stderr, baselines)
+    baselines = [Baseline(batched_rivals(design, y), 3.5 if size in STACKS[1:3] else 2)]
+    return Case(lambda: mf.ols(X, y).pvalue, baselines)
+
+
+@job("to stderr 1Mx20x4")
+def main_job():
+    X, y = make_stack(*MAIN)
+    return Case(lambda: mf.ols(X, y).stderr, [lstsq_loop(X, y, 300)])
 
 
 def variant(kind, *size):
@@ -62,8 +65,10 @@ for size in STACKS:
 @job("ill-conditioned 1Mx20x4")
 def ill_conditioned():
     X, y = make_stack(*MAIN)
+    plain = X.copy()
+    own = beat("own plain time", lambda: mf.ols(plain, y).stderr, 1 / 4)
     X[..., 2] = X[..., 1] + 1e-5 * X[..., 2]
-    return Case(lambda: mf.ols(X, y).stderr, [lstsq_loop(X, y, 30)])
+    return Case(lambda: mf.ols(X, y).stderr, [lstsq_loop(X, y, 30), own])
 
 
 @job("lstsq 1Mx20x4")
@@ -79,7 +84,7 @@ def many_responses(order):
     X, Y = noise(0, 100, 5), np.asarray(noise(1, 100, 500_000), order=order)
     design = with_ones(X)
     baselines = [
-        beat("pinv(X) @ Y", lambda: np.linalg.pinv(design) @ Y, 1),
+        beat("pinv(X) @ Y", lambda: np.linalg.pinv(design) @ Y, 1.2),
         beat("NumPy QR with errors", lambda: rivals.qr_with_errors(design, Y), 2.5),
     ]
     return Case(lambda: mf.ols(X, Y).stderr, baselines)
@@ -99,6 +104,15 @@ def wide(rows, terms):
     X, y = noise(0, rows, terms - 1), noise(1, rows)
     design = with_ones(X)
     return Case(lambda: mf.ols(X, y).stderr, [beat("lstsq", lambda: np.linalg.lstsq(design, y), 2)])
+
+
+@job("wide stack 20x2000x450", 20, 2000, 450)
+@job("wide stack 200x800x200", 200, 800, 200)
+def wide_stack(*size):
+    X, y = make_stack(*size)
+    design = with_ones(X)
+    peer = beat("NumPy normal equations", lambda: rivals.normal_equations(design, y), 1.2)
+    return Case(lambda: mf.ols(X, y).pvalue, [peer])
 
 
 @job("small lstsq 50x4")

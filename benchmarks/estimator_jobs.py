@@ -37,7 +37,7 @@ def glm(family, link, terms, target):
     chance = scipy.special.ndtr(eta) if link == "probit" else scipy.special.expit(eta)
     y = 1.0 * (rng.poisson(np.exp(eta)) if family == "poisson" else rng.random(eta.shape) < chance)
     peer = beat("six NumPy Newton steps", lambda: rivals.newton_steps(design, y, terms), target)
-    return Case(lambda: mf.glm(X, y, family, link).stderr, [peer])
+    return Case(lambda: mf.glm(X, y, family, link).pvalue, [peer])
 
 
 @job("median 100kx100x4", mf.quantile, "QuantReg")
@@ -51,7 +51,7 @@ def resistant(estimator, model):
     peer = loop(
         "statsmodels loop", lambda i: getattr(sm, model)(y[i], design[i]).fit(), len(X), 100, 200
     )
-    return Case(lambda: estimator(X, y).stderr, [peer])
+    return Case(lambda: estimator(X, y).pvalue, [peer])
 
 
 def decay(t, a, b, c):
@@ -66,7 +66,7 @@ def curves():
     peer = loop(
         "SciPy loop", lambda i: scipy.optimize.curve_fit(decay, t, y[i], start), len(y), 500, 15
     )
-    return Case(lambda: mf.curve_fit(decay, t[None], y, start).stderr, [peer])
+    return Case(lambda: mf.curve_fit(decay, t[None], y, start).pvalue, [peer])
 
 
 SHRUNK = {

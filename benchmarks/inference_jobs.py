@@ -20,8 +20,8 @@ AFTER_FIT = {
 def robust_errors(kind, *size):
     X, y = make_stack(*size)
     cov = {"cluster": mf.Cluster(np.arange(size[1]) // 4), "HAC": mf.HAC(3)}.get(kind, kind)
-    own = beat("own classical time", lambda: mf.ols(X, y).stderr, 1 / 3)
-    return Case(lambda: mf.ols(X, y, cov=cov).stderr, [own])
+    own = beat("own classical time", lambda: mf.ols(X, y).pvalue, 1 / 2.2)
+    return Case(lambda: mf.ols(X, y, cov=cov).pvalue, [own])
 
 
 def after_fit(name):

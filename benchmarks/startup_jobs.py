@@ -37,7 +37,7 @@ add_one(1)
 """
 
 
-@job("start-up cold", "ols", False, 1 / 15)
+@job("start-up cold", "ols", False, 1 / 6)
 @job("start-up warm", "ols", True, 1 / 1.5)
 def start_up(estimator, warm, target=None):
     folder = tempfile.TemporaryDirectory()
@@ -58,4 +58,4 @@ def start_up(estimator, warm, target=None):
 
 
 for estimator in list(FIRST_CALLS)[1:]:
-    job(f"first call cold {estimator}", estimator, False)(start_up)
+    job(f"first call cold {estimator}", estimator, False, 1 / 10)(start_up)

@@ -24,6 +24,7 @@ STATISTICS = """
     coef stderr tstat pvalue log_pvalue estimable cov vif standardized_coef status nobs rank
     df_resid rss sigma scale r2 r2_adj fstat f_pvalue loglik aic bic condition_number ar1 deviance
     null_deviance pseudo_r2 dispersion iterations loss alpha df_effective log_evidence
+    df_terms knots levels tau mann_kendall
 """.split()
 
 
@@ -125,6 +126,8 @@ CASES = {
     "quantiles": formula(mf.quantile, "y ~ x", q=[0.02, 0.3, 0.6], by="g"),
     "known_covariance": formula(mf.gls, "y ~ x", error_cov=np.eye(ROWS) + 0.5),
     "fama_macbeth": formula(mf.fama_macbeth, "y ~ x", time="id", lags=1),
+    "isotonic": formula(mf.isotonic, "y ~ x", by="g"),
+    "theil_sen": formula(mf.theil_sen, "y ~ x", by="g", seasons="s"),
     "accumulator_arrays": Case(lambda: accumulate()(x, many[:, :3]), x[:5]),
     "accumulator_groups": Case(
         lambda: accumulate("log(y) ~ x + s", by="g", weights="w")(table), table

@@ -63,6 +63,6 @@ def test_a_shared_class_or_constant_has_one_meaning():
 
 def test_a_kernels_cache_key_covers_only_kernels():
     for entry in ENTRIES:
-        own = Path(entry._function.__code__.co_filename)
+        own = entry.file
         for path in reached_files(own):
             assert layer(path) in (0, 1) or path.parent == own.parent, (own, path)

@@ -13,6 +13,7 @@ from support import problem, run_python, same_bits
 
 import manyfit as mf
 from manyfit._engine import machine
+from manyfit._jit import target
 
 TEXTBOOK = """
 import manyfit as mf
@@ -160,6 +161,28 @@ def test_warmup_leaves_nothing_to_compile():
     mf.warmup()
     log = run_python("import manyfit; manyfit.warmup()", NUMBA_DEBUG_CACHE="1")
     assert "data loaded" in log and "data saved" not in log
+
+
+@pytest.mark.skipif(not target.processor()[0].startswith("x86_64"), reason="needs x86-64")
+def test_a_cache_for_other_machines_is_read_only_by_their_level(tmp_path):
+    own = target.processor()[1]
+    other = "x86-64-v4" if own != "x86-64-v4" else "x86-64-v3"
+    counts, place = [], {"NUMBA_CACHE_DIR": str(tmp_path)}
+    solve = "import manyfit as mf; assert mf.lstsq([[1.0], [2.0]], [2.0, 4.0])[0].round(9) == 2"
+    for code in f"import manyfit as mf; mf.warmup('lstsq', cpus=['{other}'])", solve:
+        run_python(code, **place)
+        counts.append(len(list(tmp_path.rglob("*.nbi"))))
+    assert 0 < counts[0] < counts[1] < 8
+    with pytest.raises(ValueError, match="x86-64-v3"):
+        mf.warmup(cpus=["zen"])
+    with pytest.raises(ValueError, match="not an estimator"):
+        mf.warmup("least squares")
+
+
+def test_a_level_needs_every_one_of_its_features():
+    features = [f"+{name}" for needs, _ in target.LEVELS.values() for name in needs.split()]
+    assert target.highest_level(",".join(features)) == "x86-64-v4"
+    assert target.highest_level(",".join(features).replace("+movbe", "-movbe")) == "x86-64-v2"
 
 
 def test_progress_is_shown_only_when_asked_for(capsys):

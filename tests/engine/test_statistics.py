@@ -18,7 +18,7 @@ from support import (
 )
 
 import manyfit as mf
-from manyfit._engine.models import tails
+from manyfit._engine.pvalues import tails
 from manyfit._engine.runner import Runner
 
 
@@ -153,3 +153,9 @@ def test_tails_match_scipy_everywhere():
         tails(Runner(), np.array([0, np.inf, np.nan, 1]), np.array([3.0, 3, 3, np.nan])),
         [1, 0, np.nan, np.nan],
     )
+
+
+def test_tabulated_tails_agree_with_the_exact_ones():
+    df = np.array([*range(1, 520), 2.5, np.inf, np.nan])
+    t = np.tile([0, *np.geomspace(1e-9, 1e3, 300), 1e49, 1e200, np.inf, np.nan], (len(df), 1))
+    close(tails(Runner(), -t, df), np.exp(tails(Runner(), t, df, logarithm=True)), 2e-12, 1e-305)

@@ -9,7 +9,6 @@ from .._kernels.inference.contrasts import Contrasts, Tests, apply_contrasts, in
 from .._kernels.inference.dependence import sum_each_series
 from .._kernels.inference.model import Spread
 from .._kernels.math.families import Family, Means, apply_family
-from .._kernels.math.tails import tail_probabilities
 from .data import NO_FLOATS, NO_INTS, NO_TABLE, Data
 from .describe import describe
 from .machine import check_memory
@@ -18,12 +17,6 @@ from .schedule import for_each
 from .tables import Tables
 
 ROW_OUTPUTS = ("fitted", "residual", "leverage", "stderr", "lower", "upper")
-
-
-class PValues(np.ndarray):
-    """Owns the memory of p-values, as (fits,) or (fits, terms). Callers get plain views of it, by
-    which `adjust_pvalues` tells an axis of terms from an axis of fits.
-    """
 
 
 def _spread(tables: Tables, scale: np.ndarray, robust: bool) -> Spread:
@@ -144,30 +137,6 @@ def leave_one_out(runner: Runner, data: Data, tables: Tables) -> np.ndarray:
     )
     for_each(runner, data, lambda work: call(evaluate.apply_models, problems, work, *arguments))
     return request.press
-
-
-def tails(
-    runner: Runner,
-    statistics: np.ndarray,
-    df: np.ndarray,
-    tested: np.ndarray = NO_FLOATS,
-    logarithm: bool = False,
-) -> np.ndarray:
-    """Two-sided p-values of t statistics or, given the number `tested`, upper tails of F.
-
-    The first axis runs over fits. Infinite degrees of freedom give the normal and χ²/tested.
-    """
-    out = np.asarray(PValues(statistics.shape))
-    if out.size:
-        table = np.ascontiguousarray(statistics).reshape(len(df), -1)
-        rows = out.reshape(len(df), -1)
-        df, tested = np.ascontiguousarray(df, np.float64), np.ascontiguousarray(tested, np.float64)
-        runner.split(
-            lambda i, j: tail_probabilities(table, tested, df, logarithm, i, j, rows),
-            len(df),
-            100 * rows.shape[1],
-        )
-    return out
 
 
 def family_means(

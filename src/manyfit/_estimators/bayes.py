@@ -8,7 +8,6 @@ import numpy as np
 
 from .._engine.data import NO_FLOATS, Data
 from .._engine.least_squares import least_squares
-from .._engine.shrinkage import fit_shrunk
 from .._engine.tables import Tables
 from .._inputs.containers.arrays import as_block
 from .._inputs.containers.source import INTERCEPT
@@ -21,6 +20,7 @@ from .._results.fit import Fit
 from .._spec import ERRORS, NEW_ROW, PREDICTS, Output, Spec
 from .._types import Design, Values
 from .common import in_order_of_terms, run, unpenalised
+from .shrinkage import fit_shrunk
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._engine.data import Block, Data
 from .._engine.least_squares import least_squares
-from .._engine.models import tails
+from .._engine.pvalues import tails
 from .._engine.runner import Runner
 from .._inputs.containers.frames import check_indexes
 from .._inputs.containers.source import PlainCoding, read_block

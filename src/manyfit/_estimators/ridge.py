@@ -6,7 +6,6 @@ from .._engine.data import Data
 from .._engine.least_squares import least_squares
 from .._engine.models import leave_one_out
 from .._engine.runner import Runner
-from .._engine.shrinkage import fit_shrunk
 from .._engine.tables import Tables
 from .._inputs.containers.arrays import as_block
 from .._inputs.options import Keywords, Options
@@ -18,6 +17,7 @@ from .._results.fit import Fit
 from .._spec import PREDICTS, SQUARES, Output, Spec
 from .._types import Design, Values
 from .common import per_fit, run, unpenalised
+from .shrinkage import fit_shrunk
 
 
 def _penalty(terms: int, alpha: np.ndarray) -> Prior:

@@ -16,6 +16,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 
 from .cache import from_disk, source_hash
+from .target import processor, target_machine
 
 BOUNDSCHECK = bool(config.BOUNDSCHECK)
 
@@ -33,8 +34,16 @@ class _EntryLibrary(JITCodeLibrary):
         # The loops are already vectorised, and most run a few times: unrolling only slows them.
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-        passes = llvm.create_pass_builder(self.codegen._tm, options)
+        passes = llvm.create_pass_builder(target_machine(), options)
         passes.getModulePassManager().run(self._final_module, passes)
+
+    def _finalize_specific(self) -> None:
+        if self._compiled_object is not None:  # it came from the cache
+            return super()._finalize_specific()
+        # The engine would assemble for this very processor, so it is handed the finished code.
+        code = self._compiled_object = target_machine().emit_object(self._final_module)
+        super()._finalize_specific()
+        self._compiled_object = code
 
 
 def _compile(function: Callable, signature: Any, library_class: type, **options: bool) -> Any:
@@ -65,12 +74,6 @@ def _compile(function: Callable, signature: Any, library_class: type, **options:
 def compile_helper(function: Callable, signature: Any, inline: bool) -> Any:
     options = {"no_compile": True, "no_cpython_wrapper": True, "forceinline": inline}
     return _compile(function, signature, _HelperLibrary, **options)
-
-
-@functools.cache
-def processor() -> tuple[str, str, str]:
-    """The target's triple, name and features."""
-    return cpu_target.target_context.codegen().magic_tuple()
 
 
 def compile_entry(function: Callable, signature: Any) -> Any:

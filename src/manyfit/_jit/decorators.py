@@ -11,6 +11,7 @@ import functools
 import os
 import typing
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from numba import types
@@ -20,6 +21,7 @@ from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin
 
 from .compiler import BOUNDSCHECK, compile_entry, compile_helper
+from .target import FOR_ANOTHER_MACHINE
 
 Builder = Any  # llvmlite's IRBuilder
 KERNELS: set[Callable] = set()
@@ -105,7 +107,8 @@ class Entry:
         ENTRIES.append(self)
         self._function = function
         self._compiled: Callable | None = None
-        self.__doc__ = function.__doc__
+        self.__doc__, self.file = function.__doc__, Path(function.__code__.co_filename)
+        self.name = f"{function.__module__}.{function.__name__}"
 
     def compile(self) -> Callable:
         with global_compiler_lock:
@@ -114,8 +117,13 @@ class Entry:
                 self._compiled = self._result.entry_point
             return self._compiled
 
+    def _runnable(self) -> Callable:
+        if os.environ.get(FOR_ANOTHER_MACHINE):
+            raise RuntimeError(f"With {FOR_ANOTHER_MACHINE} set, kernels are compiled but not run.")
+        return self.compile()
+
     def __call__(self, *arguments: Any) -> Any:
-        return (self._compiled or self.compile())(*arguments)
+        return (self._compiled or self._runnable())(*arguments)
 
 
 entry = Entry

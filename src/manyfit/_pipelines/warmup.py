@@ -1,11 +1,80 @@
-from .._jit.decorators import ENTRIES
+"""Compiling ahead of the first call."""
+
+import concurrent.futures
+import inspect
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numba
+
+from .._engine.machine import default_threads
+from .._jit.cache import reached_files
+from .._jit.decorators import ENTRIES, Entry
+from .._jit.target import FOR_ANOTHER_MACHINE, LEVELS, processor
+
+_WORKER = """
+import sys, manyfit
+from manyfit._jit.decorators import ENTRIES
+for entry in ENTRIES:
+    if entry.name in sys.argv:
+        entry.compile()
+"""
+_MOST_PROCESSES = 8  # each takes half a gigabyte, and compiles the shared helpers again
 
 
-def warmup() -> None:
-    """Compile every kernel and cache it on disk, so that no later process waits.
+def _entries(estimators: tuple[Callable | str, ...]) -> list[Entry]:
+    """Those that these functions, or the methods of their fits, can reach."""
+    files: set[Path] = set()
+    for given in estimators:
+        function: Any = (
+            getattr(sys.modules["manyfit"], given, None) if isinstance(given, str) else given
+        )
+        if not getattr(function, "__module__", "").startswith("manyfit."):
+            raise ValueError(f"{given!r} is not an estimator; pass such as mf.ols, or its name.")
+        files.update(reached_files(Path(inspect.getfile(inspect.unwrap(function)))))
+    return [entry for entry in ENTRIES if not estimators or entry.file in files]
 
-    Run it when building a container image. The cache suits only the kind of processor that made
-    it. A model for `curve_fit` is still compiled by each process that uses it.
+
+def warmup(*estimators: Callable | str, cpus: Sequence[str] | None = None) -> None:
+    """Compile kernels and cache them on disk, so that no later process waits.
+
+    Run it when building a container image. A model for `curve_fit` is still compiled by each
+    process that uses it.
+
+    Parameters
+    ----------
+    *estimators : functions of manyfit, or their names
+        By default, all.
+    cpus : list of "x86-64", "x86-64-v2", "x86-64-v3" or "x86-64-v4", optional
+        The levels of the machines that will use the cache; by default this one's. Each machine
+        loads only the code of its own highest level.
     """
-    for entry in ENTRIES:
+    entries, levels = (
+        _entries(estimators),
+        [""] if cpus is None else [cpus] if isinstance(cpus, str) else list(cpus),
+    )
+    if cpus is not None and not (
+        set(levels) <= LEVELS.keys() and processor()[0].startswith("x86_64")
+    ):
+        raise ValueError(
+            f"cpus is {cpus!r}; on an x86-64 machine, pass some of {', '.join(LEVELS)}."
+        )
+    count, names = min(default_threads(), _MOST_PROCESSES), [entry.name for entry in entries]
+    shared = {"PYTHONPATH": os.pathsep.join(sys.path), "NUMBA_CACHE_DIR": numba.config.CACHE_DIR}
+
+    def compile_share(level: str, k: int) -> None:
+        environment = os.environ | shared | {FOR_ANOTHER_MACHINE: level}
+        subprocess.run(
+            [sys.executable, "-c", _WORKER, *names[k::count]], env=environment, check=True
+        )
+
+    with concurrent.futures.ThreadPoolExecutor(count) as pool:
+        shares = [pool.submit(compile_share, level, k) for level in levels for k in range(count)]
+    for share in shares:
+        share.result()
+    for entry in entries if cpus is None else ():
         entry.compile()

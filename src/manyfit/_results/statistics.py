@@ -8,6 +8,7 @@ import numpy as np
 
 from .._engine import models
 from .._engine.covariance import residual_scale
+from .._engine.pvalues import tails
 from .._engine.runner import Runner
 from .._engine.tables import Tables
 from .._kernels.batch import results as fields
@@ -128,7 +129,9 @@ class Statistics:
 
     @cached
     def df_resid(self) -> np.ndarray:
-        spare = self.count - self.rank
+        spare = self.runner().rowwise(
+            lambda n, flags: n - (flags >> fields.RANK_SHIFT), self.count, self.tables.flags
+        )
         if self.tables.seen & (fields.TOO_FEW_ROWS | fields.INVALID_DATA):
             spare[self.failed] = np.nan
         return spare
@@ -217,11 +220,13 @@ class Statistics:
 
     @cached
     def pvalue(self) -> np.ndarray:
-        return models.tails(self.runner(), self.tstat, self._df_of_each())
+        if self.tables.seen & (fields.PERFECT_FIT | fields.ALIASED):
+            return tails(self.runner(), self.tstat, self._df_of_each())
+        return tails(self.runner(), self.coef, self._df_of_each(), errors=self.stderr)
 
     @cached
     def log_pvalue(self) -> np.ndarray:
-        return models.tails(self.runner(), self.tstat, self._df_of_each(), logarithm=True)
+        return tails(self.runner(), self.tstat, self._df_of_each(), logarithm=True)
 
     @derived
     def estimable(self) -> np.ndarray:
@@ -334,7 +339,7 @@ class Statistics:
 
     @cached
     def f_pvalue(self) -> np.ndarray:
-        return models.tails(self.runner(), self.fstat, self._model_test[1], self.df_model)
+        return tails(self.runner(), self.fstat, self._model_test[1], self.df_model)
 
     @derived
     def loglik(self) -> np.ndarray:

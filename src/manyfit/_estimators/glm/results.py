@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine import models
+from ..._engine.pvalues import tails
 from ..._kernels.math.families import FAMILIES, LINKS, Family, Means
 from ..._results.inference.comparison import Comparison
 from ..._results.rows.prediction import Predictor
@@ -83,9 +84,4 @@ class LikelihoodRatio(Comparison):
         else:
             gain = small.deviance - big.deviance
             squares = ratio = self.positive(gain / big.error_scale**2 + 0 * small.error_scale)
-        return (
-            gain,
-            ratio + 0 * tested,
-            models.tails(big.runner(), squares / tested, df, tested),
-            df,
-        )
+        return (gain, ratio + 0 * tested, tails(big.runner(), squares / tested, df, tested), df)

@@ -3,9 +3,9 @@ from typing import Unpack
 
 import numpy as np
 
-from ..._engine import models
 from ..._engine.data import Data
 from ..._engine.iteration import first_pass, for_each_resident
+from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
@@ -28,7 +28,7 @@ class _RankStatistics(Statistics):
 
     def _tail(self, logarithm: bool) -> np.ndarray:
         scores = np.column_stack([np.full(len(self.tables), np.nan), self.mann_kendall])
-        return models.tails(self.runner(), scores, self.df_test, logarithm=logarithm)
+        return tails(self.runner(), scores, self.df_test, logarithm=logarithm)
 
     @cached
     def df_test(self) -> np.ndarray:

@@ -9,20 +9,15 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from ..._jit.compiler import processor
 from ..._jit.decorators import Builder, inlined, kernel, native
 from ..._jit.lanes import F64, I64, WIDTH, call_llvm, repeat
 from ..._jit.lookahead import Lookahead, fetch, hand_over, prefetch
+from ..._jit.target import register_width
 from ..._jit.views import Matrix, Table, Triangle, Vector
 
 _ONE, _ITSELF = -1, -2  # in a target, right operands that are not listed
 _LANE_BYTES = 8 * WIDTH
 _SUMS_IN_REGISTERS = 12  # of the 16 that x86 has without AVX-512
-
-
-def _register_width() -> int:
-    features = processor()[2].split(",")
-    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
 
 
 def _sum_products(
@@ -41,9 +36,7 @@ def _sum_products(
     `lines`, one is prefetched for each row.
     """
     width = WIDTH
-    while (
-        width > _register_width() and len(targets) * width > _SUMS_IN_REGISTERS * _register_width()
-    ):
+    while width > register_width() and len(targets) * width > _SUMS_IN_REGISTERS * register_width():
         width //= 2
     kind = ir.VectorType(F64, width)
 
@@ -141,7 +134,7 @@ def _shifted_block(
         # Without AVX-512's registers, a fourth column's products need a second pass.
         later = {
             (3, b): targets.pop((3, b))
-            for b in range(4 * (count == 4 and _register_width() < WIDTH))
+            for b in range(4 * (count == 4 and register_width() < WIDTH))
         }
         _sum_products(builder, rows, operands, operands, targets, origins)
         if later:

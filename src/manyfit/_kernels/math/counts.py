@@ -3,8 +3,8 @@
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import WIDTH, Lanes, fma, lane_numbers, splat, to_float, where
 from ..._jit.views import Arena, Floats, as_floats, new_vector, overdrawn
+from .beta import log_gamma_ratio
 from .elementary import log, log1p, power_series
-from .tails import log_gamma_ratio
 
 TABULATED = 256
 _SHIFT = 8  # from here on the asymptotic series are exact to 1e-14

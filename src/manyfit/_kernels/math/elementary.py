@@ -73,15 +73,26 @@ def reciprocal_scale(magnitude: Lanes) -> Lanes:
     return from_bits((2046 - exponent) << 52)
 
 
+@inlined
+def _log_of_parts(mantissa: Lanes, exponent: Lanes) -> Lanes:
+    f = mantissa - 1.0
+    s = f / (mantissa + 1.0)
+    small = fma(s, fma(s * s, _atanh_series(s * s), -f), exponent * _LOG_2_LOW)
+    return fma(exponent, _LOG_2_HIGH, f + small)
+
+
+@inlined
+def plain_log(x: Lanes) -> Lanes:
+    """For a positive normal x."""
+    mantissa, exponent = split_exponent(x)
+    return _log_of_parts(mantissa, exponent)
+
+
 @kernel
 def log(x: Lanes) -> Lanes:
     tiny = x < 2.0**-1000
     mantissa, exponent = split_exponent(where(tiny, x * 2.0**100, x))
-    exponent -= where(tiny, 100.0, 0.0)
-    f = mantissa - 1.0
-    s = f / (mantissa + 1.0)
-    small = fma(s, fma(s * s, _atanh_series(s * s), -f), exponent * _LOG_2_LOW)
-    value = fma(exponent, _LOG_2_HIGH, f + small)
+    value = _log_of_parts(mantissa, exponent - where(tiny, 100.0, 0.0))
     return where((x > 0.0) & (x < INF), value, where(x == 0.0, -INF, where(x > 0.0, x, NAN)))
 
 

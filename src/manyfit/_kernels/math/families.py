@@ -21,10 +21,10 @@ from ..._jit.lanes import (
 )
 from ..._jit.memory import next_eight, put_floats, take_floats
 from ..._jit.views import Floats
+from .beta import log_gamma_ratio
 from .counts import TABULATED, saturated_poisson, x_log_x
 from .elementary import INF, NAN, exp, log, log1p
 from .normal import DENSITY_AT_ZERO, mills_ratio
-from .tails import log_gamma_ratio
 
 FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "gamma")
 GAUSSIAN, BINOMIAL, POISSON, NEGATIVE_BINOMIAL, GAMMA = range(len(FAMILIES))

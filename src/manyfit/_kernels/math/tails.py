@@ -1,81 +1,119 @@
-"""Upper tail probabilities of Student's t (two-sided) and of F, in lanes and in logarithms.
+"""Tail probabilities of t and F statistics.
 
-Both are the regularised incomplete beta function, by the continued fraction of DiDonato and
-Morris, whose terms do not cancel however many the degrees of freedom.
+With x = v / (v + t²), r = |t|·√x and s = r / (r + BEND), the two-sided tail of t on v degrees of
+freedom is x^(v/2)·g(s) / (r + BEND). Since g is smooth, a polynomial for each whole v gives it.
 """
 
-from ..._jit.decorators import entry, inlined, kernel
-from ..._jit.lanes import WIDTH, Lanes, any_lane, fma, maximum, minimum, splat, sqrt, where
-from ..._jit.memory import load_cells, next_eight, store_cells, take_floats
-from ..._jit.views import Floats, Table
-from .elementary import INF, exp, log, log1p, power_series
+from ..._jit.decorators import entry, inlined
+from ..._jit.lanes import (
+    WIDTH,
+    Integers,
+    Lanes,
+    Mask,
+    any_lane,
+    fma,
+    minimum,
+    splat,
+    splat_int,
+    sqrt,
+    to_bits,
+    where,
+)
+from ..._jit.memory import load_cells, load_rows, next_eight, store_cells, store_rows, take_floats
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Floats,
+    Table,
+    Vector,
+    new_matrix,
+    new_vector,
+    overdrawn,
+    part,
+)
+from .beta import beta_tail, log_beta_of
+from .elementary import exp, plain_log
+from .ranks import rounded
 
-_NORMAL_DF = 1e24  # stands for infinity: the difference is below rounding for |t| < 10,000
-_TOLERANCE = 2e-15
-_MOST_TERMS = 20_000  # about the square root of the smaller degrees of freedom are needed
-_SHIFT = 10  # from here on, seven terms of Stirling's series are exact to rounding
-_stirling = power_series([1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156])
-
-
-@kernel
-def log_gamma_ratio(a: Lanes, b: Lanes) -> Lanes:
-    """log Γ(a + b) − log Γ(a), without the cancellation of a large a."""
-    lower, upper = splat(1.0), splat(1.0)
-    for k in range(_SHIFT):
-        lower, upper = lower * (a + k), upper * (a + b + k)
-    start, end = a + _SHIFT, a + _SHIFT + b
-    series = _stirling(1.0 / (end * end)) / end - _stirling(1.0 / (start * start)) / start
-    return (start - 0.5) * log1p(b / start) + b * (log(end) - 1.0) + series + log(lower / upper)
-
-
-@inlined
-def _log_beta(a: Lanes, b: Lanes) -> Lanes:
-    small = minimum(a, b)
-    return log_gamma_ratio(1.0, small) - log(small) - log_gamma_ratio(maximum(a, b), small)
-
-
-@inlined
-def _continued_fraction(a: Lanes, b: Lanes, x: Lanes, y: Lanes) -> Lanes:
-    """Iₓ(a, b) over xᵃyᵇ / B(a, b). Each lane stops at its own term."""
-    excess, reciprocal = fma(a, y, fma(-b, x, 1.0)), 1.0 / (a + 1.0)
-    value = a * excess * reciprocal
-    result, earlier_top, earlier_bottom, step = value, splat(1.0), splat(0.0), splat(INF)
-    for k in range(1, _MOST_TERMS):
-        m = splat(k)
-        shared = m * (b - m) * x * reciprocal
-        numerator = shared * ((a + (m - 1.0)) * reciprocal) * ((a + b + (m - 1.0)) * x)
-        reciprocal = 1.0 / (a + fma(2.0, m, 1.0))
-        denominator = fma((a + m) * reciprocal, fma(m, 1.0 + y, excess), m + shared)
-        earlier = 1.0 / fma(numerator, earlier_bottom, denominator)
-        top = fma(numerator, earlier_top, denominator * value)
-        earlier_top, earlier_bottom = value * earlier, earlier
-        active, change = step > 0.0, top * earlier - value
-        value = top * earlier
-        result = where(active, value, result)
-        step = where(active, abs(change) - _TOLERANCE * abs(value), step)
-        if not any_lane(step > 0.0):
-            break
-    return 1.0 / result
+NORMAL_DF = 1e24  # stands for infinity: the difference is below rounding for |t| < 10,000
+BEND, TERMS = 3.5, 24
+_LARGEST = 1e50  # the square of a larger t might overflow on the way
+_STAGED = 64  # vectors that pass through each stage together, so that their latencies overlap
 
 
 @inlined
-def _tail(root_odds: Lanes, a: Lanes, b: Lanes, log_beta: Lanes, logarithm: bool) -> Lanes:
-    """Iₓ(a, b), where (1 − x) / x is the square of `root_odds`, which might overflow."""
-    huge, odds, log_odds = root_odds > 1e100, root_odds * root_odds, 2.0 * log(root_odds)
-    x = 1.0 / (1.0 + odds)
-    y = where(huge, 1.0, odds * x)
-    log_x = -where(huge, log_odds, log1p(odds))
-    log_power = where(root_odds == INF, -INF, fma(a, log_x, b * (log_odds + log_x)) - log_beta)
-    # The fraction converges fastest on the near side of the mean. The complement is stretched to
-    # p ≈ 0.01, which costs two digits and halves the worst count of terms.
-    swap = fma(a, y, -b * x) < 3.0 * a / (a + 6.0)
-    fraction = _continued_fraction(
-        where(swap, b, a), where(swap, a, b), where(swap, y, x), where(swap, x, y)
-    )
-    tail = exp(log_power) * fraction
-    if logarithm:
-        return where(swap, log1p(-tail), log_power + log(fraction))
-    return where(swap, 1.0 - tail, tail)
+def _row_of(df: Lanes, polynomials: Table) -> tuple[Integers, Mask]:
+    """Row 0 is the normal's. Also returns whether there is a row."""
+    whole = (df > 0.0) & (df < polynomials.size) & (rounded(df) == df)
+    rows = to_bits(where(whole, df, 0.0) + 2.0**52) & 0xFFFFFFFF
+    return rows, whole | (df == NORMAL_DF)
+
+
+@inlined
+def _evaluate(polynomial: Vector, s: Lanes) -> Lanes:
+    """The last cell stretches s to [−1, 1]."""
+    u = minimum(fma(s, polynomial[TERMS], -1.0), 1.0)
+    square, even, odd = u * u, polynomial[TERMS - 2], polynomial[TERMS - 1]
+    for k in range(TERMS - 4, -1, -2):
+        even, odd = fma(even, square, polynomial[k]), fma(odd, square, polynomial[k + 1])
+    return fma(odd, u, even)
+
+
+@entry
+def whole_tails(
+    arena: Arena,
+    estimates: Table,
+    errors: Table,
+    df: Floats,
+    polynomials: Table,
+    first: int,
+    stop: int,
+    out: Table,
+) -> int:
+    """For estimates over their errors, or over 1 if there are none.
+
+    Writes −1 where no polynomial serves, and returns whether it did.
+    """
+    width = estimates.width
+    step = max(_STAGED // width, 1) * WIDTH
+    stages, polynomial = new_matrix(arena, 4, step // WIDTH * width), new_vector(arena, TERMS + 1)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    t, power, s, factor = stages[0], stages[1], stages[2], stages[3]
+    loaded, left = splat_int(-1), False
+    for start in range(first, stop, step):
+        end, k = min(start + step, stop), 0
+        for position in range(start, end, WIDTH):
+            fits = next_eight(position, stop)
+            v = minimum(take_floats(df, fits), NORMAL_DF)
+            load_rows(estimates, fits, 0, part(t, k, k + width))
+            if errors.size:
+                load_rows(errors, fits, 0, part(s, k, k + width))
+            for j in range(k, k + width):
+                t[j], power[j] = abs(t[j] / s[j] if errors.size else t[j]), v
+            k += width
+        for j in range(k):
+            odds = t[j] * t[j] / power[j]
+            x = 1.0 / (1.0 + odds)
+            s[j], factor[j] = t[j] * sqrt(x), 1.0 + odds
+            factor[j] = -0.5 * power[j] * fma(odds - (factor[j] - 1.0), x, plain_log(factor[j]))
+        for j in range(k):
+            reciprocal = 1.0 / (s[j] + BEND)
+            s[j], factor[j] = s[j] * reciprocal, exp(factor[j]) * reciprocal
+        k = 0
+        for position in range(start, end, WIDTH):
+            rows, served = _row_of(power[k], polynomials)
+            if any_lane(rows != loaded):
+                load_rows(polynomials, rows, 0, polynomial)
+                loaded = rows
+            for j in range(k, k + width):
+                tail = minimum(factor[j] * _evaluate(polynomial, s[j]), 1.0)
+                hard = (t[j] == t[j]) & (~served | (t[j] > _LARGEST))
+                t[j] = where(hard, -1.0, where(served & (t[j] == 0.0), 1.0, tail))
+                left |= any_lane(hard)
+            store_rows(out, next_eight(position, stop), 0, part(t, k, k + width))
+            k += width
+    return int(left)
 
 
 @entry
@@ -92,13 +130,13 @@ def tail_probabilities(
     a, b, log_beta = splat(0.0), splat(0.5), splat(0.0)
     for position in range(first, stop, WIDTH):
         fits = next_eight(position, stop)
-        new_a = 0.5 * minimum(take_floats(df, fits), _NORMAL_DF)
+        new_a = 0.5 * minimum(take_floats(df, fits), NORMAL_DF)
         new_b = 0.5 * take_floats(tested, fits) if tested.size else b
         if any_lane((new_a != a) | (new_b != b)):
-            a, b, log_beta = new_a, new_b, _log_beta(new_a, new_b)
+            a, b, log_beta = new_a, new_b, log_beta_of(new_a, new_b)
         scale = sqrt(b / a)
         for j in range(statistics.width):
             statistic = load_cells(statistics, fits, j)
             root_odds = (sqrt(statistic) if tested.size else abs(statistic)) * scale
-            store_cells(out, fits, j, _tail(root_odds, a, b, log_beta, logarithm))
+            store_cells(out, fits, j, beta_tail(root_odds, a, b, log_beta, logarithm))
     return 0

@@ -53,8 +53,8 @@ from ..batch.results import (
 from ..inference.model import Model, new_plain_model, recover_lower
 from ..linalg.qr import absorb_triangle, column_norm, reveal_rank
 from ..linalg.triangular import invert_row, multiply_upper, solve_upper
+from ..math.beta import log_gamma_ratio
 from ..math.elementary import INF, LOG_2, NAN, log, multiply_in
-from ..math.tails import log_gamma_ratio
 from .resident import close_fits, from_origin, open_fits
 
 RIDGE_STATISTICS = ("error_scale", "df_resid", "df_effective")

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from ..._engine import models
+from ..._engine.pvalues import tails
 from ..._inputs.keys.groups import plain_keys
 from ..._kernels.batch.results import BOUNDARY, CENTRED
 from ..._status import FitWarning, user_stacklevel
@@ -47,7 +47,7 @@ class Comparison:
         return (
             small.rss - big.rss,
             stat,
-            models.tails(big.runner(), stat, big.df_test, tested),
+            tails(big.runner(), stat, big.df_test, tested),
             big.df_test,
         )
 

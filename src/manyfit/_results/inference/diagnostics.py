@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine import models
 from ..._engine.data import Block
 from ..._engine.grouping import order_by_group, take_rows
 from ..._engine.least_squares import least_squares
 from ..._engine.machine import check_memory
+from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._inputs.sample import with_ranges
 from ..._kernels.inference.sandwich import LEVERAGE_ONE
@@ -160,9 +160,7 @@ class Diagnostics:
         return values.reshape(self._statistics.description.shape)[()]
 
     def _chi_squared(self, statistic: np.ndarray, df: np.ndarray) -> ResidualTest:
-        pvalue = models.tails(
-            self._statistics.runner(), statistic / df, np.full(len(df), np.inf), df
-        )
+        pvalue = tails(self._statistics.runner(), statistic / df, np.full(len(df), np.inf), df)
         return ResidualTest(self._shaped(statistic), self._shaped(pvalue))
 
     @derived

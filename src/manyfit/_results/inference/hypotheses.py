@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine import models
+from ..._engine.pvalues import tails
 from ..._kernels.batch.results import BOUNDARY, PERFECT_FIT
 from ..._kernels.inference.model import DEPENDENT
 from .. import tables
@@ -104,13 +105,13 @@ def test(statistics: Statistics, R: Any, q: Any) -> Test:
         stat, tested = (estimate[:, 0] - targets[0]) / stderr[:, 0], np.broadcast_to(1.0, len(df))
         if seen & PERFECT_FIT:
             stat[np.isnan(tests.joint[:, 0])] = np.nan
-        pvalue = models.tails(statistics.runner(), stat, df)
+        pvalue = tails(statistics.runner(), stat, df)
     else:
         wald, tested = tests.joint.T
         stat, df = statistics.f_test(wald, tested, df)
         if seen & (DEPENDENT | BOUNDARY):
             stat[np.isnan(stderr).any(axis=1)] = np.nan
-        pvalue = models.tails(statistics.runner(), stat, df, tested)
+        pvalue = tails(statistics.runner(), stat, df, tested)
     fields = (estimate[:, 0], stderr[:, 0]) if single else (estimate, stderr)
     return Test(*(shaped(statistics, values) for values in (*fields, stat, pvalue, tested, df)))
 
@@ -144,7 +145,7 @@ def anova(statistics: Statistics, kind: int) -> Anova:
         )
     df[statistics.failed] = np.nan
     squares, stat = wald * statistics.error_scale[:, None] ** 2, np.where(df > 0, stat, np.nan)
-    pvalue = models.tails(statistics.runner(), stat, df_test.ravel(), df.ravel())
+    pvalue = tails(statistics.runner(), stat, df_test.ravel(), df.ravel())
     rss = np.full(len(stat), np.nan) if description.lacks("rss") else statistics.rss
     squares = np.full_like(stat, np.nan) if description.lacks("rss") else squares
     fields = squares, df, stat, pvalue, rss, statistics.df_test

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from ..._engine.models import PValues
+from ..._engine.pvalues import PValues
 from ..._inputs.containers import frames
 from ..._inputs.containers.source import read_block
 

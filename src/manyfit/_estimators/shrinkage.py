@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from .._engine.iteration import Sheet
+from .._engine.machine import check_memory
+from .._engine.runner import Runner, all_flags, call
+from .._engine.tables import Tables, allocate
 from .._kernels.refit import shrink
 from .._spec import Spec
-from .iteration import Sheet
-from .machine import check_memory
-from .runner import Runner, all_flags, call
-from .tables import Tables, allocate
 
 
 def fit_shrunk(

@@ -1,0 +1,89 @@
+"""Tail probabilities for a batch."""
+
+import functools
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from .._kernels.math.tails import BEND, NORMAL_DF, TERMS, tail_probabilities, whole_tails
+from .data import NO_FLOATS, NO_TABLE
+from .runner import Runner, call
+
+_MOST_DF = 512  # a fit with more rows hardly notices the exact method's cost
+_FARTHEST = 39.0  # beyond this r every tail underflows
+
+
+class PValues(np.ndarray):
+    """Owns the memory of p-values, as (fits,) or (fits, terms). Callers get plain views of it, by
+    which `adjust_pvalues` tells an axis of terms from an axis of fits.
+    """
+
+
+def _exact(
+    runner: Runner,
+    table: np.ndarray,
+    df: np.ndarray,
+    tested: np.ndarray,
+    logarithm: bool,
+    out: np.ndarray,
+) -> np.ndarray:
+    runner.split(
+        lambda i, j: tail_probabilities(table, tested, df, logarithm, i, j, out),
+        len(df),
+        100 * table.shape[1],
+    )
+    return out
+
+
+@functools.cache
+def _polynomials() -> np.ndarray:
+    """Through the exact tails at Chebyshev's points, for `whole_tails`."""
+    df, nodes = np.append(NORMAL_DF, np.arange(1, _MOST_DF + 1)), chebyshev.chebpts1(TERMS)
+    top = np.minimum(np.sqrt(df), _FARTHEST)
+    top, v = (top / (top + BEND))[:, None], df[:, None]
+    s = top * (nodes + 1) / 2
+    r = BEND * s / (1 - s)
+    t = r / np.sqrt(1 - r * r / v)
+    logs = _exact(Runner(1), t, df, NO_FLOATS, True, np.empty(t.shape))
+    g = np.exp(logs + v / 2 * np.log1p(t * t / v)) * (r + BEND)
+    series = np.einsum("vn,nk->vk", g, chebyshev.chebvander(nodes, TERMS - 1)) * (2 / TERMS)
+    series[:, 0] /= 2
+    powers = np.eye(TERMS)
+    for k in range(2, TERMS):
+        powers[k] = 2 * np.roll(powers[k - 1], 1) - powers[k - 2]
+    return np.hstack([np.einsum("vk,kj->vj", series, powers), 2 / top])
+
+
+def tails(
+    runner: Runner,
+    statistics: np.ndarray,
+    df: np.ndarray,
+    tested: np.ndarray = NO_FLOATS,
+    logarithm: bool = False,
+    errors: np.ndarray | None = None,
+) -> np.ndarray:
+    """Two-sided p-values of t statistics or, given the number `tested`, upper tails of F.
+
+    The first axis runs over fits. Infinite degrees of freedom give the normal and χ²/tested.
+    Given `errors`, the t statistics are the ratios to them.
+    """
+    out = np.asarray(PValues(statistics.shape))
+    if not out.size:
+        return out
+    table, rows = np.ascontiguousarray(statistics).reshape(len(df), -1), out.reshape(len(df), -1)
+    df, tested = np.ascontiguousarray(df, np.float64), np.ascontiguousarray(tested, np.float64)
+    if logarithm or len(tested):
+        return _exact(runner, table, df, tested, logarithm, rows).reshape(out.shape)
+    over = NO_TABLE if errors is None else np.ascontiguousarray(errors).reshape(table.shape)
+    polynomials = _polynomials()
+
+    def work(first: int, stop: int) -> None:
+        if call(whole_tails, table, over, df, polynomials, first, stop, rows):
+            own, hard = slice(first, stop), rows[first:stop] < 0
+            with np.errstate(all="ignore"):
+                t = table[own] if errors is None else table[own] / over[own]
+            exact = _exact(Runner(1), t, df[own], NO_FLOATS, False, np.empty(t.shape))
+            np.copyto(rows[own], exact, where=hard)
+
+    runner.split(work, len(df), 20 * rows.shape[1])
+    return out
