@@ -39,8 +39,8 @@ def groups(library, order, formula):
         "polars-ds", lambda: table.group_by("g").agg(model), 30 if order == "sorted" else 12
     )
     if formula:
-        return Case(lambda: mf.ols("y ~ a + b + c", frame, by="g").stderr, [peer])
-    return Case(lambda: mf.ols(frame[NAMES], frame["y"], by=frame["g"]).stderr, [peer])
+        return Case(lambda: mf.ols("y ~ a + b + c", frame, by="g").pvalue, [peer])
+    return Case(lambda: mf.ols(frame[NAMES], frame["y"], by=frame["g"]).pvalue, [peer])
 
 
 def slopes(order):
@@ -86,7 +86,7 @@ def pixels():
     dates = np.datetime64("2015-01-01", "ns") + np.arange(100) * np.timedelta64(16, "D")
     cube = xr.DataArray(values, {"time": dates}, ["time", "y", "x"])
     peer = beat("xarray.polyfit", lambda: cube[:, :25].polyfit("time", 1), 80, scale=20)
-    return Case(lambda: mf.ols("time", cube, dim="time").stderr, [peer])
+    return Case(lambda: mf.ols("time", cube, dim="time").pvalue, [peer])
 
 
 def rolling_peers(table, size, by=None, scale=1.0):
@@ -104,7 +104,7 @@ def rolling_peers(table, size, by=None, scale=1.0):
         name: lambda m=model: table.select(m.over(by) if by else m)
         for name, model in models.items()
     }
-    return Baseline(runs, 15, scale)
+    return Baseline(runs, 20, scale)
 
 
 @job("rolling 1M window 100000", 100_000)
@@ -113,7 +113,7 @@ def rolling_peers(table, size, by=None, scale=1.0):
 def rolling(size):
     table = make_table(1_000_000)
     return Case(
-        lambda: mf.ols(table[NAMES], table["y"], window=size).stderr, [rolling_peers(table, size)]
+        lambda: mf.ols(table[NAMES], table["y"], window=size).pvalue, [rolling_peers(table, size)]
     )
 
 
@@ -121,7 +121,7 @@ def rolling(size):
 def rolling_panel():
     table = make_table(5_000_000, {"g": np.repeat(np.arange(2000), 2500)})
     peers = rolling_peers(table[:1_000_000], 252, "g", scale=5)
-    return Case(lambda: mf.ols("y ~ a + b + c", table, by="g", window=252).stderr, [peers])
+    return Case(lambda: mf.ols("y ~ a + b + c", table, by="g", window=252).pvalue, [peers])
 
 
 @job("rolling 2000 responses x 2500 days")
@@ -130,7 +130,7 @@ def rolling_responses():
     peers = rolling_peers(
         make_table(1_000_000, {"g": np.repeat(np.arange(400), 2500)}), 252, "g", scale=5
     )
-    return Case(lambda: mf.ols(factors, returns, window=252).stderr, [peers])
+    return Case(lambda: mf.ols(factors, returns, window=252).pvalue, [peers])
 
 
 @job("stream 20M rows in 64k chunks", 65_536)
@@ -146,7 +146,7 @@ def stream(chunk):
 
     return Case(
         streamed,
-        [beat("own time in memory", lambda: mf.ols("y ~ a + b + c", table, by="g").stderr, 0.5)],
+        [beat("own time in memory", lambda: mf.ols("y ~ a + b + c", table, by="g").stderr, 0.6)],
     )
 
 

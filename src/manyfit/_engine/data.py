@@ -1,8 +1,8 @@
 """A batch of problems as NumPy arrays."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,8 +38,7 @@ class Block(NamedTuple):
         return values if self.mask is None else np.where(self.mask, np.nan, values)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Data:
+class Data(NamedTuple):
     """A block's batch axes have the lengths in `axes`, or length 1."""
 
     regressors: list[Block]
@@ -48,7 +47,7 @@ class Data:
     rows: int
     intercept: bool = True
     weights: Block | None = None
-    named: Mapping[str, Block] = dataclasses.field(default_factory=dict)  # further columns
+    named: Mapping[str, Block] = MappingProxyType({})  # further columns
     min_obs: int | None = None
     starts: np.ndarray | None = None  # with `stops`, the rows of fit (i // repeats) % len(starts)
     stops: np.ndarray | None = None
@@ -59,7 +58,7 @@ class Data:
     noise: np.ndarray | None = None
 
     @property
-    def count(self) -> int:
+    def count(self) -> int:  # type: ignore[override]
         return math.prod(self.axes)
 
     @property
@@ -68,7 +67,7 @@ class Data:
         return self.degree or sum([block.values.shape[-1] for block in self.regressors])
 
     def replace(self, **changes: Any) -> "Data":
-        return dataclasses.replace(self, **changes)
+        return self._replace(**changes)
 
     def map(self, change: Callable[[Block], Block]) -> "Data":
         return self.replace(

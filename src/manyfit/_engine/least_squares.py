@@ -62,7 +62,7 @@ def fit_separately(
     if data.rows <= _PART_ROWS and not wide:
         return for_each(runner, data, solve, fits)
     lengths = data.lengths() if fits is None else data.lengths()[fits]
-    large = (lengths > _PART_ROWS) | wide  # each of these has all the threads to itself
+    large = lengths > (tall_rows(problems.regressors) - 1 if wide else _PART_ROWS)  # on all threads
     if not large.any():
         return for_each(runner, data, solve, fits)
     fits = np.arange(data.count) if fits is None else fits

@@ -113,13 +113,14 @@ def window_axis(sample: Sample) -> int:
 
 def covariance_of(sample: Sample) -> Covariance | None:
     cov, spans = sample.options.cov, sample.spans
+    if isinstance(cov, str):
+        return None if cov == "classical" else Covariance(getattr(sandwich, cov))
     if isinstance(cov, HAC):
         if "period" not in spans:
             return Covariance(sandwich.LAGS, int(cov.lags))
         return Covariance(sandwich.PERIODS, int(cov.lags), spans["period"], ("period",))
-    if ways := tuple(way for way in WAYS if way in spans):
-        return Covariance(sandwich.CLUSTER, 0, max(1, *map(spans.__getitem__, ways)), ways)
-    return None if cov == "classical" else Covariance(getattr(sandwich, cov))
+    ways = tuple(way for way in WAYS if way in spans)
+    return Covariance(sandwich.CLUSTER, 0, max(1, *map(spans.__getitem__, ways)), ways)
 
 
 def run(

@@ -20,6 +20,9 @@ from .common import covariance_of, run, window_axis
 def _solve(sample: Sample) -> Tables:
     runner, data, windows = sample.runner, sample.data, sample.windows
 
+    if windows is None and sample.options.cov == "classical":
+        return least_squares(runner, data)
+
     def refit(chosen: np.ndarray | None = None) -> Tables:
         return run(sample, lambda batch, _: least_squares(runner, batch), chosen=chosen)
 

@@ -52,10 +52,13 @@ class Options:
                     f"mf.{spec.name} takes no {name}=. Of the shared options it takes "
                     f"{', '.join(k for k in Keywords.__annotations__ if k not in spec.without)}."
                 )
-        return cls(**keywords, spec=spec, own={k: v for k, v in own.items() if v is not None})
+        return cls(
+            **keywords, spec=spec, own=own and {k: v for k, v in own.items() if v is not None}
+        )
 
     def given(self, *roles: Role) -> dict[str, Any]:
-        return {k: v for k, v in self.own.items() if self.spec.arguments[k] in roles}
+        own, role_of = self.own, self.spec.arguments
+        return {name: own[name] for name in own if role_of[name] in roles} if own else {}
 
     def __post_init__(self) -> None:
         if self.intercept not in (True, False):
@@ -72,7 +75,8 @@ class Options:
                 "This estimator has no standard errors for weights that are not precisions, so it "
                 "takes a Rolling or an Expanding window only."
             )
-        for on in *self.given("order").values(), getattr(self.window, "on", None):
-            self.on = self.on if on is None else on
+        if self.own or self.window is not None:
+            for on in *self.given("order").values(), getattr(self.window, "on", None):
+                self.on = self.on if on is None else on
         if isinstance(self.window, Nearest) and isinstance(self.cov, HAC):
             raise ValueError("HAC errors need rows in time order, which neighbours do not have.")

@@ -3,7 +3,8 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,8 +30,7 @@ from .reading import choose_coding, read_fitted
 _LONGEST_LAG = 10_000  # more lags than this and than the rows must be a mistake
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(NamedTuple):
     runner: Runner
     options: Options
     source: Source
@@ -40,11 +40,11 @@ class Sample:
     response_axes: int
     keys: Keys | None = None
     windows: Windows | None = None
-    spans: Mapping[str, int] = dataclasses.field(default_factory=dict)  # bounds on columns of ids
+    spans: Mapping[str, int] = MappingProxyType({})  # bounds on columns of ids
     series: Series | None = None  # how the rows were sorted, if by time or for windows in time
 
     def replace(self, **changes: Any) -> "Sample":
-        return dataclasses.replace(self, **changes)
+        return self._replace(**changes)
 
     def with_column(self, name: str, values: np.ndarray) -> "Sample":
         """From a number for each of the arranged rows that has a time."""
@@ -241,11 +241,12 @@ def read_columns(
     if options.weights is not None:
         weights = read_numbers(source, options.weights, "weights")
         shapes = shapes.broadcast_with(weights)
-    named = {
-        name: read_rows(source, value, name, shapes) for name, value in options.given("row").items()
-    }
-    if options.given("pairs"):
-        named["row"] = fit_rows(Block(np.arange(float(shapes.rows))), "rows", shapes)
+    named = {}
+    for name, value in options.own.items():
+        if options.spec.arguments[name] == "row":
+            named[name] = read_rows(source, value, name, shapes)
+        elif options.spec.arguments[name] == "pairs":
+            named["row"] = fit_rows(Block(np.arange(float(shapes.rows))), "rows", shapes)
     data = Data(
         [shapes.beside_responses(block) for block in source.regressors],
         shapes.rows_last(response),
@@ -266,7 +267,8 @@ def read_sample(X: Any, y: Any, options: Options, coding: Coding | None = None) 
     sample = read_columns(X, y, options, coding, chunk=False)
     source, shapes = sample.source, sample.shapes
     groups = None if sample.keys is None else sample.keys.groups(sample.runner)
-    sample = _with_ids(sample, groups)
+    if options.own or options.cov != "classical":
+        sample = _with_ids(sample, groups)
     refuse_gaps(sample)
     for block in sample.data.named.values():
         if (gaps := block.missing()).any():

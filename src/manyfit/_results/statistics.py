@@ -129,9 +129,7 @@ class Statistics:
 
     @cached
     def df_resid(self) -> np.ndarray:
-        spare = self.runner().rowwise(
-            lambda n, flags: n - (flags >> fields.RANK_SHIFT), self.count, self.tables.flags
-        )
+        spare = self.count - self.rank
         if self.tables.seen & (fields.TOO_FEW_ROWS | fields.INVALID_DATA):
             spare[self.failed] = np.nan
         return spare

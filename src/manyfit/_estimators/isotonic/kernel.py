@@ -1,5 +1,6 @@
 """Pools adjacent violators."""
 
+import math
 from typing import NamedTuple
 
 from ..._jit.decorators import entry, inlined
@@ -68,18 +69,19 @@ def _fit(
     top, weight, total = _pool(x, y, w, order, count, sign, pools), 0.0, 0.0
     for k in range(top):
         weight, total = weight + pools.weight[k], total + pools.total[k]
-    width, first, residual, explained = 0, 0, 0.0, 0.0
+    width, first, residual, explained, centre = 0, 0, 0.0, 0.0, total / weight
     for k in range(top):
         mean, stop = pools.total[k] / pools.weight[k], pools.ends[k]
         level = origin + sign * mean
-        explained += pools.weight[k] * (mean - total / weight) ** 2
+        explained += pools.weight[k] * (mean - centre) * (mean - centre)
         for i in range(first, stop):
-            residual += w[order[i]] * (y[order[i]] - level) ** 2
+            gap = y[order[i]] - level
+            residual += w[order[i]] * gap * gap
         knots[width], levels[width] = x[order[first]], level
         width += x[order[stop - 1]] != x[order[first]]
         knots[width], levels[width] = x[order[stop - 1]], level
         width, first = width + 1, stop
-    sums[_RANK], sums[_RESIDUAL], sums[_EXPLAINED] = top, residual**0.5, explained**0.5
+    sums[_RANK], sums[_RESIDUAL], sums[_EXPLAINED] = top, math.sqrt(residual), math.sqrt(explained)
     return width
 
 

@@ -33,7 +33,7 @@ def is_tabular(value: Any) -> bool:
 
 
 def narwhals() -> Any:
-    return require("narwhals", "frames")
+    return sys.modules.get("narwhals") or require("narwhals", "frames")
 
 
 def _plain_arrow(column: Any) -> Any:
@@ -107,8 +107,16 @@ def as_arrow(native: Any) -> Any:
     return native.array.__arrow_array__() if held else native
 
 
+def has_numpy_numbers(column: Any) -> bool:
+    """Asking narwhals for a pandas column's dtype costs more than a small fit."""
+    dtype = getattr(column.to_native(), "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
+
+
 def plain_column(column: Any) -> Any:
     """A frame's column, without the layouts that `wrap` replaces in a column of its own."""
+    if has_numpy_numbers(column):
+        return column
     native = column.to_native()
     arrow = as_arrow(native)
     if library_of(arrow) != "pyarrow" or (plain := _plain_arrow(arrow)) is arrow:
@@ -156,6 +164,8 @@ def series_array(series: Any, exact: bool = False) -> tuple[np.ndarray, np.ndarr
 
 
 def series_block(series: Any, name: str, time_unit: str) -> Block:
+    if has_numpy_numbers(series):
+        return to_block(series.to_native().values, None, name, time_unit)
     if isinstance(series.dtype, narwhals().Categorical | narwhals().Enum):
         raise TypeError(
             f"{name} is categorical, where numbers or dates are needed. Convert it, or use a "

@@ -100,6 +100,8 @@ def read_block(value: Any, name: str, time_unit: str) -> Block:
 
 def date_kind(column: Any) -> str | None:
     """For a narwhals Series of dates, whether they have a time zone."""
+    if frames.has_numpy_numbers(column):
+        return None
     dtype, nw = column.dtype, frames.narwhals()
     if dtype == nw.Datetime or dtype == nw.Date:
         return ZONED if getattr(dtype, "time_zone", None) else NAIVE

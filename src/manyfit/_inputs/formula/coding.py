@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import importlib
 import itertools
+import math
 import sys
 import types
 from collections.abc import Callable, Collection
@@ -191,10 +192,7 @@ class FormulaCoding:
         for term, products in enumerate(full_rank_structure(tuple(self.terms), spanning)):
             for product in filter(None, products):
                 names = [self.factors[k].column_names(reduced) for k, reduced in product]
-                check_memory(
-                    8 * int(np.prod([float(len(n)) for n in names])) ** 2,
-                    "A fit with this many terms",
-                )
+                check_memory(8 * math.prod(map(len, names)) ** 2, "A fit with this many terms")
                 # The first factor varies fastest.
                 for choice in itertools.product(*[range(len(n)) for n in reversed(names)]):
                     chosen = list(zip(product, names, reversed(choice), strict=True))

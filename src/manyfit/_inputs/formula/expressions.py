@@ -142,6 +142,8 @@ def learns(node: ast.AST) -> bool:
 
 
 def is_text(column: Any) -> bool:
+    if frames.has_numpy_numbers(column):
+        return False
     nw = frames.narwhals()
     if column.dtype in (nw.Object, nw.Unknown):
         return quantity_array(column)[0].dtype == object

@@ -30,7 +30,9 @@ BLOCK = 40  # rows packed at a time: enough to amortise loops, few enough to sta
 # The choice depends on the problem alone, so neighbours never change the order of its sums.
 _TALL_ROWS, _TALL_WORK = 4096, 1 << 22
 _ROWS_PER_TERM = 24  # with fewer, factoring the same triangle in every lane would dominate
-WIDE = 160  # with this many regressors, BLAS and LAPACK do the cubic work
+WIDE = 160  # with this many regressors, BLAS and LAPACK do the cubic work of a tall problem
+# Up to these, a fit alone waits at most some 40 ms for its seven idle lanes, and a batch gains.
+_WIDE_WORK, _WIDEST_IN_LANES = 10**8, 256
 
 
 class Problems(NamedTuple):
@@ -89,7 +91,7 @@ _FITS, _START, _LENGTH = range(3)
 def tall_rows(regressors: int) -> int:
     """The most rows that a problem may have and still keep to one lane."""
     if regressors >= WIDE:
-        return 0
+        return _WIDE_WORK // regressors**2 if regressors < _WIDEST_IN_LANES else 0
     return max(min(_TALL_ROWS, _TALL_WORK // (regressors + 1) ** 2), _ROWS_PER_TERM * regressors)
 
 
