@@ -59,10 +59,10 @@ def test_the_table_of_estimators():
         "gls": {"ar1": 0.2},
         "curve_fit": {"model": lambda x, a: a * x},
     }
-    assert len(rows) == 10
+    assert len(rows) == 11
     for name, cells in rows:
         given = {
-            "x" if name in ("polynomial", "curve_fit") else "X": X[:, 0],
+            "x" if name in ("polynomial", "curve_fit", "isotonic") else "X": X[:, 0],
             "y": y,
             **own.get(name, {}),
         }

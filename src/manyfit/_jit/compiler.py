@@ -30,6 +30,8 @@ class _HelperLibrary(JITCodeLibrary):
 
 
 class _EntryLibrary(JITCodeLibrary):
+    _compiled_object: bytes | None
+
     def _optimize_final_module(self) -> None:
         # The loops are already vectorised, and most run a few times: unrolling only slows them.
         options = llvm.create_pipeline_tuning_options(speed_level=2)
