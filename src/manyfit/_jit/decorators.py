@@ -16,11 +16,11 @@ from typing import Any
 
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 from numba.core.typing.templates import ConcreteTemplate, infer_global
 from numba.extending import lower_builtin
 
 from .compiler import BOUNDSCHECK, compile_entry, compile_helper
+from .contexts import target_context
 from .target import FOR_ANOTHER_MACHINE
 
 Builder = Any  # llvmlite's IRBuilder
@@ -68,7 +68,9 @@ def kernel(function: Callable, inline: bool = False) -> Any:
     def lower(context: Any, builder: Builder, _: Any, values: Any) -> Any:
         helper = compile_helper(function, signature, inline)
         context.add_linking_libs([helper.library])
-        return context.call_internal(builder, helper.fndesc, signature, values)
+        if BOUNDSCHECK:  # nothing else raises
+            return context.call_internal(builder, helper.fndesc, signature, values)
+        return context.call_internal_no_propagate(builder, helper.fndesc, signature, values)[1]
 
     KERNELS.add(function)
     return declare(function, signature, lower)
@@ -97,7 +99,7 @@ def check_bounds(builder: Builder, inside: Any) -> None:
     """Under NUMBA_BOUNDSCHECK, raise unless `inside` is true. Otherwise emit nothing."""
     if BOUNDSCHECK:
         with builder.if_then(builder.not_(inside), likely=False):
-            cpu_target.target_context.call_conv.return_user_exc(builder, IndexError, ("kernel",))
+            target_context().call_conv.return_user_exc(builder, IndexError, ("kernel",))
 
 
 class Entry:

@@ -5,7 +5,8 @@ import os
 
 import llvmlite.binding as llvm
 from numba import config
-from numba.core.registry import cpu_target
+
+from .contexts import target_context
 
 # Each level with the features that it adds, and the float64 values in one of its registers.
 LEVELS = {
@@ -30,7 +31,7 @@ def highest_level(features: str) -> str:
 @functools.cache
 def processor() -> tuple[str, str, str]:
     """The target's triple, name and features. Numba's own settings are obeyed."""
-    triple, name, features = cpu_target.target_context.codegen().magic_tuple()
+    triple, name, features = target_context().codegen().magic_tuple()
     if level := os.environ.get(FOR_ANOTHER_MACHINE):
         return triple, level, ""
     if not triple.startswith("x86_64") or config.CPU_NAME is not None:

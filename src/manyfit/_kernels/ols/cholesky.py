@@ -33,6 +33,7 @@ MIN_RESIDUAL_SHARE = 1e-4
 _SMALLEST, _LARGEST = 1e-140, 1e140
 # The multiple of a column's storage precision within which it counts as rounding noise.
 NOISE_MULTIPLE = 2.0
+_NOISE_SQUARED = NOISE_MULTIPLE**2
 
 
 class Cholesky(NamedTuple):
@@ -64,9 +65,10 @@ def decompose(
 def _gate_size(problems: Problems, j: int, squares: Lanes, weight: Lanes, origin: Lanes) -> Lanes:
     """Inflated so that whatever passes the gate is far from QR's threshold for aliasing."""
     terms = problems.regressors + 2
-    margin = 2.0 * terms * (MAX_INFLATION + INFLATION_PER_TERM * terms) * NOISE_MULTIPLE**2
-    size = fma(fma(weight * origin, origin, squares), margin * problems.precision[j] ** 2, squares)
-    return fma(weight, margin * problems.floor[j] ** 2, size)
+    margin = 2.0 * terms * (MAX_INFLATION + INFLATION_PER_TERM * terms) * _NOISE_SQUARED
+    precision, floor = problems.precision[j], problems.floor[j]
+    size = fma(fma(weight * origin, origin, squares), margin * (precision * precision), squares)
+    return fma(weight, margin * (floor * floor), size)
 
 
 @inlined
