@@ -156,6 +156,6 @@ def test_tails_match_scipy_everywhere():
 
 
 def test_tabulated_tails_agree_with_the_exact_ones():
-    df = np.array([*range(1, 520), 2.5, np.inf, np.nan])
+    df = np.array([*range(1, 520), 2.5, 99.5, 100.5, *np.geomspace(101, 1e9, 60), np.inf, np.nan])
     t = np.tile([0, *np.geomspace(1e-9, 1e3, 300), 1e49, 1e200, np.inf, np.nan], (len(df), 1))
     close(tails(Runner(), -t, df), np.exp(tails(Runner(), t, df, logarithm=True)), 2e-12, 1e-305)

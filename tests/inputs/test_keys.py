@@ -17,6 +17,8 @@ import pytest
 from support import close, problem, same_bits
 
 import manyfit as mf
+from manyfit._engine.grouping import order_by_group
+from manyfit._engine.runner import Runner
 
 CODES = np.arange(24) % 3
 X, Y = problem(0, 24, 1)
@@ -223,3 +225,15 @@ def test_arrow_views_and_runs(encode, tmp_path):
             assert len(fit.tidy()) == 6
         close(mf.ols("y ~ C(g)", frame).nobs, 16)
         assert mf.ols("y ~ x", frame, cov=mf.Cluster("g")).nobs == 16
+
+
+@pytest.mark.parametrize("largest", [0, 250_000])
+def test_many_shuffled_groups_keep_the_order_of_their_rows(largest):
+    """They go through buckets, unless one group is too large to be copied."""
+    rng = np.random.default_rng(0)
+    keys = rng.permutation(np.append(rng.integers(0, 9000, 300_000), np.full(largest, 7)))
+    x, y = rng.normal(size=len(keys)).astype(np.float32), rng.normal(size=len(keys))
+    order = np.argsort(keys, kind="stable")
+    assert np.array_equal(order_by_group(Runner(), keys, 9000)[0], order)
+    fits = [mf.ols(x[rows], y[rows], by=keys[rows], cov=mf.HAC(1)) for rows in (..., order)]
+    assert np.array_equal(fits[0].stderr, fits[1].stderr)

@@ -2,16 +2,20 @@
 
 import itertools
 import secrets
+import sys
 from typing import NamedTuple
 
 import numpy as np
 
 from .._kernels.batch import grouping as kernels
 from .data import NO_INTS, Block, Data
+from .describe import address
 from .machine import check_memory
-from .runner import Runner
+from .runner import Runner, call
 
 _ROW_CYCLES = 10
+_BUCKET_BYTES = 1 << 19  # with its sorted copy, it should stay in a core's own cache
+_MOST_BUCKETS = 1024  # and so should the line that each is being written at
 _SEED = secrets.randbits(63)  # so that no fixed pair of long keys can collide in every process
 _HASHED_AT_ONCE = 1 << 22  # rows between chances for Ctrl-C
 
@@ -86,34 +90,62 @@ def fingerprint(
     runner.split(work, len(words), 3 * _ROW_CYCLES)
 
 
-def _scatter(
-    runner: Runner,
-    codes: np.ndarray,
-    groups: int,
-    columns: np.ndarray,
-    records: np.ndarray,
-    order: np.ndarray,
-) -> np.ndarray:
-    """A stable counting sort, each thread with a stretch of the rows. Returns the groups' edges."""
-    parts = max(min(runner.threads, len(codes) // max(2 * groups, 1 << 16)), 1)
+def _count(runner: Runner, codes: np.ndarray, groups: int, shift: int) -> tuple[list, np.ndarray]:
+    """A stretch of the rows for each thread, and how many of them each bucket has."""
+    buckets = (max(groups - 1, 0) >> shift) + bool(groups)
+    parts = max(min(runner.threads, len(codes) // max(2 * buckets, 1 << 16)), 1)
     spans = list(itertools.pairwise(len(codes) * k // parts for k in range(parts + 1)))
-    counts, cycles = np.zeros((parts, groups), np.int64), len(codes) / parts * _ROW_CYCLES
-    runner.map(lambda k: kernels.count_codes(codes, *spans[k], counts[k]), range(parts), cycles)
-    edges = np.concatenate([[0], np.cumsum(counts.sum(axis=0))])
+    counts, cycles = np.zeros((parts, buckets), np.int64), len(codes) / parts * _ROW_CYCLES
+    runner.map(
+        lambda k: kernels.count_codes(codes, shift, *spans[k], counts[k]), range(parts), cycles
+    )
+    return spans, counts
+
+
+def _edges(sizes: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(sizes)])
+
+
+def _scatter(
+    runner: Runner, codes: np.ndarray, groups: int, columns: list, records: np.ndarray
+) -> np.ndarray:
+    """A stable counting sort. A column is its address, stride, size and offset in a record.
+
+    Many groups go first to a few buckets, each of which is then sorted in cache. Returns the
+    groups' edges.
+    """
+    codes = np.ascontiguousarray(codes)
+    wanted = min(records.nbytes // _BUCKET_BYTES + 1, _MOST_BUCKETS)
+    shift = min((groups // wanted).bit_length(), 16) * (groups > _MOST_BUCKETS and wanted > 4)
+    spans, counts = _count(runner, codes, groups, shift)
+    if shift and counts.sum(axis=0).max() > 16 * len(codes) / wanted:  # no room to copy one
+        shift, (spans, counts) = 0, _count(runner, codes, groups, 0)
+    edges, tags = _edges(counts.sum(axis=0)), np.empty(len(codes) * bool(shift), np.uint16)
     cursors = list(itertools.accumulate(counts[:-1], initial=edges[:-1].copy()))
+    cells = [[*column[:3], address(records) + column[3], records.strides[0]] for column in columns]
+    low_bytes = address(codes) + 6 * (sys.byteorder == "big")
+    table = np.array(cells + [[low_bytes, 8, 2, address(tags), 2]] * bool(shift), np.int64)
+    runner.map(
+        lambda k: call(kernels.scatter_rows, codes, shift, *spans[k], cursors[k], table),
+        range(len(spans)),
+        4 * _ROW_CYCLES * len(codes) / len(spans),
+    )
+    if not shift:
+        return edges
+    sizes, words = np.zeros(groups, np.int64), records.view(np.int64)
 
-    def work(k: int) -> None:
-        target = records.ctypes.data, records.shape[1]
-        kernels.scatter_rows(codes, *spans[k], cursors[k], columns, *target, order)
+    def sort(k: int) -> None:
+        rows, own = slice(*edges[k : k + 2]), sizes[k << shift : k + 1 << shift]
+        call(kernels.sort_bucket, address(tags[rows]), (1 << shift) - 1, words[rows], own)
 
-    runner.map(work, range(parts), 4 * cycles)
-    return edges
+    runner.map(sort, range(len(edges) - 1))
+    return _edges(sizes)
 
 
 def order_by_group(runner: Runner, codes: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows of each group in turn, in their own order, and the groups' edges."""
-    order, nothing = np.empty(len(codes), np.int64), np.empty((0, 4), np.int64)
-    return order, _scatter(runner, codes, groups, nothing, np.empty((0, 0), np.uint8), order)
+    order = np.empty((len(codes), 1), np.int64)
+    return order.reshape(-1), _scatter(runner, codes, groups, [[0, 0, 8, 0]], order)
 
 
 def take_rows(data: Data, order: np.ndarray) -> Data:
@@ -168,7 +200,7 @@ def gather_groups(
             size += array.itemsize
     check_memory(data.rows * size, "A copy of the rows in the order of their groups")
     records = np.empty((data.rows, -(-size // 8) * 8), np.uint8)
-    edges = _scatter(runner, codes, groups, np.array(columns, np.int64), records, NO_INTS)
+    edges = _scatter(runner, codes, groups, columns, records)
 
     def moved(array: np.ndarray) -> np.ndarray:
         if not array.size:

@@ -5,7 +5,7 @@ import numpy as np
 from .._jit.lanes import WIDTH
 from .._kernels.batch import problems as layout
 from .._kernels.batch.problems import Problems, Work, tall_rows
-from .._kernels.batch.results import DOUBTFUL, OWN_ROWS, Results
+from .._kernels.batch.results import DOUBTFUL, LOST_ROWS, OWN_ROWS, STATUS_BITS, Results
 from .._kernels.ols.careful import fit_carefully
 from .._kernels.ols.fast import fit_fast
 from .._kernels.ols.shared import PANEL, fit_shared
@@ -171,4 +171,7 @@ def least_squares(runner: Runner, data: Data) -> Tables:
         if tables is not None:
             return tables
     results = allocate(data.count, problems.regressors, data.intercept, problems.weighted)
-    return Tables(results, {}, fit_separately(runner, data, problems, results))
+    seen = fit_separately(runner, data, problems, results)
+    in_lanes = data.starts is None and data.rows <= _PART_ROWS and problems.regressors < layout.WIDE
+    whole = in_lanes and not seen & (LOST_ROWS | STATUS_BITS)
+    return Tables(results, {}, seen, data.rows if whole else None)

@@ -27,6 +27,7 @@ def _exact(
     logarithm: bool,
     out: np.ndarray,
 ) -> np.ndarray:
+    df, tested = np.ascontiguousarray(df, np.float64), np.ascontiguousarray(tested, np.float64)
     runner.split(
         lambda i, j: tail_probabilities(table, tested, df, logarithm, i, j, out),
         len(df),
@@ -71,19 +72,21 @@ def tails(
     if not out.size:
         return out
     table, rows = np.ascontiguousarray(statistics).reshape(len(df), -1), out.reshape(len(df), -1)
-    df, tested = np.ascontiguousarray(df, np.float64), np.ascontiguousarray(tested, np.float64)
     if logarithm or len(tested):
         return _exact(runner, table, df, tested, logarithm, rows).reshape(out.shape)
+    distinct = np.ascontiguousarray(df if df.strides[0] else df[:1], np.float64)
     over = NO_TABLE if errors is None else np.ascontiguousarray(errors).reshape(table.shape)
     polynomials = _polynomials()
 
     def work(first: int, stop: int) -> None:
-        if call(whole_tails, table, over, df, polynomials, first, stop, rows):
-            own, hard = slice(first, stop), rows[first:stop] < 0
+        if call(whole_tails, table, over, distinct, polynomials, first, stop, rows):
+            fits, terms = np.divmod(np.flatnonzero(rows[first:stop] < 0), rows.shape[1])
+            hard = fits + first, terms
             with np.errstate(all="ignore"):
-                t = table[own] if errors is None else table[own] / over[own]
-            exact = _exact(Runner(1), t, df[own], NO_FLOATS, False, np.empty(t.shape))
-            np.copyto(rows[own], exact, where=hard)
+                t = (table[hard] if errors is None else table[hard] / over[hard])[:, None]
+            rows[hard] = _exact(Runner(1), t, df[hard[0]], NO_FLOATS, False, np.empty(t.shape))[
+                :, 0
+            ]
 
-    runner.split(work, len(df), 20 * rows.shape[1])
+    runner.split(work, len(df), 12 * rows.shape[1])
     return out

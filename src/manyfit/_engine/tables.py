@@ -52,6 +52,7 @@ class Tables:
     results: Results
     outputs: dict[str, np.ndarray]  # what an estimator or a covariance type adds, by name
     seen: int = -1  # at least the union of the flags
+    rows: int | None = None  # of every fit, if it is known that none lost a row or a term
 
     def __len__(self) -> int:
         return len(self.results.flags)

@@ -41,13 +41,13 @@ def _template(function: Callable, takes: tuple, resolve: Callable, lower: Callab
 def _extreme(function: Callable, beats: Callable) -> type:
     def resolve(*operands: types.Type) -> Any:
         kind = types.unliteral(target_context().typing_context.unify_types(*operands))
-        return kind(kind, kind)
+        return kind(*[kind] * len(operands))
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        compare = context.get_function(beats, types.boolean(*signature.args))
-        return builder.select(compare(builder, values[::-1]), *values[::-1])
+        compare = context.get_function(beats, types.boolean(*signature.args[:2]))
+        return functools.reduce(lambda a, b: builder.select(compare(builder, (b, a)), b, a), values)
 
-    return _template(function, (types.Number, types.Number), resolve, lower)
+    return _template(function, (types.VarArg(types.Number),), resolve, lower)
 
 
 def _conversion(function: Callable, kind: types.Type) -> type:

@@ -129,6 +129,9 @@ class Statistics:
 
     @cached
     def df_resid(self) -> np.ndarray:
+        if self.tables.rows is not None:  # which saves a pass over a million summaries
+            spare = self.tables.rows - len(self.description.terms)
+            return np.ndarray(len(self.tables), float, np.array([spare], float), 0, (0,))
         spare = self.count - self.rank
         if self.tables.seen & (fields.TOO_FEW_ROWS | fields.INVALID_DATA):
             spare[self.failed] = np.nan

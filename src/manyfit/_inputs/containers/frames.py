@@ -108,8 +108,10 @@ def as_arrow(native: Any) -> Any:
 
 
 def has_numpy_numbers(column: Any) -> bool:
-    """Asking narwhals for a pandas column's dtype costs more than a small fit."""
+    """Asking narwhals for a column's dtype costs more than a small fit."""
     dtype = getattr(column.to_native(), "dtype", None)
+    if library_of(dtype) == "polars":
+        return dtype.is_float()  # type: ignore[union-attr]
     return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
 
 
@@ -165,7 +167,9 @@ def series_array(series: Any, exact: bool = False) -> tuple[np.ndarray, np.ndarr
 
 def series_block(series: Any, name: str, time_unit: str) -> Block:
     if has_numpy_numbers(series):
-        return to_block(series.to_native().values, None, name, time_unit)
+        native = series.to_native()
+        values = native.values if library_of(native) == "pandas" else native.to_numpy()
+        return to_block(values, None, name, time_unit)
     if isinstance(series.dtype, narwhals().Categorical | narwhals().Enum):
         raise TypeError(
             f"{name} is categorical, where numbers or dates are needed. Convert it, or use a "

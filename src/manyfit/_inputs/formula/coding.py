@@ -127,11 +127,12 @@ class FormulaCoding:
         scope: dict | None = None,
     ) -> "FormulaCoding":
         """`reserved` columns are keys and weights, which a dot does not stand for."""
-        frame = _as_frame(table)
-        index = frames.narwhals().maybe_get_index(frame)
-        known = {*frame.columns, *(() if index is None else index.names)}
-        available = tuple(c for c in frame.columns if isinstance(c, str) and c not in reserved)
-        parsed = parse_text(formula, available if "." in formula else ())
+        frame: Any = None
+        available: tuple = ()
+        if "." in formula or not frames.is_tabular(table):
+            frame = _as_frame(table)
+            available = tuple(c for c in frame.columns if isinstance(c, str) and c not in reserved)
+        parsed = parse_text(formula, available)
         distinct = list(dict.fromkeys([*parsed.responses, *itertools.chain(*parsed.terms)]))
         coding = cls(
             formula,
@@ -145,6 +146,9 @@ class FormulaCoding:
         )
         for factor in coding.factors:
             if not factor.is_column:
+                frame = _as_frame(table) if frame is None else frame  # which plain names spare
+                index = frames.narwhals().maybe_get_index(frame)
+                known = {*frame.columns, *(() if index is None else index.names)}
                 tree = expressions.parse(factor.text, known.__contains__)
                 factor.columns = [
                     name for n in ast.walk(tree) if (name := expressions.column_name(n))

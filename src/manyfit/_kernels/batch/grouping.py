@@ -6,9 +6,10 @@ from numba.core import cgutils
 from ..._jit.decorators import Builder, entry, inlined, native
 from ..._jit.lanes import I64
 from ..._jit.lookahead import prefetch
-from ..._jit.views import Ints, IntTable
+from ..._jit.views import ARENA_TOO_SMALL, Arena, Ints, IntTable, new_ints, overdrawn
 
 _AHEAD = 16  # rows between asking for a random cache line and using it
+_AHEAD_BYTES = 64
 _ODD = -0x61C8864680B583EB  # 2⁶⁴ over the golden ratio
 FIXED, OFFSETS_32, OFFSETS_64, VIEWS = range(4)  # NumPy's strings, and Arrow's three layouts
 _INLINE_VIEW = 12
@@ -126,6 +127,7 @@ def hash_words(
 def note_rows(keys: Ints, low: int, first: int, stop: int, rows: Ints) -> int:
     """rows[key − low] becomes one of the rows with that key."""
     for i in range(first, stop):
+        prefetch(rows.address + 8 * (keys[min(i + 2 * _AHEAD, stop - 1)] - low))
         if rows[keys[i] - low] < 0:
             rows[keys[i] - low] = i
     return 0
@@ -139,38 +141,67 @@ def look_up(keys: Ints, low: int, table: Ints, first: int, stop: int, codes: Int
 
 
 @entry
-def count_codes(codes: Ints, first: int, stop: int, counts: Ints) -> int:
+def count_codes(codes: Ints, shift: int, first: int, stop: int, counts: Ints) -> int:
     for i in range(first, stop):
-        counts[codes[i]] += 1
+        counts[codes[i] >> shift] += 1
     return 0
 
 
-SOURCE, SOURCE_STRIDE, CELL_SIZE, OFFSET = range(4)
+SOURCE, SOURCE_STRIDE, CELL_SIZE, TARGET, TARGET_STRIDE = range(5)  # no source: the row's number
+_STRETCH = 64  # rows whose places are found, and fetched, before their cells are moved
 
 
 @entry
 def scatter_rows(
-    codes: Ints,
-    first: int,
-    stop: int,
-    cursors: Ints,
-    columns: IntTable,
-    records: int,
-    size: int,
-    order: Ints,
+    arena: Arena, codes: Ints, shift: int, first: int, stop: int, cursors: Ints, columns: IntTable
 ) -> int:
-    """Copy each row's cells into the next free record of its group, and note it in `order`."""
-    for i in range(first, stop):
-        prefetch(cursors.address + 8 * codes[min(i + 2 * _AHEAD, stop - 1)])
-        coming = cursors[codes[min(i + _AHEAD, stop - 1)]]
-        prefetch(records + size * coming)
-        place = cursors[codes[i]]
-        cursors[codes[i]] = place + 1
+    """Copy each row's cells to the next free place of its bucket, which is its shifted code."""
+    places = new_ints(arena, _STRETCH)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    records, record = columns[0, TARGET], columns[0, TARGET_STRIDE]
+    for start in range(first, stop, _STRETCH):
+        count = min(_STRETCH, stop - start)
+        for i in range(count):
+            bucket = codes[start + i] >> shift
+            places[i] = cursors[bucket]
+            cursors[bucket] += 1
+            prefetch(records + record * places[i] + _AHEAD_BYTES)
         for j in range(columns.size):
-            source = columns[j, SOURCE] + i * columns[j, SOURCE_STRIDE]
-            target, cell = records + size * place + columns[j, OFFSET], columns[j, CELL_SIZE]
-            _write(target, cell, _read(source, cell))
-        if order.size:
-            prefetch(order.address + 8 * coming)
-            order[place] = i
+            source, down, size = (
+                columns[j, SOURCE],
+                columns[j, SOURCE_STRIDE],
+                columns[j, CELL_SIZE],
+            )
+            target, apart = columns[j, TARGET], columns[j, TARGET_STRIDE]
+            if size == 8 and source:
+                for i in range(count):
+                    _write(target + apart * places[i], 8, _read(source + down * (start + i), 8))
+                continue
+            for i in range(count):
+                cell = _read(source + down * (start + i), size) if source else start + i
+                _write(target + apart * places[i], size, cell)
+    return 0
+
+
+@entry
+def sort_bucket(arena: Arena, tags: int, mask: int, records: IntTable, sizes: Ints) -> int:
+    """Order the records by the low bits of their codes, at `tags`. Fills each group's size."""
+    words = records.width
+    cursors, ordered = new_ints(arena, sizes.size), new_ints(arena, records.size * words)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    for i in range(records.size):
+        sizes[_read(tags + 2 * i, 2) & mask] += 1
+    start = 0
+    for group in range(sizes.size):
+        cursors[group], start = start * words, start + sizes[group]
+    for i in range(records.size):
+        group = _read(tags + 2 * i, 2) & mask
+        place = cursors[group]
+        cursors[group] = place + words
+        for k in range(words):
+            ordered[place + k] = records[i, k]
+    for k in range(ordered.size):
+        _write(records.address + 8 * k, 8, ordered[k])
     return 0

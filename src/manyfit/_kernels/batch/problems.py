@@ -31,8 +31,8 @@ BLOCK = 40  # rows packed at a time: enough to amortise loops, few enough to sta
 _TALL_ROWS, _TALL_WORK = 4096, 1 << 22
 _ROWS_PER_TERM = 24  # with fewer, factoring the same triangle in every lane would dominate
 WIDE = 160  # with this many regressors, BLAS and LAPACK do the cubic work of a tall problem
-# Up to these, a fit alone waits at most some 40 ms for its seven idle lanes, and a batch gains.
-_WIDE_WORK, _WIDEST_IN_LANES = 10**8, 256
+# Up to these, a fit alone waits at most some 80 ms for its seven idle lanes, and a batch gains.
+_WIDE_WORK, _WIDEST_IN_LANES = 2 * 10**8, 352
 
 
 class Problems(NamedTuple):

@@ -62,8 +62,12 @@ def centre_rows(
     for j in range(1, terms):
         fetch(tile.ahead, 2)
         origin, slope = model.origin[j], model.coef[j]
+        if tile.low.size:  # apart, so that the usual loop has no branch
+            for i in range(values.width):
+                values[j, i] = shifted(tile, j, i, origin)
+            origin = splat(0.0)
         for i in range(values.width):
-            value = values[j, i] = shifted(tile, j, i, origin)
+            value = values[j, i] = values[j, i] - origin
             residuals[i] = fma(-slope, value, residuals[i])
 
 

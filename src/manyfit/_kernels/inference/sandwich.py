@@ -12,6 +12,7 @@ from ..._jit.lanes import (
     Integers,
     Lanes,
     Mask,
+    all_lanes,
     any_lane,
     choose,
     fma,
@@ -42,8 +43,8 @@ from ..._jit.views import (
     part,
     submatrix,
 )
-from ..batch.moments import pack_weighed
-from ..batch.pack import Tile, new_tile
+from ..batch.moments import weigh_rows
+from ..batch.pack import Tile, new_tile, pack_block
 from ..batch.problems import BLOCK, Batch, Problems, Work, anywhere, batch_size, locate, total
 from ..batch.results import (
     COV_UNDEFINED,
@@ -198,11 +199,17 @@ def _score_block(
     model: Model,
     reciprocal: Lanes,
     separated: Mask,
+    whole: bool,
     way: int,
     scratch: _Scratch,
 ) -> Matrix:
     """Each row's score, which is zero if the row is absent."""
-    values = pack_weighed(problems, batch, block, scratch.tile)
+    values = pack_block(problems, batch, block, scratch.tile)
+    values = submatrix(values, 0, problems.regressors + 2, values.width)
+    if whole:
+        fill(values[0], 1.0)
+    else:
+        weigh_rows(values, problems.weighted)
     linear = sandwich.family.family == NO_FAMILY
     scores = submatrix(scratch.scores, 0, scratch.scores.size, values.width)
     weights, residuals, factors = values[0], scratch.columns[0], scratch.columns[1]
@@ -243,6 +250,7 @@ def _one_way(
     model: Model,
     reciprocal: Lanes,
     separated: Mask,
+    whole: bool,
     way: int,
     scratch: _Scratch,
 ) -> tuple[Lanes, Lanes]:
@@ -265,7 +273,7 @@ def _one_way(
         scores = submatrix(scratch.scores, 0, terms, 0)
         if block < batch.blocks:
             scores = _score_block(
-                problems, batch, block, sandwich, model, reciprocal, separated, way, scratch
+                problems, batch, block, sandwich, model, reciprocal, separated, whole, way, scratch
             )
         if sandwich.span:
             weights, numbers = tile.values[0], tile.values[column]
@@ -405,13 +413,14 @@ def fit_sandwich(
         spare = count - to_float(flags >> RANK_SHIFT)
         reciprocal = where(scale > 0.0, 1.0 / scale, 0.0)
         separated = (flags & SEPARATED) != 0
+        whole = all_lanes(count == batch.longest) and not (problems.weighted or batch.spread)
         for vector in (meat, cells(model.unknown), cells(scratch.hessian)):
             fill(vector, 0.0)
         fewest = squares = splat(INF)
         rounding = (sqrt(count) + 8.0 * terms) * (0.0 if sandwich.kind == KERNEL else EPSILON)
         for way in range(sandwich.ways):  # two ways are the sum of both, less their pairs
             tally, squares = _one_way(
-                problems, batch, sandwich, model, reciprocal, separated, way, scratch
+                problems, batch, sandwich, model, reciprocal, separated, whole, way, scratch
             )
             correction = _correction(sandwich, count, spare, tally) * (-1.0 if way == 2 else 1.0)
             fewest = where(fewest < tally, fewest, tally)

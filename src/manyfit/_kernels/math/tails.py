@@ -2,21 +2,27 @@
 
 With x = v / (v + t²), r = |t|·√x and s = r / (r + BEND), the two-sided tail of t on v degrees of
 freedom is x^(v/2)·g(s) / (r + BEND). Since g is smooth, a polynomial for each whole v gives it.
+Many degrees of freedom, whole or not, first turn t into a normal score.
 """
 
-from ..._jit.decorators import entry, inlined
+from typing import NamedTuple
+
+from ..._jit.decorators import Builder, entry, inlined, native
 from ..._jit.lanes import (
+    FLOAT_VECTOR,
+    I64,
     WIDTH,
     Integers,
     Lanes,
-    Mask,
     any_lane,
+    call_llvm,
     fma,
     minimum,
     splat,
     splat_int,
     sqrt,
     to_bits,
+    union,
     where,
 )
 from ..._jit.memory import load_cells, load_rows, next_eight, store_cells, store_rows, take_floats
@@ -24,39 +30,92 @@ from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
     Floats,
+    IntegerVector,
     Table,
     Vector,
+    new_integers,
     new_matrix,
     new_vector,
     overdrawn,
     part,
 )
 from .beta import beta_tail, log_beta_of
-from .elementary import exp, plain_log
+from .elementary import INF, NAN, exp, plain_log, power_series
 from .ranks import rounded
 
 NORMAL_DF = 1e24  # stands for infinity: the difference is below rounding for |t| < 10,000
 BEND, TERMS = 3.5, 24
 _LARGEST = 1e50  # the square of a larger t might overflow on the way
-_STAGED = 64  # vectors that pass through each stage together, so that their latencies overlap
+_FEWEST_FOR_SERIES, _MOST_ODDS = 100.0, 0.15  # v and t²/v, for a remainder under 1e-13
+_UNDERFLOWS = 1600.0  # a z² whose tail is zero
+_hill_second = power_series([-85.5, -24.0, -3.3, -0.4])
+_hill_third = power_series([c / 210 for c in (1788885, 543375, 89775, 9801, 788, 64)])
+_STAGED = 48  # vectors that pass through each stage together, so that their latencies overlap
+
+
+class _Stages(NamedTuple):
+    t: Vector
+    df: Vector
+    root: Vector  # of x
+    s: Vector
+    factor: Vector  # of g(s)
 
 
 @inlined
-def _row_of(df: Lanes, polynomials: Table) -> tuple[Integers, Mask]:
-    """Row 0 is the normal's. Also returns whether there is a row."""
+def _whole(df: Lanes, polynomials: Table) -> Integers:
+    """The degrees of freedom if they have a polynomial, or else 0, which is the normal's row."""
     whole = (df > 0.0) & (df < polynomials.size) & (rounded(df) == df)
-    rows = to_bits(where(whole, df, 0.0) + 2.0**52) & 0xFFFFFFFF
-    return rows, whole | (df == NORMAL_DF)
+    return to_bits(where(whole, df, 0.0) + 2.0**52) & 0xFFFFFFFF
 
 
 @inlined
-def _evaluate(polynomial: Vector, s: Lanes) -> Lanes:
-    """The last cell stretches s to [−1, 1]."""
-    u = minimum(fma(s, polynomial[TERMS], -1.0), 1.0)
-    square, even, odd = u * u, polynomial[TERMS - 2], polynomial[TERMS - 1]
-    for k in range(TERMS - 4, -1, -2):
-        even, odd = fma(even, square, polynomial[k]), fma(odd, square, polynomial[k + 1])
-    return fma(odd, u, even)
+def _normal_score(t: Lanes, df: Lanes, odds: Lanes, log_ratio: Lanes) -> Lanes:
+    """The z with the same tail, by Hill's series in 1/(v − ½)², or ∞ if that would lose digits."""
+    square, small = (df - 0.5) * log_ratio, 1.0 / (48.0 * (df - 0.5) * (df - 0.5))
+    series = fma(small, fma(small, _hill_third(square), _hill_second(square)), square + 3.0)
+    z = sqrt(square) * fma(small, series, 1.0)
+    unsure = (t > _LARGEST) | (df < _FEWEST_FOR_SERIES) | (odds > _MOST_ODDS)
+    z = where(unsure, where((square > _UNDERFLOWS) & (t <= _LARGEST), _LARGEST, INF), z)
+    return where(t == t, z, t)
+
+
+@inlined
+def _prepare(stages: _Stages, rows: IntegerVector, count: int, highest: int, normal: bool) -> None:
+    """From t and 1/√v to s and the factor. The power of x comes by squaring, from the top bit."""
+    t, df, root, s, factor = stages
+    for j in range(count if normal else 0):
+        s[j] = t[j] * t[j] / df[j]
+        factor[j] = plain_log(1.0 + s[j]) + (s[j] - ((1.0 + s[j]) - 1.0)) / (1.0 + s[j])
+    for j in range(count if normal else 0):
+        t[j] = where(rows[j] == 0, _normal_score(t[j], df[j], s[j], factor[j]), t[j])
+        root[j] = where(rows[j] == 0, 0.0, root[j])
+    for j in range(count):
+        ratio = t[j] * root[j]
+        root[j] = sqrt(1.0 / fma(ratio, ratio, 1.0))
+    for j in range(count):
+        s[j], factor[j] = t[j] * root[j], 1.0
+    for place in range(9, -1, -1):
+        bit = 1 << place
+        for j in range(count if bit <= highest else 0):
+            factor[j] *= factor[j] * where((rows[j] & bit) == 0, 1.0, root[j])
+    for j in range(count if normal else 0):
+        factor[j] = where(rows[j] == 0, exp(-0.5 * t[j] * t[j]), factor[j])
+    for j in range(count):
+        reciprocal = 1.0 / (s[j] + BEND)
+        s[j], factor[j] = s[j] * reciprocal, factor[j] * reciprocal
+
+
+@native
+def _evaluate(builder: Builder, polynomial: Vector, u: Lanes) -> Lanes:
+    """In four chains, which quarters the latency."""
+    start = builder.inttoptr(builder.extract_value(polynomial, 0), FLOAT_VECTOR.as_pointer())
+    terms = [builder.load(builder.gep(start, [I64(k)])) for k in range(TERMS)]
+    square = builder.fmul(u, u)
+    for size, power in (4, builder.fmul(square, square)), (2, square), (1, u):
+        while len(terms) > size:
+            top = terms.pop()
+            terms[-size] = call_llvm(builder, "fmuladd", top, power, terms[-size])
+    return terms[0]
 
 
 @entry
@@ -70,50 +129,54 @@ def whole_tails(
     stop: int,
     out: Table,
 ) -> int:
-    """For estimates over their errors, or over 1 if there are none.
+    """For estimates over their errors, or over 1 if there are none. One `df` may serve all.
 
-    Writes −1 where no polynomial serves, and returns whether it did.
+    Writes −1 where no polynomial serves, and returns whether it did. A polynomial's last cell
+    stretches s to [−1, 1].
     """
     width = estimates.width
     step = max(_STAGED // width, 1) * WIDTH
-    stages, polynomial = new_matrix(arena, 4, step // WIDTH * width), new_vector(arena, TERMS + 1)
+    room, polynomial = new_matrix(arena, 5, step // WIDTH * width), new_vector(arena, TERMS + 1)
+    rows = new_integers(arena, room.width)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    t, power, s, factor = stages[0], stages[1], stages[2], stages[3]
-    loaded, left = splat_int(-1), False
+    stages = _Stages(room[0], room[1], room[2], room[3], room[4])
+    t, loaded, left = stages.t, splat_int(-1), splat(0.0)
+    v, row, reciprocal, highest, normal = splat(NAN), splat_int(0), splat(0.0), 0, False
     for start in range(first, stop, step):
         end, k = min(start + step, stop), 0
         for position in range(start, end, WIDTH):
             fits = next_eight(position, stop)
-            v = minimum(take_floats(df, fits), NORMAL_DF)
+            own = take_floats(df, fits) if df.size > 1 else splat(df[0])
+            if any_lane(minimum(own, NORMAL_DF) != v):
+                v, row, reciprocal = (
+                    minimum(own, NORMAL_DF),
+                    _whole(own, polynomials),
+                    1.0 / sqrt(own),
+                )
+                highest, normal = highest | union(row), normal | any_lane((row == 0) & (own > 0.0))
             load_rows(estimates, fits, 0, part(t, k, k + width))
             if errors.size:
-                load_rows(errors, fits, 0, part(s, k, k + width))
+                load_rows(errors, fits, 0, part(stages.s, k, k + width))
             for j in range(k, k + width):
-                t[j], power[j] = abs(t[j] / s[j] if errors.size else t[j]), v
+                t[j] = abs(t[j] / stages.s[j] if errors.size else t[j])
+                stages.df[j], stages.root[j], rows[j] = v, reciprocal, row
             k += width
-        for j in range(k):
-            odds = t[j] * t[j] / power[j]
-            x = 1.0 / (1.0 + odds)
-            s[j], factor[j] = t[j] * sqrt(x), 1.0 + odds
-            factor[j] = -0.5 * power[j] * fma(odds - (factor[j] - 1.0), x, plain_log(factor[j]))
-        for j in range(k):
-            reciprocal = 1.0 / (s[j] + BEND)
-            s[j], factor[j] = s[j] * reciprocal, exp(factor[j]) * reciprocal
+        _prepare(stages, rows, k, highest, normal)
         k = 0
         for position in range(start, end, WIDTH):
-            rows, served = _row_of(power[k], polynomials)
-            if any_lane(rows != loaded):
-                load_rows(polynomials, rows, 0, polynomial)
-                loaded = rows
+            if any_lane(rows[k] != loaded):
+                loaded = rows[k]
+                load_rows(polynomials, loaded, 0, polynomial)
+            reach = where(stages.df[k] > 0.0, _LARGEST, -1.0)
             for j in range(k, k + width):
-                tail = minimum(factor[j] * _evaluate(polynomial, s[j]), 1.0)
-                hard = (t[j] == t[j]) & (~served | (t[j] > _LARGEST))
-                t[j] = where(hard, -1.0, where(served & (t[j] == 0.0), 1.0, tail))
-                left |= any_lane(hard)
+                u = minimum(fma(stages.s[j], polynomial[TERMS], -1.0), 1.0)
+                tail = minimum(stages.factor[j] * _evaluate(polynomial, u), 1.0)
+                t[j] = where(t[j] > reach, -1.0, where(t[j] == 0.0, 1.0, tail))
+                left = minimum(left, t[j])
             store_rows(out, next_eight(position, stop), 0, part(t, k, k + width))
             k += width
-    return int(left)
+    return int(any_lane(left < 0.0))
 
 
 @entry

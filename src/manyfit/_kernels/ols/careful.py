@@ -113,9 +113,7 @@ def fit_carefully(arena: Arena, problems: Problems, work: Work, results: Results
                 )
                 report_factor(design, solution)
             centred = (design_flags & CENTRED) != 0
-            rss, tss = refine(
-                problems, batch, rows, design.inverse, condition, centred, ~failed, state
-            )
+            rss, tss = refine(problems, batch, rows, design, condition, centred, ~failed, state)
             flags = choose(
                 failed, flags, report(problems, design, rss, tss, design_flags, solution)
             )

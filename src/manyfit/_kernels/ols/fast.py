@@ -9,6 +9,7 @@ from ..batch.moments import Moments, accumulate, combine_lanes, new_moments
 from ..batch.pack import new_tile
 from ..batch.problems import Problems, Work, batch_size, locate
 from ..batch.results import (
+    LOST_ROWS,
     Results,
     Solution,
     expect_fits,
@@ -55,5 +56,5 @@ def fit_fast(arena: Arena, problems: Problems, work: Work, results: Results) -> 
         fetch(tile.ahead, 1)
         store_factors(results, batch.fits, moments.origin, solution)
         expect_rows(results.factors, batch.fits[WIDTH - 1] + 1)
-        seen |= union(flags)
+        seen |= union(flags) | (LOST_ROWS if gaps else 0)
     return seen

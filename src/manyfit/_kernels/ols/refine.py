@@ -18,13 +18,14 @@ from ..._jit.views import (
     fill,
     new_matrix,
     new_triangle,
+    part,
     submatrix,
 )
 from ..batch.problems import BLOCK, Batch, Problems, total
 from ..linalg.products import add_cross_products
 from ..linalg.triangular import compose, multiply_lower, multiply_upper
 from ..math.elementary import EPSILON
-from ..math.extended import add, multiply, sum_lanes, two_sum
+from ..math.extended import Extended, add, multiply, sum_lanes, two_sum
 from .cholesky import decompose
 from .scaled import ScaledRows, cell, load_scaled
 from .verdict import Design
@@ -33,6 +34,7 @@ _MOST_STEPS = 12  # at the edge of aliasing a step gains little more than one di
 # The error to aim for, relative to the response. It is below ε because an intercept far from
 # the data is a difference of large numbers.
 _GOAL = 1e-19
+_UNSEEN = 1e-17  # or else this, relative to each coefficient
 
 
 class Refinement(NamedTuple):
@@ -70,6 +72,15 @@ def _first_gradient(problems: Problems, batch: Batch, rows: ScaledRows, state: R
     return state.gradient[0] / total(batch, weight)
 
 
+@inlined
+def _add_column(
+    rows: ScaledRows, j: int, factor: Extended, high: Vector, low: Vector, count: int
+) -> None:
+    """A column at a time, so that no row waits for the one before."""
+    for i in range(count):
+        high[i], low[i] = add((high[i], low[i]), multiply(cell(rows, j, i), factor))
+
+
 @kernel
 def _gradient(
     problems: Problems, batch: Batch, rows: ScaledRows, mean: Lanes, state: Refinement
@@ -84,12 +95,12 @@ def _gradient(
         values = load_scaled(problems, batch, block, rows)
         level_sum = state.gradient[0], state.gradient_low[0]
         for i in range(values.width):
-            residual = response = cell(rows, terms, i)
-            for j in range(1, terms):
-                residual = add(
-                    residual, multiply(cell(rows, j, i), (-state.coef[j], -state.coef_low[j]))
-                )
-            residual = two_sum(*add(residual, (-state.coef[0], -state.coef_low[0])))
+            high[i], low[i] = cell(rows, terms, i)
+        for j in range(1, terms):
+            _add_column(rows, j, (-state.coef[j], -state.coef_low[j]), high, low, values.width)
+        for i in range(values.width):
+            response = cell(rows, terms, i)
+            residual = two_sum(*add((high[i], low[i]), (-state.coef[0], -state.coef_low[0])))
             weight, deviation = values[0, i], (response[0] - mean) + response[1]
             weighted = high[i], low[i] = multiply(residual, (weight, zero))
             level_sum = add(level_sum, weighted)
@@ -120,18 +131,30 @@ def _step(inverse: Triangle, active: Mask, state: Refinement) -> Lanes:
     return explained
 
 
+@inlined
+def _reaches_last_digit(design: Design, error: Lanes) -> Mask:
+    """Whether this error in the fitted values could show in any coefficient."""
+    terms, noise = design.coef.size, error * error / (_UNSEEN * _UNSEEN)
+    intercept, shows = design.origin[terms] + design.coef[0], error < 0.0
+    for j in range(1, terms):
+        intercept = fma(-design.coef[j], design.origin[j], intercept)
+        shows |= noise * design.variances[j] > design.coef[j] * design.coef[j]
+    return shows | (noise * design.variances[0] > intercept * intercept)
+
+
 @kernel
 def refine(
     problems: Problems,
     batch: Batch,
     rows: ScaledRows,
-    inverse: Triangle,
+    design: Design,
     condition: Lanes,
     centred: Mask,
     active: Mask,
     state: Refinement,
 ) -> tuple[Lanes, Lanes]:
     """Solve for the coefficients. Returns the residual and total sums of squares."""
+    inverse = design.inverse
     fill(state.coef, 0.0)
     fill(state.coef_low, 0.0)
     mean = where(centred, _first_gradient(problems, batch, rows, state), 0.0)
@@ -143,20 +166,24 @@ def refine(
         before, tss = _gradient(problems, batch, rows, mean, state)
         explained = _step(inverse, active, state)
         rss = where(active, maximum(before - explained, 0.0), rss)
-        error = sqrt(explained) * condition * condition * EPSILON
+        error = sqrt(explained) * condition * EPSILON  # left in the fitted values
+        unsure = error * condition > _GOAL * sqrt(fitted + rss)
         rss_unsure = explained * condition > fma(fitted, (8.0 * EPSILON) ** 2, rss)
-        active &= (error > _GOAL * sqrt(fitted + rss)) | rss_unsure
+        active &= (unsure & _reaches_last_digit(design, error)) | rss_unsure
     return rss, tss
 
 
 class Polish(NamedTuple):
     products: Triangle
     lower: Triangle
+    sums: Matrix  # the high and low parts of one column
 
 
 @inlined
 def new_polish(arena: Arena, terms: int) -> Polish:
-    return Polish(new_triangle(arena, terms), new_triangle(arena, terms))
+    return Polish(
+        new_triangle(arena, terms), new_triangle(arena, terms), new_matrix(arena, 2, BLOCK)
+    )
 
 
 @kernel
@@ -178,13 +205,15 @@ def polish(
     fill(cells(products), 0.0)
     for block in range(batch.blocks):
         values = load_scaled(problems, batch, block, rows)
-        for i in range(values.width):
-            root = sqrt(values[0, i])
-            for j in range(terms):
-                value = inverse[j, 0], zero
-                for k in range(1, j + 1):
-                    value = add(value, multiply(cell(rows, k, i), (inverse[j, k], zero)))
-                columns[j, i] = (value[0] + value[1]) * root
+        high, low = scratch.sums[0], scratch.sums[1]
+        for j in range(terms):
+            fill(part(high, 0, values.width), inverse[j, 0])
+            fill(part(low, 0, values.width), 0.0)
+            for k in range(1, j + 1):
+                _add_column(rows, k, (inverse[j, k], zero), high, low, values.width)
+            for i in range(values.width):
+                root = sqrt(values[0, i]) if problems.weighted else values[0, i]
+                columns[j, i] = (high[i] + low[i]) * root
         add_cross_products(submatrix(columns, 0, terms, values.width), 0, products, rows.tile.ahead)
     for j in range(terms):
         for k in range(j + 1):
