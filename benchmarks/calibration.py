@@ -148,6 +148,52 @@ def periods(d):
     return mf.fama_macbeth(x, y.T, np.arange(6 * length) // 6)
 
 
+def instrumented(d):
+    """The first regressor is the instrument of one that shares the noise,."""
+    noise = d.noise()
+    x = 3 * d.X[..., 0] + 0.5 * noise + 0.87 * d.noise()
+    return d.fit(mf.iv, d.effect * x / 3 + noise, X=d.X[..., :0], endog=x, instruments=d.X)
+
+
+def absorbing(estimator, draw, *arguments):
+    """Two units share the rows. A column of the effects puts the slope second."""
+
+    def fit(d):
+        unit = np.arange(d.shape[1]) // 2 % 2
+        X = np.dstack([np.broadcast_to(unit, d.shape), d.X])
+        return d.fit(estimator, draw(d, unit + d.signal), *arguments, X=X, absorb=unit)
+
+    return Null(fit, effect=0.2, designs=ONE_REGRESSOR)
+
+
+def few_clusters(kind):
+    """Each row of the design is a cluster of three, which share half of their noise."""
+
+    def fit(d):
+        shared = (d.signal + d.noise() + d.gaps).repeat(3, axis=1)
+        cov = mf.Cluster(np.arange(shared.shape[1]) // 3, kind=kind)
+        return mf.ols(d.X.repeat(3, axis=1), shared + d.rng.normal(size=shared.shape), cov=cov)
+
+    return Null(fit, designs=UNWEIGHTED)
+
+
+def inverse_gaussian(rng, mean, weight):
+    return rng.wald(mean, 5 * weight)
+
+
+def tweedie(rng, mean, weight):
+    """Of power 1.5 and scale 1."""
+    return rng.gamma(rng.poisson(2 * weight * np.sqrt(mean)), np.sqrt(mean) / (2 * weight))
+
+
+def overdispersed(rng, mean, weight):
+    return rng.poisson(rng.gamma(mean * weight / 2, 2)) / weight
+
+
+def shares(rng, odds, weight):
+    return rng.beta(10 * odds / (1 + odds), 10 / (1 + odds))
+
+
 def decaying(d):
     return d.fit(mf.ols, d.signal + d.noise(), window=mf.Decay(d.shape[1] / 2))[:, -1]
 
@@ -184,6 +230,18 @@ NULLS = {
     "glm, negative binomial, mean 10, dispersion 1": negative_binomial(10, 1),
     "glm, negative binomial, mean 100, dispersion 0.1": negative_binomial(100, 0.1),
     "glm, negative binomial, mean 500, dispersion 0.5": negative_binomial(500, 0.5),
+    "glm, quasi-Poisson of scale 3": family("quasipoisson", 10, overdispersed, effect=0.2),
+    "glm, quasi-binomial": family("quasibinomial", 0.6, shares)._replace(designs=UNWEIGHTED),
+    "glm, inverse Gaussian": family("inverse_gaussian", 1, inverse_gaussian, effect=0.1),
+    "glm, inverse Gaussian, log link": family("inverse_gaussian", 1, inverse_gaussian, "log", 0.2),
+    "glm, Tweedie of power 1.5": family("tweedie", 4, tweedie, power=1.5),
+    "ols, absorbed": absorbing(mf.ols, lambda d, mean: 2.5 * mean + d.noise()),
+    "glm, Poisson, absorbed": absorbing(
+        mf.glm, lambda d, mean: poisson(d.rng, 3 * np.exp(mean), d.precision), "poisson"
+    ),
+    "ols, CR2": few_clusters("CR2"),
+    "ols, CR3": few_clusters("CR3"),
+    "iv": Null(instrumented),
     "theil_sen": Null(
         lambda d: mf.theil_sen(d.X[..., 0], d.signal + d.noise() + d.gaps),
         designs=("normal", "skewed", "two groups", "gaps"),

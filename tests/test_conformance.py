@@ -36,7 +36,7 @@ def rows(seed, *shape, effect=0.4):
 
 def own_arguments(spec, x, y):
     given = {k: v for k, v in spec.example.items() if k not in ("repeats", "y")}
-    per_row = spec.with_role("row", "key", "order")
+    per_row = spec.row_arguments()
     return {name: value(x, y) if name in per_row else value for name, value in given.items()}
 
 
@@ -44,7 +44,7 @@ def estimate(spec, x, y, design=None, response=None, rowwise=lambda values: valu
     """x and y have the rows last. `design` and `response` stand for them if they are given."""
     function, y = getattr(mf, spec.name), spec.example.get("y", lambda y: y)(y)
     own = own_arguments(spec, x, y)
-    own |= {name: rowwise(own[name]) for name in own.keys() & spec.with_role("row", "key", "order")}
+    own |= {name: rowwise(own[name]) for name in own.keys() & spec.row_arguments()}
     design = (x if spec.vector else x[..., None]) if design is None else design
     name = "x" if "x" in inspect.signature(function).parameters else "X"
     return function(**{name: design}, y=y if response is None else response(y), **own, **options)
@@ -70,8 +70,9 @@ def same(spec, fit, expected, rtol=1e-6, names=None):
 
 
 def predict(spec, fit, x, y, **options):
-    offset = own_arguments(spec, x, y).get("offset")
-    return fit.predict(x if spec.vector else x[..., None], offset=offset, **options)
+    own = own_arguments(spec, x, y)
+    X = np.stack([x, *(own[name] for name in spec.with_role("regressors"))], axis=-1)
+    return fit.predict(x if spec.vector else X, offset=own.get("offset"), **options)
 
 
 def test_a_stack_equals_each_problem_alone(spec):
@@ -159,6 +160,15 @@ def test_weights(spec):
     if spec.example.get("repeats", True):
         repeated = estimate(spec, np.repeat(x, weights), np.repeat(y, weights))
         same(spec, estimate(spec, x, y, weights=weights), repeated, 1e-5, ["coef"])
+
+
+def test_frequencies(spec):
+    (x, y), counts = rows(0, 2), np.arange(2 * ROWS).reshape(2, -1) % 5 % 3
+    counts[1] = counts[0] if "order" in spec.arguments.values() else counts[1]
+    fits = estimate(spec, x, y, freq_weights=counts)
+    same(
+        spec, fits[1], estimate(spec, np.repeat(x[1], counts[1]), np.repeat(y[1], counts[1])), 1e-5
+    )
 
 
 def test_bad_neighbours_and_threads_change_no_bit(spec):

@@ -8,6 +8,7 @@ from ._estimators.fama_macbeth import fama_macbeth
 from ._estimators.glm import glm
 from ._estimators.gls import gls
 from ._estimators.isotonic import isotonic
+from ._estimators.iv import iv
 from ._estimators.linregress import linregress
 from ._estimators.loess import loess
 from ._estimators.lstsq import lstsq
@@ -55,6 +56,7 @@ __all__ = [
     "glm",
     "gls",
     "isotonic",
+    "iv",
     "linregress",
     "load",
     "loess",

@@ -22,6 +22,7 @@ _SPAN_UNITS = {
 }
 _SPAN_UNITS |= {"s": _SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _SPAN_NAMES = {"week": "w", "day": "d", "hour": "h", "minute": "min", "second": "s", "sec": "s"}
+_MONTHS = {"mo": 1, "month": 1, "q": 3, "quarter": 3, "y": 12, "year": 12}
 _DECIMAL = r"\d+(\.\d+)?"
 KERNELS = ("bisquare", "tricube", "gaussian", "uniform")
 
@@ -45,9 +46,19 @@ def _pieces(span: str, name: str) -> Iterator[tuple[str, int]]:
         if unit not in _SPAN_UNITS or piece.endswith("MS") or not re.fullmatch(_DECIMAL, number):
             raise ValueError(
                 f"{name} is {span!r}; write a positive span in {', '.join(_SPAN_UNITS)}, such as "
-                "'365d' or '1h30min'. Months and years have no fixed length."
+                "'365d' or '1h30min'. A Rolling window also takes whole months, quarters or years "
+                "alone, as in '60mo', '2q' or '1y'."
             )
         yield unit, int(fractions.Fraction(number) * _SPAN_UNITS[unit])
+
+
+def calendar_months(span: Any) -> int:
+    """Of text such as "60mo" or "1y6mo", and otherwise 0."""
+    if not isinstance(span, str) or not re.fullmatch(r"(\s*\d{1,6}\s*[A-Za-z]+)+\s*", span):
+        return 0
+    pieces = re.findall(r"(\d+)\s*([a-z]+)", span.lower())
+    sizes = [int(number) * _MONTHS.get(unit.removesuffix("s"), 0) for number, unit in pieces]
+    return sum(sizes) if all(sizes) else 0
 
 
 def calendar_days(span: Any) -> int:
@@ -72,7 +83,8 @@ def span_nanoseconds(span: Any, name: str) -> int:
 
 def _check_length(length: Any, name: str, on: Any, whole: bool) -> None:
     if is_span(length):
-        span_nanoseconds(length, name)
+        if not (whole and calendar_months(length)):
+            span_nanoseconds(length, name)
         if on is None:
             raise ValueError(f"{name} is the time span {length!r}, so pass the rows' dates as on=.")
     elif not (
@@ -94,20 +106,23 @@ class Rolling:
     ----------
     size : int, str or timedelta
         A number of rows, or a span such as "365d" or "1h30min". Days and weeks in text follow
-        the calendar of the dates' zone; hours and timedeltas are elapsed time.
+        the calendar of the dates' zone; hours and timedeltas are elapsed time. Months, quarters
+        and years ("60mo", "2q", "1y") reach back to the same day of the month, or the nearest
+        before it. A series with only dates from the 25th on is monthly, and counts whole months.
     on : array or column name, optional
         The rows' dates, in any order; numbers too if `size` counts rows. Tied rows share a window,
         and enter and leave it together, so it may hold more than `size` rows.
     closed : {"right", "left", "both", "neither"}
         Which ends of the window belong to it, as in pandas.
-    step : int, optional
-        Fit only every `step`-th window of each series, starting with the first.
+    step : int or str, optional
+        Fit only every `step`-th window of each series, starting with the first. With months,
+        quarters or years, fit at the last row of each such period of the calendar.
     """
 
     size: int | Span
     on: PerRow | None = None
     closed: Literal["right", "left", "both", "neither"] = "right"
-    step: int | None = None
+    step: int | str | None = None
 
     def __post_init__(self) -> None:
         _check_length(self.size, "The window's size", self.on, whole=True)
@@ -115,8 +130,13 @@ class Rolling:
             raise ValueError(
                 f"closed is {self.closed!r}; pass 'right', 'left', 'both' or 'neither'."
             )
-        if self.step is not None and not is_count(self.step, 1):
-            raise ValueError(f"step is {self.step!r}; pass a positive integer.")
+        if calendar_months(self.step):
+            _check_length(self.step, "step", self.on, whole=True)
+        elif self.step is not None and not is_count(self.step, 1):
+            raise ValueError(
+                f"step is {self.step!r}; pass a positive integer, or a period of the calendar "
+                "such as '1mo', '1q' or '1y'."
+            )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -166,12 +186,25 @@ class Nearest:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cluster:
-    """Errors that allow any correlation among rows with the same id, in one way or two."""
+    """Errors that allow any correlation among rows with the same id, in one way or two.
+
+    Parameters
+    ----------
+    ids, ids2 : arrays or column names
+    kind : {"CR1", "CR2", "CR3"}
+        The usual errors; Bell and McCaffrey's, with Satterthwaite's degrees of freedom for each
+        term, which hold with few clusters; or the jackknife's. The last two are for one way.
+    """
 
     ids: PerRow
     ids2: PerRow | None = None
+    kind: Literal["CR1", "CR2", "CR3"] = dataclasses.field(default="CR1", kw_only=True)
 
     def __post_init__(self) -> None:
+        if self.kind not in ("CR1", "CR2", "CR3"):
+            raise ValueError(f"kind is {self.kind!r}; pass 'CR1', 'CR2' or 'CR3'.")
+        if self.kind != "CR1" and self.ids2 is not None:
+            raise ValueError(f"{self.kind} is for one way of clustering; with two, use 'CR1'.")
         if isinstance(self.ids, list | tuple) and len(self.ids) == 2 and self.ids2 is None:
             if all(isinstance(way, str) or np.ndim(way) for way in self.ids) and not isinstance(
                 self.ids[0], list

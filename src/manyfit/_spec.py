@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 Role = Literal[
     "row",  # a number for each row
     "key",  # a label for each row
+    "regressors",  # further columns of X, which are terms too
+    "columns",  # several numbers for each row, which are no terms
     "order",  # each row's time
     "pairs",  # a matrix over the rows
     "fit",  # a number for all fits, or one for each
@@ -26,6 +28,7 @@ SQUARES = frozenset({"rss", "sigma", "r2", "r2_adj"})
 LIKELIHOOD = frozenset({"loglik", "aic", "bic", "compare"})
 COLLINEARITY = frozenset({"vif", "condition_number"})
 NEW_ROW = "a prediction interval for a new observation"
+NEW_COUNT = "a prediction interval for this family"  # as NEW_ROW, but only if it is asked for
 LINEAR_MODEL = PREDICTS | WALD | F_TEST | COLLINEARITY | {"anova"}
 NORMAL_MODEL = LINEAR_MODEL | SQUARES | LIKELIHOOD | {"standardized_coef", NEW_ROW}
 
@@ -33,12 +36,13 @@ NORMAL_MODEL = LINEAR_MODEL | SQUARES | LIKELIHOOD | {"standardized_coef", NEW_R
 class Output(NamedTuple):
     """An array with a row per fit that a solver writes. With a `doc`, `Fit` has it by name.
 
-    A row of "any" shape is padded with NaN to the widest among the fits.
+    A row of "any" shape is padded with NaN to the widest among the fits. A "ragged" one is a
+    `Ragged`, in which each fit has its own number of rows.
     """
 
     name: str
     doc: str = ""
-    per: Literal["fit", "term", "regressor", "triangle", "any"] | int = "fit"
+    per: Literal["fit", "term", "regressor", "triangle", "any", "ragged"] | int = "fit"
     whole: bool = False  # it holds integers
     headline: bool = False  # the summary of many fits shows it
 
@@ -53,6 +57,11 @@ ITERATIONS = Output("iterations", "The steps taken.", whole=True)
 _SHARED_OUTPUTS = (
     Output("clusters", "The number of clusters; of two ways, the smaller.", headline=True),
     Output("periods", "The number of periods.", headline=True),
+    Output("absorbed", "The degrees of freedom that the absorbed effects take."),
+    Output("dropped", "The rows left out because their effects fit them perfectly.", headline=True),
+    Output("r2_within", "R² of what the absorbed effects leave.", headline=True),
+    Output("effect_values", per="ragged"),
+    Output("null_terms", per="term"),
     Output("meat", per="triangle"),
     Output("unknown", per="triangle"),
     Output("basis", per=2),
@@ -72,6 +81,8 @@ class Spec:
     arguments: Mapping[str, Role] = dataclasses.field(default_factory=dict)
     without: tuple[str, ...] = ("cov",)  # the shared options that it does not take
     kernels: bool = False  # it can weigh rows by age or distance
+    counts: bool = False  # it takes frequencies as weights; otherwise it is given the copies
+    absorbs: bool = False  # it takes `absorb`
     streams: bool = False  # totals of its rows are enough, under classical errors
     squares: bool = False  # its sums of squares give its F test
     vector: bool = False  # X is one regressor, as (*batch, rows)
@@ -92,6 +103,13 @@ class Spec:
 
     def __reduce__(self) -> tuple:
         return _named, (self.name,)
+
+    def takes(self, option: str) -> bool:
+        return option not in self.without and (self.absorbs or option != "absorb")
+
+    def row_arguments(self) -> list[str]:
+        """Its own that go with the rows."""
+        return self.with_role("row", "key", "order", "regressors", "columns")
 
     def output(self, name: str) -> Output | None:
         return next((own for own in self.outputs + _SHARED_OUTPUTS if own.name == name), None)
@@ -115,6 +133,8 @@ LEAST_SQUARES = Spec(
     NORMAL_MODEL | {"diagnostics"},
     without=(),
     kernels=True,
+    counts=True,
+    absorbs=True,
     streams=True,
     squares=True,
 )

@@ -179,3 +179,23 @@ def test_intervals_cover(kind):
 
     assert 0.935 < coverage(mf.Cluster(ids) if kind == "cluster" else kind) < 0.96
     assert kind == "classical" or coverage("classical") < 0.9
+
+
+@quiet
+@pytest.mark.parametrize("rows", [40, 5000])
+def test_cr2_and_cr3_by_their_definitions(rows):
+    (X, y), ids = problem(3, rows, 2), np.arange(rows) ** 2 % 61 % 7
+    design = np.column_stack([np.ones(rows), X])
+    bread, basis = np.linalg.inv(design.T @ design), np.linalg.qr(design)[0]
+    fit, jackknife = (mf.ols(X, y, cov=mf.Cluster(ids, kind=kind)) for kind in ("CR2", "CR3"))
+    changes = np.array([mf.ols(X[ids != k], y[ids != k]).coef - fit.coef for k in range(7)])
+    close(jackknife.cov, changes.T @ changes, 1e-7)
+    loads = np.zeros((7, rows, 3))
+    for k, own in enumerate(ids == np.arange(7)[:, None]):
+        values, vectors = np.linalg.eigh(np.eye(own.sum()) - basis[own] @ basis[own].T)
+        loads[k, own] = vectors / np.sqrt(values) @ vectors.T @ design[own] @ bread
+    loads -= basis @ (basis.T @ loads)
+    close(fit.stderr, np.linalg.norm(y @ loads, axis=0), 1e-8)
+    spectra = np.linalg.svd(loads.transpose(2, 0, 1), compute_uv=False) ** 2
+    close(fit.df_terms, spectra.sum(axis=1) ** 2 / (spectra**2).sum(axis=1), 1e-8)
+    assert mf.ols(X, y, cov=mf.Cluster(0 * ids, kind="CR2")).status == mf.Status.COV_UNDEFINED

@@ -370,3 +370,34 @@ def test_many_rows_at_one_place_are_fitted_once():
     (X, y), coords = problem(0, 200_000, 1), np.arange(200_000) % 2
     fit = mf.ols(X, y, window=mf.Nearest(coords, 30))
     close(fit.pvalue[:2], mf.ols(X, y, by=coords).pvalue, 1e-7)
+
+
+@quiet
+@pytest.mark.parametrize("zone", [None, "America/New_York"])
+@pytest.mark.parametrize("closed", ["right", "both"])
+@pytest.mark.parametrize(("size", "months"), [("1mo", 1), ("2q", 6), ("1y1mo", 13)])
+def test_calendar_windows(size, months, closed, zone):
+    rng = np.random.default_rng(0)
+    hours = np.sort(rng.choice(np.arange(10, 24 * 700, 12), 900, replace=False))
+    dates = pd.Series(pd.Timestamp("2019-06-01") + pd.to_timedelta(hours, "h")).dt.tz_localize(zone)
+    X, y = problem(0, 900, 1)
+    fits = mf.ols(X, y, window=mf.Rolling(size, on=dates, closed=closed))
+    starts = np.searchsorted(
+        dates, dates - pd.DateOffset(months=months), "right" if closed == "right" else "left"
+    )
+    assert np.array_equal(fits.nobs, np.arange(1, 901) - starts)
+    for k in np.flatnonzero(np.diff(starts) < 0)[:3] + 1:
+        close(fits[k].stderr, mf.ols(X[starts[k] : k + 1], y[starts[k] : k + 1]).stderr)
+    quarters = mf.ols(X, y, window=mf.Rolling(size, on=dates, closed=closed, step="1q"))
+    last = np.flatnonzero(dates.dt.quarter != dates.dt.quarter.shift(-1))
+    assert np.array_equal(quarters.keys, last)
+    close(quarters.coef, fits.coef[last])
+
+
+@pytest.mark.parametrize("frequency", ["ME", "BME", "MS"])
+def test_monthly_rows_fill_a_window_of_months(frequency):
+    dates = pd.date_range("1999-01-01", periods=150, freq=frequency)
+    fits = mf.ols(*problem(0, 150, 1), window=mf.Rolling("11mo", on=dates, step="1mo"))
+    assert (fits.nobs[10:] == 11).all()
+    with pytest.raises(ValueError, match="alone"):
+        mf.Decay("1mo", on=dates)

@@ -309,3 +309,46 @@ def test_a_heavily_overdispersed_fit_converges():
 def test_fits_with_different_offsets_are_not_compared():
     with pytest.raises(ValueError, match="offsets"):
         mf.compare(mf.glm(I6, Y6, "poisson", offset=Z6), mf.glm(np.c_[I6, I6**2], Y6, "poisson"))
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "power", "theirs"),
+    [
+        ("quasipoisson", None, None, sm.families.Poisson()),
+        ("quasibinomial", None, None, sm.families.Binomial()),
+        ("inverse_gaussian", None, None, sm.families.InverseGaussian()),
+        ("inverse_gaussian", "log", None, sm.families.InverseGaussian(sm.families.links.Log())),
+        *(("tweedie", None, p, sm.families.Tweedie(var_power=p)) for p in (1, 1.4, 2, 2.5)),
+    ],
+)
+@pytest.mark.parametrize("cov", ["classical", "HC0"])
+def test_the_families_with_a_free_scale(family, link, power, theirs, cov):
+    rng = np.random.default_rng(0)
+    X, weights = rng.uniform(size=(120, 2)), rng.uniform(1, 3, 120)
+    y = rng.gamma(6, np.exp(X @ [0.5, -0.3]) / 30) * (rng.random(120) > 0.2 * (power == 1.4))
+    fit = mf.glm(X, y, family, link, power=power, weights=weights, cov=cov)
+    model = sm.GLM(y, sm.add_constant(X), theirs, var_weights=weights)
+    result = model.fit(scale="X2", tol=1e-13, cov_type=cov.replace("classical", "nonrobust"))
+    close(fit.coef, result.params, 1e-6)
+    close(fit.stderr, result.bse, 1e-6)
+    close([fit.deviance, fit.null_deviance], [result.deviance, result.null_deviance], 1e-6)
+    close(fit.dispersion, result.scale, 1e-6)
+    assert hasattr(fit, "aic") == (family == "inverse_gaussian")
+    assert family != "inverse_gaussian" or np.isclose(fit.loglik, result.llf)
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "quasipoisson", "binomial"])
+def test_prediction_intervals_cover_new_counts(family):
+    rng = np.random.default_rng(0)
+    x, trials = np.linspace(0, 1, 26), np.full(26, 40)
+    shape = {"negative_binomial": 8, "quasipoisson": np.exp(2.5 + x) / 2}.get(family, 1e9)
+    mean = np.exp(2.5 + x) * rng.gamma(shape, 1 / shape, (3000, 26))
+    y, weights = rng.poisson(mean, (3000, 26)), None
+    if family == "binomial":
+        y, weights = rng.binomial(40, 1 / (1 + np.exp(-x)), (3000, 26)) / 40, trials[:25]
+    fit = mf.glm(x[:25], y[:, :25].T, family, weights=weights)
+    new = fit.predict_interval(
+        x[25:], "prediction", 0.9, weights=weights if weights is None else [40]
+    )
+    assert 0.88 < np.mean((new.lower <= y[:, 25]) & (y[:, 25] <= new.upper)) < 0.96
+    assert (new.lower < fit.predict_interval(x[25:], level=0.9).lower).mean() > 0.99

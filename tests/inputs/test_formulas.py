@@ -136,7 +136,7 @@ def test_arithmetic_that_means_something_else_is_refused(table, formula):
         ("y ~ (x", "cannot be read"),
         ("s ~ x", "holds text"),
         ("y ~ log(s)", "cannot be evaluated"),
-        ("y ~ x | s", "by="),
+        ("y ~ x + (1 | s)", "by="),
     ],
 )
 def test_mistakes(table, formula, message):
@@ -241,3 +241,24 @@ def test_predictions_outside_a_transforms_domain_are_nan():
     frame = pd.DataFrame({"x": np.arange(6.0), "y": [1, 0, 0, 1, 1, 0]})
     for fit in mf.ols("y ~ bs(x, df=3)", frame), mf.glm("y ~ log(x + 1)", frame, "binomial"):
         assert np.isnan(fit.predict({"x": -3})).all()
+
+
+def test_offsets_and_weights_that_are_expressions(convert, tmp_path):
+    x, z, se, noise = np.random.default_rng(0).uniform(1, 2, (4, 30))
+    frame, left = convert({"x": x, "z": z, "the se": se, "y": x + noise}), x + noise - np.log(z)
+    mf.ols("y ~ x + offset(log(z))", frame, weights="1 / `the se`**2").save(tmp_path / "fit.mf")
+    fit, plain = mf.load(tmp_path / "fit.mf"), mf.ols(x, left, weights=se**-2)
+    close(fit.stderr, plain.stderr)
+    close(
+        fit.predict_interval(frame).upper,
+        plain.predict_interval(x, weights=se**-2).upper + np.log(z),
+    )
+    close(
+        fit.diagnostics(frame).studentized, plain.diagnostics(x, left, weights=se**-2).studentized
+    )
+    counts = mf.glm("y ~ x + offset(log(z))", frame, "poisson")
+    close(counts.predict(frame), mf.glm("y ~ x", frame, "poisson", offset="log(z)").predict(frame))
+    close(counts.coef, mf.glm(x, x + noise, "poisson", offset=np.log(z)).coef)
+    for weights, message in ("1 / sd", "lacks"), ("z / z.mean()", "compute it as a column"):
+        with pytest.raises(ValueError, match=message):
+            mf.ols("y ~ x", frame, weights=weights)

@@ -324,8 +324,7 @@ def test_labels_stay_factors():
 
 
 @pytest.mark.parametrize(
-    ("terms", "advice"),
-    [("x + (1 | firm)", "by="), ("(x || firm)", "C\\(g\\)"), ("x + offset(log(x))", "offset=")],
+    ("terms", "advice"), [("x + (1 | firm)", "by="), ("(x || firm)", "C\\(g\\)")]
 )
 def test_other_packages_syntax_gets_advice(panel, terms, advice):
     with pytest.raises(ValueError, match=advice):

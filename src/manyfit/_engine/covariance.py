@@ -6,11 +6,13 @@ import numpy as np
 
 from .._kernels.batch.problems import Work
 from .._kernels.batch.results import NOBS, RANK_SHIFT, RESIDUAL_NORM
-from .._kernels.inference import sandwich as kinds
+from .._kernels.inference import scores as kinds
+from .._kernels.inference.few_clusters import fit_few_clusters
 from .._kernels.inference.model import Spread
-from .._kernels.inference.sandwich import Sandwich, fit_sandwich
+from .._kernels.inference.sandwich import fit_sandwich
+from .._kernels.inference.scores import Sandwich
 from .._kernels.math.families import NEGATIVE_BINOMIAL, NO_FAMILY, Family
-from .data import NO_FLOATS, NO_TABLE, Data
+from .data import FREQUENCY, NO_FLOATS, NO_TABLE, Data
 from .describe import describe
 from .machine import check_memory
 from .models import unit_contrasts
@@ -18,7 +20,8 @@ from .runner import Runner, call
 from .schedule import for_each
 from .tables import Tables
 
-LINEAR = Family(NO_FAMILY, 0)
+LINEAR = Family(NO_FAMILY, 0, 0.0, True)
+LEVERAGE = "leverage"  # the named column of what absorbed effects add to it, per unit of weight
 
 
 class Covariance(NamedTuple):
@@ -41,12 +44,16 @@ def residual_scale(runner: Runner, tables: Tables) -> np.ndarray:
 
 
 def add_covariance(
-    runner: Runner, data: Data, tables: Tables, covariance: Covariance, family: Family = LINEAR
+    runner: Runner,
+    data: Data,
+    tables: Tables,
+    covariance: Covariance,
+    family: Family = LINEAR,
+    lost: np.ndarray = NO_FLOATS,
 ) -> None:
-    """Replace the classical errors."""
-    data = data.using("offset", *covariance.columns).as_fitted(
-        tables.regressors, tables.outputs.get("basis")
-    )
+    """Replace the classical errors. `lost` are further degrees of freedom for their correction."""
+    data = data.using("offset", *covariance.columns, LEVERAGE, FREQUENCY)
+    data = data.as_fitted(tables.regressors, tables.outputs.get("basis"))
     (kind, lags, span, columns), count, terms = covariance, len(tables), data.width + 1
     shape, problems = (count, terms * (terms + 1) // 2), describe(data, runner.stop)
     check_memory(8 * shape[0] * shape[1], f"The covariances of {count:,} fits")
@@ -59,23 +66,31 @@ def add_covariance(
         outputs["meat"],
         outputs.get("unknown", NO_TABLE),
     )
-    tallies = np.empty((count, 2 if kind == kinds.KERNEL else min(span, 1)))
-    first_extra, ways = problems.columns - len(columns), max(len(columns), 1)
+    widths = {kinds.KERNEL: 2, kinds.CR2: 1 + tables.coef.shape[1]}
+    tallies, ways = np.empty((count, widths.get(kind, min(span, 1)))), max(len(columns), 1)
+    first_extra, absorbed = terms + 1 + ("offset" in data.named), LEVERAGE in data.named
     dispersion = (
         np.array(outputs["dispersion"]) if family.family == NEGATIVE_BINOMIAL else NO_FLOATS
     )
-    sandwich = Sandwich(kind, lags, span, first_extra, ways, family, dispersion, tallies)
+    sandwich = Sandwich(
+        kind, lags, span, first_extra, ways, family, dispersion, lost, absorbed, tallies
+    )
+    kernel = fit_few_clusters if kind >= kinds.CR2 else fit_sandwich
 
     def run(work: Work) -> int:
         # Lags reach across the stretches of rows that a spread fit deals to its lanes.
         work = work._replace(spread=False) if kind == kinds.LAGS else work
-        return call(fit_sandwich, problems, work, sandwich, tables.results, spread)
+        return call(kernel, problems, work, sandwich, tables.results, spread)
 
     effort = (8 if kind == kinds.LAGS else 2) * ways + (span + lags) / max(data.rows, 1)
+    effort *= 5 * terms if kind >= kinds.CR2 else 1
     tables.seen |= for_each(runner, data, run, effort=effort)
-    if kind == kinds.CLUSTER:
+    if kind == kinds.CLUSTER or kind >= kinds.CR2:
         outputs["clusters"] = tallies[:, 0]
         _limit_df(tables, runner.rowwise(_one_fewer, tallies[:, 0]))
+        if kind == kinds.CR2:
+            outputs["df_terms"] = np.where(np.isnan(tables.stderr), np.nan, tallies[:, 1:])
+            del outputs["df_test"]
     elif kind == kinds.PERIODS:
         outputs["periods"], nobs = tallies[:, 0], tables.nobs
         spare = outputs.get("df_resid", nobs - tables.rank)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 NO_INTS, NO_FLOATS, NO_TABLE = np.empty(0, np.int64), np.empty(0), np.empty((0, 0))
+FREQUENCY = "freq_weights"  # the named column that says how many times each row counts
 
 
 class Block(NamedTuple):
@@ -28,6 +29,10 @@ class Block(NamedTuple):
     def missing(self) -> np.ndarray:
         gaps = self.values != self.values
         return gaps if self.mask is None else gaps | self.mask
+
+    def has_gaps(self) -> bool:
+        plain = self.mask is None and self.values.dtype.kind == "f" and self.values.size
+        return bool(np.isnan(self.values.max()) if plain else self.missing().any())
 
     def floats(self) -> np.ndarray:
         """A plain float64 array with NaN in the gaps. It may be the caller's own."""
@@ -83,8 +88,17 @@ class Data(NamedTuple):
             return self
         return self.replace(named={name: self.named[name] for name in names if name in self.named})
 
+    def without(self, *names: str) -> "Data":
+        return self.using(*(name for name in self.named if name not in names))
+
     def adding(self, columns: Mapping[str, Block]) -> "Data":
         return self.replace(named={**self.named, **columns})
+
+    def without_rows(self, gaps: np.ndarray) -> "Data":
+        values, mask, ticks = self.response
+        shape = np.broadcast_shapes(values.shape, gaps.shape)
+        mask = np.broadcast_to(gaps, shape) if mask is None else mask | gaps
+        return self.replace(response=Block(np.broadcast_to(values, shape), mask, ticks))
 
     def with_ranges_along(self, axis: int, starts: np.ndarray, stops: np.ndarray) -> "Data":
         """Other ranges of rows, along the axis that has them."""

@@ -10,7 +10,7 @@ import numpy as np
 from .._jit.compiler import BOUNDSCHECK
 from .._kernels.batch import problems as layout
 from .._kernels.batch.problems import Problems
-from .data import NO_INTS, NO_TABLE, Data
+from .data import FREQUENCY, NO_INTS, NO_TABLE, Data
 
 _KINDS = dict(f=layout.FLOAT, i=layout.SIGNED, u=layout.UNSIGNED, b=layout.UNSIGNED)  # noqa: C408
 _FLOAT_PRECISION = {2: 2.0**-10, 4: 2.0**-23, 8: 2.0**-52}
@@ -117,6 +117,7 @@ def describe(data: Data, stop: np.ndarray) -> Problems:
         len(precision),
         data.intercept,
         data.weights is not None,
+        FREQUENCY in data.named,
         long_integers,
         NO_TABLE if basis is None else basis,
         1 if basis is None else max(math.prod(data.axes) // max(len(basis), 1), 1),

@@ -12,6 +12,7 @@ from .._kernels.batch.results import POSTPONED
 from .._spec import Output, Spec
 from .data import Data
 from .describe import describe
+from .frequencies import recount, uncounted
 from .least_squares import fit_separately
 from .runner import Runner, call
 from .schedule import for_each, members
@@ -30,8 +31,9 @@ def capacity(data: Data, work: Work) -> int:
 def first_pass(runner: Runner, data: Data, weighted: bool = False) -> Tables:
     """Least squares, with a factor for each fit to overwrite."""
     results = allocate(data.count, data.width, data.intercept, weighted or data.weights is not None)
-    fit_separately(runner, data.using(), describe(data.using(), runner.stop), results)
-    return Tables(results, {}, 0)
+    plain = uncounted(data)
+    fit_separately(runner, plain, describe(plain, runner.stop), results)
+    return recount(data, Tables(results, {}, 0))
 
 
 class Sheet:

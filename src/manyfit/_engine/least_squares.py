@@ -10,8 +10,9 @@ from .._kernels.ols.careful import fit_carefully
 from .._kernels.ols.fast import fit_fast
 from .._kernels.ols.shared import PANEL, fit_shared
 from .._kernels.ols.tall import accumulate_part, fit_parts, table_width
-from .data import NO_INTS, Data
+from .data import FREQUENCY, NO_INTS, Data
 from .describe import describe
+from .frequencies import recount, uncounted
 from .machine import check_memory
 from .runner import TASK_CYCLES, Runner, all_flags, call
 from .schedule import fit_cycles, for_each, members
@@ -164,6 +165,8 @@ def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | Non
 
 
 def least_squares(runner: Runner, data: Data) -> Tables:
+    if FREQUENCY in data.named:
+        return recount(data, least_squares(runner, uncounted(data)))
     data = data.using()
     problems = describe(data, runner.stop)
     if data.axes and data.count and _shares_design(data, problems):

@@ -81,6 +81,12 @@ class Runner:
     def threads(self) -> int:
         return int(self._threads or default_threads())
 
+    def within_task(self, alone: bool) -> "Runner":
+        """For the work inside one of its tasks, which has all the threads if it is `alone`."""
+        inner = Runner(self._threads if alone else 1, False)
+        inner.stop = self.stop
+        return inner
+
     def map(self, work: Callable[[Task], Any], tasks: Sequence[Task], cycles: float = 0) -> list:
         """The results of all tasks, in order. `cycles` is the length of the longest."""
         if len(tasks) <= 1 and cycles < _BLOCKING_CYCLES and not self._progress:

@@ -10,8 +10,9 @@ import numpy as np
 
 from .._kernels.online.summary import Rows
 from .._kernels.online.totals import add_to_totals, fit_totals, merge_totals, totals_size
-from .data import Block, Data
+from .data import FREQUENCY, Block, Data
 from .describe import describe
+from .frequencies import tally
 from .grouping import positions_within
 from .machine import check_memory
 from .runner import Runner, all_flags, call
@@ -69,6 +70,13 @@ def total_rows(
         whole = _rows(table, axis, owners[chosen])
         merge_rows(runner, data.width, whole, _rows(table, axis, groups + chosen), whole)
     return np.ascontiguousarray(table[(*[slice(None)] * axis, slice(groups))])
+
+
+def count_copies(data: Data, table: np.ndarray) -> None:
+    """After `total_rows` has counted each of these rows once."""
+    once = data.adding({FREQUENCY: data.constant(1.0)})
+    for k, (copies, rows) in enumerate(zip(tally(data), tally(once), strict=True)):
+        table[..., k] += (copies - rows).reshape(table.shape[:-1])
 
 
 def merge_tables(

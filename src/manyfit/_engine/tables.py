@@ -1,24 +1,34 @@
 """What a solver leaves behind: arrays with a row per fit, and no labels."""
 
 import dataclasses
+import functools
 import math
+import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .._kernels.batch.results import (
+    ALIASED,
     CENTRED,
     EXPLAINED,
+    FAILED,
     LEVEL,
     LOG_WEIGHTS,
+    NO_RESIDUAL_DF,
     NOBS,
+    PERFECT_FIT,
     RANK_SHIFT,
     RESIDUAL_NORM,
+    SEPARATED,
     STATUS_BITS,
     Results,
 )
+from .._kernels.math.elementary import EPSILON
 from .data import NO_INTS
 from .machine import check_memory
+from .panels.ragged import Ragged
 
 _SUMMARY = "nobs", "level", "residual_norm", "explained_norm", "log_weights"
 _NEVER = -1e100  # on T's diagonal: whatever involves the term at all is not identified
@@ -50,7 +60,7 @@ class Tables:
     """Only the engine knows how `results` is laid out. All else reads these accessors."""
 
     results: Results
-    outputs: dict[str, np.ndarray]  # what an estimator or a covariance type adds, by name
+    outputs: dict[str, Any]  # what an estimator or a covariance type adds, by name
     seen: int = -1  # at least the union of the flags
     rows: int | None = None  # of every fit, if it is known that none lost a row or a term
 
@@ -93,6 +103,46 @@ class Tables:
             table[fits] = other.outputs[name]
         self.seen |= other.seen
 
+    def fail(self, fits: np.ndarray, flag: int) -> None:
+        """Where the mask holds, leave nothing but the rows' count and this status."""
+        if fits.any():
+            for output in self.outputs.values():
+                if isinstance(output, np.ndarray):
+                    output[fits] = np.nan if output.dtype == float else 0
+            self.coef[fits] = self.stderr[fits] = self.results.summary[fits, NOBS + 1 :] = np.nan
+            self.flags[fits], self.seen = flag, self.seen | flag
+
+    def without_dependences(self) -> "Tables":
+        """For predictions that take an aliased term to be zero, at any point."""
+        flags = self.flags & ~(ALIASED | SEPARATED)
+        return Tables(self.results._replace(coef=np.nan_to_num(self.coef), flags=flags), {})
+
+    def rescale(self, units: np.ndarray) -> None:
+        """As if each fit's regressors and response had been multiplied by these."""
+        response, regressors = units[:, -1:], units[:, :-1]
+        terms = np.column_stack([np.ones(len(self)), regressors])
+        ratios, factors = (response / terms)[:, int(not self.has_intercept) :], self.results.factors
+        self.coef[:] *= ratios
+        self.stderr[:] *= ratios
+        self.results.summary[:, LEVEL:LOG_WEIGHTS] *= response
+        factors[:, : self.regressors] *= regressors if self.has_intercept else 1
+        factors[:, self.regressors :] /= terms[:, np.tril_indices(terms.shape[1])[1]]
+        if "error_scale" in self.outputs:
+            self.outputs["error_scale"] = self.outputs["error_scale"] * response[:, 0]
+
+    @np.errstate(all="ignore")
+    def change_spare(self, before: np.ndarray, spare: np.ndarray) -> None:
+        """Give least-squares fits other residual degrees of freedom."""
+        self.stderr[:] *= np.sqrt(np.where(spare > 0, before / spare, np.nan))[:, None]
+        spent = (spare <= 0) & ~self.has(FAILED)
+        gained = self.has(NO_RESIDUAL_DF) & ~spent
+        self.flags[spent] = self.flags[spent] & ~PERFECT_FIT | NO_RESIDUAL_DF
+        self.residual_norm[spent] = 0
+        self.flags[gained] ^= NO_RESIDUAL_DF | PERFECT_FIT
+        self.stderr[gained] = 0 * self.coef[gained]
+        self.residual_norm[gained] = -16 * EPSILON * self.explained_norm[gained]
+        self.seen |= NO_RESIDUAL_DF * bool(spent.any()) | PERFECT_FIT * bool(gained.any())
+
     def status(self) -> np.ndarray:
         status = self.results.flags.astype(np.uint16)
         status &= STATUS_BITS
@@ -125,10 +175,13 @@ def concatenate(parts: Sequence[Tables]) -> Tables:
             [part.slots() + at for part, at in zip(parts, offsets, strict=False)]
         )
     outputs = {name: _padded([part.outputs[name] for part in parts]) for name in parts[0].outputs}
-    return Tables(Results(*map(np.concatenate, tables), slots), outputs)  # type: ignore
+    seen = functools.reduce(operator.or_, (part.seen for part in parts))
+    return Tables(Results(*map(np.concatenate, tables), slots), outputs, seen)  # type: ignore
 
 
-def _padded(arrays: list[np.ndarray]) -> np.ndarray:
+def _padded(arrays: list) -> Any:
+    if isinstance(arrays[0], Ragged):
+        return Ragged.join(arrays)
     widest = np.max([array.shape for array in arrays], axis=0)
     gaps = [[(0, 0), *((0, k) for k in (widest - array.shape)[1:])] for array in arrays]
     return np.concatenate(

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._engine.covariance import LINEAR, Covariance, add_covariance
-from .._engine.data import Data
+from .._engine.data import FREQUENCY, Data
+from .._engine.frequencies import as_copies, as_weights
+from .._engine.panels.absorbed import FitChunk, fit_absorbing
 from .._engine.tables import Tables
 from .._engine.windows.neighbourhoods import on_neighbourhoods
 from .._inputs.containers.frames import is_frame, library_of, wrap
@@ -15,9 +17,10 @@ from .._inputs.containers.shapes import broadcast, resolve
 from .._inputs.containers.source import read_block
 from .._inputs.keys.clusters import WAYS
 from .._inputs.keys.columns import match_keys
+from .._inputs.keys.effects import absorbed_of
 from .._inputs.keys.groups import as_key_column, plain_keys
 from .._inputs.sample import Sample
-from .._kernels.inference import sandwich
+from .._kernels.inference import scores as kinds
 from .._kernels.math.families import Family
 from .._options import HAC, is_count
 
@@ -114,13 +117,34 @@ def window_axis(sample: Sample) -> int:
 def covariance_of(sample: Sample) -> Covariance | None:
     cov, spans = sample.options.cov, sample.spans
     if isinstance(cov, str):
-        return None if cov == "classical" else Covariance(getattr(sandwich, cov))
+        return None if cov == "classical" else Covariance(getattr(kinds, cov))
     if isinstance(cov, HAC):
         if "period" not in spans:
-            return Covariance(sandwich.LAGS, int(cov.lags))
-        return Covariance(sandwich.PERIODS, int(cov.lags), spans["period"], ("period",))
+            return Covariance(kinds.LAGS, int(cov.lags))
+        return Covariance(kinds.PERIODS, int(cov.lags), spans["period"], ("period",))
     ways = tuple(way for way in WAYS if way in spans)
-    return Covariance(sandwich.CLUSTER, 0, max(1, *map(spans.__getitem__, ways)), ways)
+    kind = kinds.CLUSTER if cov.kind == "CR1" else getattr(kinds, cov.kind)
+    return Covariance(kind, 0, max(1, *map(spans.__getitem__, ways)), ways)
+
+
+def counted(sample: Sample, data: Data) -> Data:
+    """With any frequencies in the form that the estimator takes. Lags need real copies."""
+    if FREQUENCY not in data.named:
+        return data
+    lagged = isinstance(sample.options.cov, HAC) and "period" not in sample.spans
+    return as_weights(data) if sample.options.spec.counts and not lagged else as_copies(data)
+
+
+def run_in_chunks(
+    sample: Sample, fit: FitChunk, data: Data | None = None, **options: Any
+) -> Tables:
+    """For fits of copied rows. The options are `Absorbed`'s `bounds`, and `fit_absorbing`'s."""
+    if sample.has_kernel:
+        raise ValueError("Absorbed effects take a Rolling or an Expanding window only.")
+    absorbed = absorbed_of(sample.effects)
+    absorbed = absorbed._replace(bounds=options.pop("bounds", absorbed.bounds))
+    data = counted(sample, sample.data if data is None else data)
+    return fit_absorbing(sample.runner, data, absorbed, covariance_of(sample), fit, **options)
 
 
 def run(
@@ -136,9 +160,10 @@ def run(
     """
     covariances = [covariance_of(sample)]
     if sample.has_kernel and "stderr" in sample.options.spec.statistics:
-        covariances.insert(0, Covariance(sandwich.KERNEL, columns=("kernel",)))
+        covariances.insert(0, Covariance(kinds.KERNEL, columns=("kernel",)))
 
     def solve_fully(data: Data, fits: np.ndarray | None) -> Tables:
+        data = counted(sample, data)
         tables = solve(data, fits)
         for covariance in filter(None, covariances):
             add_covariance(sample.runner, data, tables, covariance, family)

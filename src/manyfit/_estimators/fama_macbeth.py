@@ -3,6 +3,7 @@ from typing import Unpack
 
 import numpy as np
 
+from .._engine.frequencies import as_weights
 from .._engine.least_squares import least_squares
 from .._engine.models import bartlett_sums
 from .._engine.tables import Tables, from_covariance
@@ -114,7 +115,7 @@ def fama_macbeth(
     if sample.shapes.batch:
         raise ValueError("fama_macbeth takes one table of rows, and X has batch axes.")
     each = describe_sample(sample)
-    periods = Statistics(least_squares(sample.runner, sample.data), each)
+    periods = Statistics(least_squares(sample.runner, as_weights(sample.data)), each)
     dated = _dated(each, lags)[:, None, None]
     estimable = periods.estimable.reshape(len(dated), sample.data.repeats, len(each.terms))
     tables = _average(periods, dated & estimable, lags, each.intercept)

@@ -3,7 +3,10 @@ from typing import Unpack
 import numpy as np
 
 from .._engine.covariance import add_covariance
+from .._engine.data import FREQUENCY
+from .._engine.frequencies import as_weights, recount, uncounted
 from .._engine.least_squares import least_squares
+from .._engine.panels.absorbed import absorbed_least_squares
 from .._engine.tables import Tables
 from .._engine.windows.rolling import moving_least_squares, refit_windows
 from .._inputs.options import Keywords, Options
@@ -14,13 +17,15 @@ from .._results.finish import finish
 from .._results.fit import Fit
 from .._spec import LEAST_SQUARES
 from .._types import Design, Values
-from .common import covariance_of, run, window_axis
+from .common import covariance_of, run, run_in_chunks, window_axis
 
 
 def _solve(sample: Sample) -> Tables:
     runner, data, windows = sample.runner, sample.data, sample.windows
 
-    if windows is None and sample.options.cov == "classical":
+    if sample.effects:
+        return run_in_chunks(sample, absorbed_least_squares)
+    if windows is None and not data.named and sample.options.cov == "classical":
         return least_squares(runner, data)
 
     def refit(chosen: np.ndarray | None = None) -> Tables:
@@ -29,10 +34,14 @@ def _solve(sample: Sample) -> Tables:
     if (
         windows is None
         or windows.neighbours
+        or (FREQUENCY in data.named and (sample.has_kernel or sample.options.cov != "classical"))
         or (sample.has_kernel and sample.options.cov != "classical")
     ):
         return refit()
-    tables = moving_least_squares(runner, data, window_axis(sample), windows)
+    data = as_weights(data)
+    tables = recount(
+        data, moving_least_squares(runner, uncounted(data), window_axis(sample), windows)
+    )
     if sample.has_kernel and tables.seen & DOUBTFUL:
         refit_windows(data, window_axis(sample), tables, tables.has(DOUBTFUL), refit)
     elif (covariance := covariance_of(sample)) is not None:
@@ -54,7 +63,13 @@ def ols(X: Design, y: Values | None = None, **options: Unpack[Keywords]) -> Fit:
     intercept : bool
         Add a first term, "intercept". A formula decides for itself.
     weights : (n,), (*batch, n) or y's shape, or a column's name
-        Precision weights. A row of weight 0 is absent, also from the degrees of freedom.
+        Precision weights. A row of weight 0 is absent, also from the degrees of freedom. With a
+        frame, also an expression such as "1 / se**2".
+    freq_weights : the same
+        Whole numbers: each row counts that many times.
+    absorb : keys, a list of them, or names such as "firm", "firm^year" and "firm[t]"
+        Factors whose effects are fitted but are no terms, and replace the intercept. A formula
+        has them after a bar: "y ~ x | firm + year".
     missing : {"drop", "raise"}
         What a NaN, null, NaT or masked cell does: drop its row from its own fit, or raise.
     min_obs : int, optional

@@ -15,6 +15,8 @@ class Keywords(TypedDict, total=False):
 
     intercept: bool
     weights: PerRow | None
+    freq_weights: PerRow | None
+    absorb: PerRow | Sequence[PerRow] | None
     missing: Literal["drop", "raise"]
     min_obs: int | None
     cov: Cov
@@ -30,6 +32,8 @@ class Keywords(TypedDict, total=False):
 class Options:
     intercept: bool = True
     weights: Any = None
+    freq_weights: Any = None
+    absorb: Any = None
     missing: str = "drop"
     min_obs: int | None = None
     cov: Any = "classical"
@@ -47,10 +51,10 @@ class Options:
     def of(cls, spec: Spec, keywords: Mapping[str, Any], **own: Any) -> "Options":
         """`own` are the estimator's arguments that go with the rows."""
         for name in keywords:
-            if name in spec.without or name not in Keywords.__annotations__:
+            if not spec.takes(name) or name not in Keywords.__annotations__:
                 raise TypeError(
                     f"mf.{spec.name} takes no {name}=. Of the shared options it takes "
-                    f"{', '.join(k for k in Keywords.__annotations__ if k not in spec.without)}."
+                    f"{', '.join(k for k in Keywords.__annotations__ if spec.takes(k))}."
                 )
         return cls(
             **keywords, spec=spec, own=own and {k: v for k, v in own.items() if v is not None}

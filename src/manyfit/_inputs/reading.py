@@ -1,25 +1,45 @@
 """Chooses how the caller's X and y are read, and reads them."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .._engine.data import FREQUENCY
 from .._engine.runner import Runner
 from .._options import Nearest
 from .containers.cubes import CubeCoding
 from .containers.frames import check_indexes, library_of
-from .containers.source import Coding, PlainCoding, Source
-from .formula.coding import FormulaCoding
+from .containers.source import SLOPE, Coding, PlainCoding, Source
+from .formula.coding import FormulaCoding, alone
 from .formula.layout import Layout
-from .formula.transforms import learning_terms
+from .formula.transforms import learning_terms, require_same_in_chunks
 from .options import Options
 
+_COMPUTED = "weights", FREQUENCY, "offset", SLOPE  # these may be expressions
 
-def _names(value: Any) -> list[str]:
+
+def named_columns(value: Any) -> list[str]:
+    """Those that an argument may name, alone or inside an expression or an effect."""
     listed = value[:64] if isinstance(value, list | tuple) else [value]
-    return [name for name in listed if isinstance(name, str)]
+    texts = [text for text in listed if isinstance(text, str)]
+    return [*texts, *(a or b for text in texts for a, b in re.findall(r"`([^`]*)`|(\w+)", text))]
+
+
+def _with_expressions(resolve: Callable, frame: Any, time_unit: str) -> Callable:
+    """Only what a saved formula may use, since a saved fit recalls them."""
+
+    def compute(value: Any, name: str) -> Any:
+        plain = not isinstance(value, str) or name not in _COMPUTED or value in frame.columns
+        if plain or not re.search(r"[-+*/(<>=`]", value):
+            return resolve(value, name)
+        coding = FormulaCoding.parse(f"I({value}) ~ 1", frame, time_unit, (), {})
+        require_same_in_chunks(coding)
+        return coding.read(frame, None, True, lambda *_: alone(frame)).response.values  # type: ignore[union-attr]
+
+    return compute
 
 
 def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
@@ -29,10 +49,20 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
     if not options.intercept:
         raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
     ids = [getattr(options.cov, field, None) for field in ("ids", "ids2", "on", "within")]
-    used = [options.by, options.weights, options.on, *options.given("row", "key").values(), *ids]
-    return FormulaCoding.parse(
-        formula, frame, options.time_unit, [n for u in used for n in _names(u)]
-    )
+    used = [options.by, options.weights, options.freq_weights, options.absorb, options.on, *ids]
+    used += options.given("row", "key").values()
+    reserved = [name for value in used for name in named_columns(value)] if "." in formula else []
+    coding = FormulaCoding.parse(formula, frame, options.time_unit, reserved)
+    if coding.effects and not options.spec.absorbs:
+        raise ValueError(
+            f"The formula {formula!r} has absorbed effects, which mf.{options.spec.name} does not "
+            "take. For an intercept in each group add C(g), and for a fit in each pass by=."
+        )
+    if coding.effects and options.absorb is not None:
+        raise ValueError("The formula has absorbed effects; do not pass absorb= as well.")
+    if coding.effects or options.absorb is not None:
+        coding.absorb_constant()
+    return coding
 
 
 def by_periods(formula: Any, frame: Any, options: Options) -> Any:
@@ -83,6 +113,8 @@ def choose_coding(X: Any, y: Any, options: Options) -> tuple[Coding, Any, Any]:
 
 def read_source(coding: Coding, X: Any, y: Any, with_response: bool, layout: Callable) -> Source:
     source = coding.read(X, y, with_response, layout)
+    if source.frame is not None:
+        source.resolve = _with_expressions(source.resolve, source.frame, coding.time_unit)
     if source.indexed:
         check_indexes(source.indexed)
     return source

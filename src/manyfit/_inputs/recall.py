@@ -10,6 +10,7 @@ from .._engine.runner import Runner
 from .containers.labels import Label
 from .containers.shapes import design_shape
 from .containers.source import DATES, NAIVE, ZONED, Source, date_kind
+from .keys.by import as_key_list
 from .keys.columns import concatenate_columns, match_keys
 from .keys.groups import as_key_column, find_groups, key_array, take
 from .sample import Sample
@@ -158,6 +159,13 @@ def is_shuffled(memory: dict[str, Any], source: Source) -> bool:
     return moved
 
 
+def _effect_names(sample: Sample) -> list[str] | None:
+    """If they were given by name."""
+    absorb = getattr(sample.source.coding, "effects", None) or sample.options.absorb
+    listed = as_key_list(absorb, sample.source, "absorb")
+    return listed if all(isinstance(item, str) for item in listed) else None
+
+
 def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
     """A description's `used` and `memory`."""
     options, keys = sample.options, sample.keys
@@ -167,6 +175,8 @@ def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
         for name, value in given.items()
         if value is not None
     }
+    if sample.effects:
+        used["absorb"] = _effect_names(sample)
     memory: dict[str, Any] = {"dates": _dates(sample.source)}
     if keys is not None:
         parts = zip(keys.names, keys.columns, keys.looked_up, strict=True) if keys.named else ()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._engine.data import Block, Data
+from .._engine.data import FREQUENCY, Block, Data
 from .._engine.grouping import gather_groups, take_rows
 from .._engine.runner import Runner
 from .._engine.windows.bounds import Windows
@@ -18,8 +18,10 @@ from .containers.cubes import CubeCoding
 from .containers.labels import Label, position_labels
 from .containers.shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
 from .containers.source import Coding, Source
+from .further import add_endogenous, read_frequencies, with_formula_offset
 from .keys.by import Keys, read_column, read_keys
 from .keys.clusters import read_clusters, read_ids
+from .keys.effects import Effect, read_effects
 from .keys.groups import Groups, take
 from .keys.periods import number_periods
 from .keys.series import Series, in_order, read_times, sort_rows
@@ -42,6 +44,7 @@ class Sample(NamedTuple):
     windows: Windows | None = None
     spans: Mapping[str, int] = MappingProxyType({})  # bounds on columns of ids
     series: Series | None = None  # how the rows were sorted, if by time or for windows in time
+    effects: tuple[Effect, ...] = ()
 
     def replace(self, **changes: Any) -> "Sample":
         return self._replace(**changes)
@@ -103,13 +106,6 @@ def _named_blocks(sample: Sample) -> list[tuple[str, Block]]:
     named.append((source.response_name, data.response))
     named += [("weights", data.weights)] if data.weights is not None else []
     return named + list(data.named.items())
-
-
-def without_rows(data: Data, gaps: np.ndarray) -> Data:
-    values, mask, ticks = data.response
-    shape = np.broadcast_shapes(values.shape, gaps.shape)
-    mask = np.broadcast_to(gaps, shape) if mask is None else mask | gaps
-    return data.replace(response=Block(np.broadcast_to(values, shape), mask, ticks))
 
 
 def series_of(sample: Sample, on: Any) -> Series:
@@ -235,13 +231,21 @@ def read_columns(
     source = read_fitted(runner, coding, X, y, options, chunk)
     shapes, response = match_response(source)
     intercept = bool(options.intercept) if source.intercept is None else source.intercept
-    if not intercept and not source.names:
+    absorb = getattr(coding, "effects", None) or options.absorb
+    absorbs = absorb is not None and not (isinstance(absorb, list | tuple) and not absorb)
+    if not intercept and not source.names and not absorbs and not options.given("regressors"):
         raise ValueError("There is nothing to fit: X has no columns, and there is no intercept.")
     weights = None
     if options.weights is not None:
         weights = read_numbers(source, options.weights, "weights")
         shapes = shapes.broadcast_with(weights)
-    named = {}
+    named = add_endogenous(source, options, shapes) if options.own or source.endogenous else {}
+    effects: tuple[Effect, ...] = ()
+    if absorbs:
+        effects, columns = read_effects(runner, source, absorb, shapes)
+        intercept, named = False, named | columns
+    if options.freq_weights is not None:
+        named[FREQUENCY] = read_frequencies(source, options.freq_weights, shapes)
     for name, value in options.own.items():
         if options.spec.arguments[name] == "row":
             named[name] = read_rows(source, value, name, shapes)
@@ -259,7 +263,8 @@ def read_columns(
         noise=source.noise,
     )
     keys = None if options.by is None else read_keys(source, options.by, shapes.rows)
-    return Sample(runner, options, source, shapes, data, [], len(shapes.responses), keys)
+    data, responses = with_formula_offset(source, options, shapes, data), len(shapes.responses)
+    return Sample(runner, options, source, shapes, data, [], responses, keys, effects=effects)
 
 
 def read_sample(X: Any, y: Any, options: Options, coding: Coding | None = None) -> Sample:
@@ -271,8 +276,9 @@ def read_sample(X: Any, y: Any, options: Options, coding: Coding | None = None) 
         sample = _with_ids(sample, groups)
     refuse_gaps(sample)
     for block in sample.data.named.values():
-        if (gaps := block.missing()).any():
-            sample = sample.replace(data=without_rows(sample.data, gaps))
+        if block.has_gaps():
+            gaps = block.missing().any(axis=-1, keepdims=True)
+            sample = sample.replace(data=sample.data.without_rows(gaps))
     if isinstance(options.cov, HAC):
         sample = _with_periods(sample, options.cov, groups)
     on = None if options.on is None else read_column(source, options.on, "on", shapes.rows)

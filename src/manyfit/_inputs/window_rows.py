@@ -13,7 +13,16 @@ from .._engine.grouping import positions_within
 from .._engine.runner import Runner
 from .._engine.windows.bounds import Windows, search_back
 from .._engine.windows.nearest import Neighbours
-from .._options import Decay, Expanding, Nearest, Rolling, calendar_days, is_span, span_nanoseconds
+from .._options import (
+    Decay,
+    Expanding,
+    Nearest,
+    Rolling,
+    calendar_days,
+    calendar_months,
+    is_span,
+    span_nanoseconds,
+)
 from .containers.arrays import to_block
 from .containers.frames import stack_columns
 from .containers.labels import Label, along
@@ -22,8 +31,9 @@ from .containers.source import Source, read_block
 from .keys.by import Keys, key_name
 from .keys.groups import Groups, find_groups, take
 from .keys.series import Series, sort_rows
-from .keys.zones import clock_changes
+from .keys.zones import clock_changes, local_dates
 
+_MONTH_END = 25  # a month's last trading day is no earlier
 _DISTANCE_WEIGHTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "bisquare": lambda u: np.square(1 - u * u),
     "tricube": lambda u: (1 - u * u * u) ** 3,
@@ -51,18 +61,53 @@ def _ties(series: Series) -> tuple[np.ndarray | None, np.ndarray]:
     return np.repeat(edges[:-1], np.diff(edges)), np.repeat(edges[1:], np.diff(edges))
 
 
+def _calendar(runner: Runner, series: Series, zone: tzinfo | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's day and month."""
+    assert series.times is not None
+    if series.times.dtype.kind != "M":
+        raise TypeError("The window counts months, so on must hold dates, and it does not.")
+    days = local_dates(runner, series.times, zone)
+    return days, days.astype("M8[M]")
+
+
+def _days_back(runner: Runner, series: Series, months: int, zone: tzinfo | None) -> np.ndarray:
+    """From each row to the same day, that many months earlier."""
+    days, month = _calendar(runner, series, zone)
+    into, sizes = days - month.astype(days.dtype), np.diff(series.edges)
+    early = np.append(0, np.cumsum(into < np.timedelta64(_MONTH_END - 1, "D")))[series.edges]
+    last = (month - (months - 1)).astype(days.dtype) - 1
+    same = np.minimum((month - months).astype(days.dtype) + into, last)
+    return (days - np.where(np.repeat(np.diff(early) == 0, sizes), last, same)).astype(np.int64)
+
+
 def _spans(
     runner: Runner, series: Series, window: Rolling, stops: np.ndarray, zone: tzinfo | None
 ) -> np.ndarray:
     assert series.times is not None
-    ticks, span = _ticks(series.times, window.size, "The window's size")
-    reach = math.floor(span) if window.closed in ("left", "both") else math.ceil(span) - 1
-    more = NO_INTS
-    if zone is not None and (days := calendar_days(window.size)) and reach < 2**62:
-        seconds = series.times.astype("M8[s]").astype(np.int64)
-        second = int(_ticks(series.times[:0], "1s", "")[1])
-        more = clock_changes(runner, seconds, days, zone) * second
+    times, closed, more = series.times, window.closed in ("left", "both"), NO_INTS
+    if months := calendar_months(window.size):
+        days: Any = _days_back(runner, series, months, zone)
+        times = times.astype(np.result_type(times.dtype, "M8[D]"))
+        ticks, day = _ticks(times, "1d", "")
+        reach, more = 0, np.minimum(days, 2**62 // int(day)) * int(day) - (not closed)
+    else:
+        ticks, span = _ticks(times, window.size, "The window's size")
+        reach, days = (
+            math.floor(span) if closed else math.ceil(span) - 1,
+            calendar_days(window.size),
+        )
+    if zone is not None and np.any(days) and reach < 2**62:
+        seconds, second = times.astype("M8[s]").astype(np.int64), _ticks(times[:0], "1s", "")[1]
+        more = clock_changes(runner, seconds, days, zone) * int(second) + (more if months else 0)
     return np.minimum(search_back(ticks, series.edges, min(reach, 2**63 - 1), more), stops)
+
+
+def _steps(runner: Runner, series: Series, step: Any, zone: tzinfo | None) -> np.ndarray:
+    """The sorted rows at which to fit."""
+    if not (months := calendar_months(step)):
+        return np.flatnonzero(positions_within(np.diff(series.edges)) % step == 0)
+    periods = _calendar(runner, series, zone)[1].astype(np.int64) // months
+    return np.flatnonzero(Series(None, series.edges, periods).new_times()[1:])
 
 
 def _row_counts(found: Windows, window: Rolling, full: bool) -> None:
@@ -107,7 +152,7 @@ def in_time(
         else:
             _row_counts(found, window, full)
         if window.step is not None:
-            return found.keep(np.flatnonzero(positions_within(np.diff(edges)) % window.step == 0))
+            return found.keep(_steps(runner, series, window.step, zone))
     if isinstance(window, Decay):
         halflife: Any = window.halflife
         found.clock = after

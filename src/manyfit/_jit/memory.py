@@ -163,6 +163,12 @@ def copy_adjacent(
 
 
 @native
+def load_lanes(builder: Builder, address: int) -> Lanes:
+    """Eight consecutive float64 values."""
+    return builder.load(_pointer(builder, address, I64(0), FLOAT_VECTOR), align=8)
+
+
+@native
 def read_bits(builder: Builder, addresses: Integers, offset: int, size: int) -> Integers:
     """`size` bytes from each address, extended with zeros."""
 

@@ -177,6 +177,17 @@ def new_ints(builder: Builder, arena: Arena, size: int) -> Ints:
 
 
 @native
+def new_floats(builder: Builder, arena: Arena, size: int) -> Floats:
+    return new_ints(builder, arena, size)
+
+
+@native
+def new_int32s(builder: Builder, arena: Arena, size: int) -> Int32s:
+    words = new_ints(builder, arena, builder.lshr(builder.add(size, I64(1)), I64(1)))
+    return _struct(builder, builder.extract_value(words, 0), size)
+
+
+@native
 def new_matrix(builder: Builder, arena: Arena, size: int, width: int) -> Matrix:
     # Rows a multiple of 4 kB apart, or nearly, would compete for the same sets of the cache.
     round_width = builder.icmp_signed("==", builder.and_(width, I64(31)), I64(0))

@@ -43,7 +43,7 @@ def _with_options(function: Callable, spec: Spec) -> inspect.Signature:
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=getattr(defaults, name))
         for name in Keywords.__annotations__
-        if name not in spec.without
+        if spec.takes(name)
     ]
     return signature.replace(parameters=[*list(signature.parameters.values())[:-1], *shared])
 

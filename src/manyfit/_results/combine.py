@@ -19,6 +19,7 @@ from .description import Description, RowOrder
 from .fit import Fit
 from .inference import comparison
 from .inference.hypotheses import Test
+from .rows.effects import join_effects
 from .selection import keyed_axis, learned_by
 
 
@@ -263,7 +264,11 @@ def concat(fits: Iterable[Fit], axis: int = 0) -> Fit:
                 f"{refusal} along axis {axis}: their other axes, labels or arguments differ, being "
                 f"{layout(parts[0])} and {layout(part)}."
             )
-    tables = concatenate([fit._statistics.tables for fit in fits])
+    pieces = [fit._statistics.tables for fit in fits]
+    if parts[0].effects:
+        effects, pieces = join_effects(parts, pieces)
+        parts[0] = parts[0].replace(effects=effects)
+    tables = concatenate(pieces)
     if math.prod(parts[0].shape[:axis]) > 1:
         offsets = np.cumsum([0] + [math.prod(part.shape) for part in parts])
         numbers = [

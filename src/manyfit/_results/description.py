@@ -8,6 +8,7 @@ import numpy as np
 from .._inputs.containers.cubes import CubeCoding
 from .._inputs.containers.labels import Label
 from .._inputs.containers.source import Coding
+from .._inputs.keys.effects import Effect
 from .._inputs.keys.groups import plain_keys, take
 from .._spec import ALWAYS, LIKELIHOOD, SPECS, Spec
 from .._status import UnavailableError
@@ -43,6 +44,8 @@ class Description:
     # Of the input, to know its columns and rows again.
     memory: dict[str, Any] = dataclasses.field(default_factory=dict)
     inputs: int | None = None  # X's columns, if the terms are not those
+    undefined: tuple[str, ...] = ()  # statistics of its spec that this call's options rule out
+    effects: tuple[Effect, ...] = ()  # the absorbed ones
 
     def replace(self, **changes: Any) -> "Description":
         return dataclasses.replace(self, **changes)
@@ -73,15 +76,16 @@ class Description:
     def lacks(self, name: str) -> bool:
         if "kernel" in self.settings and name in LIKELIHOOD | {"diagnostics"}:
             return True
-        return name not in self.spec.statistics and name not in ALWAYS
+        return name in self.undefined or (name not in self.spec.statistics and name not in ALWAYS)
 
     def require(self, name: str) -> None:
         if self.lacks(name):
             raise self.unavailable(name)
 
     def unavailable(self, name: str) -> UnavailableError:
-        weighted = " with decay or distance weights" * ("kernel" in self.settings)
-        return UnavailableError(f"mf.{self.estimator}{weighted} does not define {name}.")
+        how = " with decay or distance weights" * ("kernel" in self.settings)
+        how = " with these options" if name in self.undefined else how
+        return UnavailableError(f"mf.{self.estimator}{how} does not define {name}.")
 
     def varying(self, role: str) -> list[Label]:
         """The labels of this role that differ between the fits."""

@@ -10,6 +10,7 @@ from .._status import status_name
 from . import tables
 from .description import name_fit
 from .statistics import Statistics
+from .tables import least_of_each
 
 _Cells = list[list[str]]  # the first is the header
 _QUANTILES = {"min": 0, "25%": 0.25, "median": 0.5, "75%": 0.75, "max": 1}
@@ -91,7 +92,7 @@ def _headline(statistics: Statistics) -> dict[str, np.ndarray]:
     names = [name for name in ("nobs", "r2", "sigma") if not description.lacks(name)]
     names += [output.name for output in statistics.public_outputs() if output.headline]
     names += ["df_test"] if _has_own_df(statistics) else []
-    return {name: getattr(statistics, name) for name in names}
+    return {name: least_of_each(getattr(statistics, name)) for name in names}
 
 
 def _few_fits(statistics: Statistics) -> list[_Cells]:

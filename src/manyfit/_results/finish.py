@@ -1,8 +1,10 @@
 """The last step of every estimator: describe the sample, warn once, and make the Fit."""
 
 import contextvars
+from collections.abc import Sequence
 from typing import Any
 
+from .._engine.data import FREQUENCY
 from .._engine.tables import Tables
 from .._inputs.containers.source import INTERCEPT
 from .._inputs.recall import remember
@@ -16,21 +18,31 @@ from .trouble import find_trouble, warn_of_trouble
 # Set while fitting one part of a call, which keeps its trouble for the whole call's one warning.
 in_part = contextvars.ContextVar("in_part", default=False)
 TROUBLE = "trouble"
+_NEED_EFFECTS = "predict_interval", "diagnostics", "standardized_coef"  # and their errors
 
 
 def describe_sample(
-    sample: Sample, terms: tuple[str, ...] | None = None, **settings: Any
+    sample: Sample,
+    terms: tuple[str, ...] | None = None,
+    undefined: Sequence[str] = (),
+    **settings: Any,
 ) -> Description:
     """`terms` are for an estimator whose parameters are not X's columns."""
     source, cov, windows, row_order = sample.source, sample.options.cov, sample.windows, None
     if isinstance(cov, Cluster | HAC):
-        cov = "clustered" if isinstance(cov, Cluster) else f"HAC({cov.lags})"
+        kind = f"HAC({cov.lags})" if isinstance(cov, HAC) else f"{cov.kind} clustered"
+        cov = kind.removeprefix("CR1 ")
     if windows is not None:
         row_order = RowOrder(
             windows.rows, windows.order, None if windows.neighbours else windows.edges, windows.tied
         )
         if sample.has_kernel:
             settings["kernel"], cov = True, KERNEL_COV if cov == "classical" else cov
+    if sample.effects:
+        settings["absorbing"] = " + ".join(effect.label() for effect in sample.effects)
+        undefined = *undefined, *_NEED_EFFECTS
+    if FREQUENCY in sample.data.named:
+        undefined = *undefined, "diagnostics"
     used, memory = remember(sample)
     columns = (INTERCEPT, *source.names) if sample.data.intercept else source.names
     return Description(
@@ -49,6 +61,8 @@ def describe_sample(
         row_order,
         memory,
         None if terms is None else len(source.names),
+        tuple(undefined),
+        sample.effects,
     )
 
 

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike
 
 from .._engine.tables import Tables
 from .._inputs.keys.groups import plain_keys, take
-from .._spec import NEW_ROW, SPECS
+from .._spec import NEW_COUNT, NEW_ROW, SPECS
 from .._types import Design, PerRow, Values
 from . import display, selection, tables
 from .description import Description
 from .inference import hypotheses
 from .inference.diagnostics import Diagnostics, diagnose
 from .inference.hypotheses import Anova, Test
+from .rows.effects import effects_table
 from .rows.matching import read_new_rows
 from .rows.prediction import RESIDUAL_KINDS, Prediction, predictor_of
 from .saving import schema, storage
@@ -208,15 +209,17 @@ class Fit:
         offset: PerRow | None = None,
         by: Values | None = None,
         ahead: bool = False,
+        absorb: Any = None,
     ) -> Any:
         """The fitted mean at new rows.
 
         `X` of (m, p) or (*batch, m, p) gives (*batch, m, *responses). With groups each row gets
         its own group's model. With windows, `X` is the fitted rows, and each gets its own window's
-        model or, if `ahead`, that of the last window that ended strictly before it.
+        model or, if `ahead`, that of the last window that ended strictly before it. Absorbed
+        effects are added; the result is NaN for a level that the fit dropped or never saw.
         """
         self._statistics.description.require("predict")
-        rows = read_new_rows(self._statistics, X, offset=offset, by=by, ahead=ahead)
+        rows = read_new_rows(self._statistics, X, offset=offset, by=by, ahead=ahead, absorb=absorb)
         return rows.label(predictor_of(rows).predict())
 
     def predict_interval(
@@ -232,7 +235,8 @@ class Fit:
     ) -> Prediction:
         """`predict`, with bounds for a new observation ("prediction") or the mean ("confidence").
 
-        The default is "prediction" if the estimator models a row's noise, as least squares does.
+        The default is "prediction" if the estimator models a row's noise, as least squares does. A
+        GLM's is "confidence"; one of counts or of successes also has "prediction".
         """
         description = self._statistics.description
         if kind not in (None, "prediction", "confidence"):
@@ -240,7 +244,7 @@ class Fit:
         description.require("predict_interval")
         new = kind == "prediction" or (kind is None and not description.lacks(NEW_ROW))
         if new:
-            description.require(NEW_ROW)
+            description.require(NEW_COUNT if NEW_COUNT in description.spec.statistics else NEW_ROW)
         level = check_level(level)
         rows = read_new_rows(
             self._statistics,
@@ -263,6 +267,7 @@ class Fit:
         offset: PerRow | None = None,
         by: Values | None = None,
         ahead: bool = False,
+        absorb: Any = None,
     ) -> Any:
         """y less `predict(X)`. The kinds "pearson" and "deviance" are scaled by √weight."""
         self._statistics.description.require("residuals")
@@ -278,6 +283,7 @@ class Fit:
             offset=offset,
             by=by,
             ahead=ahead,
+            absorb=absorb,
         )
         return rows.label(predictor_of(rows).residuals(kind))
 
@@ -320,6 +326,14 @@ class Fit:
         """
         self._statistics.description.require("anova")
         return hypotheses.anova(self._statistics, type)
+
+    def effects(self, name: str | None = None) -> Any:
+        """The absorbed effects, as a table of `factor`, `level` (as text) and `effect`.
+
+        Given a `name` such as "firm" or "firm[t]", only those, with the keys in their own dtypes.
+        The first factor carries the constant, and each other is 0 at its first level.
+        """
+        return effects_table(self._statistics, name)
 
     def tidy(self, level: float = 0.95) -> Any:
         """A row per fit and term, in the input's frame library, or in pandas for arrays."""

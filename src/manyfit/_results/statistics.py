@@ -127,6 +127,11 @@ class Statistics:
     def rank(self) -> np.ndarray:
         return self.tables.rank
 
+    @derived
+    def fitted_rank(self) -> np.ndarray:
+        """With any absorbed effects."""
+        return self.rank + self.absorbed if "absorbed" in self.tables.outputs else self.rank
+
     @cached
     def df_resid(self) -> np.ndarray:
         if self.tables.rows is not None:  # which saves a pass over a million summaries
@@ -304,9 +309,9 @@ class Statistics:
     @derived
     def r2_adj(self) -> np.ndarray:
         unexplained = (self.residual_norm / self.total_norm) ** 2
-        adjusted = (
-            1 - (self.effective_nobs - self.has(fields.CENTRED)) / self.df_resid * unexplained
-        )
+        unexplained = 1 - self.r2 if "r2" in self.tables.outputs else unexplained
+        centred = self.has(fields.CENTRED) | ("absorbed" in self.tables.outputs)
+        adjusted = 1 - (self.effective_nobs - centred) / self.df_resid * unexplained
         return np.where(self.df_resid > 0, adjusted, np.nan)
 
     @derived
@@ -351,7 +356,7 @@ class Statistics:
     @derived
     def parameters(self) -> np.ndarray:
         """As the information criteria count them."""
-        return self.rank
+        return self.fitted_rank
 
     @derived
     def aic(self) -> np.ndarray:

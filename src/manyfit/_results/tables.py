@@ -21,11 +21,16 @@ _PER_FIT = (
 )
 
 
+def least_of_each(values: np.ndarray) -> np.ndarray:
+    """A headline with several values for a fit shows the smallest."""
+    return values.min(axis=1, initial=np.inf) if values.ndim > 1 else values
+
+
 def fit_columns(statistics: Statistics) -> dict[str, np.ndarray]:
     description = statistics.description
     names = [name for name in _PER_FIT if not description.lacks(name)]
-    names += [own.name for own in statistics.public_outputs() if own.per == "fit"]
-    return {name: getattr(statistics, name) for name in names}
+    names += [own.name for own in statistics.public_outputs() if own.per == "fit" or own.headline]
+    return {name: least_of_each(getattr(statistics, name)) for name in names}
 
 
 def estimate_columns(statistics: Statistics, level: float) -> dict[str, np.ndarray]:
@@ -58,11 +63,15 @@ def _with_nulls(library: str, column: np.ndarray) -> Any:
 
 
 def build(
-    description: Description, columns: dict[str, Any], terms: Sequence[str] | None = None
+    description: Description,
+    columns: dict[str, Any],
+    terms: Sequence[str] | None = None,
+    fits: np.ndarray | None = None,
 ) -> Any:
     """The labels, then a term if there are any, then the columns: arrays or (values, codes).
 
-    Keys keep their names. A column of ours that would clash gets a trailing underscore.
+    `fits` says whose each row is, if they do not come in turn. Keys keep their names. A column of
+    ours that would clash gets a trailing underscore.
     """
     library, shape = description.library or "pandas", description.shape
     module, repeats = require(library, "frames"), 1 if terms is None else len(terms)
@@ -80,6 +89,7 @@ def build(
 
     for label in description.labels:
         codes = np.repeat(np.broadcast_to(label.code_array(shape), shape).ravel(), repeats)
+        codes = codes if fits is None else codes[fits]
         add(
             label.name,
             codes if label.values is None else (label.values, codes),

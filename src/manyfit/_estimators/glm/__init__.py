@@ -1,58 +1,35 @@
-import numbers
-from typing import Any, Literal, Unpack
+import functools
+from typing import Any, Unpack
 
-import numpy as np
-
-from ..._engine.data import Data
+from ..._engine.data import FREQUENCY, Data
 from ..._engine.iteration import iterate
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
-from ..._kernels.math.families import FAMILIES, LINKS, Family
 from ..._kernels.refit.newton import Method
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
-from ..._spec import ITERATIONS, LIKELIHOOD, LINEAR_MODEL, Output, Spec
+from ..._spec import ITERATIONS, LIKELIHOOD, LINEAR_MODEL, NEW_COUNT, Output, Spec
 from ..._types import Design, PerRow, Values
-from ..common import check_max_iter, run
+from ..common import check_max_iter, run, run_in_chunks
 from . import kernel
-from .results import FamilyPredictor, FamilyStatistics, LikelihoodRatio, response_range
-
-FamilyName = Literal["gaussian", "binomial", "poisson", "negative_binomial", "gamma"]
-LinkName = Literal["identity", "logit", "probit", "cloglog", "log", "inverse", "sqrt"]
-# The first is the default, as in R.
-_LINKS = {
-    "binomial": ("logit", "probit", "cloglog"),
-    "poisson": ("log", "identity", "sqrt"),
-    "negative_binomial": ("log", "identity", "sqrt"),
-    "gamma": ("inverse", "log", "identity"),
-    "gaussian": ("identity", "log", "inverse"),
-}
-
-
-def _check(family: Any, link: Any, dispersion: Any) -> Any:
-    if family not in _LINKS:
-        raise ValueError(f"family is {family!r}; pass one of {', '.join(_LINKS)}.")
-    if link is not None and link not in _LINKS[family]:
-        raise ValueError(
-            f"link is {link!r}; the {family} family takes {', '.join(_LINKS[family])}."
-        )
-    if dispersion is not None and family != "negative_binomial":
-        raise ValueError("dispersion= is for the negative binomial family alone.")
-    if dispersion is not None and not (
-        isinstance(dispersion, numbers.Real) and 0 <= float(dispersion) < np.inf
-    ):
-        raise ValueError(
-            f"dispersion is {dispersion!r}; pass a number, 0 or more, or None to estimate it."
-        )
-    return link or _LINKS[family][0]
-
+from .absorbed import fit_absorbed
+from .families import (
+    WITHOUT_LIKELIHOOD,
+    FamilyName,
+    LinkName,
+    bounds_of,
+    check_family,
+    family_of,
+    response_range,
+)
+from .results import FamilyPredictor, FamilyStatistics, LikelihoodRatio
 
 SPEC = Spec(
     "glm",
     "Generalised linear model",
-    LINEAR_MODEL | LIKELIHOOD,
+    LINEAR_MODEL | LIKELIHOOD | {NEW_COUNT},
     (
         Output(
             "deviance",
@@ -67,6 +44,8 @@ SPEC = Spec(
     {"offset": "row"},
     without=(),
     kernels=True,
+    counts=True,
+    absorbs=True,
     derives=FamilyStatistics,
     predictor=FamilyPredictor,
     comparison=LikelihoodRatio,
@@ -84,6 +63,7 @@ def glm(
     *,
     offset: PerRow | None = None,
     dispersion: float | None = None,
+    power: float | None = None,
     max_iter: int = 100,
     **options: Unpack[Keywords],
 ) -> Fit:
@@ -94,16 +74,20 @@ def glm(
     X, y, **options
         As for `ols`. A binomial `y` is 0 or 1, boolean, or a proportion with its trials as
         `weights`.
-    family : {"gaussian", "binomial", "poisson", "negative_binomial", "gamma"}
+    family : str
+        "gaussian", "binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian" or
+        "tweedie"; "quasipoisson" and "quasibinomial" estimate a scale.
     link : str, optional
         Binomial: "logit", "probit" or "cloglog". Poisson and negative binomial: "log", "identity"
-        or "sqrt". Gamma: "inverse", "log" or "identity". Gaussian: "identity", "log" or
-        "inverse". The first is the default.
+        or "sqrt". Gamma: "inverse", "log" or "identity"; inverse Gaussian: "inverse_squared" or
+        those. Gaussian: "identity", "log" or "inverse". Tweedie: "log". The first is the default.
     offset : shaped like `weights`, or a column's name
         Added to the linear predictor.
     dispersion : float, optional
         The negative binomial's variance is μ + dispersion·μ². By default each fit estimates its
         own by maximum likelihood.
+    power : float
+        A Tweedie's variance is its scale times this power of the mean.
     max_iter : int
 
     Returns
@@ -118,15 +102,20 @@ def glm(
     >>> mf.glm([0, 1, 2, 3, 4, 5], [0, 0, 1, 0, 1, 1], family="binomial").coef.round(3)
     array([-3.035,  1.214])
     """
-    link = _check(family, link, dispersion)
-    model = Family(FAMILIES.index(family), LINKS.index(link))
-    estimated = family == "negative_binomial" and dispersion is None
+    settings = check_family(family, link, dispersion, power)
+    model, estimated = family_of(settings), settings["estimates_dispersion"]
     method = Method(model, float(dispersion or 0), estimated, check_max_iter(max_iter), True)
     sample = read_sample(X, y, Options.of(SPEC, options, offset=offset))
 
     def solve(data: Data, _: Any) -> Tables:
-        data, effort = data.using("offset"), 200 if estimated else 30
+        data, effort = data.using("offset", FREQUENCY), 200 if estimated else 30
         return iterate(sample.runner, data, kernel.fit_glm, method, SPEC, kernel.STATISTICS, effort)
 
-    tables = run(sample, solve, model)
-    return finish(sample, tables, family=family, link=link, estimates_dispersion=estimated)
+    if sample.effects:
+        absorbed = functools.partial(fit_absorbed, method)
+        tables = run_in_chunks(sample, absorbed, bounds=bounds_of(model), weighs=True)
+    else:
+        tables = run(sample, solve, model)
+    undefined = ["loglik", "aic", "bic"] * (family in WITHOUT_LIKELIHOOD)
+    undefined += [NEW_COUNT] * (model.power != 1 or family == "tweedie")
+    return finish(sample, tables, undefined=undefined, **settings)

@@ -53,22 +53,22 @@ from ..._kernels.math.counts import new_poisson_table
 from ..._kernels.math.elementary import INF, NAN, log
 from ..._kernels.math.families import (
     BINOMIAL,
-    GAMMA,
     GAUSSIAN,
     IDENTITY,
     LOG,
     NEGATIVE_BINOMIAL,
     POISSON,
     Family,
-    has_free_scale,
     inverse_link,
     is_canonical,
     rough_link,
+    tested_df,
     variance,
 )
 from ..._kernels.ols.verdict import blank
 from ..._kernels.refit.newton import ETA, LOG_Y, ROOT, STATES_END, Descent, Method, Progress, weigh
 from ..._kernels.refit.resident import (
+    COPIES,
     EXTRA,
     RESPONSE,
     STATE,
@@ -78,6 +78,7 @@ from ..._kernels.refit.resident import (
     close_fits,
     combine,
     factor_weighted,
+    has_extra,
     load_resident,
     new_resident,
     new_solver,
@@ -105,9 +106,6 @@ _SCALE, _DEVIANCE, _NULL_DEVIANCE, _LOGLIK, _DISPERSION, _ITERATIONS, _CHECKSUM,
 )
 _PRIOR, _OFFSET = STATES_END, STATES_END + 1  # as they were before any separation
 _TOLERANCE = 1e-14  # on Newton's decrement: steps under 1e-7 standard errors end the iteration
-# Pearson's scale is less sure the more a gamma is skewed: by 1 + 3·dispersion in theory.
-# In simulations a mild skew needs nothing, and a strong one more, since its estimate runs low.
-_MILD_SKEW, _SKEW_COST = 0.25, 4.5
 _MOST_LOG_ERROR = 1e3  # a log mean this uncertain is on its way to −∞
 
 
@@ -128,10 +126,10 @@ def _pearson(family: Family, state: Descent, dispersion: Lanes) -> tuple[Lanes, 
     for i in range(data.width):
         mean, weight = inverse_link(family.link, data[ETA, i]), data[WEIGHT, i]
         residual = data[RESPONSE, i] - mean.value
-        share = weight * residual * residual / variance(family.family, mean, dispersion)[0]
+        share = weight * residual * residual / variance(family, mean, dispersion)[0]
         total, spare = (
             total + where(weight != 0.0, share, 0.0),
-            spare + where(weight != 0.0, 1.0, 0.0),
+            spare + where(weight != 0.0, data[COPIES, i], 0.0),
         )
     spare = over_rows(state.rows, spare)
     for j in range(state.coef.size):
@@ -141,20 +139,26 @@ def _pearson(family: Family, state: Descent, dispersion: Lanes) -> tuple[Lanes, 
 
 @inlined
 def _describe(
-    method: Method, state: Descent, end: Progress, mean_weight: Lanes, table: Floats, out: Vector
+    method: Method,
+    state: Descent,
+    end: Progress,
+    means: tuple[Lanes, Lanes],
+    table: Floats,
+    out: Vector,
 ) -> Integers:
     """Fill the statistics of the fit itself, and leave its information in the solver.
 
-    Returns the flags.
+    `means` are those of the weights and of y. Returns the flags.
     """
+    mean_weight, mean = means
     family, rows, summary = method.family, state.rows, state.solver.solution.summary
     deviance, dispersion, flags, noise = end.loss, end.dispersion, end.flags, splat(0.0)
-    if not is_canonical(family):
+    if family.free or not is_canonical(family):
         combine(rows, state.coef, rows.data[EXTRA], rows.data[ETA])
         deviance, size = weigh(family, rows, dispersion, True)
         factor_weighted(rows, rows.data[ROOT], state.model, state.live, state.solver)
         noise = 1e-15 * sqrt(size)
-    free, scale, out[_DF] = has_free_scale(family.family), splat(1.0), INF
+    free, scale, out[_DF] = family.free, splat(1.0), INF
     perfect = (flags & PERFECT_FIT) != 0
     if free or method.estimates_dispersion:
         pearson, spare = _pearson(family, state, dispersion)
@@ -162,8 +166,8 @@ def _describe(
         if not free:
             pearson = _allowance(pearson, spare, spare + to_float(flags >> RANK_SHIFT), dispersion)
         scale, out[_DF] = where(spare > 0.0, where(perfect, 0.0, pearson / spare), NAN), spare
-        if family.family == GAMMA:
-            out[_DF] = spare / fma(_SKEW_COST, maximum(scale / mean_weight - _MILD_SKEW, 0.0), 1.0)
+        if free:
+            out[_DF] = tested_df(family, spare, scale / mean_weight, mean)
         flags |= choose(spare > 0.0, choose(perfect, PERFECT_FIT, 0), NO_RESIDUAL_DF)
     out[_SCALE] = where((flags & (NOT_CONVERGED | BOUNDARY)) == 0, sqrt(scale), NAN)
     out[_DISPERSION] = dispersion if family.family == NEGATIVE_BINOMIAL else scale
@@ -198,7 +202,7 @@ def _begin(
 ) -> tuple[Lanes, Lanes, Progress]:
     """Set the first coefficients. Returns the null model's level and deviance, and the start."""
     family, rows, dispersion = method.family, state.rows, splat(method.dispersion)
-    has_offset = problems.columns > problems.regressors + 2
+    has_offset = has_extra(problems)
     for i in range(rows.data.width if family.link == LOG or needs_barrier(family) else 0):
         y = rows.data[RESPONSE, i]
         rows.data[LOG_Y, i] = log(y) if family.link == LOG else y
@@ -245,7 +249,7 @@ def fit_glm(
         flags = open_fits(results, batch.fits, model, solution)
         flags &= ~(PERFECT_FIT | NO_RESIDUAL_DF | POSTPONED)
         rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
-        weight, mean, offset, invalid = survey_response(family.family, rows)
+        weight, mean, offset, invalid = survey_response(family, rows)
         flags |= choose(invalid, INVALID_DATA, 0)
         live, count = (flags & FAILED) == 0, solution.summary[NOBS]
         out[_CHECKSUM] = _checksum(rows)
@@ -254,7 +258,7 @@ def fit_glm(
         state = Descent(rows, model, solver, v[0], v[1], v[2], live, splat(0.0))
         level, null, start = _begin(problems, method, state, weight, mean, offset)
         unit = where(null > 0.0, null, 0.0) / count
-        if not has_free_scale(family.family):
+        if not family.free:
             unit = minimum(where(mean * (1.0 - mean) == 0.0, INF, unit), weight / count)
         state = Descent(rows, model, solver, v[0], v[1], v[2], live, _TOLERANCE * unit)
         if free:
@@ -264,7 +268,7 @@ def fit_glm(
         end = climb(problems, method, state, live, start, (typical, splat(0.0)))
         if free:
             end = try_from_above(problems, method, state, end, typical, count, v[3])
-        flags = _describe(method, state, end, weight / count, table, out)
+        flags = _describe(method, state, end, (weight / count, mean), table, out)
         ran_off = _ran_off(family, solver, out[_SCALE], weight)
         rebase(model, solver, True, state.coef, where(ran_off, NAN, out[_SCALE]))
         if any_lane(ran_off):

@@ -4,6 +4,7 @@ from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import (
     Lanes,
     Mask,
+    all_lanes,
     any_lane,
     choose,
     fma,
@@ -20,18 +21,30 @@ from ..._kernels.math.counts import size_derivatives
 from ..._kernels.math.elementary import INF, NAN, exp
 from ..._kernels.math.families import Family, inverse_link, saturated
 from ..._kernels.refit.newton import ETA, Descent, Method, Progress, descend
-from ..._kernels.refit.resident import RESPONSE, WEIGHT, Resident, over_rows
+from ..._kernels.refit.resident import COPIES, RESPONSE, WEIGHT, Resident, over_rows
 from .edges import FIRST_BARRIER, LAST_BARRIER, needs_barrier, raise_zeros, set_aside_separated
 
-_LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise
+LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise
 _STOPPED = NOT_CONVERGED | POSTPONED
 _ROWS_FOR_ONE_PEAK = 20  # for each term
 
 
+@inlined
+def next_dispersion(dispersion: Lanes, first: Lanes, second: Lanes, moments: Lanes) -> Lanes:
+    """From zero the moment estimate, and from there one Newton step in its logarithm, given the
+    sums of `size_derivatives`.
+    """
+    size = 1.0 / maximum(dispersion, LEAST_DISPERSION)
+    slope = first * size
+    bend = fma(second * size, size, slope)
+    change = where(bend < 0.0, slope / bend, where(slope > 0.0, -2.0, 2.0))
+    moved = where(dispersion > 0.0, dispersion * exp(minimum(maximum(change, -1.2), 2.0)), moments)
+    return where(moved > LEAST_DISPERSION, moved, 0.0)
+
+
 @kernel
 def _update_dispersion(family: Family, rows: Resident, dispersion: Lanes) -> Lanes:
-    """From zero a moment estimate, and from there one Newton step in its logarithm."""
-    data, size = rows.data, 1.0 / maximum(dispersion, _LEAST_DISPERSION)
+    data, size = rows.data, 1.0 / maximum(dispersion, LEAST_DISPERSION)
     first, second, excess, squares = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for i in range(data.width):
         weight, y = data[WEIGHT, i], data[RESPONSE, i]
@@ -40,17 +53,8 @@ def _update_dispersion(family: Family, rows: Resident, dispersion: Lanes) -> Lan
         first, second = fma(weight, slope, first), fma(weight, bend, second)
         excess = fma(weight, (y - mean) * (y - mean) - y, excess)
         squares = fma(weight * mean, mean, squares)
-    slope = over_rows(rows, first) * size
-    bend = fma(over_rows(rows, second) * size, size, slope)
-    change = minimum(
-        maximum(where(bend < 0.0, slope / bend, where(slope > 0.0, -2.0, 2.0)), -1.2), 2.0
-    )
-    moved = where(
-        dispersion > 0.0,
-        dispersion * exp(change),
-        over_rows(rows, excess) / over_rows(rows, squares),
-    )
-    return where(moved > _LEAST_DISPERSION, moved, 0.0)
+    moments = over_rows(rows, excess) / over_rows(rows, squares)
+    return next_dispersion(dispersion, over_rows(rows, first), over_rows(rows, second), moments)
 
 
 @kernel
@@ -106,8 +110,9 @@ def climb(
 def saturated_loglik(family: int, rows: Resident, dispersion: Lanes, table: Floats) -> Lanes:
     data, total = rows.data, splat(0.0)
     for i in range(data.width):
-        weight, y = data[WEIGHT, i], data[RESPONSE, i]
-        total += where(weight != 0.0, saturated(family, y, weight, dispersion, table), 0.0)
+        weight, y, copies = data[WEIGHT, i], data[RESPONSE, i], data[COPIES, i]
+        each = weight if all_lanes(copies == 1.0) else weight / copies
+        total += where(weight != 0.0, copies * saturated(family, y, each, dispersion, table), 0.0)
     return over_rows(rows, total)
 
 

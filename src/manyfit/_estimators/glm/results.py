@@ -1,33 +1,18 @@
 """What differs from a linear model once a GLM is fitted."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..._engine import models
 from ..._engine.pvalues import tails
-from ..._kernels.math.families import FAMILIES, LINKS, Family, Means
+from ..._kernels.math.families import BINOMIAL, NEGATIVE_BINOMIAL, Means
 from ..._results.inference.comparison import Comparison
 from ..._results.rows.prediction import Predictor
 from ..._results.statistics import Statistics, derived
+from .families import family_of
 
-_RANGES = {
-    "binomial": (
-        lambda y: (y < 0) | (y > 1),
-        "{} is outside 0 to 1; pass proportions, with the trials as weights",
-    ),
-    "poisson": (lambda y: y < 0, "{} has a negative value, which a count cannot be"),
-    "gamma": (
-        lambda y: y <= 0,
-        "{} has a value of 0 or less, which the gamma family does not allow",
-    ),
-}
-_RANGES["negative_binomial"] = _RANGES["poisson"]
-
-
-def response_range(settings: dict) -> tuple[Callable, str] | None:
-    return _RANGES.get(settings["family"])
+_LEAST_EXCESS = 1e-7  # of variance over a Poisson's or a binomial's
 
 
 class FamilyStatistics(Statistics):
@@ -37,26 +22,54 @@ class FamilyStatistics(Statistics):
 
     @derived
     def parameters(self) -> np.ndarray:
-        return self.rank + self.description.settings["estimates_dispersion"]
+        return self.fitted_rank + self.description.settings["estimates_dispersion"]
 
 
 class FamilyPredictor(Predictor):
     """On the response's scale."""
 
     def _means(self, eta: np.ndarray, *response: Any) -> Means:
-        settings = self.statistics.description.settings
-        family = Family(FAMILIES.index(settings["family"]), LINKS.index(settings["link"]))
+        family = family_of(self.statistics.description.settings)
         return models.family_means(self.statistics.runner(), family, eta, *response)
 
     def predict(self) -> np.ndarray:
         return self._means(super().predict()).mean
 
     def interval(self, new_observation: bool, level: float) -> tuple[np.ndarray, ...]:
-        eta, low, high, stderr, leverage = super().interval(new_observation, level)
+        eta, low, high, stderr, leverage = super().interval(False, level)
         means, lower, upper = self._means(eta), self._means(low).mean, self._means(high).mean
-        if self.statistics.description.settings["link"] == "inverse":  # they swap, or pass the pole
+        if "inverse" in self.statistics.description.settings["link"]:  # they swap, or pass the pole
             lower, upper = upper, np.where((low <= 0) & (high > 0), np.inf, lower)
-        return means.mean, lower, upper, stderr * np.abs(means.slope), leverage
+        stderr = stderr * np.abs(means.slope)
+        if new_observation:
+            lower, upper, stderr = self._new_count(means.mean, stderr, level)
+        return means.mean, lower, upper, stderr, leverage
+
+    @np.errstate(all="ignore")
+    def _new_count(self, mean: np.ndarray, error: np.ndarray, level: float) -> tuple:
+        """Quantiles of the negative binomial or beta-binomial that has the variance of a new row
+        and of the fitted mean together. A row's weight is its exposure, or its trials.
+        """
+        from scipy.stats import betabinom, nbinom
+
+        statistics, rows, tail = self.statistics, self.rows, (1 - level) / 2
+        family = family_of(statistics.description.settings)
+        size = 1.0 if rows.data.weights is None else rows.as_given(rows.data.weights)
+        unit = mean * (1 - mean) if family.family == BINOMIAL else mean
+        dispersion = rows.per_row(statistics.dispersion)
+        if family.family == NEGATIVE_BINOMIAL:
+            dispersion = 1 + dispersion * mean
+        normal = statistics.critical(level, np.array([np.inf]))
+        widening = rows.per_row(statistics.critical(level) / normal)  # for an estimated dispersion
+        variance = unit * dispersion / size + error**2
+        excess = np.maximum(widening**2 * variance * size / unit - 1, _LEAST_EXCESS)
+        if family.family == BINOMIAL:
+            total = np.maximum((size - 1) / excess - 1, _LEAST_EXCESS)
+            total = np.where(size > 1, np.minimum(total, 1e7), 1)
+            law = betabinom(np.ceil(size), mean * total, (1 - mean) * total)
+        else:
+            law = nbinom(mean * size / excess, 1 / (1 + excess))
+        return law.ppf(tail) / size, law.ppf(1 - tail) / size, np.sqrt(variance)
 
     def from_response(self, y: np.ndarray, kind: str) -> np.ndarray:
         counts = self.statistics.description.settings["family"] == "negative_binomial"

@@ -25,13 +25,14 @@ from ..._kernels.refit.resident import (
     Resident,
     combine,
     first_term,
+    has_extra,
     over_rows,
     project,
 )
 
 
 @inlined
-def survey_response(family: int, rows: Resident) -> tuple[Lanes, Lanes, Lanes, Mask]:
+def survey_response(family: Family, rows: Resident) -> tuple[Lanes, Lanes, Lanes, Mask]:
     """The total weight, the means of y and of the offset, and whether y is out of range."""
     data, weight, outside = rows.data, splat(0.0), splat(0.0)
     for i in range(data.width):
@@ -55,7 +56,7 @@ def _flat_deviance(family: Family, rows: Resident, mean: Lanes, dispersion: Lane
         binary = (y * (1.0 - y) == 0.0) & (family.family == BINOMIAL)
         if not all_lanes(binary):
             ratio = data[LOG_Y, i] - log_mean if family.link == LOG else log(y / mean)
-            unit = where(binary, unit, unit_deviance(family.family, y, fitted, ratio, dispersion))
+            unit = where(binary, unit, unit_deviance(family, y, fitted, ratio, dispersion))
         deviance += where((data[WEIGHT, i] != 0.0) & (y != mean), data[WEIGHT, i] * unit, 0.0)
     return over_rows(rows, deviance)
 
@@ -69,7 +70,7 @@ def null_model(
     Uses up the state's coefficients and solver.
     """
     rows, model, data = state.rows, state.model, state.rows.data
-    if problems.columns == problems.regressors + 2:
+    if not has_extra(problems):
         return level, _flat_deviance(family, rows, mean, dispersion)
     for i in range(data.width):
         data[RESIDUAL, i] = where(data[WEIGHT, i] != 0.0, 1.0, 0.0)

@@ -2,7 +2,8 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ..._engine.data import NO_FLOATS, NO_INTS, Data
+from ..._engine.data import FREQUENCY, NO_FLOATS, NO_INTS, Data
+from ..._engine.frequencies import as_copies
 from ..._engine.iteration import first_pass, for_each_resident
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
@@ -211,6 +212,13 @@ def gls(
         on = _time_coordinate(y, options.get("dim"), windowed)
         order = None if windowed else on  # windows stay in the order of their rows
     sample = read_sample(X, y, Options.of(SPEC, options, on=order, error_cov=matrices))
+    if FREQUENCY in sample.data.named:
+        if matrices is not None or sample.options.on is not None or on is not None:
+            raise ValueError(
+                "A row's copies would share its time or its covariances, so gls takes "
+                "freq_weights only with ar1= and no on=, where they follow each other."
+            )
+        sample = sample.replace(data=as_copies(sample.data))
     if matrices is not None:
         errors = _covariance_errors(sample, error_cov, matrices)
         tables = first_pass(sample.runner, sample.data, weighted=True)

@@ -2,7 +2,7 @@ from typing import Unpack
 
 import numpy as np
 
-from ..._engine.data import Data
+from ..._engine.data import FREQUENCY, Data
 from ..._engine.describe import describe
 from ..._engine.least_squares import least_squares
 from ..._engine.machine import check_memory
@@ -11,7 +11,7 @@ from ..._engine.schedule import for_each
 from ..._engine.tables import Tables
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample, without_rows
+from ..._inputs.sample import read_sample
 from ..._options import is_count
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
@@ -48,7 +48,7 @@ def _choose_basis(runner: Runner, data: Data, degree: int) -> np.ndarray:
 def _solve(runner: Runner, data: Data, degree: int) -> Tables:
     if not degree:
         gaps = data.regressors[0].missing()
-        data = without_rows(data, gaps) if gaps.any() else data
+        data = data.without_rows(gaps) if gaps.any() else data
         return least_squares(runner, data.as_fitted(0, None))
     basis = _choose_basis(runner, data, degree)
     sharing = data.axes[-1] if data.axes and data.count and data.starts is None else 1
@@ -65,6 +65,7 @@ SPEC = Spec(
     NORMAL_MODEL | {"diagnostics"},
     without=(),
     kernels=True,
+    counts=True,
     squares=True,
     vector=True,
     example={"degree": 2},
@@ -101,7 +102,7 @@ def polynomial(x: Design, y: Values, degree: int, **options: Unpack[Keywords]) -
             "polynomial needs one regressor x, and a degree of 1 or more if there is no intercept."
         )
     check_memory(4 * max(sample.data.count, 32) * degree**2, f"A polynomial of degree {degree:,}")
-    tables = run(sample, lambda data, _: _solve(sample.runner, data.using(), int(degree)))
+    tables = run(sample, lambda data, _: _solve(sample.runner, data.using(FREQUENCY), int(degree)))
     name = "x" if sample.source.names == ("x1",) else sample.source.names[0]
     powers = (name if k == 1 else f"{name}^{k}" for k in range(1, degree + 1))
     return finish(sample, tables, (*[INTERCEPT] * sample.data.intercept, *powers))

@@ -16,6 +16,7 @@ from .frames import is_frame, is_tabular, library_of, wrap
 from .labels import Label
 
 INTERCEPT = "intercept"
+SLOPE = "An absorbed slope"
 DATES, NAIVE, ZONED = "dates", "dates with no time zone", "dates with a time zone"
 
 
@@ -40,6 +41,10 @@ class Source:
     keys: Any = None  # those of by=, if the formula had to read them
     dates: dict | None = None  # the `date_kind` of a formula's columns, or by position of X's
     witnesses: Callable[[], list[Block]] | None = None  # the columns that regressors come from
+    offset: Block | None = None  # a formula's
+    endogenous: int = 0  # so many of the last regressors are
+    instruments: list[Block] | None = None  # for those, shaped like the regressors
+    frame: Any = None  # in which expressions are evaluated
 
 
 class Coding(Protocol):
@@ -80,7 +85,7 @@ def column_resolver(frame: Any) -> Callable[[Any, str], Any]:
     return resolve
 
 
-_no_frame = column_resolver(None)
+no_frame = column_resolver(None)
 
 
 def read_block(value: Any, name: str, time_unit: str) -> Block:
@@ -155,6 +160,10 @@ class PlainCoding:
         blocks = frames.frame_blocks(table, columns, "X", self.time_unit)
         return [as_columns(block) for block in blocks], columns, table
 
+    def read_columns(self, value: Any) -> tuple[list[Block], tuple | None]:
+        """Further regressors, and their names."""
+        return self._read_regressors(value)[:2]
+
     def _read_response(self, y: Any, source: Source) -> tuple | None:
         """Returns its columns' names."""
         source.indexed.append(("y", y))
@@ -175,11 +184,11 @@ class PlainCoding:
         regressors, columns, frame = self._read_regressors(X)
         width = sum([block.values.shape[-1] for block in regressors])
         names = array_names(width) if columns is None else tuple(map(str, columns))
-        source = Source(regressors, None, names, self, resolve=_no_frame)
+        source = Source(regressors, None, names, self, resolve=no_frame)
         if type(X) is np.ndarray and type(y) is np.ndarray:
             source.response = as_block(y, "y", self.time_unit)
             return source
-        source.resolve, source.indexed = column_resolver(frame), [("X", X)]
+        source.resolve, source.indexed, source.frame = column_resolver(frame), [("X", X)], frame
         if is_tabular(X) and any(block.values.dtype.kind == "M" for block in regressors):
             given = (
                 [wrap(X, "X")] if frame is None else [source.resolve(c, "X") for c in columns or ()]

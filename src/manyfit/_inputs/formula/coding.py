@@ -92,7 +92,7 @@ def _date_kinds(table: FrameColumns, given: Any) -> dict[str, str | None]:
     return kinds
 
 
-def _alone(frame: Any) -> Layout:
+def alone(frame: Any) -> Layout:
     """For rows that only show what the table holds."""
     source: Any = None
     return Layout(Runner(), source, len(frame), lambda *_: None, "outline", settles=False)
@@ -116,6 +116,11 @@ class FormulaCoding:
     times: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # of each lag's `on`
     refuses_ties: bool = False  # format 1 let a lag take any of the rows that share a time
     settled: bool = False  # noise was removed from the fitted rows
+    offsets: list[int] = dataclasses.field(default_factory=list)  # positions in `factors`
+    effects: tuple[str, ...] = ()  # as `absorb` takes them
+    endogenous: int = 0  # so many of the last terms are
+    instruments: list[tuple[int, ...]] = dataclasses.field(default_factory=list)  # more terms
+    instrument_columns: list[Column] = dataclasses.field(default_factory=list)
 
     @classmethod
     def parse(
@@ -133,16 +138,22 @@ class FormulaCoding:
             frame = _as_frame(table)
             available = tuple(c for c in frame.columns if isinstance(c, str) and c not in reserved)
         parsed = parse_text(formula, available)
-        distinct = list(dict.fromkeys([*parsed.responses, *itertools.chain(*parsed.terms)]))
+        pieces = [*parsed.responses, *itertools.chain(*parsed.terms), *parsed.offsets]
+        distinct, fitted = list(dict.fromkeys(pieces)), len(parsed.terms) - parsed.instruments
+        terms = [tuple(map(distinct.index, term)) for term in parsed.terms]
         coding = cls(
             formula,
             time_unit,
             [Factor(text, is_column) for text, is_column in distinct],
             [distinct.index(factor) for factor in parsed.responses],
-            [tuple(map(distinct.index, term)) for term in parsed.terms],
+            terms[:fitted],
             {},
             {},
             refuses_ties=True,
+            offsets=list(map(distinct.index, parsed.offsets)),
+            effects=parsed.effects,
+            endogenous=parsed.endogenous,
+            instruments=terms[fitted:],
         )
         for factor in coding.factors:
             if not factor.is_column:
@@ -171,10 +182,17 @@ class FormulaCoding:
         else:
             self.variables[name] = value if callable(value) else copy.deepcopy(value)
 
+    def _needed(self, with_response: bool) -> list[int]:
+        fitting = [self.responses, *self.instruments] if with_response else []
+        return list(dict.fromkeys(itertools.chain(*self.terms, self.offsets, *fitting)))
+
+    def absorb_constant(self) -> None:
+        """Factors are coded as beside an intercept, which the effects then take."""
+        if () not in self.terms and self.columns is None:
+            self.terms.insert(0, ())
+
     def columns_used(self, with_response: bool = True) -> list[str]:
-        factors = [
-            self.factors[k] for k in itertools.chain(*self.terms, self.responses * with_response)
-        ]
+        factors = [self.factors[k] for k in self._needed(with_response)]
         return list(
             dict.fromkeys(
                 name for f in factors for name in ([f.text] if f.is_column else f.columns)
@@ -188,12 +206,10 @@ class FormulaCoding:
             f.text for f in coded if any(expressions.called(n) in names for n in ast.walk(f.tree()))
         ]
 
-    def _lay_out(self) -> list[Column]:
-        spanning = frozenset(
-            k for term in self.terms for k in term if self.factors[k].spans_intercept
-        )
+    def _lay_out(self, terms: list[tuple[int, ...]]) -> list[Column]:
+        spanning = frozenset(k for term in terms for k in term if self.factors[k].spans_intercept)
         columns = []
-        for term, products in enumerate(full_rank_structure(tuple(self.terms), spanning)):
+        for term, products in enumerate(full_rank_structure(tuple(terms), spanning)):
             for product in filter(None, products):
                 names = [self.factors[k].column_names(reduced) for k, reduced in product]
                 check_memory(8 * math.prod(map(len, names)) ** 2, "A fit with this many terms")
@@ -287,12 +303,12 @@ class FormulaCoding:
 
     def outline(self, table: Any) -> None:
         """Learn what all the parts of a table share, from examples of its rows."""
-        self.read(table, None, True, lambda *_: _alone(_as_frame(table)))
+        self.read(table, None, True, lambda *_: alone(_as_frame(table)))
 
     @np.errstate(all="ignore")
     def rows_of_levels(self, runner: Runner, table: Any) -> np.ndarray:
         """Rows with each level of each factor, and each time that a lag steps through."""
-        layout = _alone(frame := _as_frame(table))
+        layout = alone(frame := _as_frame(table))
         evaluators = self._evaluators(FrameColumns(frame, self.time_unit), layout)
         values = [factor.value(own) for factor, own in zip(self.factors, evaluators, strict=True)]
         columns = [value.column for value in values if isinstance(value, expressions.Categories)]
@@ -309,6 +325,20 @@ class FormulaCoding:
         response = np.min([_product_noise([part]) for part in responses], axis=0)
         return np.array([*map(_product_noise, columns), response]).T
 
+    def _blocks(self, columns: list[Column], evaluated: dict, rows: int) -> list[Block]:
+        made = sum(len(c.parts) > 1 or evaluated[c.parts[0][0]].codes is not None for c in columns)
+        check_memory(8 * made * rows, f"The formula's {made:,} coded columns")
+        parts = (
+            [self.factors[f].column(evaluated[f], r, k) for f, r, k in c.parts] for c in columns
+        )
+        return [as_columns(_product(own)) for own in parts]
+
+    def _offset(self, evaluated: dict[int, Evaluated]) -> Block | None:
+        if any(len(evaluated[k].blocks) != 1 for k in self.offsets):
+            raise ValueError("An offset must be one number for each row.")
+        parts = [evaluated[k].blocks[0].floats() for k in self.offsets]
+        return Block(functools.reduce(np.add, parts)) if parts else None
+
     @np.errstate(all="ignore")
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
         if y is not None:
@@ -317,22 +347,18 @@ class FormulaCoding:
         table, resolve = FrameColumns(frame, self.time_unit), column_resolver(frame)
         layout = groups(Source([], None, (), self, resolve=resolve, indexed=indexed), len(frame))
         evaluators = self._evaluators(table, layout)
-        used = sorted({*itertools.chain(*self.terms), *(self.responses if with_response else ())})
-        in_products = {k for term in self.terms if len(term) > 1 for k in term}
+        used = sorted(self._needed(with_response))
+        in_products = {k for term in self.terms + self.instruments if len(term) > 1 for k in term}
         evaluated = {k: self.factors[k].evaluate(evaluators[k], k in in_products) for k in used}
         self.settled |= layout.has_settled
         if self.columns is None:
-            self.columns = self._lay_out()
-        made = sum(
-            len(c.parts) > 1 or evaluated[c.parts[0][0]].codes is not None for c in self.columns
-        )
-        check_memory(8 * made * len(frame), f"The formula's {made:,} coded columns")
-        blocks = [
-            _product([self.factors[f].column(evaluated[f], r, k) for f, r, k in column.parts])
-            for column in self.columns
-        ]
+            self.columns, exogenous = self._lay_out(self.terms), len(self.terms) - self.endogenous
+            if self.instruments:
+                first_stage = self._lay_out(self.terms[:exogenous] + self.instruments)
+                self.instrument_columns = [c for c in first_stage if c.term >= exogenous]
+        blocks = self._blocks(self.columns, evaluated, len(frame))
         source = Source(
-            [as_columns(block) for block in blocks] or [Block(np.empty((len(frame), 0)))],
+            blocks or [Block(np.empty((len(frame), 0)))],
             None,
             tuple(column.name for column in self.columns),
             self,
@@ -340,6 +366,7 @@ class FormulaCoding:
             intercept=() in self.terms,
             resolve=resolve,
             indexed=indexed,
+            frame=frame,
             keys=vars(layout).get("keys"),
             dates=_date_kinds(table, X),
             witnesses=lambda: table.numbers(self.columns_used(with_response=False)),
@@ -351,9 +378,15 @@ class FormulaCoding:
             for k, value in evaluated.items()
             if self.factors[k].awaits_levels and (levels := self.factors[k].levels) is not None
         }
+        source.offset = self._offset(evaluated)
         if with_response:
             self._read_response(evaluated, source, table)
             source.noise = self._noise(evaluated)
+        if with_response and self.endogenous:
+            source.instruments = self._blocks(self.instrument_columns, evaluated, len(frame))
+            source.endogenous = sum(
+                c.term >= len(self.terms) - self.endogenous for c in self.columns
+            )
         return source
 
     def map_groups(self, change: Callable, others: list, owners: np.ndarray) -> "FormulaCoding":
@@ -368,7 +401,7 @@ class FormulaCoding:
         """Without the awaited levels that never came. Its columns are some of these."""
         factors = [f.narrowed(seen[k]) if k in seen else f for k, f in enumerate(self.factors)]
         coding = dataclasses.replace(self, factors=factors)
-        coding.columns = coding._lay_out()
+        coding.columns = coding._lay_out(self.terms)
         return coding
 
     def term_name(self, term: int) -> str:

@@ -1,14 +1,14 @@
 """A formula's text as responses and terms, refusing what would silently mean something else."""
 
 import functools
+import re
 from typing import Any, NamedTuple
 
 from ..._extras import require
+from .parts import split_formula, split_outside
 
 _Piece = tuple[str, bool]  # its text, and whether that is a column's name rather than code
 _INSTEAD = {  # for functions that other packages' formulas have
-    "offset": "Pass the column as offset= to mf.glm; in a linear model, subtract it from the "
-    "response, as in I(y - z) ~ x",
     "factor": "Write C(x)",
     "ns": "Write cr(x, df=4) for a natural spline",
     "s": "Write cr(x, df=4) or bs(x, df=5) for a spline",
@@ -24,6 +24,10 @@ _INSTEAD = {  # for functions that other packages' formulas have
 class Parsed(NamedTuple):
     responses: tuple[_Piece, ...]
     terms: tuple[tuple[_Piece, ...], ...]  # by degree; the intercept has no factors
+    offsets: tuple[_Piece, ...] = ()
+    effects: tuple[str, ...] = ()
+    endogenous: int = 0  # the terms before the instruments that are
+    instruments: int = 0  # the last terms
 
 
 def _refuse(formula: str, sign: str, meaning: str, example: str) -> ValueError:
@@ -67,9 +71,10 @@ def _check_operators(formula: str) -> None:
         raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
     if any("|" in sign for sign in signs.values()):
         raise ValueError(
-            f"The formula {formula!r} has a |, but there are no random or absorbed effects and no "
-            "instruments. For a fit in each group pass by='g'; for an intercept in each, add C(g); "
-            "for errors that allow for groups, pass cov=mf.Cluster('g'). For 'or', write I(a | b)."
+            f"The formula {formula!r} has a | in brackets, and there are no random effects. For a "
+            "fit in each group pass by='g'; for an intercept in each, write 'y ~ x | g' or add "
+            "C(g); for errors that allow for groups, pass cov=mf.Cluster('g'). For 'or', write "
+            "I(a | b)."
         )
     for k, sign in signs.items():
         example = " ".join(map(_spell, tokens[max(k - 1, 0) : k + 2]))
@@ -101,9 +106,7 @@ def _factors(term: Any) -> tuple[_Piece, ...]:
     return tuple((factor.expr, factor.eval_method.value == "lookup") for factor in named)
 
 
-@functools.lru_cache(256)
-def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
-    """`available` are the columns that a dot stands for."""
+def _sides(formula: str, available: tuple[str, ...]) -> list[list[tuple[_Piece, ...]]]:
     formulaic = require("formulaic", "frames")
     try:
         _check_operators(formula)
@@ -112,10 +115,44 @@ def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
         )
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         raise ValueError(f"The formula {formula!r} cannot be read: {error}") from None
-    responses = tuple(factor for term in parsed.lhs for factor in _factors(term))
-    if not responses:
+    return [list(map(_factors, side)) for side in (parsed.lhs, parsed.rhs)]
+
+
+def _is_offset(piece: _Piece) -> bool:
+    return not piece[1] and piece[0].startswith("offset(") and piece[0].endswith(")")
+
+
+def _instrumented(text: str, terms: list) -> tuple[list, list]:
+    """The endogenous terms and the excluded instruments."""
+    left, right = split_outside(text, "~")[0], text.partition("~")[2]
+    sides = [[t for t in _sides(f"y ~ {side}", ())[1] if t] for side in (left or "1", right)]
+    if both := [term for term in sides[0] if term in terms + sides[1]]:
+        name = ":".join(piece for piece, _ in both[0])
+        raise ValueError(f"{name} is endogenous, so it cannot be exogenous or an instrument too.")
+    return sides[0], [term for term in sides[1] if term not in terms]
+
+
+@functools.lru_cache(256)
+def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
+    """`available` are the columns that a dot stands for."""
+    main, effects, instrumented = split_formula(formula)
+    named = set(re.findall(r"`([^`]*)`", rest := formula[len(main) :]) + re.findall(r"\w+", rest))
+    left, terms = _sides(main, tuple(column for column in available if column not in named))
+    if not (responses := tuple(factor for term in left for factor in term)):
         raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
-    return Parsed(responses, tuple(map(_factors, parsed.rhs)))
+    offsets = [term for term in terms if any(map(_is_offset, term))]
+    if any(len(term) > 1 for term in offsets):
+        raise ValueError(f"In the formula {formula!r}, an offset cannot be part of an interaction.")
+    terms = [term for term in terms if term not in offsets]
+    endogenous, instruments = _instrumented(instrumented, terms) if instrumented else ([], [])
+    return Parsed(
+        responses,
+        (*terms, *endogenous, *instruments),
+        tuple(("I" + term[0][0].removeprefix("offset"), False) for term in offsets),
+        effects,
+        len(endogenous),
+        len(instruments),
+    )
 
 
 @functools.lru_cache(256)

@@ -27,11 +27,11 @@ class Keys:
         return self._groups
 
 
-def _as_list(by: Any, source: Source) -> list:
+def as_key_list(by: Any, source: Source, name: str = "by") -> list:
     """A list holds several keys, unless it is itself one key for each row."""
-    by = source.resolve(by, "by") if is_expression(by) else by
-    if is_tabular(by) and is_frame(frame := wrap(by, "by")):
-        source.indexed.append(("by", by))
+    by = source.resolve(by, name) if is_expression(by) else by
+    if is_tabular(by) and is_frame(frame := wrap(by, name)):
+        source.indexed.append((name, by))
         return list(frame.iter_columns())
     if not isinstance(by, list | tuple):
         return [by]
@@ -42,10 +42,10 @@ def _as_list(by: Any, source: Source) -> list:
     if by and all(isinstance(key, str) for key in by):
         rows = source.regressors[0].values.shape[-2] if source.regressors else -1
         try:
-            return [source.resolve(key, "by") for key in by[:64]] and list(by)
+            return [source.resolve(key, name) for key in by[:64]] and list(by)
         except (TypeError, ValueError):
             if len(by) != rows:
-                raise
+                return list(by)  # as names, to be refused or parsed by the reader
     return [by]
 
 
@@ -68,7 +68,7 @@ def key_name(value: Any, column: Any) -> Any:
 def read_keys(source: Source, by: Any, rows: int) -> Keys:
     if source.keys is not None and source.keys.given is by:
         return source.keys
-    listed = _as_list(by, source)
+    listed = as_key_list(by, source)
     columns = [read_column(source, key, "by", rows) for key in listed]
     names = [key_name(key, column) for key, column in zip(listed, columns, strict=True)]
     named = None not in names and len(set(names)) == len(names)

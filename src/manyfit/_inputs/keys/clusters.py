@@ -17,22 +17,22 @@ from .groups import Groups, as_key_column, find_groups, key_array, take
 WAYS = "A cluster id", "A second cluster id", "A pair of cluster ids"  # the columns' names
 
 
+def flat_ids(ids: Any, name: str) -> tuple[Any, tuple]:
+    """As a key column, with the shape that they had."""
+    if is_tabular(ids) or np.ndim(ids) == 1:
+        column = as_key_column(ids, name)
+        return column, (len(column),)
+    values, mask = as_array(ids, name, exact=True)
+    return masked(values, mask).ravel(), values.shape
+
+
 def _number_ids(
     runner: Runner, source: Source, ids: Any, name: str, shapes: Shapes
 ) -> tuple[Block, int]:
-    ids = resolve(source, ids, name)
-    if is_tabular(ids) or np.ndim(ids) == 1:
-        column = as_key_column(ids, name)
-        shape: tuple = (len(column),)
-    else:
-        values, mask = as_array(ids, name, exact=True)
-        if (
-            values.dtype.kind in "iu"
-            and values.size
-            and 0 <= values.min() <= (top := values.max()) < 2 * shapes.rows
-        ):
-            return fit_rows(Block(values, mask), name, shapes), int(top) + 1
-        column, shape = masked(values, mask).ravel(), values.shape
+    column, shape = flat_ids(resolve(source, ids, name), name)
+    if len(shape) > 1 and type(column) is np.ndarray and column.dtype.kind in "iu" and column.size:
+        if 0 <= column.min() <= (top := column.max()) < 2 * shapes.rows:
+            return fit_rows(Block(column.reshape(shape)), name, shapes), int(top) + 1
     groups = find_groups(runner, [column], sort=False)
     codes = groups.codes().reshape(shape)
     has_null = key_array(take(column, groups.rows))[1] is not None
@@ -63,7 +63,7 @@ def _as_column(
 ) -> tuple[Block, int]:
     block, span = _keep_close(runner, block, count, groups)
     if block.values.size <= 1 << 23:  # floats are packed several times faster than integers
-        block = block._replace(values=block.values.astype(float))
+        block = block._replace(values=block.values.astype(np.float32))
     return block, span
 
 

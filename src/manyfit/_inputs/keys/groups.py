@@ -200,13 +200,15 @@ class Groups:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def codes(self) -> np.ndarray:
+    def codes(self, dtype: Any = np.int64) -> np.ndarray:
         """Each row's group. It may be the caller's own key array."""
-        if self._codes is None:
-            assert self.starts is not None and self.stops is not None
-            order = np.argsort(self.starts, kind="stable")
-            self._codes = np.repeat(order, (self.stops - self.starts)[order])
-        return self._codes
+        if self._codes is not None:
+            return self._codes.astype(dtype, copy=False)
+        assert self.starts is not None and self.stops is not None
+        order = np.argsort(self.starts, kind="stable")
+        codes = np.repeat(order.astype(dtype), (self.stops - self.starts)[order])
+        self._codes = codes if dtype is np.int64 else None
+        return codes
 
 
 def find_groups(runner: Runner, keys: Sequence[Any], sort: bool = True) -> Groups:

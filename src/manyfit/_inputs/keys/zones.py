@@ -1,4 +1,4 @@
-"""Calendar days in a time zone, which the clock changes make longer or shorter."""
+"""Calendar days and months in a time zone, which the clock changes make longer or shorter."""
 
 import datetime
 from typing import Any
@@ -39,8 +39,16 @@ def _offsets(runner: Runner, seconds: np.ndarray, zone: datetime.tzinfo) -> np.n
     return offsets.astype(np.int64)
 
 
+def local_dates(runner: Runner, times: np.ndarray, zone: datetime.tzinfo | None) -> np.ndarray:
+    """The day that the zone's calendar shows."""
+    if zone is not None:
+        seconds = times.astype("M8[s]")
+        times = seconds + _offsets(runner, seconds.astype(np.int64), zone).astype("m8[s]")
+    return times.astype("M8[D]")
+
+
 def clock_changes(
-    runner: Runner, seconds: np.ndarray, days: int, zone: datetime.tzinfo
+    runner: Runner, seconds: np.ndarray, days: int | np.ndarray, zone: datetime.tzinfo
 ) -> np.ndarray:
     """By how many seconds the calendar days before each instant exceed as many times 24 hours.
 

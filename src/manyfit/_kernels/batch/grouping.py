@@ -39,7 +39,7 @@ def _write(builder: Builder, address: int, size: int, value: int) -> None:
 
 
 @inlined
-def _mix(value: int) -> int:
+def mix(value: int) -> int:
     """A bijection in which every bit reaches every other."""
     value = (value ^ ((value >> 32) & 0xFFFFFFFF)) * _ODD
     value = (value ^ ((value >> 29) & 0x7FFFFFFFF)) * -0x40A7B892E31B1A47
@@ -65,12 +65,12 @@ def _fingerprint(address: int, length: int, seed: int) -> tuple[int, int]:
         return _short_word(address, head), _short_word(address + head, length - head) | (
             length << 56
         )
-    a, b = seed, _mix(seed + length)
+    a, b = seed, mix(seed + length)
     for start in range(0, length, 8):
         word = _read(address + min(start, length - 8), 8)
-        a = _mix(a ^ word)
-        b = _mix(b + a) + word
-    return a, _mix(b) | (1 << 63)
+        a = mix(a ^ word)
+        b = mix(b + a) + word
+    return a, mix(b) | (1 << 63)
 
 
 @entry
@@ -95,7 +95,7 @@ def fingerprint_strings(
 
 @inlined
 def _home(words: IntTable, i: int, size: int) -> int:
-    return _mix(words[i, 0] + _ODD * _mix(words[i, words.width - 1])) & (size - 1)
+    return mix(words[i, 0] + _ODD * mix(words[i, words.width - 1])) & (size - 1)
 
 
 @entry

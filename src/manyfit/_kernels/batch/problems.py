@@ -48,6 +48,7 @@ class Problems(NamedTuple):
     columns: int
     intercept: bool
     weighted: bool
+    counted: bool  # the last column holds each row's copies, by which its weight is multiplied
     long_integers: bool  # some values need more than float64's digits
     basis: Table  # if not empty, the regressors are powers of (x − centre)·scale
     basis_repeats: int  # the number of consecutive fits that share a row of it

@@ -22,7 +22,7 @@ from ..batch.pack import Tile
 from ..batch.problems import BLOCK, Batch, Problems
 from ..math.elementary import INF
 
-_FEW_CLUSTERS = 64  # fewer are quicker to clear than to search for
+FEW_CLUSTERS = 64  # fewer are quicker to clear than to search for
 
 
 @inlined
@@ -39,7 +39,7 @@ def open_clusters(
     each lane. That is `lead` places before the lowest cluster's.
     """
     below, above = splat(0.0), splat(span - 1.0)
-    if span > _FEW_CLUSTERS:
+    if span > FEW_CLUSTERS:
         below = above = splat(-INF)
         for block in range(batch.blocks):
             weights = pack_weighed(problems, batch, block, tile)[0]

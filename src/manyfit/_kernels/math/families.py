@@ -26,11 +26,13 @@ from .counts import TABULATED, saturated_poisson, x_log_x
 from .elementary import INF, NAN, exp, log, log1p
 from .normal import DENSITY_AT_ZERO, mills_ratio
 
-FAMILIES = ("gaussian", "binomial", "poisson", "negative_binomial", "gamma")
-GAUSSIAN, BINOMIAL, POISSON, NEGATIVE_BINOMIAL, GAMMA = range(len(FAMILIES))
-LINKS = ("identity", "logit", "probit", "cloglog", "log", "inverse", "sqrt")
-IDENTITY, LOGIT, PROBIT, CLOGLOG, LOG, INVERSE, SQRT = range(len(LINKS))
+GAUSSIAN, BINOMIAL, POISSON, NEGATIVE_BINOMIAL, GAMMA, INVERSE_GAUSSIAN, TWEEDIE = range(7)
+LINKS = ("identity", "logit", "probit", "cloglog", "log", "inverse", "sqrt", "inverse_squared")
+IDENTITY, LOGIT, PROBIT, CLOGLOG, LOG, INVERSE, SQRT, INVERSE_SQUARED = range(len(LINKS))
 NO_FAMILY = -1
+# In theory a gamma's scale has 1 + 3·dispersion times the variance. In simulations a mild skew
+# needs nothing, and a strong one more, since its estimate runs low.
+_MILD_SKEW, _SKEW_COST = 0.25, 4.5
 _FARTHEST = 26.0  # standard deviations, at which the normal tail is about _TINY
 _TINY = 1e-150  # keeps the reciprocals of means and variances finite
 
@@ -38,6 +40,8 @@ _TINY = 1e-150  # keeps the reciprocals of means and variances finite
 class Family(NamedTuple):
     family: int
     link: int
+    power: float  # of the mean in the variance, where it is one
+    free: bool  # its scale is estimated
 
 
 class Mean(NamedTuple):
@@ -90,6 +94,9 @@ def mean_from(link: int, eta: Lanes, exponential: Lanes) -> Mean:
     if link == INVERSE:
         mean = 1.0 / eta
         return Mean(mean, 1.0 - mean, -mean * mean, -2.0 * mean)
+    if link == INVERSE_SQUARED:
+        mean = 1.0 / sqrt(eta)
+        return Mean(mean, 1.0 - mean, -0.5 * mean / eta, -1.5 / eta)
     if link == SQRT:
         return Mean(eta * abs(eta), 1.0 - eta * eta, 2.0 * eta, 1.0 / eta)
     return Mean(eta, 1.0 - eta, splat(1.0), splat(0.0))
@@ -109,20 +116,32 @@ def rough_link(link: int, mean: Lanes) -> Lanes:
         return log(-log(1.0 - mean))
     if link == LOG:
         return log(mean)
+    if link == INVERSE_SQUARED:
+        return 1.0 / (mean * mean)
     return 1.0 / mean if link == INVERSE else sqrt(mean) if link == SQRT else mean
 
 
 @inlined
-def in_range(family: int, y: Lanes) -> Mask:
-    if family == GAUSSIAN:
+def in_range(model: Family, y: Lanes) -> Mask:
+    if model.family == GAUSSIAN:
         return y == y
-    return y > 0.0 if family == GAMMA else (y >= 0.0) & (y <= (1.0 if family == BINOMIAL else INF))
+    if model.power >= 2.0:
+        return y > 0.0
+    return (y >= 0.0) & (y <= (1.0 if model.family == BINOMIAL else INF))
+
+
+@kernel
+def _raised(base: Lanes, exponent: float) -> Lanes:
+    return exp(exponent * log(base))
 
 
 @inlined
-def variance(family: int, mean: Mean, dispersion: Lanes) -> tuple[Lanes, Lanes]:
+def variance(model: Family, mean: Mean, dispersion: Lanes) -> tuple[Lanes, Lanes]:
     """The variance function, and its derivative."""
-    mu = mean.value
+    mu, family = mean.value, model.family
+    if family >= INVERSE_GAUSSIAN:
+        lower = _raised(mu, model.power - 1.0)
+        return mu * lower, model.power * lower
     if family == BINOMIAL:
         return mu * mean.complement, mean.complement - mu
     if family == GAMMA:
@@ -133,9 +152,17 @@ def variance(family: int, mean: Mean, dispersion: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def unit_deviance(family: int, y: Lanes, mean: Mean, log_ratio: Lanes, dispersion: Lanes) -> Lanes:
+def unit_deviance(
+    model: Family, y: Lanes, mean: Mean, log_ratio: Lanes, dispersion: Lanes
+) -> Lanes:
     """NaN or infinite for a mean outside the family's range. `log_ratio` is log(y / mean)."""
-    mu = mean.value
+    mu, family = mean.value, model.family
+    if family == INVERSE_GAUSSIAN:
+        return where(mu > 0.0, (y - mu) * (y - mu) / (mu * mu * y), INF)
+    if family == TWEEDIE:
+        above = 2.0 - model.power
+        gap = (_raised(y / mu, above) - 1.0) / above - (y - mu) / mu
+        return where(mu > 0.0, 2.0 * _raised(mu, above) * gap / (above - 1.0), INF)
     if family == GAUSSIAN:
         return (y - mu) * (y - mu)
     if family == GAMMA:
@@ -152,8 +179,9 @@ def unit_deviance(family: int, y: Lanes, mean: Mean, log_ratio: Lanes, dispersio
 @inlined
 def saturated(family: int, y: Lanes, weight: Lanes, dispersion: Lanes, table: Floats) -> Lanes:
     """A row's log-likelihood when its mean is its response."""
-    if family == GAUSSIAN:
-        return -0.5 * log(2 * math.pi * dispersion / weight)
+    if family == GAUSSIAN or family == INVERSE_GAUSSIAN:
+        cube = splat(1.0) if family == GAUSSIAN else y * y * y
+        return -0.5 * log(2 * math.pi * dispersion * cube / weight)
     if family == GAMMA:
         shape = weight / dispersion
         return x_log_x(shape) - shape - log_gamma_ratio(1.0, shape) + log(shape / y)
@@ -164,7 +192,7 @@ def saturated(family: int, y: Lanes, weight: Lanes, dispersion: Lanes, table: Fl
             1.0, weight * y
         )
         return where((y > 0.0) & (y < 1.0), fma(weight, x_log_x(y) + x_log_x(1.0 - y), ways), 0.0)
-    if family == POISSON:
+    if family == POISSON and table.size:
         count = to_bits(y + 2.0**52) & (TABULATED - 1)
         if all_lanes(to_float(count) == y):
             return weight * take_floats(table, count)
@@ -177,8 +205,13 @@ def saturated(family: int, y: Lanes, weight: Lanes, dispersion: Lanes, table: Fl
 
 
 @inlined
-def has_free_scale(family: int) -> bool:
-    return family == GAUSSIAN or family == GAMMA
+def tested_df(model: Family, spare: Lanes, scale: Lanes, mean: Lanes) -> Lanes:
+    """Pearson's scale is less sure the more the rows are skewed. `scale` is a typical row's."""
+    if model.family == GAUSSIAN or model.family == BINOMIAL:
+        return spare
+    kurtosis = model.power * (2.0 * model.power - 1.0) if model.power > 1.0 else 2.0
+    spread = scale if model.family == GAMMA else scale * _raised(mean, model.power - 2.0)
+    return spare / fma(_SKEW_COST, maximum(spread * (kurtosis / 6.0) - _MILD_SKEW, 0.0), 1.0)
 
 
 @inlined
@@ -197,7 +230,7 @@ class Working(NamedTuple):
 
 @inlined
 def working(model: Family, y: Lanes, mean: Mean, dispersion: Lanes) -> Working:
-    spread, growth = variance(model.family, mean, dispersion)
+    spread, growth = variance(model, mean, dispersion)
     gap = where(y == 1.0, mean.complement, y - mean.value)
     if is_canonical(model):
         return Working(mean.slope, gap, mean.slope)
@@ -231,15 +264,9 @@ def apply_family(
             response = take_floats(y, cells)
             dispersion = take_floats(dispersions, cells) if dispersions.size else splat(0.0)
             residual = response - mean.value + gap
-            put_floats(
-                out.pearson, cells, residual / sqrt(variance(model.family, mean, dispersion)[0])
-            )
+            put_floats(out.pearson, cells, residual / sqrt(variance(model, mean, dispersion)[0]))
             size = sqrt(
-                abs(
-                    unit_deviance(
-                        model.family, response, mean, log(response / mean.value), dispersion
-                    )
-                )
+                abs(unit_deviance(model, response, mean, log(response / mean.value), dispersion))
             )
             put_floats(
                 out.deviance, cells, where(residual < 0.0, -size, size) + (residual - residual)

@@ -46,7 +46,7 @@ PANEL = 8  # vectors of responses packed together; an even number
 _solve = unrolled(solve_response, 8, Solution)
 
 
-class Panel(NamedTuple):
+class _Panel(NamedTuple):
     """The tile's columns are vectors of responses."""
 
     tile: Tile
@@ -55,9 +55,9 @@ class Panel(NamedTuple):
 
 
 @inlined
-def _new_panel(arena: Arena, responses: Problems, terms: int) -> Panel:
+def _new_panel(arena: Arena, responses: Problems, terms: int) -> _Panel:
     tile = sized_tile(arena, responses, PANEL, 2 * PANEL * BLOCK)
-    return Panel(tile, new_vector(arena, PANEL), new_matrix(arena, WIDTH * PANEL, terms + 1))
+    return _Panel(tile, new_vector(arena, PANEL), new_matrix(arena, WIDTH * PANEL, terms + 1))
 
 
 @kernel
@@ -100,7 +100,7 @@ def _pack_panel(responses: Problems, vectors: int, start: int, rows: int, tile: 
 
 
 @inlined
-def _shift_weighted(panel: Panel, vectors: int, design: Table, sums: Matrix) -> None:
+def _shift_weighted(panel: _Panel, vectors: int, design: Table, sums: Matrix) -> None:
     tile = panel.tile
     for v in range(vectors):
         fetch(tile.ahead, 3)
@@ -115,7 +115,7 @@ def _shift_weighted(panel: Panel, vectors: int, design: Table, sums: Matrix) -> 
 
 @kernel
 def _accumulate_panel(
-    responses: Problems, batch: Batch, vectors: int, design: Table, masked: bool, panel: Panel
+    responses: Problems, batch: Batch, vectors: int, design: Table, masked: bool, panel: _Panel
 ) -> None:
     sets, anchor = WIDTH if batch.spread else 1, 0
     while anchor < design.width and design[0, anchor] == 0.0:

@@ -111,6 +111,13 @@ def diagonalise(lower: Triangle, rows: Matrix) -> None:
     for i in range(size):
         for j in range(rows.width):
             rows[i, j] = lower[j, i] if j >= i else splat(0.0)
+    orthogonalise(rows)
+
+
+@inlined
+def orthogonalise(rows: Matrix) -> None:
+    """Jacobi's rotations of whole rows, until those of the leading square are orthogonal."""
+    size = rows.size
     for _ in range(_MOST_SWEEPS):
         turned = False
         for diagonal in range(1, 2 * size - 2):  # the pairs on one antidiagonal are independent

@@ -112,7 +112,7 @@ def _weigh_family(
             if not any_lane(present):
                 continue
         ratio = data[LOG_Y, i] - eta if model.link == LOG else log(y / mean.value)
-        loss += where(present, prior * unit_deviance(model.family, y, mean, ratio, dispersion), 0.0)
+        loss += where(present, prior * unit_deviance(model, y, mean, ratio, dispersion), 0.0)
     return over_rows(rows, loss - 2.0 * fma(chances[1], LOG_2, log(chances[0]))), over_rows(
         rows, size
     )
@@ -126,9 +126,9 @@ def weigh(model: Family, rows: Resident, dispersion: Lanes, expected: bool) -> t
     """
     # As constants, the commonest models get loops with no branches.
     if model.link == LOGIT:
-        return _weigh_family(Family(BINOMIAL, LOGIT), rows, dispersion, True)
+        return _weigh_family(Family(BINOMIAL, LOGIT, 1.0, False), rows, dispersion, True)
     if is_canonical(model):
-        return _weigh_family(Family(POISSON, LOG), rows, dispersion, True)
+        return _weigh_family(Family(POISSON, LOG, 1.0, False), rows, dispersion, True)
     return _weigh_family(model, rows, dispersion, expected)
 
 

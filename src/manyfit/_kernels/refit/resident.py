@@ -66,7 +66,7 @@ from ..ols.cholesky import decompose
 from ..ols.verdict import blank
 
 # Rows of `Resident.data`. Rows from STATE on are the estimator's own.
-WEIGHT, RESPONSE, RESIDUAL, EXTRA, STATE = range(5)
+WEIGHT, RESPONSE, RESIDUAL, EXTRA, COPIES, STATE = range(6)
 _MOST_INFLATION = 1e5  # past this, a weighted solve uses QR
 
 
@@ -141,6 +141,11 @@ def open_fits(results: Results, fits: Integers, model: Model, solution: Solution
     return flags
 
 
+@inlined
+def has_extra(problems: Problems) -> bool:
+    return problems.columns - problems.counted > problems.regressors + 2
+
+
 @kernel
 def load_resident(
     problems: Problems, batch: Batch, model: Model, failed: Mask, solver: Solver, room: Resident
@@ -154,16 +159,15 @@ def load_resident(
         centre_rows(tile, model, values, True, data[RESIDUAL])
         whiten_rows(model.inverse, values, basis)
         zero_aliased(model.inverse, basis)
+        extra = tile.values[min(terms + 1, problems.columns - 1)]
+        copies = tile.values[problems.columns - 1]
         for i in range(values.width):
             present = (values[0, i] != 0.0) & ~failed
             data[WEIGHT, i] = where(present, values[0, i], 0.0)
             data[RESPONSE, i] = where(present, values[terms, i], 0.0)
             data[RESIDUAL, i] = where(present, data[RESIDUAL, i], 0.0)
-            data[EXTRA, i] = (
-                where(present, tile.values[terms + 1, i], 0.0)
-                if problems.columns > terms + 1
-                else splat(0.0)
-            )
+            data[EXTRA, i] = where(present, extra[i], 0.0) if has_extra(problems) else splat(0.0)
+            data[COPIES, i] = where(present, copies[i], 1.0) if problems.counted else splat(1.0)
             for j in range(terms):
                 basis[j, i] = where(present, basis[j, i], 0.0)
         filled += values.width

@@ -46,7 +46,10 @@ def _array_pieces(call: Call) -> tuple[dict[Path, _Piece], list[Any]]:
     for (name, inner), value in leaves.items():
         if isinstance(value, str) or not (ndim := np.ndim(value)):
             continue
-        if name == call.design:
+        if name in call.spec.with_role("regressors", "columns"):
+            several = ndim > 1 and np.shape(value)[-1] != np.shape(leaves["y", None])[count]
+            dims = [*batch, _ROWS, *[None] * (several or ndim > count + 1)][-ndim:]
+        elif name == call.design:
             dims = [*batch, _ROWS, *[None] * after][-ndim:]
         elif name in call.with_rows:
             dims = (

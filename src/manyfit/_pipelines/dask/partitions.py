@@ -1,6 +1,7 @@
 """Dask frames: accumulate each partition, or shuffle so that each group's rows come together."""
 
 import copy
+import itertools
 from typing import Any
 
 import dask.dataframe as dd
@@ -13,7 +14,7 @@ from ..._inputs.containers.frames import check_indexes
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.transforms import require_same_in_chunks
 from ..._inputs.options import Keywords, Options
-from ..._inputs.reading import parse_formula
+from ..._inputs.reading import named_columns, parse_formula
 from . import shuffle, tasks
 from .blocks import Blocks
 from .shuffle import ROW
@@ -178,14 +179,12 @@ def _parse(call: Call) -> tuple[Call, FormulaCoding]:
     """
     frame, arguments = call.arguments["y"], call.arguments
     shared = {name: arguments[name] for name in arguments.keys() & Keywords.__annotations__}
-    own = {name: arguments.get(name) for name in call.spec.with_role("row", "key", "order")}
+    own = {name: arguments.get(name) for name in call.spec.row_arguments()}
     options = Options.of(call.spec, shared, **own)
     coding = parse_formula(arguments["X"], frame._meta, options)
     require_same_in_chunks(coding, lags=True)
-    named = [value if isinstance(value, list | tuple) else [value] for _, value in call.leaves()]
-    used = {name for names in named for name in names if isinstance(name, str)} | set(
-        coding.columns_used()
-    )
+    named = [coding.effects, *(value for (name, _), value in call.leaves() if name != "X")]
+    used = {*itertools.chain(*map(named_columns, named)), *coding.columns_used()}
     return call.replace(
         {("y", None): frame[[name for name in frame.columns if name in used]]}
     ), coding

@@ -11,6 +11,7 @@ from dask import delayed
 
 from ..._engine.machine import task_threads
 from ..._inputs.containers.frames import library_of
+from ..._inputs.formula.parts import split_formula
 from ..._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
 from ..._results.finish import in_part
 from ..._results.fit import Fit
@@ -21,6 +22,7 @@ Path = tuple[str, Any]  # an argument's name, and the field or position inside i
 _HOLDERS = HAC, Cluster, Decay, Expanding, Nearest, Rolling
 _FIELDS_WITH_ROWS = "ids", "ids2", "on", "within", "coords"
 GROUPS = "\0groups"  # among a part's positions, those of its groups
+_NOT_STREAMED = "cov", "window", "absorb", "progress"
 _MERGED_AT_ONCE = 8
 
 
@@ -35,8 +37,8 @@ class Call:
     def __init__(self, estimator: Callable, arguments: dict[str, Any]) -> None:
         self.estimator, self.arguments = estimator, arguments
         self.spec: Spec = estimator.spec  # type: ignore[attr-defined]
-        own = self.spec.with_role("row", "key", "order")
-        self.with_rows = "y", "weights", "by", "cov", "window", *own
+        shared = "y", "weights", "freq_weights", "absorb", "by", "cov", "window"
+        self.with_rows = *shared, *self.spec.row_arguments()
         # With the number of axes that follow those of the fits.
         self.per_fit = {
             name: int(self.spec.arguments[name] == "start")
@@ -44,13 +46,15 @@ class Call:
         }
         self.design = "x" if "x" in arguments else "X"
 
+    def _lists_columns(self, name: str, value: Any) -> bool:
+        lists = "by", "absorb", *self.spec.with_role("regressors", "columns")
+        return type(value) in ((list, tuple) if name in lists else (tuple,) if name == "x" else ())
+
     def leaves(self) -> Iterator[tuple[Path, Any]]:
         for name, value in self.arguments.items():
             if isinstance(value, _HOLDERS):
                 yield from (((name, f), getattr(value, f, None)) for f in _FIELDS_WITH_ROWS)
-            elif (name, type(value)) in (("by", list), ("by", tuple), ("x", tuple)) and any(
-                map(np.ndim, value[:64])
-            ):
+            elif self._lists_columns(name, value) and any(map(np.ndim, value[:64])):
                 yield from (((name, k), item) for k, item in enumerate(value))
             else:
                 yield (name, None), value
@@ -72,7 +76,10 @@ class Call:
     def accumulates(self) -> bool:
         """Whether its rows may stay apart."""
         cov, window = self.arguments.get("cov", "classical"), self.arguments.get("window")
-        return self.spec.streams and window is None and isinstance(cov, str) and cov == "classical"
+        formula = getattr(design := self.arguments.get("X"), "formula", design)
+        absorbs = isinstance(formula, str) and split_formula(formula).effects
+        plain = window is None and not absorbs and self.arguments.get("absorb") is None
+        return self.spec.streams and plain and isinstance(cov, str) and cov == "classical"
 
 
 @contextlib.contextmanager
@@ -93,9 +100,9 @@ def fit_part(call: Call, positions: dict[str, np.ndarray]) -> Part:
 
 @as_task()
 def to_accumulator(call: Call) -> Accumulator:
-    options = {k: v for k, v in call.arguments.items() if k not in ("cov", "window", "progress")}
+    options = {k: v for k, v in call.arguments.items() if k not in _NOT_STREAMED}
     X, y = options.pop("X"), options.pop("y", None)
-    rows = {name: options.pop(name, None) for name in ("by", "weights")}
+    rows = {name: options.pop(name, None) for name in ("by", "weights", "freq_weights")}
     if library_of(y) == "pandas" and hasattr(X, "formula"):
         return Accumulator(X, **options).update(y, **rows)
     return Accumulator(**options).update(X, y, **rows)

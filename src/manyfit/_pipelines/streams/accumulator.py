@@ -7,7 +7,8 @@ from typing import Any, Literal, TypedDict, Unpack
 import numpy as np
 
 from ..._engine import streams
-from ..._engine.data import Data
+from ..._engine.data import FREQUENCY, Data
+from ..._engine.frequencies import as_weights
 from ..._engine.runner import Runner
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.transforms import require_same_in_chunks
@@ -29,6 +30,7 @@ _BACKLOG_ROWS = 16  # for each group: about twice the memory of its totals
 class _Keywords(TypedDict, total=False):
     intercept: bool
     weights: str | None
+    freq_weights: str | None
     missing: Literal["drop", "raise"]
     min_obs: int | None
     dim: Hashable | None
@@ -48,7 +50,7 @@ class Accumulator:
         A factor's levels are those in the first chunk, unless its dtype declares them or they are
         given as ``C(x, levels=[...])``. Transforms that learn from the data or read other rows are
         refused.
-    by, weights : column names, optional
+    by, weights, freq_weights : column names, optional
         For chunks that are frames. Otherwise pass them to `update`.
     intercept, missing, min_obs, dim, time_unit, threads
         As for `ols`.
@@ -70,7 +72,7 @@ class Accumulator:
     ) -> None:
         if not isinstance(formula, str | FormulaCoding | None):
             raise TypeError("formula must be text such as 'y ~ x', or None. Pass data to update().")
-        for name, value in ("by", by), ("weights", options.get("weights")):
+        for name, value in ("by", by), *((k, options.get(k)) for k in ("weights", FREQUENCY)):
             names = value if isinstance(value, list | tuple) else [value]
             if value is not None and not all(isinstance(item, str) for item in names):
                 raise TypeError(
@@ -124,6 +126,8 @@ class Accumulator:
             for factor in coding.factors if isinstance(self._formula, str) else ():
                 factor.awaits_levels = True
             sample = read_columns(X, None, options, coding)
+        if sample.effects:
+            raise ValueError("Absorbed effects need all the rows at once; use mf.ols.")
         if sample.source.unseen is not None and sample.source.unseen.any():
             raise ValueError(
                 f"Row {sample.source.unseen.argmax()} has a factor level that the first chunk "
@@ -148,13 +152,20 @@ class Accumulator:
                 raise TypeError(f"{name} holds dates in some chunks and numbers in others.")
 
     def update(
-        self, X: Any, y: Any = None, *, by: Any = None, weights: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        by: Any = None,
+        weights: Any = None,
+        freq_weights: Any = None,
     ) -> "Accumulator":
         """Add a chunk, as for `ols`, or one frame after a formula.
 
         If it raises, nothing changes.
         """
-        sample = self._read(X, y, {"by": by, "weights": weights})
+        sample = self._read(X, y, {"by": by, "weights": weights, FREQUENCY: freq_weights})
+        sample = sample.replace(data=as_weights(sample.data))
         data = sample.data
         keys = sample.keys.columns if sample.keys else []
         outline = outline_of(sample)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine import streams
-from ..._engine.data import Data
+from ..._engine.data import FREQUENCY, Data
 from ..._engine.describe import describe
 from ..._engine.runner import Runner
 from ..._inputs.containers.labels import Label
@@ -109,12 +109,14 @@ def add_chunk(runner: Runner, stream: Stream, data: Data, keys: list[Any]) -> St
         data, starts, stops = with_groups(runner, data, groups)
     keys, (old, new) = unite_keys(runner, stream.keys, keys, key_names(stream.description))
     data = with_ranges(data, stream.axis, np.append(starts, 0)[new], np.append(stops, 0)[new])
-    table = streams.total_rows(runner, data, stream.axis, stream.table, old)
+    table = streams.total_rows(runner, data.using(), stream.axis, stream.table, old)
+    if FREQUENCY in data.named:
+        streams.count_copies(data, table)
     return with_rounding_of(runner, stream._replace(keys=keys, table=table), data)
 
 
 def with_rounding_of(runner: Runner, stream: Stream, data: Data) -> Stream:
-    problems = describe(data, runner.stop)
+    problems = describe(data.using(), runner.stop)
     return stream.with_rounding(problems.precision, None if data.noise is None else problems.floor)
 
 

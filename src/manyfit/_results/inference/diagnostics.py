@@ -12,7 +12,7 @@ from ..._engine.machine import check_memory
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._inputs.sample import with_ranges
-from ..._kernels.inference.sandwich import LEVERAGE_ONE
+from ..._kernels.inference.scores import LEVERAGE_ONE
 from ..records import plain_repr
 from ..rows.new_rows import NewRows
 from ..selection import keyed_axis
@@ -68,6 +68,9 @@ class Diagnostics:
 
     def __init__(self, rows: NewRows) -> None:
         runner = rows.statistics.runner()
+        if rows.offset is not None:
+            left = rows.data.response.floats() - rows.offset.floats()
+            rows.data = rows.data.replace(response=Block(left))
         rows.data = rows.data.map(lambda block: block.map(lambda a: _private_copy(runner, a)))
         rows.wrap_rows, self._rows, self._statistics = None, rows, rows.statistics
 

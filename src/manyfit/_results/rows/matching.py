@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from typing import Any
 
@@ -11,7 +12,7 @@ from ..._engine.data import Block, Data
 from ..._engine.runner import Runner
 from ..._inputs.containers.labels import Label
 from ..._inputs.containers.shapes import Shapes, broadcast, design_shape, fit_rows, read_rows
-from ..._inputs.containers.source import Source
+from ..._inputs.containers.source import Source, no_frame
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.layout import Layout
 from ..._inputs.keys.by import read_keys
@@ -30,6 +31,7 @@ from ..._status import FitWarning, user_stacklevel
 from ..description import Description, RowOrder
 from ..selection import along_keyed_axis, learned_by
 from ..statistics import Statistics
+from .effects import sum_effects
 from .new_rows import NewRows
 
 _SAME_ORDER = "Pass those rows in the same order, since each has its own window."
@@ -261,6 +263,7 @@ def read_new_rows(
     offset: Any = None,
     by: Any = None,
     ahead: bool = False,
+    absorb: Any = None,
 ) -> NewRows:
     description, runner = statistics.description, statistics.runner()
     windowed, grouped = bool(description.varying("row")), bool(description.varying("group"))
@@ -271,6 +274,8 @@ def read_new_rows(
         raise ValueError("by= was passed, but the fit has no groups.")
     if offset is not None and "offset" not in description.spec.arguments:
         raise ValueError(f"offset= was passed, but mf.{description.estimator} takes none.")
+    if absorb is not None and not description.effects:
+        raise ValueError("absorb= was passed, but the fit has no absorbed effects.")
     matcher = _Matcher(description, runner, by)
     source = read_source(description.coding, X, y, with_response, matcher.layout)
     _chosen_responses(description, source)
@@ -303,5 +308,15 @@ def read_new_rows(
     data = data.replace(
         response=response, weights=read_rows(source, weights, "weights", shapes) if wanted else None
     )
-    offset = None if offset is None else read_rows(source, offset, "offset", shapes)
-    return NewRows(statistics, data, shapes, offset, positions, source.wrap_rows)
+    rows = NewRows(statistics, data, shapes, None, positions, source.wrap_rows)
+    offsets = [] if offset is None else [read_rows(source, offset, "offset", shapes)]
+    offsets += [] if source.offset is None else [fit_rows(source.offset, "offset", shapes)]
+    if description.effects:
+        if absorb is None and (description.used["absorb"] is None or source.resolve is no_frame):
+            raise _needs("absorb", None)
+        offsets.append(
+            sum_effects(rows, source, description.used["absorb"] if absorb is None else absorb)
+        )
+    if offsets:
+        rows.offset = Block(functools.reduce(np.add, [offset.floats() for offset in offsets]))
+    return rows

@@ -10,6 +10,7 @@ import numpy as np
 from ..._engine import models
 from ..._engine.data import NO_INTS, Block, Data
 from ..._inputs.containers.shapes import Shapes
+from ..._kernels.inference.model import DEPENDENT
 from ..selection import keyed_axis
 from ..statistics import Statistics
 
@@ -57,6 +58,8 @@ class NewRows:
         """Arrays of (*batch, rows, *responses), by the names in `models.ROW_OUTPUTS`."""
         data = data or self.data
         axis, tables, fits = len(self.shapes.batch), self.statistics.tables, NO_INTS
+        if self.statistics.description.effects and tables.seen & DEPENDENT:
+            tables = tables.without_dependences()  # the effects have judged the rows
         if self.positions is not None:  # each row is a problem of its own
             data = data.map(
                 lambda block: block.map(lambda a: np.moveaxis(a, -2, axis)[..., None, :])

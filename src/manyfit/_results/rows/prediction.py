@@ -45,7 +45,7 @@ class Predictor:
 
     def unit_residuals(self, kind: str) -> np.ndarray:
         """Of rows of weight 1."""
-        if type(self) is Predictor:
+        if type(self) is Predictor and self.rows.offset is None:
             return self.evaluate(["residual"])["residual"]
         y, self.rows.data = (
             self.rows.as_given(self.rows.data.response),

@@ -5,13 +5,24 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.panels.chunk import NUMBER
+from ..._engine.panels.ragged import Ragged
 from ..._engine.tables import Tables, from_arrays, to_arrays
+from ..._inputs.keys.effects import absorbed_of
 from ..description import Description
 
 
 def expect_array(array: Any, shape: tuple, dtype: Any = np.float64) -> None:
     if type(array) is not np.ndarray or (array.shape, array.dtype) != (shape, dtype):
         raise ValueError(f"an array should be {np.dtype(dtype)} of shape {shape}")
+
+
+def _check_effects(stored: Ragged, description: Description, count: int) -> None:
+    expect_array(stored.sizes, (count,), np.int64)
+    expect_array(stored.values, (stored.sizes.sum(), 3))
+    numbers, end = stored.values[:, NUMBER], absorbed_of(description.effects).numbers()[-1]
+    if (stored.sizes < 0).any() or not ((numbers >= 0) & (numbers < end)).all():
+        raise ValueError("its effects do not match their levels")
 
 
 def of_fit(tables: Tables, description: Description) -> dict[str, Any]:
@@ -41,6 +52,9 @@ def to_tables(state: dict[str, Any]) -> Tables:
     for name, array in state["outputs"].items():
         if (output := description.spec.output(name)) is None:
             raise ValueError(f"mf.{description.estimator} has no output {name}")
+        if output.per == "ragged":
+            _check_effects(array, description, count)
+            continue
         shape = array.shape[1:] if output.per == "any" else output.shape(terms, regressors)
         expect_array(array, (count, *shape), np.int64 if output.whole else np.float64)
     if not (0 <= slots.min() <= slots.max() < factors if len(slots) else factors >= count):

@@ -16,12 +16,14 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.panels.ragged import Ragged
 from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.labels import Label
 from ..._inputs.containers.source import PlainCoding
 from ..._inputs.formula import transforms
 from ..._inputs.formula.coding import Column, FormulaCoding
 from ..._inputs.formula.factors import Contrast, Factor
+from ..._inputs.keys.effects import Effect
 from ..description import Description, RowOrder
 from .migrations import RETIRED_RECORDS, migrate
 from .values import restore, simplify
@@ -38,7 +40,7 @@ def storable(kind: type) -> Any:
     return kind
 
 
-for _kind in Description, RowOrder, Label, PlainCoding, CubeCoding:
+for _kind in Description, RowOrder, Label, PlainCoding, CubeCoding, Effect, Ragged:
     storable(_kind)
 for _part in FormulaCoding, Factor, Contrast, Column:
     storable(_part)

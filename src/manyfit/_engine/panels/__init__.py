@@ -1,0 +1,1 @@
+"""Fits whose rows are copied, so that absorbed effects can be taken out of them."""

@@ -1,0 +1,137 @@
+"""Any fit of chunks, under any covariance."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..._kernels.batch.results import COV_UNDEFINED, NO_RESIDUAL_DF, NOT_CONVERGED
+from ..._kernels.inference import scores as kinds
+from ..._kernels.inference.dependence import FEW_CLUSTERS
+from ..covariance import Covariance, errors_from_meat, residual_scale
+from ..data import Block, Data
+from ..grouping import number_integers
+from ..least_squares import least_squares
+from ..machine import check_memory
+from ..runner import Runner
+from ..tables import Tables, packed, unpack
+from .chunk import Absorbed, Chunk, fit_in_chunks
+
+# Fits a chunk under a covariance. It is told how many of the regressors are leading dummies.
+FitChunk = Callable[[Chunk, Covariance | None, int], Tables]
+_MOST_DUMMIES = 200  # each cluster costs their cube
+
+
+def _with_positions(data: Data, covariance: Covariance) -> tuple[Data, Covariance]:
+    """Sorting the rows would lose the order that is their time."""
+    column = Block(np.arange(float(data.rows)).reshape(*(1,) * len(data.axes), -1, 1))
+    span = max(int(data.lengths().max(initial=0)), FEW_CLUSTERS) + 1
+    return data.adding({"period": column}), Covariance(
+        kinds.PERIODS, covariance.lags, span, ("period",)
+    )
+
+
+def _is_nested(runner: Runner, data: Data, ids: Block, clusters: Block) -> bool:
+    """Whether each level lies in one cluster, in every fit."""
+    levels, within = np.broadcast_arrays(ids.floats(), clusters.floats())
+    owners = np.arange(levels.size // max(data.rows, 1)).reshape(*levels.shape[:-2], 1, 1)
+    if data.starts is not None and data.stops is not None:
+        if (data.stops - data.starts).sum() <= data.rows:  # groups, which number their own clusters
+            group = np.searchsorted(np.sort(data.starts), np.arange(data.rows), "right")
+            owners = owners * (len(data.starts) + 1) + group[:, None]
+    known = ~np.isnan(levels + within)
+    keys = (owners * (np.nanmax(levels, initial=0) + 1) + levels)[known].astype(np.int64)
+    coded = number_integers(runner, keys)
+    return np.array_equal(within[known][coded.rows][coded.codes], within[known])
+
+
+def _with_dummies(
+    runner: Runner, data: Data, absorbed: Absorbed, covariance: Covariance
+) -> tuple[Data, Absorbed, int]:
+    """CR2 and CR3 may ignore only the effects that are nested in the clusters."""
+    names, factors = absorbed.columns(), range(len(absorbed.levels))
+    clusters, owners = data.named[covariance.columns[0]], [*factors, *absorbed.owners]
+    nested = [k for k in factors if _is_nested(runner, data, data.named[names[k]], clusters)]
+    spelt = [e for e, owner in enumerate(owners) if owner not in nested]
+    count = sum(absorbed.levels[owners[e]] for e in spelt)
+    if count > _MOST_DUMMIES:
+        raise ValueError(
+            f"CR2 and CR3 take up to {_MOST_DUMMIES} effects that are not nested in the clusters, "
+            f"and there are {count:,}. Use kind='CR1'."
+        )
+    check_memory(8 * count * data.named[names[0]].values.size, "The effects' dummies")
+    dummies = [
+        Block(
+            (data.named[names[owners[e]]].values == np.arange(absorbed.levels[owners[e]]))
+            * (1.0 if e in factors else np.nan_to_num(data.named[names[e]].floats()))
+        )
+        for e in spelt
+    ]
+    left = Absorbed(
+        tuple(absorbed.levels[k] for k in nested),
+        tuple(nested.index(k) for k in absorbed.owners if k in nested),
+        absorbed.bounds,
+    )
+    kept = [data.named[name] for name, owner in zip(names, owners, strict=True) if owner in nested]
+    named = {name: block for name, block in data.named.items() if name not in names}
+    wide = data.replace(
+        regressors=dummies + data.regressors,
+        named=named | dict(zip(left.columns(), kept, strict=True)),
+        min_obs=1,
+        noise=None if data.noise is None else np.pad(data.noise, [(0, 0), (count, 0)]),
+    )
+    return wide, left, count
+
+
+@np.errstate(all="ignore")
+def _take_errors(tables: Tables, wide: Tables) -> None:
+    """The last of the wide fit's orthonormal columns are those of the absorbed one."""
+    terms, outputs = tables.coef.shape[1], tables.outputs
+    last = slice(wide.regressors + 1 - terms, None)
+    ratio = np.nan_to_num(residual_scale(Runner(), wide) / outputs["error_scale"], nan=1.0)
+    meat = unpack(wide.outputs["meat"], wide.regressors + 1)[:, last, last]
+    outputs["meat"] = packed(meat * ratio[:, None, None] ** 2, False)
+    outputs.pop("df_test", None)
+    for name in "clusters", "df_test", "df_terms":
+        if (found := wide.outputs.get(name)) is not None:
+            outputs[name] = found[:, found.shape[1] - terms :].copy() if found.ndim > 1 else found
+    errors_from_meat(Runner(), tables)
+    undefined = (np.isnan(tables.stderr) > np.isnan(tables.coef)).any(axis=1)
+    tables.flags[undefined & ~tables.has(NO_RESIDUAL_DF | NOT_CONVERGED)] |= COV_UNDEFINED
+    tables.seen |= COV_UNDEFINED * bool(undefined.any())
+
+
+def fit_absorbing(
+    runner: Runner,
+    data: Data,
+    absorbed: Absorbed,
+    covariance: Covariance | None,
+    fit: FitChunk,
+    weighs: bool = False,
+    tests: Sequence[str] = (),
+) -> Tables:
+    """`weighs` is as for a `Chunk`. `tests` are further outputs that depend on the covariance."""
+
+    def run(data: Data, absorbed: Absorbed, own: Covariance | None, dummies: int = 0) -> Tables:
+        return fit_in_chunks(runner, data, absorbed, lambda chunk: fit(chunk, own, dummies), weighs)
+
+    if covariance is not None and covariance.kind == kinds.LAGS:
+        data, positioned = _with_positions(data, covariance)
+        tables = run(data, absorbed, positioned)
+        del tables.outputs["periods"]
+        return tables
+    if covariance is None or covariance.kind < kinds.CR2 or not absorbed.levels:
+        return run(data, absorbed, covariance)
+    wide, nested, dummies = _with_dummies(runner, data, absorbed, covariance)
+    if not dummies:
+        return run(data, absorbed, covariance)
+    tables, spelt = run(data, absorbed, None), run(wide, nested, covariance, dummies)
+    _take_errors(tables, spelt)
+    tables.outputs |= {name: spelt.outputs[name] for name in tests if name in spelt.outputs}
+    return tables
+
+
+def absorbed_least_squares(chunk: Chunk, covariance: Covariance | None, _: int) -> Tables:
+    chunk.partial_out(covariance)
+    data = chunk.data()
+    tables = chunk.add_r2(chunk.allow_for_effects(least_squares(chunk.runner, data)))
+    return chunk.close(chunk.add_covariance(data, tables, covariance))

@@ -1,0 +1,282 @@
+"""A run of fits as records, from which their effects are partialled out."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._jit.lanes import WIDTH
+from ..._kernels.batch.problems import Work
+from ..._kernels.batch.results import FAILED, INVALID_DATA, NOT_CONVERGED
+from ..._kernels.effects import arrange as layout
+from ..._kernels.effects import partial
+from ..._kernels.effects.structure import centre_slopes
+from ..._kernels.inference import scores as kinds
+from ..._kernels.inference.model import DEPENDENT
+from ..covariance import LEVERAGE, Covariance, add_covariance
+from ..data import FREQUENCY, NO_FLOATS, NO_INTS, NO_TABLE, Block, Data
+from ..describe import describe
+from ..machine import check_memory
+from ..runner import Runner, call
+from ..tables import Tables, concatenate
+from .ragged import Ragged
+
+NUMBER, VALUE, PROBE = range(3)  # the columns of the output "effect_values"
+_CHUNK_ROWS = 1 << 17
+_DIRECT_NODES = 400  # a Cholesky factor of this many takes a few milliseconds
+_MOST_FOR_LEVERAGE = 2000  # which needs the whole inverse
+_MOST_ROWS = 2**31 - 1
+
+
+class Absorbed(NamedTuple):
+    """What the named columns of the effects hold."""
+
+    levels: tuple[int, ...] = ()  # of each factor
+    owners: tuple[int, ...] = ()  # the factor of each slope
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # of the response, where a model has them
+
+    def columns(self) -> list[str]:
+        names = [f"absorbed factor {k + 1}" for k in range(len(self.levels))]
+        return names + [f"absorbed slope {k + 1}" for k in range(len(self.owners))]
+
+    def numbers(self) -> np.ndarray:
+        """All effects' levels are numbered in one run. These are its edges."""
+        return np.cumsum([0, *self.levels, *(self.levels[k] for k in self.owners)])
+
+
+class Chunk:
+    """Its columns are scaled by powers of two until `close`, and so are the fits of them."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        data: Data,
+        absorbed: Absorbed,
+        fits: range,
+        rows: np.ndarray,
+        weighs: bool,
+    ) -> None:
+        """It `weighs` if a solver will write weights of its own."""
+        own, width, count = absorbed.columns(), data.width + 1, len(fits)
+        self.runner, self.absorbed, self._given = runner, absorbed, data
+        self._carried = [name for name in data.named if name not in own and name != FREQUENCY]
+        problems = describe(data.using(*self._carried, *own, FREQUENCY), runner.stop)
+        self._carried += [FREQUENCY] * (FREQUENCY in data.named)
+        self._noise = np.array([problems.precision[1 : width + 1], problems.floor[1 : width + 1]])
+        numbers, after = absorbed.numbers(), width + len(self._carried)
+        weighted = weighs or data.weights is not None
+        cells = after + weighted + max(len(own) - 1, 0) + len(absorbed.owners)
+        levels = int(np.minimum(rows[:, None], np.diff(numbers)).sum())
+        check_memory(8 * int(rows.sum()) * cells, "A copy of the rows, sorted by their levels")
+        self._absorbing = layout.Absorbing(
+            numbers, np.array(absorbed.owners, np.int64), width, *absorbed.bounds
+        )
+        self.panels = layout.Panels(
+            np.empty((rows.sum() + 2 * WIDTH, cells)),  # a sweep reads eight cells at a time
+            after if weighted else -1,
+            after + weighted,
+            np.zeros(count + 1, np.int64),
+            np.zeros((count, layout.SIZES + len(own)), np.int64),
+            np.zeros(count + 1, np.int64),
+            np.empty(levels, np.int64),
+            np.empty(levels, np.int64),
+            np.ones((count, width)),
+        )
+        work, longest = Work(NO_INTS, fits.start, fits.stop, True), int(rows.max(initial=0))
+        call(layout.arrange, problems, work, self._absorbing, longest, self.panels)
+        self.starts, self.records = (
+            self.panels.starts,
+            self.panels.records[: self.panels.starts[-1]],
+        )
+        self.values = self.records[:, :width]
+        self._further, self._findings = np.ones((count, width)), np.zeros((count, partial.FINDINGS))
+        self._centres = np.zeros((self.panels.firsts[-1] * bool(absorbed.owners), 4))
+        self._solved, self._leverage = NO_TABLE, NO_FLOATS
+        if absorbed.owners:
+            centre_slopes(self._absorbing, self.panels, self._centres)
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def column(self, name: str) -> np.ndarray | None:
+        known = name in self._carried
+        return self.records[:, self.values.shape[1] + self._carried.index(name)] if known else None
+
+    def per_row(self, per_fit: np.ndarray) -> np.ndarray:
+        return per_fit if len(self) == 1 else np.repeat(per_fit, np.diff(self.starts), axis=0)
+
+    @property
+    def scales(self) -> np.ndarray:
+        return self.panels.scales * self._further
+
+    @property
+    def lost(self) -> np.ndarray:
+        """The degrees of freedom that each fit's effects take."""
+        return self._findings[:, partial.RANK]
+
+    @property
+    def total_norm(self) -> np.ndarray:
+        """Of the response about its mean, with the effects still in it."""
+        return self._findings[:, partial.TOTAL_NORM]
+
+    def partial_out(self, covariance: Covariance | None, fits: np.ndarray | None = None) -> None:
+        """Into `values`. For only some `fits`, nothing but those is found."""
+        if not self.absorbed.levels:
+            return
+        final, width = fits is None, self.values.shape[1]
+        kind, ways = (None, ()) if covariance is None else (covariance.kind, covariance.columns)
+        if final:
+            self._solved = np.empty((self.panels.firsts[-1], width + 1))
+        if final and kind in (kinds.HC2, kinds.HC3):
+            self._check_leverage()
+            self._leverage = np.empty(len(self.records))
+        clusters = [width + self._carried.index(way) for way in ways[:2] if kind == kinds.CLUSTER]
+        out = partial.Partialled(
+            self.values,
+            self._noise,
+            self._further,
+            self._solved if final else np.empty((self.panels.firsts[-1], 0)),
+            self._findings,
+            self._leverage,
+            np.array(clusters, np.int64),
+            self._centres,
+            _MOST_FOR_LEVERAGE if len(self._leverage) else _DIRECT_NODES,
+            final,
+        )
+        fits = np.arange(len(self)) if fits is None else fits
+        call(partial.partial_out, self._absorbing, self.panels, fits, self.runner.stop, out)
+
+    def _check_leverage(self) -> None:
+        sizes = self.panels.counts[:, layout.SIZES :]
+        if (nodes := (sizes.sum(axis=1) - sizes.max(axis=1)).max(initial=0)) > _MOST_FOR_LEVERAGE:
+            raise ValueError(
+                f"HC2 and HC3 need each row's leverage, which is found for up to "
+                f"{_MOST_FOR_LEVERAGE:,} effects besides those of the largest factor, and there "
+                f"are {nodes:,}. Use 'HC1' or mf.Cluster."
+            )
+
+    def data(self, fits: np.ndarray | slice = slice(None)) -> Data:
+        """The `values` as a batch."""
+        given, width, weight = self._given, self.values.shape[1], self.panels.weight
+        named = {
+            name: Block(self.records[None, :, width + k, None])
+            for k, name in enumerate(self._carried)
+        }
+        if len(self._leverage):
+            named[LEVERAGE] = Block(self._leverage[None, :, None])
+        floor = np.full(width, partial.NOISE_FLOOR * bool(self.absorbed.levels))
+        starts, stops = self.starts[:-1][fits], self.starts[1:][fits]
+        return Data(
+            [Block(self.values[None, :, :-1])],
+            Block(self.values[None, :, -1:]),
+            (len(starts),),
+            len(self.records),
+            given.intercept,
+            Block(self.records[None, :, weight, None]) if weight >= 0 else None,
+            named,
+            1 if self.absorbed.levels and given.min_obs is None else given.min_obs,
+            starts,
+            stops,
+            noise=np.array([self._noise[0] * (not self.absorbed.levels), floor]),
+        )
+
+    @np.errstate(all="ignore")
+    def allow_for_effects(self, tables: Tables) -> Tables:
+        """Give least-squares fits of the `values` the degrees of freedom that are left."""
+        if self.absorbed.levels:
+            before = tables.nobs - tables.rank
+            spare = np.where(tables.has(FAILED), np.nan, np.maximum(before - self.lost, 0))
+            tables.change_spare(before, spare)
+            scale = np.maximum(tables.residual_norm, 0) / np.sqrt(spare)
+            tables.outputs |= {
+                "df_resid": spare,
+                "error_scale": scale,
+                "absorbed": self.lost + 0 * spare,
+            }
+        return tables
+
+    def add_covariance(self, data: Data, tables: Tables, covariance: Covariance | None) -> Tables:
+        """Effects that are nested in the clusters count as one."""
+        if covariance is not None:
+            least = np.minimum(self.lost, 1)
+            lost = np.maximum(self.lost - self._findings[:, partial.NESTED], least)
+            add_covariance(self.runner, data, tables, covariance, lost=lost)
+        return tables
+
+    @np.errstate(all="ignore")
+    def add_r2(self, tables: Tables) -> Tables:
+        if self.absorbed.levels:
+            left, within = np.maximum(tables.residual_norm, 0), tables.explained_norm
+            usual = (within / np.hypot(left, within)) ** 2
+            tables.outputs["r2_within"] = tables.outputs.get("r2", usual)
+            tables.outputs["r2"] = 1 - (left / self.total_norm) ** 2
+        return tables
+
+    @np.errstate(all="ignore")
+    def close(self, tables: Tables, terms: Sequence[int] | None = None) -> Tables:
+        """In the data's units, with the effects. `terms` are the fitted regressors, if not all."""
+        columns = [*(range(tables.regressors) if terms is None else terms), -1]
+        tables.rescale(1 / self.scales[:, columns])
+        counts = self.panels.counts
+        self._flag(tables, counts[:, layout.INVALID] != 0)
+        if not self.absorbed.levels:
+            return tables
+        weights = np.zeros((len(self), self.values.shape[1]))
+        weights[:, columns] = np.column_stack([-np.nan_to_num(tables.coef), 1 + 0 * tables.level])
+        sizes, weights = np.diff(self.panels.firsts), weights / self.panels.scales
+        weights = weights if len(self) == 1 else np.repeat(weights, sizes, axis=0)
+        effects = np.empty((len(self._solved), 3))
+        effects[:, NUMBER], effects[:, PROBE] = (
+            self.panels.levels[: len(effects)],
+            self._solved[:, -1],
+        )
+        effects[:, VALUE] = np.einsum("lc,lc->l", self._solved[:, :-1], weights)
+        null = tables.outputs["null_terms"] = self._null_terms(tables, columns[:-1])
+        if null.any():
+            along = np.repeat(null / self.panels.scales[:, columns[:-1]], sizes, axis=0)
+            effects[:, PROBE] -= np.einsum("lc,lc->l", self._solved[:, columns[:-1]], along)
+        tables.outputs["effect_values"] = Ragged(effects, sizes)
+        tables.outputs["dropped"] = counts[:, layout.DROPPED] + tables.outputs.get("dropped", 0.0)
+        return tables
+
+    def _null_terms(self, tables: Tables, columns: list[int]) -> np.ndarray:
+        """A mix of the aliased terms' dependences, which extends the probe to the regressors."""
+        null, fits = np.zeros(tables.coef.shape), np.flatnonzero(tables.has(DEPENDENT))
+        if len(fits):
+            rows = tables.take(fits).inverse_factors()[:, 1:, 1:]
+            mix = self.panels.scales[fits][:, columns] * np.sqrt(np.arange(len(columns)) + np.pi)
+            corners = np.diagonal(rows, 0, 1, 2)
+            null[fits] = np.einsum("fj,fjk->fk", np.where(corners < 0, mix / corners, 0), rows)
+        return null
+
+    def _flag(self, tables: Tables, invalid: np.ndarray) -> None:
+        if invalid.any():
+            tables.nobs[invalid] = np.diff(self.starts)[invalid]
+            tables.fail(invalid, INVALID_DATA)
+        stalled = (self._findings[:, partial.CONVERGED] == 0) & ~tables.has(FAILED)
+        if self.absorbed.levels and stalled.any():
+            tables.flags[stalled] |= NOT_CONVERGED
+            tables.stderr[stalled] = tables.outputs["error_scale"][stalled] = np.nan
+            tables.seen |= NOT_CONVERGED
+
+
+def fit_in_chunks(
+    runner: Runner, data: Data, absorbed: Absorbed, fit: Callable[[Chunk], Tables], weighs: bool
+) -> Tables:
+    """Threads take a chunk each. A single one has them all."""
+    rows = data.lengths()
+    if rows.max(initial=0) > _MOST_ROWS:
+        raise ValueError(f"A fit with absorbed effects may have at most {_MOST_ROWS:,} rows.")
+    most = np.minimum(rows, absorbed.numbers()[-1]).sum()
+    check_memory(48 * int(most), f"The effects of {data.count:,} fits")
+    elapsed = np.cumsum(rows + 16) // _CHUNK_ROWS
+    edges = np.unique([0, *(np.flatnonzero(np.diff(elapsed)) + 1), data.count]).tolist()
+    chunks = list(itertools.starmap(range, itertools.pairwise(edges))) or [range(0)]
+
+    def work(fits: range) -> Tables:
+        own = runner.within_task(alone=len(chunks) == 1)
+        return fit(Chunk(own, data, absorbed, fits, rows[fits.start : fits.stop], weighs))
+
+    parts = runner.map(work, chunks, 100 * int(rows.max(initial=0)))
+    return parts[0] if len(parts) == 1 else concatenate(parts)

@@ -1,0 +1,95 @@
+"""The families by name, and the checks of their arguments."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from ..._kernels.math import families as known
+from ..._kernels.math.families import LINKS, Family
+
+FamilyName = Literal[
+    "gaussian", "binomial", "poisson", "negative_binomial", "gamma", "quasipoisson",
+    "quasibinomial", "inverse_gaussian", "tweedie",
+]  # fmt: skip
+LinkName = Literal[
+    "identity", "logit", "probit", "cloglog", "log", "inverse", "sqrt", "inverse_squared"
+]
+_SHARES, _COUNTS = ("logit", "probit", "cloglog"), ("log", "identity", "sqrt")
+# Each one's variance, its power, whether its scale is free, and its links, with R's default first.
+_FAMILIES: dict[str, tuple[int, float, bool, tuple[str, ...]]] = {
+    "gaussian": (known.GAUSSIAN, 0, True, ("identity", "log", "inverse")),
+    "binomial": (known.BINOMIAL, 1, False, _SHARES),
+    "poisson": (known.POISSON, 1, False, _COUNTS),
+    "negative_binomial": (known.NEGATIVE_BINOMIAL, 1, False, _COUNTS),
+    "gamma": (known.GAMMA, 2, True, ("inverse", "log", "identity")),
+    "quasipoisson": (known.POISSON, 1, True, _COUNTS),
+    "quasibinomial": (known.BINOMIAL, 1, True, _SHARES),
+    "inverse_gaussian": (
+        known.INVERSE_GAUSSIAN, 3, True, ("inverse_squared", "inverse", "log", "identity")
+    ),
+    "tweedie": (known.TWEEDIE, np.nan, True, ("log",)),
+}  # fmt: skip
+_TWEEDIES = {1.0: known.POISSON, 2.0: known.GAMMA}  # where its deviance is a limit
+WITHOUT_LIKELIHOOD = "quasipoisson", "quasibinomial", "tweedie"
+
+
+def check_family(family: Any, link: Any, dispersion: Any, power: Any) -> dict[str, Any]:
+    """Returns a fit's settings."""
+    if not isinstance(family, str) or family not in _FAMILIES:
+        raise ValueError(f"family is {family!r}; pass one of {', '.join(_FAMILIES)}.")
+    links = _FAMILIES[family][3]
+    if link is not None and link not in links:
+        raise ValueError(f"link is {link!r}; the {family} family takes {', '.join(links)}.")
+    if dispersion is not None and family != "negative_binomial":
+        raise ValueError("dispersion= is for the negative binomial family alone.")
+    if dispersion is not None and not (
+        isinstance(dispersion, numbers.Real) and 0 <= float(dispersion) < np.inf
+    ):
+        raise ValueError(
+            f"dispersion is {dispersion!r}; pass a number, 0 or more, or None to estimate it."
+        )
+    estimated = family == "negative_binomial" and dispersion is None
+    settings = {"family": family, "link": link or links[0], "estimates_dispersion": estimated}
+    if family != "tweedie":
+        if power is not None:
+            raise ValueError("power= is for the tweedie family alone.")
+        return settings
+    if not (isinstance(power, numbers.Real) and 1 <= float(power) <= 10):
+        raise ValueError(
+            f"power is {power!r}; the tweedie family needs one from 1 to 10. Below 2, y may be 0."
+        )
+    return settings | {"power": float(power)}
+
+
+def family_of(settings: dict) -> Family:
+    number, power, free, _ = _FAMILIES[settings["family"]]
+    if number == known.TWEEDIE:
+        number, power = _TWEEDIES.get(settings["power"], number), settings["power"]
+    return Family(number, LINKS.index(settings["link"]), float(power), free)
+
+
+def response_range(settings: dict) -> tuple[Callable, str] | None:
+    family, name = family_of(settings), settings["family"]
+    if family.family == known.BINOMIAL:
+        advice = "{} is outside 0 to 1; pass proportions, with the trials as weights"
+        return lambda y: (y < 0) | (y > 1), advice
+    if family.power >= 2:
+        return (
+            lambda y: y <= 0,
+            f"{{}} has a value of 0 or less, which the {name} family does not allow",
+        )
+    kind = "an amount" if name == "tweedie" else "a count"
+    return (
+        (lambda y: y < 0, f"{{}} has a negative value, which {kind} cannot be")
+        if family.power
+        else None
+    )
+
+
+def bounds_of(family: Family) -> tuple[float, float]:
+    """The responses that a mean reaches only at an infinite linear predictor."""
+    if family.family == known.BINOMIAL:
+        return 0.0, 1.0
+    return 0.0 if 1 <= family.power < 2 and family.link == known.LOG else -np.inf, np.inf

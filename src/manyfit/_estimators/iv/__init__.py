@@ -1,0 +1,111 @@
+import functools
+from collections.abc import Sequence
+from typing import Unpack
+
+from ..._engine.frequencies import as_weights, recount, uncounted
+from ..._engine.least_squares import least_squares
+from ..._engine.tables import Tables
+from ..._engine.windows.rolling import moving_least_squares
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import Sample, read_sample
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
+from ..._results.fit import Fit
+from ..._spec import F_TEST, PREDICTS, SQUARES, WALD, Output, Spec
+from ..._types import Design, PerRow, Values
+from ..common import run_in_chunks, window_axis
+from .results import InstrumentStatistics, anderson_rubin
+from .robust import ROBUST_TESTS, fit_chunk
+from .stages import add_tests, second_stage, with_instruments
+
+SPEC = Spec(
+    "iv",
+    "Two-stage least squares",
+    PREDICTS | WALD | F_TEST | SQUARES | {"anova"},
+    (
+        Output(
+            "first_stage_f",
+            "F for the excluded instruments, for each endogenous term.",
+            "any",
+            headline=True,
+        ),
+        Output("first_stage_pvalue", "Its p-value.", "any"),
+        Output("sargan", "Sargan's statistic for surplus instruments, under classical errors."),
+        Output("sargan_pvalue", "Its p-value. A small one says that the instruments disagree."),
+        Output("wu_hausman", "The F statistic for the terms being exogenous after all."),
+        Output("wu_hausman_pvalue", "Its p-value."),
+        Output("first_stage_df", per=2),
+        Output("sargan_df"),
+        Output("wu_hausman_df", per=2),
+        Output("reduced_form", per=6),
+        Output("robust_form", per="any"),
+    ),
+    {"endog": "regressors", "instruments": "columns"},
+    without=(),
+    counts=True,
+    absorbs=True,
+    derives=InstrumentStatistics,
+    methods={"anderson_rubin": anderson_rubin},
+    example={"endog": lambda x, y: x * x + (abs(x) < 0.5), "instruments": lambda x, y: x * x},
+)
+
+
+def _solve(sample: Sample) -> Tables:
+    if not (endogenous := sample.source.endogenous):
+        raise ValueError(
+            "iv needs an endogenous regressor: pass endog= and instruments=, or write "
+            "'y ~ x | price ~ cost'."
+        )
+    data, counts = with_instruments(sample.data, endogenous)
+    if counts.excluded < endogenous:
+        raise ValueError(
+            f"There are {endogenous} endogenous regressors and {counts.excluded} instruments that "
+            "are not regressors. Each endogenous one needs an instrument of its own."
+        )
+    if sample.effects or sample.options.cov != "classical":
+        fit = functools.partial(fit_chunk, counts)
+        return run_in_chunks(sample, fit, data, tests=ROBUST_TESTS)
+    data, runner = as_weights(data), sample.runner
+    if sample.windows is None:
+        whole = least_squares(runner, data)
+    else:
+        axis = window_axis(sample)
+        whole = recount(data, moving_least_squares(runner, uncounted(data), axis, sample.windows))
+    return add_tests(*second_stage(runner, data, counts, whole))
+
+
+@estimator(SPEC)
+def iv(
+    X: Design,
+    y: Values | None = None,
+    *,
+    endog: PerRow | Sequence[PerRow] | None = None,
+    instruments: PerRow | Sequence[PerRow] | None = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Instrumental variables, by two-stage least squares.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`; `X` holds the exogenous regressors, and may have no columns. A formula is
+        "y ~ x | price ~ cost", or with absorbed effects, "y ~ x | firm | price ~ cost".
+    endog, instruments : (*batch, n) or (*batch, n, k) arrays, frames or column names
+        The endogenous regressors, and at least as many instruments that are not in `X`.
+
+    Returns
+    -------
+    Fit
+        Its terms are the exogenous and then the endogenous ones, and `predict` takes them side by
+        side. It also has `first_stage_f`, `sargan`, `wu_hausman`, their p-values, and
+        `anderson_rubin(level)`. A term that the instruments do not move is `ALIASED`.
+
+    Examples
+    --------
+    >>> z = np.array([0, 0, 0, 1, 1, 1])
+    >>> fit = mf.iv(np.empty((6, 0)), [1, 3, 2, 5, 4, 9], endog=[0, 2, 1, 2, 3, 4], instruments=z)
+    >>> fit.coef.round(6) + 0
+    array([0., 2.])
+    """
+    sample = read_sample(X, y, Options.of(SPEC, options, endog=endog, instruments=instruments))
+    return finish(sample, _solve(sample))

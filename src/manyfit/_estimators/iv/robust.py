@@ -1,0 +1,117 @@
+"""Two-stage least squares on a chunk: under absorbed effects, or any covariance.
+
+The robust tests are Wald tests in further regressions of the chunk's rows.
+"""
+
+import numpy as np
+
+from ..._engine import models
+from ..._engine.covariance import Covariance, residual_scale
+from ..._engine.data import Block, Data
+from ..._engine.least_squares import least_squares
+from ..._engine.panels.chunk import Chunk
+from ..._engine.tables import Tables
+from .stages import Counts, add_tests, second_stage
+
+ROBUST_TESTS = "first_stage_f", "first_stage_df", "wu_hausman", "wu_hausman_df", "robust_form"
+
+
+class _Regressions:
+    def __init__(self, chunk: Chunk, covariance: Covariance) -> None:
+        self.chunk, self.covariance, self.data = chunk, covariance, chunk.data()
+
+    def of(self, y: np.ndarray, *regressors: np.ndarray) -> Data:
+        blocks, noise = [Block(columns[None]) for columns in regressors], self.data.noise
+        data = self.data.replace(regressors=blocks, response=Block(y[None, :, None]))
+        return data.replace(noise=np.tile(np.max(noise, axis=1, keepdims=True), data.width + 1))  # type: ignore
+
+    def fit(self, y: np.ndarray, *regressors: np.ndarray) -> Tables:
+        data, chunk = self.of(y, *regressors), self.chunk
+        tables = chunk.allow_for_effects(least_squares(chunk.runner, data))
+        return chunk.add_covariance(data, tables, self.covariance)
+
+    def residuals(self, tables: Tables, y: np.ndarray, X: np.ndarray) -> np.ndarray:
+        per_row, slopes = self.chunk.per_row, np.nan_to_num(tables.coef[:, tables.has_intercept :])
+        X = X - per_row(tables.origins()) if tables.has_intercept else X
+        return y - per_row(tables.level) - np.einsum("ij,ij->i", X, per_row(slopes))
+
+    def last_terms(self, tables: Tables, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """F for them all, and its degrees of freedom."""
+        runner, outputs = self.chunk.runner, tables.outputs
+        weights = np.eye(tables.coef.shape[1])[-count:]
+        wald, tested = models.apply(
+            runner, tables, residual_scale(runner, tables), ["joint"], weights
+        ).joint.T
+        df = outputs.get("df_test", outputs.get("df_resid", tables.nobs - tables.rank))
+        if "df_terms" in outputs:
+            df = np.fmin.reduce(outputs["df_terms"][:, -count:], axis=1)
+        return wald / tested, np.column_stack([tested, df])
+
+    def spread(self, tables: Tables, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The last coefficients and their covariance, with zeros for those that are aliased."""
+        runner, weights = self.chunk.runner, np.eye(tables.coef.shape[1])[-count:]
+        found = models.apply(
+            runner, tables, residual_scale(runner, tables), ["covariance"], weights
+        )
+        known = ~np.isnan(tables.coef[:, -count:])
+        both = (known[:, :, None] & known[:, None, :]).reshape(len(tables), count * count)
+        return np.nan_to_num(tables.coef[:, -count:]), np.where(both, found.covariance, 0)
+
+
+def _robust_form(
+    own: _Regressions, counts: Counts, tables: Tables, first: Tables, errors: np.ndarray
+) -> np.ndarray:
+    """What `anderson_rubin` needs, about the estimate and in steps of a typical change."""
+    values, edge, scales = own.chunk.values, counts.exogenous + counts.excluded, own.chunk.scales
+    size = np.maximum(tables.residual_norm, 0) / np.hypot(first.residual_norm, first.explained_norm)
+    size = np.where(size > 0, size, 1)
+    both = errors + own.chunk.per_row(size) * values[:, edge]
+    (g, gg), (_, whole) = (
+        own.spread(own.fit(y, values[:, :edge]), counts.excluded) for y in (errors, both)
+    )
+    h, hh = own.spread(first, counts.excluded)
+    h, hh, unit = h * size[:, None], hh * size[:, None] ** 2, scales[:, edge] / scales[:, -1]
+    return np.column_stack([tables.coef[:, -1] * unit, size * unit, g, h, gg, whole - gg - hh, hh])
+
+
+def _add_robust(chunk: Chunk, covariance: Covariance, counts: Counts, tables: Tables) -> None:
+    own, values, edge = (
+        _Regressions(chunk, covariance),
+        chunk.values,
+        counts.exogenous + counts.excluded,
+    )
+    X, Z, endogenous, y = (
+        values[:, : counts.exogenous],
+        values[:, :edge],
+        values[:, edge:-1],
+        values[:, -1],
+    )
+    firsts = [own.fit(column, Z) for column in endogenous.T]
+    left = np.column_stack(
+        [own.residuals(f, e, Z) for f, e in zip(firsts, endogenous.T, strict=True)]
+    )
+    errors = own.residuals(tables, y, values[:, counts.terms()])
+    slopes = chunk.per_row(np.nan_to_num(tables.coef[:, -counts.endogenous :]))
+    projected = own.of(y - np.einsum("ij,ij->i", left, slopes), X, endogenous - left)
+    chunk.add_covariance(projected, tables, covariance)
+    outputs, strengths = tables.outputs, [own.last_terms(f, counts.excluded) for f in firsts]
+    outputs["first_stage_f"] = np.column_stack([statistic for statistic, _ in strengths])
+    outputs["first_stage_df"] = np.min([df for _, df in strengths], axis=0)
+    control = own.last_terms(own.fit(y, X, endogenous, left), counts.endogenous)
+    outputs["wu_hausman"], outputs["wu_hausman_df"] = control
+    if counts.endogenous == 1:
+        outputs["robust_form"] = _robust_form(own, counts, tables, firsts[0], errors)
+
+
+@np.errstate(all="ignore")
+def fit_chunk(counts: Counts, chunk: Chunk, covariance: Covariance | None, dummies: int) -> Tables:
+    counts = counts._replace(exogenous=counts.exogenous + dummies)
+    chunk.partial_out(covariance)
+    data = chunk.data()
+    tables, sums = second_stage(chunk.runner, data, counts, least_squares(chunk.runner, data))
+    chunk.add_r2(add_tests(chunk.allow_for_effects(tables), sums, chunk.lost))
+    if "reduced_form" in tables.outputs:
+        tables.outputs["reduced_form"][:, :4] /= chunk.scales[:, [-1, -1, -2, -2]]
+    if covariance is not None:
+        _add_robust(chunk, covariance, counts, tables)
+    return chunk.close(tables, counts.terms())

@@ -1,0 +1,105 @@
+"""The columns that some calls have besides X, y and weights."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .._engine.data import FREQUENCY, Block, Data
+from .containers.cubes import CubeCoding
+from .containers.frames import library_of
+from .containers.shapes import Shapes, broadcast, fit_rows, read_rows, resolve
+from .containers.source import PlainCoding, Source, as_columns, read_block
+from .formula.coding import FormulaCoding
+from .keys.by import key_name
+from .options import Options
+
+INSTRUMENTS = "instruments"  # the start of the names of their columns
+
+
+def read_frequencies(source: Source, value: Any, shapes: Shapes) -> Block:
+    """A negative one becomes infinite, which is invalid in any estimator."""
+    copies = read_rows(source, value, FREQUENCY, shapes).floats()
+    if (np.rint(copies) != copies)[~np.isnan(copies)].any():
+        raise ValueError(
+            "freq_weights must be whole numbers, since a row counts that many times. For "
+            "precisions or shares, use weights=."
+        )
+    return Block(np.where(copies < 0, np.inf, copies))
+
+
+def _read_columns(
+    source: Source, value: Any, name: str, shapes: Shapes
+) -> tuple[list[Block], list]:
+    """Each as (*batch, rows, columns), and their names if they have any."""
+    several = isinstance(value, list | tuple) and all(
+        isinstance(v, str) or np.ndim(v) for v in value
+    )
+    if several and value and not isinstance(value[0], list | tuple):
+        parts = [_read_columns(source, item, name, shapes) for item in value]
+        return [b for blocks, _ in parts for b in blocks], [n for _, names in parts for n in names]
+    given, batch = resolve(source, value, name), len(shapes.batch)
+    blocks, names = PlainCoding(source.coding.time_unit).read_columns(given)
+    shape = np.shape(given)
+    if shape == (*shapes.batch, shapes.rows) or library_of(value) == "xarray" or len(shape) < 2:
+        column = read_block(given, name, source.coding.time_unit)
+        blocks = [as_columns(column.at((..., *[0] * max(len(shape) - batch - 1, 0))))]
+    blocks = [block.at((None,) * (batch + 2 - block.values.ndim)) for block in blocks]
+    for block in blocks:
+        own = block.values.shape
+        fits = len(own) == batch + 2 and broadcast(own[:-2], shapes.batch) == shapes.batch
+        if not fits or own[-2] != shapes.rows:
+            raise ValueError(
+                f"{name} has shape {shape}; it must be {(*shapes.batch, shapes.rows)}, or have a "
+                "last axis of columns as well."
+            )
+    count = sum(block.values.shape[-1] for block in blocks)
+    return blocks, list(names or [key_name(value, value) if count == 1 else None] * count)
+
+
+def add_endogenous(source: Source, options: Options, shapes: Shapes) -> dict[str, Block]:
+    """Append them to the regressors, unless a formula has. Returns the instruments' columns."""
+    listed = options.given("regressors"), options.given("columns")
+    if source.endogenous and not options.spec.with_role("regressors"):
+        raise ValueError(
+            f"The formula has instruments, which mf.{options.spec.name} does not take. Use mf.iv."
+        )
+    if any(listed) and isinstance(source.coding, FormulaCoding):
+        raise ValueError("With a formula, write 'y ~ x | endogenous ~ instruments'.")
+    for name, value in listed[0].items():
+        blocks, names = _read_columns(source, value, name, shapes)
+        if isinstance(source.coding, PlainCoding) and source.coding.columns is not None:
+            columns = None if None in names else (*source.coding.columns, *names)
+            source.coding = dataclasses.replace(source.coding, columns=columns)
+        elif isinstance(source.coding, CubeCoding):
+            known = (
+                *source.coding.names,
+                *(own or f"{name}{k + 1}" for k, own in enumerate(names)),
+            )
+            source.coding = dataclasses.replace(source.coding, names=known)
+        source.names += tuple(
+            f"{name}{k + 1}" if n is None else str(n) for k, n in enumerate(names)
+        )
+        source.regressors, source.endogenous = source.regressors + blocks, len(names)
+    for name, value in listed[1].items():
+        source.instruments = _read_columns(source, value, name, shapes)[0]
+    return {
+        f"{INSTRUMENTS} {k + 1}": shapes.beside_responses(block)
+        for k, block in enumerate(source.instruments or ())
+    }
+
+
+@np.errstate(all="ignore")
+def with_formula_offset(source: Source, options: Options, shapes: Shapes, data: Data) -> Data:
+    """A linear model is fitted to what the offset leaves of the response."""
+    if source.offset is None:
+        return data
+    offset, spec = fit_rows(source.offset, "offset", shapes), options.spec
+    if "offset" in spec.arguments:
+        given = data.named.get("offset")
+        return data.adding(
+            {"offset": offset if given is None else Block(given.floats() + offset.floats())}
+        )
+    if spec.predictor is not None or "predict" not in spec.statistics:
+        raise ValueError(f"mf.{spec.name} takes no offset; subtract it from y, as in I(y - z) ~ x.")
+    return data.replace(response=Block(data.response.floats() - offset.floats()))

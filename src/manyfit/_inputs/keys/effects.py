@@ -1,0 +1,117 @@
+"""`absorb=`: the factors and slopes whose effects are taken out."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.panels.chunk import Absorbed
+from ..._engine.runner import Runner
+from ..containers.labels import Label
+from ..containers.shapes import Shapes, fit_rows, resolve
+from ..containers.source import SLOPE, Source, read_block
+from ..formula.parts import split_outside
+from .by import as_key_list, key_name
+from .clusters import flat_ids
+from .groups import find_groups, key_array, take
+
+_NAME = r"`[^`]*`|[^`^\[\]]+"
+_EFFECT = re.compile(rf"((?:{_NAME})(?:\s*\^\s*(?:{_NAME}))*)\s*(?:\[([^\[\]]+)\])?")
+_WHOLE_FLOAT32 = 1 << 24
+
+
+class Effect(NamedTuple):
+    """A factor, which is the interaction of its keys, and the slopes that each level has."""
+
+    keys: list[Label]  # each holds a value for each level
+    slopes: tuple[str, ...]
+
+    def name(self) -> str:
+        return "^".join(str(key.name) for key in self.keys)
+
+    def label(self) -> str:
+        return self.name() + f"[{', '.join(self.slopes)}]" * bool(self.slopes)
+
+    def levels(self) -> int:
+        return len(self.keys[0].values)
+
+
+def absorbed_of(effects: tuple[Effect, ...]) -> Absorbed:
+    owners = (k for k, effect in enumerate(effects) for _ in effect.slopes)
+    return Absorbed(tuple(effect.levels() for effect in effects), tuple(owners))
+
+
+def _plain(name: str) -> str:
+    name = name.strip()
+    return (re.fullmatch(r"C\((.*)\)", name) or [name, name])[1].strip("`")
+
+
+def parse_effect(text: str) -> tuple[list[str], list[str]]:
+    """The names of the keys and of the slopes in such as "firm^year" or "firm[t]"."""
+    if not (match := _EFFECT.fullmatch(text.strip())):
+        raise ValueError(
+            f"The absorbed effect {text!r} cannot be read. Write a column's name, a^b for an "
+            "interaction, or a[t] for an intercept and a slope in each level."
+        )
+    slopes = split_outside(match[2], ",") if match[2] else []
+    keys = split_outside(match[1], "^")
+    return list(map(_plain, keys)), [_plain(s) if "`" == s[:1] == s[-1:] else s for s in slopes]
+
+
+class Given(NamedTuple):
+    """One effect's columns, as arguments that go with the rows."""
+
+    keys: list[tuple[Any, Any]]  # the name, if any, and the value
+    slopes: list[str]
+
+
+def list_effects(source: Source, absorb: Any) -> list[Given]:
+    found = []
+    for item in as_key_list(absorb, source, "absorb"):
+        if not isinstance(item, str):
+            found.append(Given([(key_name(item, item), item)], []))
+            continue
+        try:
+            found.append(Given([(item, resolve(source, item, "absorb"))], []))
+        except ValueError:
+            for keys, slopes in map(parse_effect, split_outside(item, "+")):
+                found.append(Given([(k, resolve(source, k, "absorb")) for k in keys], slopes))
+    return found
+
+
+def flat_keys(source: Source, given: Given, shapes: Shapes) -> tuple[list[Any], tuple]:
+    """Its keys as key columns of one length, and the shape that they had."""
+    read = [flat_ids(resolve(source, value, "absorb"), "absorb") for _, value in given.keys]
+    columns, sizes = zip(*read, strict=True)
+    for shape in sizes:
+        fit_rows(Block(np.broadcast_to(0, shape or (0,))), "absorb", shapes)
+    if len(set(sizes)) > 1:
+        raise ValueError("The keys of an absorbed interaction must have the same shape.")
+    return list(columns), sizes[0]
+
+
+def read_effects(
+    runner: Runner, source: Source, absorb: Any, shapes: Shapes
+) -> tuple[tuple[Effect, ...], dict[str, Block]]:
+    """With their named columns. A null key is a gap."""
+    effects, factors, slopes = [], [], []
+    for k, given in enumerate(list_effects(source, absorb)):
+        columns, shape = flat_keys(source, given, shapes)
+        groups = find_groups(runner, columns)
+        levels = [take(column, groups.rows) for column in columns]
+        codes = groups.codes(np.float32 if len(groups) < _WHOLE_FLOAT32 else np.float64)
+        for null in (key_array(level)[1] for level in levels):
+            codes = codes if null is None else np.where(null[groups.codes()], np.nan, codes)
+        names = [name or f"factor_{k}" for name, _ in given.keys]
+        keys = [Label(name, "group", 0, own) for name, own in zip(names, levels, strict=True)]
+        effects.append(Effect(keys, tuple(given.slopes)))
+        factors.append(fit_rows(Block(codes.reshape(shape)), "absorb", shapes))
+        slopes += [read_slope(source, slope, shapes) for slope in given.slopes]
+    names = absorbed_of(tuple(effects)).columns()
+    return tuple(effects), dict(zip(names, factors + slopes, strict=True))
+
+
+def read_slope(source: Source, slope: str, shapes: Shapes) -> Block:
+    block = read_block(resolve(source, slope, SLOPE), slope, source.coding.time_unit)
+    return fit_rows(block, slope, shapes)

@@ -1,0 +1,1 @@
+"""Partialling out: what absorbed effects leave of each column, one fit at a time."""

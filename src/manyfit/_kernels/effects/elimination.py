@@ -1,0 +1,242 @@
+"""Cholesky factors of the nodes' system: sparse while that stays cheap, then dense.
+
+A pivot that is only rounding is dropped, which holds its node's effect where it is. `masses` bound
+the sums that each diagonal came from, and pass to the neighbours of a node that is eliminated.
+"""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import WIDTH, fma, splat
+from ..._jit.views import (
+    Arena,
+    Floats,
+    Int32s,
+    Ints,
+    Matrix,
+    Vector,
+    as_floats,
+    fill,
+    new_floats,
+    new_int32s,
+    new_ints,
+    new_matrix,
+    part,
+)
+
+_ROUNDING = 1e-13
+_MOST_NEIGHBOURS = 32  # a node with more would fill in more than it saves in iterations
+_FEW_LEFT = 48  # these are quicker in the dense square
+_USED, _FREE, _ELIMINATED, _CORE, _NULLS = range(5)
+_STALE, _GONE = -1, -2  # in place of a node's count of neighbours
+
+
+class Graph(NamedTuple):
+    """A symmetric matrix. Each node has a linked list of entries, which may repeat a neighbour."""
+
+    diagonal: Floats  # of an eliminated node, its pivot's reciprocal
+    masses: Floats
+    heads: Int32s
+    degrees: Int32s
+    marks: Int32s  # -1 between uses
+    order: Int32s  # the eliminated nodes, then those of the core
+    targets: Int32s
+    links: Int32s
+    values: Floats
+    square: Matrix  # the core, above its diagonal, if it fits
+    state: Ints
+
+
+@inlined
+def graph_entries(rows: int, nodes: int) -> int:
+    """Enough for the joins that the rows make, and for some filling in."""
+    return 4 * (rows + 16 * nodes)
+
+
+@inlined
+def new_graph(arena: Arena, size: int, entries: int, dense: int) -> Graph:
+    return Graph(
+        new_floats(arena, size),
+        new_floats(arena, size),
+        new_int32s(arena, size),
+        new_int32s(arena, size),
+        new_int32s(arena, size),
+        new_int32s(arena, size),
+        new_int32s(arena, entries),
+        new_int32s(arena, entries),
+        new_floats(arena, entries),
+        new_matrix(arena, dense, (dense + WIDTH - 1) // WIDTH),
+        new_ints(arena, _NULLS + 1),
+    )
+
+
+@inlined
+def clear_graph(graph: Graph, size: int) -> None:
+    for node in range(size):
+        graph.diagonal[node] = graph.masses[node] = 0.0
+        graph.heads[node] = graph.marks[node] = -1
+        graph.degrees[node], graph.order[node] = 0, node
+    graph.state[_USED] = graph.state[_ELIMINATED] = graph.state[_NULLS] = 0
+    graph.state[_FREE], graph.state[_CORE] = -1, size
+
+
+@inlined
+def clear_square(graph: Graph, size: int) -> None:
+    for j in range(size):
+        fill(part(graph.square[j], 0, (size + WIDTH - 1) // WIDTH), 0.0)
+
+
+@inlined
+def _push(graph: Graph, node: int, other: int, value: float) -> None:
+    entry = graph.state[_FREE]
+    if entry < 0:
+        entry = graph.state[_USED]
+        graph.state[_USED] += 1
+    else:
+        graph.state[_FREE] = graph.links[entry]
+    graph.targets[entry], graph.values[entry], graph.links[entry] = other, value, graph.heads[node]
+    graph.heads[node], graph.degrees[node] = entry, _STALE
+
+
+@inlined
+def connect(graph: Graph, a: int, b: int, weight: float) -> None:
+    _push(graph, a, b, -weight)
+    _push(graph, b, a, -weight)
+    graph.diagonal[a] += weight
+    graph.diagonal[b] += weight
+
+
+@kernel
+def _tidy(graph: Graph, node: int) -> None:
+    """Merge the repeats in its list, forget the eliminated, and count the rest."""
+    entry, kept, count = int(graph.heads[node]), -1, 0
+    while entry >= 0:
+        other, following = graph.targets[entry], int(graph.links[entry])
+        if graph.degrees[other] != _GONE and graph.marks[other] < 0:
+            graph.marks[other], graph.links[entry], kept, count = entry, kept, entry, count + 1
+        else:
+            if graph.degrees[other] != _GONE:
+                graph.values[graph.marks[other]] += graph.values[entry]
+            graph.links[entry], graph.state[_FREE] = graph.state[_FREE], entry
+        entry = following
+    graph.heads[node], graph.degrees[node] = kept, count
+    while kept >= 0:
+        graph.marks[graph.targets[kept]], kept = -1, int(graph.links[kept])
+
+
+@inlined
+def _invert(graph: Graph, node: int, pivot: float, mass: float) -> float:
+    null = not pivot > _ROUNDING * min(graph.masses[node], mass)
+    graph.state[_NULLS] += null
+    graph.diagonal[node] = 0.0 if null else 1.0 / pivot
+    return graph.diagonal[node]
+
+
+@inlined
+def _eliminate(graph: Graph, node: int, mass: float) -> None:
+    inverse, entry = _invert(graph, node, graph.diagonal[node], mass), int(graph.heads[node])
+    graph.degrees[node], graph.order[graph.state[_ELIMINATED]] = _GONE, node
+    graph.state[_ELIMINATED] += 1
+    graph.state[_CORE] -= 1
+    while entry >= 0:
+        near, share, pair = (
+            graph.targets[entry],
+            graph.values[entry] * inverse,
+            int(graph.heads[node]),
+        )
+        graph.diagonal[near] -= share * graph.values[entry]
+        graph.masses[near] += abs(share) * graph.masses[node]
+        graph.degrees[near] = _STALE
+        while pair >= 0:
+            if pair != entry:
+                _push(graph, near, graph.targets[pair], -share * graph.values[pair])
+            pair = int(graph.links[pair])
+        entry = int(graph.links[entry])
+
+
+@inlined
+def _total_mass(graph: Graph, size: int) -> float:
+    mass = 0.0
+    for node in range(size):
+        mass += graph.masses[node]
+    return mass
+
+
+@kernel
+def factor_square(graph: Graph, mass: float) -> None:
+    size, first = graph.state[_CORE], graph.state[_ELIMINATED]
+    mass = mass if mass else _total_mass(graph, size)
+    for k in range(size):
+        row, node = graph.square[k], graph.order[first + k]
+        inverse = _invert(graph, node, as_floats(row)[k], mass)
+        for j in range(k + 1, size if inverse else 0):
+            share, later = as_floats(row)[j] * inverse, graph.square[j]
+            graph.masses[graph.order[first + j]] += abs(share) * graph.masses[node]
+            for v in range(j // WIDTH, (size + WIDTH - 1) // WIDTH if share else 0):
+                later[v] = fma(-share, row[v], later[v])
+
+
+@kernel
+def factor_graph(graph: Graph, size: int, room: int) -> bool:
+    """Nodes go in order of few neighbours. Returns whether the factors are exact: a core too
+    large for the square keeps its diagonal alone.
+    """
+    state, most, mass = graph.state, 2, _total_mass(graph, size)
+    while most <= _MOST_NEIGHBOURS and state[_CORE] > _FEW_LEFT:
+        before = state[_CORE]
+        for node in range(size):
+            if graph.degrees[node] == _STALE:
+                _tidy(graph, node)
+            if 0 <= graph.degrees[node] <= most and state[_USED] + most * most <= room:
+                _eliminate(graph, node, mass)
+        most *= 2 if 10 * state[_CORE] >= 9 * before else 1
+    first, dense = state[_ELIMINATED], state[_CORE] <= graph.square.size
+    clear_square(graph, state[_CORE] if dense else 0)
+    place = 0
+    for node in range(size):
+        if graph.degrees[node] != _GONE:
+            graph.order[first + place], graph.marks[node], place = node, place, place + 1
+    for k in range(state[_CORE]):
+        node = int(graph.order[first + k])
+        if not dense:
+            _invert(graph, node, graph.diagonal[node], mass)
+            continue
+        row, entry = as_floats(graph.square[k]), int(graph.heads[node])
+        row[k] = graph.diagonal[node]
+        while entry >= 0:
+            if graph.degrees[graph.targets[entry]] != _GONE:
+                row[graph.marks[graph.targets[entry]]] += graph.values[entry]
+            entry = int(graph.links[entry])
+    if dense:
+        factor_square(graph, mass)
+    return dense
+
+
+@inlined
+def nulls(graph: Graph) -> int:
+    return graph.state[_NULLS]
+
+
+@kernel
+def solve_graph(graph: Graph, x: Vector) -> None:
+    first, core, order = graph.state[_ELIMINATED], graph.state[_CORE], graph.order
+    coupled = core if core <= graph.square.size else 0
+    for k in range(first + core):
+        node = order[k]
+        value = x[node] = x[node] * graph.diagonal[node]
+        entry = int(graph.heads[node]) if k < first else -1
+        while entry >= 0:
+            other = graph.targets[entry]
+            x[other], entry = fma(-graph.values[entry], value, x[other]), int(graph.links[entry])
+        for j in range(k - first + 1 if k >= first else coupled, coupled):
+            other = order[first + j]
+            x[other] = fma(-as_floats(graph.square[k - first])[j], value, x[other])
+    for k in range(first + coupled - 1, -1, -1):
+        node, total = order[k], splat(0.0)
+        entry = int(graph.heads[node]) if k < first else -1
+        while entry >= 0:
+            total = fma(graph.values[entry], x[graph.targets[entry]], total)
+            entry = int(graph.links[entry])
+        for j in range(k - first + 1 if k >= first else coupled, coupled):
+            total = fma(as_floats(graph.square[k - first])[j], x[order[first + j]], total)
+        x[node] = fma(-graph.diagonal[node], total, x[node])

@@ -1,0 +1,123 @@
+"""One fit's records, and the sweep that removes the primary factor and given effects from them.
+
+Lanes hold eight columns. The column after the last is a probe: it has no data and starts from
+arbitrary effects, so what remains of those shows which sums of effects are not identified.
+"""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import inlined
+from ..._jit.lanes import Lanes, fma, lane_numbers, splat, where
+from ..._jit.memory import load_lanes
+from ..._jit.views import Ints, Table, Vector
+from .arrange import PRIMARY, SIZES, Absorbing, Panels
+
+
+class Panel(NamedTuple):
+    records: Table
+    weight: int
+    nodes: int
+    plain: int  # the nodes of a record that are levels of factors; the rest are slopes
+    slopes: int
+    start: int
+    ends: Ints  # with `first`, of each group: a level of the primary
+    first: int
+    groups: int
+    size: int  # the number of nodes
+
+
+@inlined
+def open_panel(absorbing: Absorbing, panels: Panels, k: int) -> Panel:
+    slopes, first = absorbing.owners.size, panels.firsts[k]
+    groups = panels.counts[k, SIZES + panels.counts[k, PRIMARY]]
+    plain, size = absorbing.numbers.size - 2 - slopes, panels.firsts[k + 1] - first - groups
+    return Panel(
+        panels.records,
+        panels.weight,
+        panels.nodes,
+        plain,
+        slopes,
+        panels.starts[k],
+        panels.ends,
+        first,
+        groups,
+        size,
+    )
+
+
+@inlined
+def rows_of(panel: Panel, group: int) -> tuple[int, int]:
+    at = panel.first + group
+    return panel.ends[at - 1] if group else panel.start, panel.ends[at]
+
+
+@inlined
+def weight_of(panel: Panel, row: int) -> float:
+    return panel.records[row, panel.weight] if panel.weight >= 0 else 1.0
+
+
+@inlined
+def node_of(panel: Panel, row: int, k: int) -> tuple[int, float]:
+    """A row's k-th node, and the row's value in that node's column of the design."""
+    at = panel.nodes + k
+    value = panel.records[row, at + panel.slopes] if k >= panel.plain else 1.0
+    return int(panel.records[row, at]), value
+
+
+class Columns(NamedTuple):
+    first: int
+    count: int  # of those that have data; with none, a sweep multiplies by −S
+
+
+@inlined
+def left_over(panel: Panel, columns: Columns, effects: Vector, row: int) -> Lanes:
+    value = load_lanes(panel.records[row].address + 8 * columns.first)
+    value = where(lane_numbers() < columns.count, value, 0.0)
+    for k in range(panel.plain + panel.slopes):
+        node, x = node_of(panel, row, k)
+        value = fma(-x, effects[node], value)
+    return value
+
+
+@inlined
+def group_mean(
+    panel: Panel, columns: Columns, effects: Vector, group: int
+) -> tuple[Lanes, Lanes, float]:
+    """As its first row and the mean distance from that, so that a constant leaves exactly nothing.
+
+    Also returns its weight.
+    """
+    start, stop = rows_of(panel, group)
+    base, total, weight = (
+        left_over(panel, columns, effects, start),
+        splat(0.0),
+        weight_of(panel, start),
+    )
+    for row in range(start + 1, stop):
+        own = weight_of(panel, row)
+        total, weight = (
+            fma(own, left_over(panel, columns, effects, row) - base, total),
+            weight + own,
+        )
+    return base, total * (1.0 / weight if weight > 0.0 else 0.0), weight
+
+
+@inlined
+def add_group(
+    panel: Panel,
+    columns: Columns,
+    effects: Vector,
+    group: int,
+    mean: tuple[Lanes, Lanes],
+    sums: Vector,
+) -> Lanes:
+    """Add its weighted deviations to their nodes' sums. Returns their sum of squares."""
+    (start, stop), squares = rows_of(panel, group), splat(0.0)
+    for row in range(start, stop):
+        deviation = (left_over(panel, columns, effects, row) - mean[0]) - mean[1]
+        weighted = deviation * weight_of(panel, row)
+        squares = fma(weighted, deviation, squares)
+        for k in range(panel.plain + panel.slopes):
+            node, x = node_of(panel, row, k)
+            sums[node] = fma(x, weighted, sums[node])
+    return squares

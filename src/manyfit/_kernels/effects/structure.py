@@ -1,0 +1,153 @@
+"""What follows from a fit's levels alone: redundancy, nesting, leverage and reference levels."""
+
+from ..._jit.decorators import entry, inlined, kernel
+from ..._jit.lanes import WIDTH, lane_numbers, where
+from ..._jit.views import Floats, Int32s, Ints, Matrix, Table, as_floats
+from ..math.elementary import NAN
+from .arrange import Absorbing, Panels
+from .elimination import solve_graph
+from .panel import Panel, node_of, open_panel, rows_of, weight_of
+from .system import System, gather_group, release_group
+
+
+@inlined
+def _root(parents: Int32s, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = int(parents[node])
+    return node
+
+
+@kernel
+def connect_levels(panel: Panel, k: int, parents: Int32s) -> int:
+    """Join the levels of the k-th other factor that share a group. Returns the connected sets."""
+    sets = 0
+    for node in range(panel.size):
+        parents[node] = -1
+    for group in range(panel.groups):
+        (start, stop), first = rows_of(panel, group), -1
+        for row in range(start, stop):
+            node = node_of(panel, row, k)[0]
+            if weight_of(panel, row) > 0.0 and parents[node] != first - (first < 0):
+                if parents[node] < 0:
+                    parents[node], sets = node, sets + 1
+                node = _root(parents, node)
+                first = node if first < 0 else first
+                parents[node], sets = first, sets - (node != first)
+    return sets
+
+
+@inlined
+def _set_of(panel: Panel, k: int, parents: Int32s, level: int) -> int:
+    """For a group or a node, by its place among the fit's levels. -1 if it has no weight."""
+    node = level - panel.groups
+    if node < 0:
+        start, stop = rows_of(panel, level)
+        while start < stop - 1 and weight_of(panel, start) == 0.0:
+            start += 1
+        node = node_of(panel, start, k)[0] if weight_of(panel, start) > 0.0 else -1
+    return _root(parents, node) if node >= 0 and parents[node] >= 0 else -1
+
+
+@kernel
+def set_references(
+    panel: Panel,
+    k: int,
+    sides: tuple[tuple[int, int], tuple[int, int]],
+    numbers: Ints,
+    parents: Int32s,
+    lowest: Int32s,
+    solved: Table,
+) -> None:
+    """In each connected set, move the effect of the first side's lowest level to the other side."""
+    first = panel.first
+    for node in range(panel.size):
+        lowest[node] = -1
+    for level in range(sides[0][0], sides[0][1]):
+        root = _set_of(panel, k, parents, level)
+        if root >= 0 and (
+            lowest[root] < 0 or numbers[first + level] < numbers[first + lowest[root]]
+        ):
+            lowest[root] = level
+    for turn in range(3):  # the references themselves go last
+        start, stop = sides[int(turn == 0)]
+        for level in range(start, stop):
+            root = _set_of(panel, k, parents, level)
+            if root >= 0 and (turn == 2) == (level == lowest[root]):
+                own, reference = solved[first + level], solved[first + lowest[root]]
+                for j in range(own.size - 1):  # the probe stays as it is
+                    own[j] += -reference[j] if turn else reference[j]
+
+
+@kernel
+def is_nested(panel: Panel, k: int, column: int, seen: Floats) -> bool:
+    """Whether each level of the k-th other factor, or for −1 the primary, has one value there."""
+    for node in range(panel.size if k >= 0 else 0):
+        seen[node] = NAN
+    for group in range(panel.groups):
+        start, stop = rows_of(panel, group)
+        for row in range(start, stop):
+            value, known = panel.records[row, column], panel.records[start, column]
+            if k >= 0:
+                node = node_of(panel, row, k)[0]
+                known, seen[node] = seen[node], value
+            if abs(value - known) > 0.0:
+                return False
+    return True
+
+
+@kernel
+def find_leverage(
+    panel: Panel, system: System, inverse: Matrix, pulls: Floats, out: Floats
+) -> None:
+    """Each row's from the effects, per unit of weight. The system's factors must be exact."""
+    size, nodes, touched = panel.size, panel.plain + panel.slopes, system.touched
+    shares, column = as_floats(system.shares), system.vectors[0]
+    for v in range((size + WIDTH - 1) // WIDTH):
+        for node in range(size):
+            column[node] = where(lane_numbers() + v * WIDTH == node, 1.0, 0.0)
+        solve_graph(system.graph, column)
+        for node in range(size):
+            inverse[node, v] = column[node]
+    for group in range(panel.groups):
+        (count, weight), (start, stop) = gather_group(panel, group, system), rows_of(panel, group)
+        common = 1.0 / weight if weight > 0.0 else 0.0
+        for a in range(count):
+            row, pull = as_floats(inverse[touched[a]]), 0.0
+            for b in range(count):
+                pull += row[touched[b]] * shares[touched[b]]
+            pulls[touched[a]] = pull / weight
+            common += pull * shares[touched[a]] / (weight * weight)
+        for i in range(start, stop):
+            out[i] = common
+            for k in range(nodes if weight_of(panel, i) > 0.0 else 0):
+                node, x = node_of(panel, i, k)
+                out[i] -= 2.0 * x * pulls[node]
+                for other in range(nodes):
+                    near, z = node_of(panel, i, other)
+                    out[i] += x * z * as_floats(inverse[node])[near]
+        release_group(system, count)
+
+
+@entry
+def centre_slopes(absorbing: Absorbing, panels: Panels, centres: Table) -> int:
+    """Give each slope's values a mean of 0 and a range of about 1 in each level, which keeps S
+    well conditioned. `centres` starts as zeros, and gets a first value, a mean from it and a scale.
+    """
+    for k in range(panels.counts.size):
+        panel = open_panel(absorbing, panels, k)
+        first, stop = panel.first + panel.groups, panels.starts[k + 1]
+        for s in range(panel.plain, panel.plain + panel.slopes):
+            for row in range(panel.start, stop):
+                (node, x), weight = node_of(panel, row, s), weight_of(panel, row)
+                own = centres[first + node]
+                own[0] = own[0] if own[3] else x
+                own[3] += weight
+                own[1] += (x - own[0] - own[1]) * weight / own[3]
+                own[2] = max(own[2], abs(x - own[0]))
+            for row in range(panel.start, stop):
+                node, x = node_of(panel, row, s)
+                own = centres[first + node]
+                value = (x - own[0] - own[1]) / own[2] if own[2] else 0.0
+                panel.records[row, panel.nodes + panel.slopes + s] = value
+    return 0

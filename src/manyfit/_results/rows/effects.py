@@ -1,0 +1,148 @@
+"""A fit's absorbed effects: as a table, at new rows, and when fits are joined."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.panels.chunk import NUMBER, PROBE, VALUE
+from ..._engine.panels.ragged import Ragged
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables
+from ..._inputs.containers.labels import free_name
+from ..._inputs.containers.shapes import Shapes, fit_rows
+from ..._inputs.containers.source import Source
+from ..._inputs.keys.columns import concatenate_columns, match_keys
+from ..._inputs.keys.effects import Effect, Given, absorbed_of, flat_keys, list_effects, read_slope
+from ..._inputs.keys.groups import find_groups, plain_keys, take
+from ..._inputs.recall import check_zones
+from ..._status import UnavailableError
+from ..description import Description
+from ..statistics import Statistics
+from ..tables import build
+from .new_rows import NewRows
+
+_IDENTIFIED = 1e-6  # the probe is about 1 where a sum of effects is not
+
+
+def _names(effects: tuple[Effect, ...]) -> tuple[list[str], list[Effect]]:
+    """Of the factors and then the slopes, each with its factor."""
+    slopes = [
+        (f"{effect.name()}[{slope}]", effect) for effect in effects for slope in effect.slopes
+    ]
+    pairs = [(effect.name(), effect) for effect in effects] + slopes
+    return [name for name, _ in pairs], [effect for _, effect in pairs]
+
+
+def _as_text(effect: Effect) -> np.ndarray:
+    keys = [plain_keys(key.values).astype(str).astype(object) for key in effect.keys]
+    return functools.reduce(lambda a, b: a + "^" + b, keys)
+
+
+def effects_table(statistics: Statistics, name: str | None) -> Any:
+    description = statistics.description
+    if not description.effects:
+        raise UnavailableError("This fit has no absorbed effects.")
+    (names, factors), stored = _names(description.effects), statistics.effect_values
+    edges, numbers = (
+        absorbed_of(description.effects).numbers(),
+        stored.values[:, NUMBER].astype(np.int64),
+    )
+    rows = np.lexsort([numbers, fits := stored.owners()])
+    rows = rows[~np.isnan(stored.values[rows, VALUE])]
+    columns: dict[Any, Any]
+    if name is None:
+        which = np.searchsorted(edges, numbers[rows], "right") - 1
+        levels = np.concatenate(list(map(_as_text, factors)))
+        columns = {"factor": (np.array(names, object), which), "level": (levels, numbers[rows])}
+    elif name in names:
+        k = names.index(name)
+        rows = rows[(edges[k] <= numbers[rows]) & (numbers[rows] < edges[k + 1])]
+        columns = {key.name: (key.values, numbers[rows] - edges[k]) for key in factors[k].keys}
+    else:
+        raise ValueError(f"The fit has no effect {name!r}. It has {', '.join(names)}.")
+    columns[free_name("effect", columns)] = stored.values[rows, VALUE]
+    return build(description, columns, fits=fits[rows])
+
+
+def _levels(
+    runner: Runner, source: Source, effect: Effect, given: Given, shapes: Shapes
+) -> np.ndarray:
+    """Each row's, or NaN."""
+    columns, shape = flat_keys(source, given, shapes)
+    if len(columns) != len(effect.keys):
+        raise ValueError(f"absorb must have the fit's effects, among them {effect.label()}.")
+    known, names = [key.values for key in effect.keys], [key.name for key in effect.keys]
+    for pair in zip(known, columns, names, strict=True):
+        check_zones(*pair)
+    places = match_keys(runner, known, columns, names).reshape(shape)
+    return fit_rows(Block(np.where(places < 0, np.nan, places)), "absorb", shapes).values
+
+
+@np.errstate(all="ignore")
+def sum_effects(rows: NewRows, source: Source, absorb: Any) -> Block:
+    """NaN for a level that the row's fit lacks, or for levels that no data connect."""
+    statistics, shapes, effects = rows.statistics, rows.shapes, rows.statistics.description.effects
+    given, runner = list_effects(source, absorb), statistics.runner()
+    if len(given) != len(effects):
+        raise ValueError(f"absorb has {len(given)} factors, and the fit has {len(effects)}.")
+    levels = [_levels(runner, source, *pair, shapes) for pair in zip(effects, given, strict=True)]
+    parts = [(own, 1.0) for own in levels] + [
+        (own, read_slope(source, slope, shapes).floats())
+        for own, effect in zip(levels, effects, strict=True)
+        for slope in effect.slopes
+    ]
+    stored, edges = statistics.effect_values, absorbed_of(effects).numbers()
+    keys = stored.owners() * edges[-1] + stored.values[:, NUMBER].astype(np.int64)
+    order, fits = np.argsort(keys), shapes.rows_last(Block(rows.fits())).values
+    keys, values = (
+        np.append(keys[order], -1),
+        np.pad(stored.values[order], [(0, 1), (0, 0)], constant_values=np.nan),
+    )
+    total = probe = size = np.zeros(())
+    for first, (level, multiple) in zip(edges, parts, strict=False):
+        wanted = np.where((fits < 0) | np.isnan(level), -2, fits * edges[-1] + first + level)
+        place = np.searchsorted(keys[:-1], wanted.astype(np.int64))
+        place[keys[place] != wanted] = -1
+        total, part = total + values[place, VALUE] * multiple, values[place, PROBE] * multiple
+        probe, size = probe + part, size + np.abs(part)
+    if statistics.null_terms.any():
+        columns = [c for block in rows.data.regressors for c in np.moveaxis(block.floats(), -1, 0)]
+        for null, column in zip(statistics.null_terms.T, columns, strict=True):
+            probe = probe + null[fits] * column[..., None]
+    return Block(np.where(np.abs(probe) <= _IDENTIFIED * (1 + 1e-6 * size), total, np.nan))
+
+
+def join_effects(
+    parts: Sequence[Description], tables: Sequence[Tables]
+) -> tuple[tuple[Effect, ...], list[Tables]]:
+    """With the levels of all, and each part's tables numbered by them."""
+    effects, places, runner = [], [], Runner()
+    for same in zip(*(part.effects for part in parts), strict=True):
+        columns = [
+            concatenate_columns([key.values for key in keys], keys[0].name)
+            for keys in zip(*(effect.keys for effect in same), strict=True)
+        ]
+        groups = find_groups(runner, columns)
+        keys = [
+            dataclasses.replace(key, values=take(column, groups.rows))
+            for key, column in zip(same[0].keys, columns, strict=True)
+        ]
+        effects.append(same[0]._replace(keys=keys))
+        places.append(np.split(groups.codes(), np.cumsum([effect.levels() for effect in same])))
+    absorbed, renumbered = absorbed_of(tuple(effects)), []
+    owners = list(zip([*range(len(effects)), *absorbed.owners], absorbed.numbers(), strict=False))
+    for k, own in enumerate(tables):
+        numbers = np.concatenate([places[factor][k] + first for factor, first in owners])
+        values, sizes = (
+            own.outputs["effect_values"].values.copy(),
+            own.outputs["effect_values"].sizes,
+        )
+        values[:, NUMBER] = numbers[values[:, NUMBER].astype(np.int64)]
+        renumbered.append(
+            dataclasses.replace(own, outputs=own.outputs | {"effect_values": Ragged(values, sizes)})
+        )
+    return tuple(effects), renumbered
