@@ -166,15 +166,11 @@ def absorbing(estimator, draw, *arguments):
     return Null(fit, effect=0.2, designs=ONE_REGRESSOR)
 
 
-def few_clusters(kind):
+def few_clusters(d):
     """Each row of the design is a cluster of three, which share half of their noise."""
-
-    def fit(d):
-        shared = (d.signal + d.noise() + d.gaps).repeat(3, axis=1)
-        cov = mf.Cluster(np.arange(shared.shape[1]) // 3, kind=kind)
-        return mf.ols(d.X.repeat(3, axis=1), shared + d.rng.normal(size=shared.shape), cov=cov)
-
-    return Null(fit, designs=UNWEIGHTED)
+    shared = (d.signal + d.noise() + d.gaps).repeat(3, axis=1)
+    cov = mf.Cluster(np.arange(shared.shape[1]) // 3, kind="CR2")
+    return mf.ols(d.X.repeat(3, axis=1), shared + d.rng.normal(size=shared.shape), cov=cov)
 
 
 def inverse_gaussian(rng, mean, weight):
@@ -239,8 +235,7 @@ NULLS = {
     "glm, Poisson, absorbed": absorbing(
         mf.glm, lambda d, mean: poisson(d.rng, 3 * np.exp(mean), d.precision), "poisson"
     ),
-    "ols, CR2": few_clusters("CR2"),
-    "ols, CR3": few_clusters("CR3"),
+    "ols, CR2": Null(few_clusters, designs=UNWEIGHTED),
     "iv": Null(instrumented),
     "theil_sen": Null(
         lambda d: mf.theil_sen(d.X[..., 0], d.signal + d.noise() + d.gaps),

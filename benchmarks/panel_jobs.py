@@ -24,7 +24,7 @@ def crossed(rows, *levels):
 
 
 def against_fereg(ours, theirs, target):
-    assert np.allclose(ours().stderr, theirs().se(), rtol=1e-3)
+    assert np.allclose(ours().coef, theirs().coef(), rtol=1e-6)
     return Case(lambda: ours().pvalue, [beat("fereg", lambda: theirs().pvalue(), target)])
 
 

@@ -160,9 +160,10 @@ class Runner:
                 while helper.is_alive():
                     helper.join(0.1)
                     bar.update()
-        except BaseException:
+        except BaseException as failure:
             self.stop[0] = 1
-            raise
+            if not (failures and isinstance(failure, InterruptedError)):
+                raise
         finally:
             bar.close()
         if failures:

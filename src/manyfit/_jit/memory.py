@@ -169,6 +169,20 @@ def load_lanes(builder: Builder, address: int) -> Lanes:
 
 
 @native
+def store_lanes(builder: Builder, address: int, count: int, value: Lanes) -> None:
+    """The first `count` lanes. A masked store would take ten times as long on AMD's processors."""
+    done = builder.append_basic_block()
+    switch = builder.switch(count, done)
+    for case in range(1, WIDTH + 1):
+        builder.position_at_end(block := builder.append_basic_block())
+        switch.add_case(I64(case), block)
+        pointer = _pointer(builder, address, I64(0), ir.VectorType(F64, case))
+        builder.store(shuffle(builder, value, value, range(case)), pointer, align=8)
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+@native
 def read_bits(builder: Builder, addresses: Integers, offset: int, size: int) -> Integers:
     """`size` bytes from each address, extended with zeros."""
 

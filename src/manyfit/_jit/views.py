@@ -202,6 +202,16 @@ def new_table(builder: Builder, arena: Arena, size: int, width: int) -> Table:
 
 
 @native
+def new_int_table(builder: Builder, arena: Arena, size: int, width: int) -> IntTable:
+    return new_table(builder, arena, size, width)
+
+
+@native
+def no_ints(builder: Builder) -> Ints:
+    return _struct(builder, I64(0), I64(0))
+
+
+@native
 def new_pairs(builder: Builder, arena: Arena, size: int) -> IntTable:
     return new_table(builder, arena, size, I64(2))
 
@@ -279,6 +289,12 @@ def as_floats(builder: Builder, vector: Vector) -> Floats:
     """The same memory, a lane at a time."""
     address, size = (builder.extract_value(vector, i) for i in range(2))
     return _struct(builder, address, builder.mul(size, I64(WIDTH)))
+
+
+@native
+def as_ints(builder: Builder, vector: Vector) -> Ints:
+    """The bits of `as_floats`."""
+    return as_floats(builder, vector)
 
 
 @native

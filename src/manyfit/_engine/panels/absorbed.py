@@ -30,9 +30,13 @@ def _with_positions(data: Data, covariance: Covariance) -> tuple[Data, Covarianc
     )
 
 
+def _ids(block: Block) -> np.ndarray:
+    return block._replace(values=block.values.view(np.int64)).floats()
+
+
 def _is_nested(runner: Runner, data: Data, ids: Block, clusters: Block) -> bool:
     """Whether each level lies in one cluster, in every fit."""
-    levels, within = np.broadcast_arrays(ids.floats(), clusters.floats())
+    levels, within = np.broadcast_arrays(_ids(ids), clusters.floats())
     owners = np.arange(levels.size // max(data.rows, 1)).reshape(*levels.shape[:-2], 1, 1)
     if data.starts is not None and data.stops is not None:
         if (data.stops - data.starts).sum() <= data.rows:  # groups, which number their own clusters
@@ -52,7 +56,9 @@ def _with_dummies(
     clusters, owners = data.named[covariance.columns[0]], [*factors, *absorbed.owners]
     nested = [k for k in factors if _is_nested(runner, data, data.named[names[k]], clusters)]
     spelt = [e for e, owner in enumerate(owners) if owner not in nested]
-    count = sum(absorbed.levels[owners[e]] for e in spelt)
+    ids = {e: _ids(data.named[names[owners[e]]]) for e in spelt}
+    levels = {e: np.unique(own[own == own]) for e, own in ids.items()}
+    count = sum(map(len, levels.values()))
     if count > _MOST_DUMMIES:
         raise ValueError(
             f"CR2 and CR3 take up to {_MOST_DUMMIES} effects that are not nested in the clusters, "
@@ -61,7 +67,7 @@ def _with_dummies(
     check_memory(8 * count * data.named[names[0]].values.size, "The effects' dummies")
     dummies = [
         Block(
-            (data.named[names[owners[e]]].values == np.arange(absorbed.levels[owners[e]]))
+            (ids[e] == levels[e])
             * (1.0 if e in factors else np.nan_to_num(data.named[names[e]].floats()))
         )
         for e in spelt

@@ -2,28 +2,30 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._jit.lanes import WIDTH
-from ..._kernels.batch.problems import Work
+from ..._kernels.batch.problems import Problems
 from ..._kernels.batch.results import FAILED, INVALID_DATA, NOT_CONVERGED
-from ..._kernels.effects import arrange as layout
-from ..._kernels.effects import partial
-from ..._kernels.effects.structure import centre_slopes
+from ..._kernels.effects import layout, partial
+from ..._kernels.effects.arrange import code_rows, copy_rows
+from ..._kernels.effects.levels import place_rows
+from ..._kernels.effects.structure import centre_slopes, describe_levels
 from ..._kernels.inference import scores as kinds
 from ..._kernels.inference.model import DEPENDENT
 from ..covariance import LEVERAGE, Covariance, add_covariance
-from ..data import FREQUENCY, NO_FLOATS, NO_INTS, NO_TABLE, Block, Data
+from ..data import FREQUENCY, NO_FLOATS, NO_TABLE, Block, Data
 from ..describe import describe
+from ..grouping import positions_within
 from ..machine import check_memory
 from ..runner import Runner, call
 from ..tables import Tables, concatenate
 from .ragged import Ragged
 
 NUMBER, VALUE, PROBE = range(3)  # the columns of the output "effect_values"
-_CHUNK_ROWS = 1 << 17
+_CHUNK_ROWS, _PIECE_ROWS, _MOST_PIECES = 1 << 17, 1 << 16, 64
 _DIRECT_NODES = 400  # a Cholesky factor of this many takes a few milliseconds
 _MOST_FOR_LEVERAGE = 2000  # which needs the whole inverse
 _MOST_ROWS = 2**31 - 1
@@ -43,6 +45,18 @@ class Absorbed(NamedTuple):
     def numbers(self) -> np.ndarray:
         """All effects' levels are numbered in one run. These are its edges."""
         return np.cumsum([0, *self.levels, *(self.levels[k] for k in self.owners)])
+
+
+def _cut(counts: np.ndarray, fits: np.ndarray | None = None) -> np.ndarray:
+    """The table of pieces, for about so many in each of these fits or all."""
+    counts = counts.clip(1, _MOST_PIECES)
+    owners = np.repeat(np.arange(len(counts)) if fits is None else fits, counts)
+    return np.column_stack([owners, positions_within(counts), np.repeat(counts, counts), owners])
+
+
+def per_fit_of(combine: np.ufunc, table: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    firsts = np.flatnonzero(pieces[:, layout.PIECE] == 0)
+    return table if len(firsts) == len(table) else combine.reduceat(table, firsts)
 
 
 class Chunk:
@@ -83,18 +97,49 @@ class Chunk:
             np.empty(levels, np.int64),
             np.ones((count, width)),
         )
-        work, longest = Work(NO_INTS, fits.start, fits.stop, True), int(rows.max(initial=0))
-        call(layout.arrange, problems, work, self._absorbing, longest, self.panels)
+        self._invalid = self._arrange(problems, fits.start, rows)
         self.starts, self.records = (
             self.panels.starts,
             self.panels.records[: self.panels.starts[-1]],
         )
         self.values = self.records[:, :width]
-        self._further, self._findings = np.ones((count, width)), np.zeros((count, partial.FINDINGS))
+        self._further, self._findings = np.ones((count, width)), np.zeros((count, layout.FINDINGS))
         self._centres = np.zeros((self.panels.firsts[-1] * bool(absorbed.owners), 4))
         self._solved, self._leverage = NO_TABLE, NO_FLOATS
         if absorbed.owners:
             centre_slopes(self._absorbing, self.panels, self._centres)
+
+    def _arrange(self, problems: Problems, first: int, rows: np.ndarray) -> np.ndarray:
+        """Returns the fits that have invalid data."""
+        runs, panels, given = (
+            len(self.absorbed.levels) + 1,
+            self.panels,
+            (problems, self._absorbing, first),
+        )
+        pieces, codes = _cut(rows // _PIECE_ROWS), np.empty(runs * rows.sum(), np.int32)
+        pieces[:, layout.ROOM] = runs * (np.cumsum(rows) - rows)[pieces[:, layout.FIT]]
+        largest = np.empty((len(pieces), problems.columns))
+        self.share(lambda k: call(code_rows, *given, pieces[k], codes, largest[k]), pieces)
+        largest = per_fit_of(np.maximum, largest, pieces)
+        exponents = np.frexp(largest[:, 1 : panels.scales.shape[1] + 1])[1]
+        panels.scales[:] = np.ldexp(1.0, (1 - exponents).clip(-1000, 1000))
+        call(
+            place_rows, self._absorbing, np.ascontiguousarray(rows), self.runner.stop, codes, panels
+        )
+        self.share(lambda k: call(copy_rows, *given, pieces[k], codes, panels), pieces)
+        return np.isinf(largest).any(axis=1)
+
+    def row_pieces(self, fits: np.ndarray) -> np.ndarray:
+        return _cut(np.diff(self.starts)[fits] // _PIECE_ROWS, fits)
+
+    def share(self, work: Callable[[slice], Any], pieces: np.ndarray) -> None:
+        """Threads take a piece at a time, if they are all of one fit."""
+        alone = len(pieces) and pieces[0, layout.FIT] == pieces[-1, layout.FIT]
+        self.runner.map(
+            work, [slice(k, k + 1) for k in range(len(pieces))] if alone else [slice(None)]
+        )
+        if self.runner.stop[0]:  # the next step would read what was never written
+            raise InterruptedError
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -113,12 +158,12 @@ class Chunk:
     @property
     def lost(self) -> np.ndarray:
         """The degrees of freedom that each fit's effects take."""
-        return self._findings[:, partial.RANK]
+        return self._findings[:, layout.RANK]
 
     @property
     def total_norm(self) -> np.ndarray:
         """Of the response about its mean, with the effects still in it."""
-        return self._findings[:, partial.TOTAL_NORM]
+        return self._findings[:, layout.TOTAL_NORM]
 
     def partial_out(self, covariance: Covariance | None, fits: np.ndarray | None = None) -> None:
         """Into `values`. For only some `fits`, nothing but those is found."""
@@ -131,25 +176,48 @@ class Chunk:
         if final and kind in (kinds.HC2, kinds.HC3):
             self._check_leverage()
             self._leverage = np.empty(len(self.records))
-        clusters = [width + self._carried.index(way) for way in ways[:2] if kind == kinds.CLUSTER]
-        out = partial.Partialled(
+        dense = _MOST_FOR_LEVERAGE if len(self._leverage) else _DIRECT_NODES
+        pieces, handed = self._pieces(np.arange(len(self)) if fits is None else fits, final, dense)
+        out = layout.Partialled(
             self.values,
             self._noise,
             self._further,
-            self._solved if final else np.empty((self.panels.firsts[-1], 0)),
+            self._solved,
             self._findings,
             self._leverage,
-            np.array(clusters, np.int64),
-            self._centres,
-            _MOST_FOR_LEVERAGE if len(self._leverage) else _DIRECT_NODES,
+            np.empty(self.panels.firsts[-1], np.int32),
+            np.empty((handed, WIDTH)),
+            dense,
             final,
         )
-        fits = np.arange(len(self)) if fits is None else fits
-        call(partial.partial_out, self._absorbing, self.panels, fits, self.runner.stop, out)
+        given = self._absorbing, self.panels
+        self.share(lambda k: call(partial.survey_pieces, *given, pieces[k], out), pieces)
+        call(partial.solve_fits, *given, pieces, self.runner.stop, out)
+        pieces[:, layout.ROOM] = pieces[
+            np.arange(len(pieces)) - pieces[:, layout.PIECE], layout.ROOM
+        ]
+        self.share(lambda k: call(partial.write_pieces, *given, pieces[k], out), pieces)
+        if final:
+            clusters = [width + self._carried.index(w) for w in ways[:2] if kind == kinds.CLUSTER]
+            call(describe_levels, *given, np.array(clusters, np.int64), self._centres, out)
+
+    def _nodes(self) -> np.ndarray:
+        return np.diff(self.panels.firsts) - self.panels.counts[:, layout.SIZES :].max(axis=1)
+
+    def _pieces(self, fits: np.ndarray, final: bool, dense: int) -> tuple[np.ndarray, int]:
+        """And the rows that they hand on, which should be few beside their own."""
+        nodes, rounds = self._nodes(), -(-(self.values.shape[1] + final) // WIDTH)
+        square = np.where(nodes <= dense, nodes * (-(-nodes // WIDTH) + 1), 0)
+        pieces = _cut(
+            (np.diff(self.starts) // np.maximum(16 * (nodes + square), _PIECE_ROWS))[fits], fits
+        )
+        own, several = pieces[:, layout.FIT], pieces[:, layout.PIECES] > 1
+        sizes = rounds * (nodes[own] + partial.HANDED_SUMS) + several * square[own]
+        pieces[:, layout.ROOM] = np.cumsum(sizes) - sizes
+        return pieces, sizes.sum()
 
     def _check_leverage(self) -> None:
-        sizes = self.panels.counts[:, layout.SIZES :]
-        if (nodes := (sizes.sum(axis=1) - sizes.max(axis=1)).max(initial=0)) > _MOST_FOR_LEVERAGE:
+        if (nodes := self._nodes().max(initial=0)) > _MOST_FOR_LEVERAGE:
             raise ValueError(
                 f"HC2 and HC3 need each row's leverage, which is found for up to "
                 f"{_MOST_FOR_LEVERAGE:,} effects besides those of the largest factor, and there "
@@ -200,7 +268,7 @@ class Chunk:
         """Effects that are nested in the clusters count as one."""
         if covariance is not None:
             least = np.minimum(self.lost, 1)
-            lost = np.maximum(self.lost - self._findings[:, partial.NESTED], least)
+            lost = np.maximum(self.lost - self._findings[:, layout.NESTED], least)
             add_covariance(self.runner, data, tables, covariance, lost=lost)
         return tables
 
@@ -219,7 +287,7 @@ class Chunk:
         columns = [*(range(tables.regressors) if terms is None else terms), -1]
         tables.rescale(1 / self.scales[:, columns])
         counts = self.panels.counts
-        self._flag(tables, counts[:, layout.INVALID] != 0)
+        self._flag(tables, self._invalid)
         if not self.absorbed.levels:
             return tables
         weights = np.zeros((len(self), self.values.shape[1]))
@@ -254,7 +322,7 @@ class Chunk:
         if invalid.any():
             tables.nobs[invalid] = np.diff(self.starts)[invalid]
             tables.fail(invalid, INVALID_DATA)
-        stalled = (self._findings[:, partial.CONVERGED] == 0) & ~tables.has(FAILED)
+        stalled = (self._findings[:, layout.CONVERGED] == 0) & ~tables.has(FAILED)
         if self.absorbed.levels and stalled.any():
             tables.flags[stalled] |= NOT_CONVERGED
             tables.stderr[stalled] = tables.outputs["error_scale"][stalled] = np.nan
@@ -264,18 +332,23 @@ class Chunk:
 def fit_in_chunks(
     runner: Runner, data: Data, absorbed: Absorbed, fit: Callable[[Chunk], Tables], weighs: bool
 ) -> Tables:
-    """Threads take a chunk each. A single one has them all."""
+    """Threads take a chunk each. One with more than a thread's share of the rows has them all."""
     rows = data.lengths()
     if rows.max(initial=0) > _MOST_ROWS:
         raise ValueError(f"A fit with absorbed effects may have at most {_MOST_ROWS:,} rows.")
     most = np.minimum(rows, absorbed.numbers()[-1]).sum()
     check_memory(48 * int(most), f"The effects of {data.count:,} fits")
     elapsed = np.cumsum(rows + 16) // _CHUNK_ROWS
-    edges = np.unique([0, *(np.flatnonzero(np.diff(elapsed)) + 1), data.count]).tolist()
-    chunks = list(itertools.starmap(range, itertools.pairwise(edges))) or [range(0)]
+    large = np.flatnonzero(rows > 2 * _CHUNK_ROWS)
+    cuts = np.concatenate([[0, data.count], np.flatnonzero(np.diff(elapsed)) + 1, large, large + 1])
+    chunks = list(itertools.starmap(range, itertools.pairwise(np.unique(cuts).tolist()))) or [
+        range(0)
+    ]
+    alone = {k for k in large.tolist() if rows[k] * runner.threads > rows.sum()}
+    alone |= {0} if len(chunks) == 1 else set()
 
     def work(fits: range) -> Tables:
-        own = runner.within_task(alone=len(chunks) == 1)
+        own = runner.within_task(fits.start in alone)
         return fit(Chunk(own, data, absorbed, fits, rows[fits.start : fits.stop], weighs))
 
     parts = runner.map(work, chunks, 100 * int(rows.max(initial=0)))

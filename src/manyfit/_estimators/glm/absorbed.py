@@ -8,7 +8,7 @@ from ..._engine.covariance import Covariance
 from ..._engine.data import FREQUENCY, NO_FLOATS
 from ..._engine.least_squares import least_squares
 from ..._engine.models import unit_contrasts
-from ..._engine.panels.chunk import Chunk
+from ..._engine.panels.chunk import Chunk, per_fit_of
 from ..._engine.runner import call
 from ..._engine.tables import Tables
 from ..._kernels.batch.results import (
@@ -69,7 +69,12 @@ class _Iteration:
 
     def weigh(self, fits: np.ndarray, information: int, rows: Any = None, **how: Any) -> np.ndarray:
         own = self.how._replace(information=information, **how)
-        call(kernel.weigh_fits, rows or self.rows, fits, own, self.chunk.records, self.sums)
+        rows, records, pieces = rows or self.rows, self.chunk.records, self.chunk.row_pieces(fits)
+        sums = np.empty((len(pieces), kernel.SUMS))
+        self.chunk.share(
+            lambda k: call(kernel.weigh_fits, rows, pieces[k], own, records, sums[k]), pieces
+        )
+        self.sums[fits] = per_fit_of(np.add, sums, pieces)
         self.fraction[fits] = 0
         return self.sums[fits]
 
@@ -102,10 +107,21 @@ class _Iteration:
             return least_squares(chunk.runner, chunk.data())
         tables = least_squares(chunk.runner, chunk.data(fits).using().replace(min_obs=1))
         self.rank[fits] = np.maximum(self.rank[fits], tables.rank)
-        weights = np.column_stack([-np.nan_to_num(tables.coef), 1 + 0 * tables.level])
-        weights /= chunk.scales[fits, -1:]
-        arguments = chunk.absorbed.bounds, chunk.records, chunk.values, weights, self.changes
-        kernel.find_steps(self.rows, fits, self.how, *arguments)
+        weights, pieces = np.empty(chunk.scales.shape), chunk.row_pieces(fits)
+        weights[fits] = np.column_stack([-np.nan_to_num(tables.coef), 1 + 0 * tables.level])
+        given = (
+            self.how,
+            chunk.absorbed.bounds,
+            chunk.records,
+            chunk.values,
+            weights / chunk.scales[:, -1:],
+        )
+        changes = np.empty((len(pieces), kernel.CHANGES))
+        chunk.share(lambda k: kernel.find_steps(self.rows, pieces[k], *given, changes[k]), pieces)
+        self.changes[fits] = per_fit_of(np.maximum, changes, pieces)
+        self.changes[fits, kernel.DECREMENT] = per_fit_of(np.add, changes, pieces)[
+            :, kernel.DECREMENT
+        ]
         return tables
 
     def _set_aside(self, fits: np.ndarray) -> None:

@@ -10,19 +10,20 @@ from ..._jit.views import (
     Arena,
     Floats,
     Ints,
+    IntTable,
     Table,
     Vector,
-    as_floats,
     fill,
     new_vector,
     overdrawn,
-    part,
 )
-from ..._kernels.math.counts import size_derivatives
+from ..._kernels.effects.layout import FIT, PIECE, PIECES
+from ..._kernels.math.counts import new_poisson_table, size_derivatives
 from ..._kernels.math.elementary import log
 from ..._kernels.math.families import (
     IDENTITY,
     NEGATIVE_BINOMIAL,
+    POISSON,
     Family,
     Mean,
     in_range,
@@ -67,6 +68,14 @@ class Weighing(NamedTuple):
 
 
 @inlined
+def _rows_of(rows: Observations, piece: Ints) -> tuple[int, int]:
+    first, count = rows.starts[piece[FIT]], rows.starts[piece[FIT] + 1] - rows.starts[piece[FIT]]
+    return first + count * piece[PIECE] // piece[PIECES], first + count * (
+        piece[PIECE] + 1
+    ) // piece[PIECES]
+
+
+@inlined
 def _take(values: Floats, rows: Integers, default: float) -> Lanes:
     return take_floats(values, rows) if values.size else splat(default)
 
@@ -79,11 +88,12 @@ def _describe(
     copies: Lanes,
     mean: Mean,
     dispersion: Lanes,
+    table: Floats,
     sums: Vector,
 ) -> None:
     present, gap = prior != 0.0, y - mean.value
     sums[PEARSON] += where(present, prior * gap * gap / variance(family, mean, dispersion)[0], 0.0)
-    best = saturated(family.family, y, prior / copies, dispersion, as_floats(part(sums, 0, 0)))
+    best = saturated(family.family, y, prior / copies, dispersion, table)
     sums[SATURATED] += where(present, copies * best, 0.0)
     if family.family == NEGATIVE_BINOMIAL:
         slope, bend = size_derivatives(y, mean.value, 1.0 / maximum(dispersion, LEAST_DISPERSION))
@@ -95,17 +105,18 @@ def _describe(
 
 @entry
 def weigh_fits(
-    arena: Arena, rows: Observations, fits: Ints, how: Weighing, records: Table, out: Table
+    arena: Arena, rows: Observations, pieces: IntTable, how: Weighing, records: Table, out: Table
 ) -> int:
     sums, family = new_vector(arena, SUMS), how.family
+    table = new_poisson_table(arena, family.family == POISSON and how.describes)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    for k in range(fits.size):
-        fit = fits[k]
-        stop, dispersion = rows.starts[fit + 1], splat(how.dispersion[fit])
+    for k in range(pieces.size):
+        fit, (start, stop) = pieces[k, FIT], _rows_of(rows, pieces[k])
+        dispersion = splat(how.dispersion[fit])
         shape = dispersion if family.family == NEGATIVE_BINOMIAL else splat(0.0)
         fill(sums, 0.0)
-        for first in range(rows.starts[fit], stop, WIDTH):
+        for first in range(start, stop, WIDTH):
             own = next_eight(first, stop)
             y, prior = take_floats(rows.y, own), take_floats(rows.prior, own)
             eta = take_floats(rows.eta, own)
@@ -130,9 +141,11 @@ def weigh_fits(
             sums[WEIGHT_SUM] += weight
             sums[ROUNDING] += where(present, fma(weight, fma(eta, eta, 1.0), prior * abs(y)), 0.0)
             if how.describes:
-                _describe(family, y, prior, _take(rows.copies, own, 1.0), mean, dispersion, sums)
+                _describe(
+                    family, y, prior, _take(rows.copies, own, 1.0), mean, dispersion, table, sums
+                )
         for j in range(SUMS):
-            out[fit, j] = lane_sum(sums[j])[0]
+            out[k, j] = lane_sum(sums[j])[0]
     return 0
 
 
@@ -154,7 +167,7 @@ def start_fits(family: Family, rows: Observations, means: Floats, levels: Floats
 @entry
 def find_steps(
     rows: Observations,
-    fits: Ints,
+    pieces: IntTable,
     how: Weighing,
     bounds: tuple[float, float],
     records: Table,
@@ -166,20 +179,21 @@ def find_steps(
 
     GAIN is the longest step of a row towards the bound that it lies on, and HARM any other.
     """
-    for k in range(fits.size):
-        decrement, gain, harm, weights = 0.0, 0.0, 0.0, coef[k]
-        for i in range(rows.starts[fits[k]], rows.starts[fits[k] + 1]):
+    for k in range(pieces.size):
+        decrement, gain, harm, weights = 0.0, 0.0, 0.0, coef[pieces[k, FIT]]
+        start, stop = _rows_of(rows, pieces[k])
+        for i in range(start, stop):
             step = records[i, how.response] - rows.eta[i]
             step += rows.offset[i] if rows.offset.size else 0.0
             for j in range(weights.size):
                 step -= weights[j] * values[i, j]
             step = rows.step[i] = step if rows.prior[i] else 0.0
             decrement += records[i, how.weight] * step * step
-            towards = (
-                -step if rows.y[i] == bounds[0] else step if rows.y[i] == bounds[1] else -abs(step)
-            )
+            towards = -abs(step)
+            towards = step if rows.y[i] == bounds[1] else towards
+            towards = -step if rows.y[i] == bounds[0] else towards
             gain, harm = max(gain, towards), max(harm, -towards)
-        out[fits[k], DECREMENT], out[fits[k], GAIN], out[fits[k], HARM] = decrement, gain, harm
+        out[k, DECREMENT], out[k, GAIN], out[k, HARM] = decrement, gain, harm
     return 0
 
 

@@ -15,6 +15,7 @@ from ..containers.source import Source
 from .groups import Groups, as_key_column, find_groups, key_array, take
 
 WAYS = "A cluster id", "A second cluster id", "A pair of cluster ids"  # the columns' names
+_MANY_ROWS = 100_000  # numbering the ids of fewer costs little, and makes their tables small
 
 
 def flat_ids(ids: Any, name: str) -> tuple[Any, tuple]:
@@ -26,13 +27,31 @@ def flat_ids(ids: Any, name: str) -> tuple[Any, tuple]:
     return masked(values, mask).ravel(), values.shape
 
 
+def small_integers(column: Any, bound: int) -> tuple[np.ndarray, int] | None:
+    """Keys from 0 to under the bound can serve as their own numbers. Also gives their span."""
+    whole = (
+        column.dtype.kind in "iu" if isinstance(column, np.ndarray) else column.dtype.is_integer()
+    )
+    values, null = key_array(column) if whole and len(column) else (None, None)
+    if (
+        values is None
+        or null is not None
+        or values.dtype.kind not in "iu"
+        or not values.dtype.isnative
+    ):
+        return None
+    top = int(values.view(f"u{values.itemsize}").max())  # a negative one has the highest bit
+    return (values, top + 1) if top < min(bound, np.iinfo(values.dtype).max) else None
+
+
 def _number_ids(
     runner: Runner, source: Source, ids: Any, name: str, shapes: Shapes
 ) -> tuple[Block, int]:
     column, shape = flat_ids(resolve(source, ids, name), name)
-    if len(shape) > 1 and type(column) is np.ndarray and column.dtype.kind in "iu" and column.size:
-        if 0 <= column.min() <= (top := column.max()) < 2 * shapes.rows:
-            return fit_rows(Block(column.reshape(shape)), name, shapes), int(top) + 1
+    if (len(shape) > 1 or shapes.rows > _MANY_ROWS) and (
+        own := small_integers(column, 2 * shapes.rows)
+    ):
+        return fit_rows(Block(own[0].reshape(shape)), name, shapes), own[1]
     groups = find_groups(runner, [column], sort=False)
     codes = groups.codes().reshape(shape)
     has_null = key_array(take(column, groups.rows))[1] is not None

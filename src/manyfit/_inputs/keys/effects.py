@@ -1,5 +1,6 @@
 """`absorb=`: the factors and slopes whose effects are taken out."""
 
+import operator
 import re
 from typing import Any, NamedTuple
 
@@ -13,12 +14,11 @@ from ..containers.shapes import Shapes, fit_rows, resolve
 from ..containers.source import SLOPE, Source, read_block
 from ..formula.parts import split_outside
 from .by import as_key_list, key_name
-from .clusters import flat_ids
+from .clusters import flat_ids, small_integers
 from .groups import find_groups, key_array, take
 
 _NAME = r"`[^`]*`|[^`^\[\]]+"
 _EFFECT = re.compile(rf"((?:{_NAME})(?:\s*\^\s*(?:{_NAME}))*)\s*(?:\[([^\[\]]+)\])?")
-_WHOLE_FLOAT32 = 1 << 24
 
 
 class Effect(NamedTuple):
@@ -91,6 +91,19 @@ def flat_keys(source: Source, given: Given, shapes: Shapes) -> tuple[list[Any], 
     return list(columns), sizes[0]
 
 
+def _number(runner: Runner, columns: list[Any]) -> tuple[Block, list[Any]]:
+    """Each row's level, as the bits of a float, and each level's keys."""
+    if len(columns) == 1 and (own := small_integers(columns[0], len(columns[0]) // 2 + 4096)):
+        ids, span = own
+        return Block(ids.astype(np.int64, copy=False).view(float)), [
+            np.arange(span).astype(ids.dtype)
+        ]
+    groups = find_groups(runner, columns)
+    levels, codes = [take(column, groups.rows) for column in columns], groups.codes()
+    nulls = [null for _, null in map(key_array, levels) if null is not None]
+    return Block(codes.view(float), np.any(nulls, axis=0)[codes] if nulls else None), levels
+
+
 def read_effects(
     runner: Runner, source: Source, absorb: Any, shapes: Shapes
 ) -> tuple[tuple[Effect, ...], dict[str, Block]]:
@@ -98,15 +111,13 @@ def read_effects(
     effects, factors, slopes = [], [], []
     for k, given in enumerate(list_effects(source, absorb)):
         columns, shape = flat_keys(source, given, shapes)
-        groups = find_groups(runner, columns)
-        levels = [take(column, groups.rows) for column in columns]
-        codes = groups.codes(np.float32 if len(groups) < _WHOLE_FLOAT32 else np.float64)
-        for null in (key_array(level)[1] for level in levels):
-            codes = codes if null is None else np.where(null[groups.codes()], np.nan, codes)
+        codes, levels = _number(runner, columns)
         names = [name or f"factor_{k}" for name, _ in given.keys]
         keys = [Label(name, "group", 0, own) for name, own in zip(names, levels, strict=True)]
         effects.append(Effect(keys, tuple(given.slopes)))
-        factors.append(fit_rows(Block(codes.reshape(shape)), "absorb", shapes))
+        factors.append(
+            fit_rows(codes.map(operator.methodcaller("reshape", shape)), "absorb", shapes)
+        )
         slopes += [read_slope(source, slope, shapes) for slope in given.slopes]
     names = absorbed_of(tuple(effects)).columns()
     return tuple(effects), dict(zip(names, factors + slopes, strict=True))

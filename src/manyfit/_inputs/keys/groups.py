@@ -200,15 +200,13 @@ class Groups:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def codes(self, dtype: Any = np.int64) -> np.ndarray:
+    def codes(self) -> np.ndarray:
         """Each row's group. It may be the caller's own key array."""
-        if self._codes is not None:
-            return self._codes.astype(dtype, copy=False)
-        assert self.starts is not None and self.stops is not None
-        order = np.argsort(self.starts, kind="stable")
-        codes = np.repeat(order.astype(dtype), (self.stops - self.starts)[order])
-        self._codes = codes if dtype is np.int64 else None
-        return codes
+        if self._codes is None:
+            assert self.starts is not None and self.stops is not None
+            order = np.argsort(self.starts, kind="stable")
+            self._codes = np.repeat(order, (self.stops - self.starts)[order])
+        return self._codes
 
 
 def find_groups(runner: Runner, keys: Sequence[Any], sort: bool = True) -> Groups:

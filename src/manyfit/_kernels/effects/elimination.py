@@ -27,7 +27,7 @@ from ..._jit.views import (
 _ROUNDING = 1e-13
 _MOST_NEIGHBOURS = 32  # a node with more would fill in more than it saves in iterations
 _FEW_LEFT = 48  # these are quicker in the dense square
-_USED, _FREE, _ELIMINATED, _CORE, _NULLS = range(5)
+_USED, _FREE, _ELIMINATED, _CORE = range(4)
 _STALE, _GONE = -1, -2  # in place of a node's count of neighbours
 
 
@@ -66,7 +66,7 @@ def new_graph(arena: Arena, size: int, entries: int, dense: int) -> Graph:
         new_int32s(arena, entries),
         new_floats(arena, entries),
         new_matrix(arena, dense, (dense + WIDTH - 1) // WIDTH),
-        new_ints(arena, _NULLS + 1),
+        new_ints(arena, _CORE + 1),
     )
 
 
@@ -76,7 +76,7 @@ def clear_graph(graph: Graph, size: int) -> None:
         graph.diagonal[node] = graph.masses[node] = 0.0
         graph.heads[node] = graph.marks[node] = -1
         graph.degrees[node], graph.order[node] = 0, node
-    graph.state[_USED] = graph.state[_ELIMINATED] = graph.state[_NULLS] = 0
+    graph.state[_USED] = graph.state[_ELIMINATED] = 0
     graph.state[_FREE], graph.state[_CORE] = -1, size
 
 
@@ -127,7 +127,6 @@ def _tidy(graph: Graph, node: int) -> None:
 @inlined
 def _invert(graph: Graph, node: int, pivot: float, mass: float) -> float:
     null = not pivot > _ROUNDING * min(graph.masses[node], mass)
-    graph.state[_NULLS] += null
     graph.diagonal[node] = 0.0 if null else 1.0 / pivot
     return graph.diagonal[node]
 
@@ -210,11 +209,6 @@ def factor_graph(graph: Graph, size: int, room: int) -> bool:
     if dense:
         factor_square(graph, mass)
     return dense
-
-
-@inlined
-def nulls(graph: Graph) -> int:
-    return graph.state[_NULLS]
 
 
 @kernel

@@ -10,7 +10,7 @@ from ..._jit.decorators import inlined
 from ..._jit.lanes import Lanes, fma, lane_numbers, splat, where
 from ..._jit.memory import load_lanes
 from ..._jit.views import Ints, Table, Vector
-from .arrange import PRIMARY, SIZES, Absorbing, Panels
+from .layout import PIECE, PIECES, PRIMARY, SIZES, Absorbing, Panels
 
 
 class Panel(NamedTuple):
@@ -46,6 +46,32 @@ def open_panel(absorbing: Absorbing, panels: Panels, k: int) -> Panel:
 
 
 @inlined
+def piece_of(panel: Panel, piece: Ints) -> Panel:
+    """Its share of the groups, with all the nodes."""
+    records, weight, nodes, plain, slopes, start, ends, first, groups, size = panel
+    skipped, stop = (
+        (groups * piece[PIECE]) // piece[PIECES],
+        groups * (piece[PIECE] + 1) // piece[PIECES],
+    )
+    start = ends[first + skipped - 1] if skipped else start
+    return Panel(
+        records, weight, nodes, plain, slopes, start, ends, first + skipped, stop - skipped, size
+    )
+
+
+@inlined
+def is_two_way(panel: Panel) -> bool:
+    return panel.plain == 1 and panel.slopes == 0
+
+
+@inlined
+def two_way(panel: Panel) -> Panel:
+    """As constants, the commonest effects get loops with no inner loop."""
+    records, weight, nodes, _, _, start, ends, first, groups, size = panel
+    return Panel(records, weight, nodes, 1, 0, start, ends, first, groups, size)
+
+
+@inlined
 def rows_of(panel: Panel, group: int) -> tuple[int, int]:
     at = panel.first + group
     return panel.ends[at - 1] if group else panel.start, panel.ends[at]
@@ -71,8 +97,10 @@ class Columns(NamedTuple):
 
 @inlined
 def left_over(panel: Panel, columns: Columns, effects: Vector, row: int) -> Lanes:
-    value = load_lanes(panel.records[row].address + 8 * columns.first)
-    value = where(lane_numbers() < columns.count, value, 0.0)
+    value = splat(0.0)
+    if columns.count:
+        value = load_lanes(panel.records[row].address + 8 * columns.first)
+        value = where(lane_numbers() < columns.count, value, 0.0)
     for k in range(panel.plain + panel.slopes):
         node, x = node_of(panel, row, k)
         value = fma(-x, effects[node], value)

@@ -1,21 +1,25 @@
-"""The entry that replaces columns by what the effects leave of them."""
+"""The three steps that replace columns by what the effects leave of them.
+
+Pieces are surveyed, their fit is solved, and pieces are written. For each eight columns a piece
+hands on a row per node and then its `Sums`; if its fit is dense and has more, its square follows.
+"""
 
 from typing import NamedTuple
 
 from ..._jit.decorators import entry, inlined
 from ..._jit.lanes import WIDTH, Lanes, fma, lane_numbers, maximum, minimum, splat, sqrt, where
-from ..._jit.memory import take_floats
+from ..._jit.memory import load_lanes, store_lanes, take_floats
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
     Floats,
     Int32s,
     Ints,
+    IntTable,
     Table,
     Vector,
     as_floats,
     fill,
-    new_int32s,
     new_matrix,
     new_vector,
     overdrawn,
@@ -24,185 +28,297 @@ from ..._jit.views import (
 from ..batch.grouping import mix
 from ..math.elementary import NAN
 from ..ols.scaled import scale_for
-from .arrange import KEPT, PRIMARY, SIZES, Absorbing, Panels, first_level
-from .elimination import graph_entries, new_graph, nulls
-from .panel import Columns, Panel, add_group, group_mean, left_over, open_panel, rows_of
-from .structure import connect_levels, find_leverage, is_nested, set_references
-from .system import Outcome, System, prepare, solve_effects
+from .elimination import Graph, graph_entries
+from .layout import (
+    ALL_NULLS,
+    CONVERGED,
+    FIT,
+    KEPT,
+    NULLS,
+    PIECE,
+    PIECES,
+    PRIMARY,
+    ROOM,
+    SIZES,
+    TOTAL_NORM,
+    Absorbing,
+    Panels,
+    Partialled,
+    first_level,
+)
+from .panel import (
+    Columns,
+    Panel,
+    add_group,
+    group_mean,
+    is_two_way,
+    left_over,
+    open_panel,
+    piece_of,
+    rows_of,
+    two_way,
+)
+from .structure import find_leverage
+from .system import (
+    Outcome,
+    System,
+    factor_whole,
+    fill_square,
+    list_moving,
+    moves,
+    new_system,
+    precondition,
+    solve_effects,
+)
 
 # A column is scaled so that its noise is about this, and the solvers are told so.
 NOISE_FLOOR = 2.0**-40
 _EXACT_NOISE, _ITERATED_NOISE = 1e-12, 1e-9  # as shares of its spread within the groups
-RANK, NESTED, CONVERGED, TOTAL_NORM, FINDINGS = range(5)
+HANDED_SUMS = 4
 
 
-class Partialled(NamedTuple):
-    values: Table  # it may be the records themselves
-    noise: Table  # each column's, as a share of its size and in the data's units
-    scales: Table  # written: the further powers of two in `values`
-    solved: Table  # written: each level's effect on each column, and on the probe
-    findings: Table  # written. The norm is of the response about its mean
-    leverage: Floats  # written, unless empty
-    clusters: Ints  # the records' columns in which to look for nesting
-    centres: Table
-    dense: int  # the most nodes that are solved directly
-    final: bool  # otherwise only the values and scales are wanted
+class _Sums(NamedTuple):
+    mean: Lanes
+    within: Lanes  # the groups, in squares
+    between: Lanes
+    weight: Lanes
 
 
 @inlined
-def _largest_block(panels: Panels, k: int, panel: Panel) -> tuple[int, int]:
+def _merge(sums: _Sums, mean: Lanes, within: Lanes, between: Lanes, weight: Lanes) -> _Sums:
+    total, gap = sums.weight + weight, mean - sums.mean
+    share = where(weight > 0.0, weight / total, 0.0)
+    between = fma(gap * sums.weight * share, gap, sums.between + between)
+    return _Sums(fma(share, gap, sums.mean), sums.within + within, between, total)
+
+
+@inlined
+def _no_sums() -> _Sums:
+    return _Sums(splat(0.0), splat(0.0), splat(0.0), splat(0.0))
+
+
+@inlined
+def _take(handed: Table, row: int) -> Lanes:
+    return load_lanes(handed[row].address)
+
+
+@inlined
+def _hand(handed: Table, row: int, value: Lanes) -> None:
+    store_lanes(handed[row].address, WIDTH, value)
+
+
+@inlined
+def _rounds(out: Partialled) -> int:
+    return (out.scales.width + out.final + WIDTH - 1) // WIDTH
+
+
+@inlined
+def _open_round(panel: Panel, out: Partialled, turn: int, effects: Vector) -> Columns:
+    """Its columns, and the effects to start from."""
+    probe = (lane_numbers() + turn * WIDTH == out.scales.width) & out.final
+    for node in range(panel.size):
+        effects[node] = where(probe, 1.0 + (mix(node + 1) & 0xFFFFFF) / 0x1000000, 0.0)
+    return Columns(turn * WIDTH, min(out.scales.width - turn * WIDTH, WIDTH))
+
+
+@inlined
+def _largest(absorbing: Absorbing, panels: Panels, pieces: IntTable) -> tuple[int, int, int]:
+    """The most nodes, groups and rows of their fits."""
+    nodes, groups, rows = 0, 0, 0
+    for p in range(pieces.size):
+        panel = open_panel(absorbing, panels, pieces[p, FIT])
+        nodes, groups = max(nodes, panel.size), max(groups, panel.groups)
+        rows = max(rows, panels.counts[pieces[p, FIT], KEPT])
+    return nodes, groups, rows
+
+
+@inlined
+def _survey(
+    panel: Panel, columns: Columns, effects: Vector, nodes: Vector, moving: Int32s
+) -> _Sums:
+    sums = _no_sums()
+    fill(part(nodes, 0, panel.size), 0.0)
+    for group in range(panel.groups):
+        base, offset, weight = group_mean(panel, columns, effects, group)
+        within = add_group(panel, columns, effects, group, (base, offset), nodes)
+        sums = _merge(sums, base + offset, within, 0.0, weight)
+        moving[panel.first + group] = moves(panel, group)
+    return sums
+
+
+@inlined
+def _swap_square(graph: Graph, size: int, handed: Table, at: int, hands_on: bool) -> None:
+    """Hand it on with its masses, or else add what was handed on."""
+    vectors = (size + WIDTH - 1) // WIDTH
+    for j in range(size):
+        row, mass = at + j * (vectors + 1), handed[at + j * (vectors + 1) + vectors]
+        for v in range(vectors):
+            if hands_on:
+                _hand(handed, row + v, graph.square[j, v])
+            else:
+                graph.square[j, v] += _take(handed, row + v)
+        graph.masses[j] += 0.0 if hands_on else mass[0]
+        mass[0] = graph.masses[j]
+
+
+@entry
+def survey_pieces(
+    arena: Arena, absorbing: Absorbing, panels: Panels, pieces: IntTable, out: Partialled
+) -> int:
+    nodes, groups, _ = _largest(absorbing, panels, pieces)
+    system = new_system(arena, nodes, groups, 0, min(nodes, out.dense))
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    totals, effects = system.vectors[0], system.vectors[1]
+    for p in range(pieces.size):
+        panel, at = (
+            piece_of(open_panel(absorbing, panels, pieces[p, FIT]), pieces[p]),
+            pieces[p, ROOM],
+        )
+        for turn in range(_rounds(out)):
+            columns = _open_round(panel, out, turn, effects)
+            if is_two_way(panel):
+                sums = _survey(two_way(panel), columns, effects, totals, out.moving)
+            else:
+                sums = _survey(panel, columns, effects, totals, out.moving)
+            for node in range(panel.size):
+                _hand(out.handed, at + node, totals[node])
+            for k in range(HANDED_SUMS):
+                _hand(out.handed, at + panel.size + k, sums[k])
+            at += panel.size + HANDED_SUMS
+        if pieces[p, PIECES] > 1 and panel.size <= out.dense:
+            fill_square(panel, system, list_moving(panel, out.moving, system))
+            _swap_square(system.graph, panel.size, out.handed, at, True)
+    return 0
+
+
+@inlined
+def _with_block(system: System, panels: Panels, k: int, panel: Panel) -> System:
     counts, start, stop = panels.counts[k], 0, 0
     for e in range(panel.plain + 1):
         if e != counts[PRIMARY] and counts[SIZES + e] > stop - start:
             start = first_level(counts, e) - panel.groups
             stop = start + counts[SIZES + e]
-    return start, stop
+    return System(
+        system.graph, system.moving, system.touched, system.shares, system.vectors, (start, stop)
+    )
 
 
 @inlined
-def _survey(
-    panel: Panel, columns: Columns, effects: Vector, sums: Vector
-) -> tuple[Lanes, Lanes, Lanes, float]:
-    """Fill the nodes' sums. Returns the mean, the squares within and between the groups, and the
-    weight.
-    """
-    mean, within, between, total = splat(0.0), splat(0.0), splat(0.0), 0.0
-    fill(part(sums, 0, panel.size), 0.0)
-    for group in range(panel.groups):
-        base, offset, weight = group_mean(panel, columns, effects, group)
-        within += add_group(panel, columns, effects, group, (base, offset), sums)
-        total, gap = total + weight, (base - mean) + offset
-        share = weight / total if weight > 0.0 else 0.0
-        mean, between = fma(share, gap, mean), fma(gap * (weight - weight * share), gap, between)
-    return mean, within, between, total
+def _factor(panel: Panel, system: System, pieces: IntTable, p: int, out: Partialled) -> Outcome:
+    moving, count = list_moving(panel, out.moving, system), pieces[p, PIECES]
+    if panel.size > out.dense:
+        return precondition(panel, system, moving)
+    fill_square(panel, system, moving if count == 1 else 0)
+    for own in range(p, p + count if count > 1 else 0):
+        at = pieces[own, ROOM] + _rounds(out) * (panel.size + HANDED_SUMS)
+        _swap_square(system.graph, panel.size, out.handed, at, False)
+    factor_whole(system.graph, panel.size)
+    return Outcome(moving, True, True, True)
 
 
 @inlined
-def _store(row: Floats, first: int, count: int, value: Lanes, spare: Vector) -> None:
-    spare[0] = value
-    for j in range(count):
-        row[first + j] = as_floats(spare)[j]
+def _scale(sums: _Sums, columns: Columns, exact: bool, units: Floats, noise: Table) -> Lanes:
+    own = minimum(lane_numbers() + columns.first, units.size - 1)
+    size = sqrt(fma(sums.mean, sums.mean, (sums.within + sums.between) / sums.weight))
+    given = maximum(
+        take_floats(noise[0], own) * size, take_floats(noise[1], own) * take_floats(units, own)
+    )
+    solver = (_EXACT_NOISE if exact else _ITERATED_NOISE) * sqrt(sums.within / sums.weight)
+    return scale_for(maximum(given, solver) / NOISE_FLOOR)
+
+
+@entry
+def solve_fits(
+    arena: Arena,
+    absorbing: Absorbing,
+    panels: Panels,
+    pieces: IntTable,
+    stop: Ints,
+    out: Partialled,
+) -> int:
+    """A fit's first piece gets its effects in place of its nodes' sums, and then its scales."""
+    nodes, groups, rows = _largest(absorbing, panels, pieces)
+    entries = graph_entries(rows, nodes) if nodes > out.dense else 0
+    blank = new_system(arena, nodes, groups, entries, min(nodes, out.dense))
+    inverse = new_matrix(arena, nodes if out.leverage.size else 0, blank.shares.size)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    residual, effects, width = blank.vectors[0], blank.vectors[3], out.scales.width
+    for p in range(pieces.size):
+        if pieces[p, PIECE]:
+            continue
+        k = pieces[p, FIT]
+        panel, found = open_panel(absorbing, panels, k), out.findings[k]
+        system = _with_block(blank, panels, k, panel)
+        outcome = _factor(panel, system, pieces, p, out)
+        for turn in range(_rounds(out)):
+            columns, sums = _open_round(panel, out, turn, effects), _no_sums()
+            at = turn * (panel.size + HANDED_SUMS)
+            fill(part(residual, 0, panel.size), 0.0)
+            for own in range(p, p + pieces[p, PIECES]):
+                handed, row = out.handed, pieces[own, ROOM] + at + panel.size
+                for node in range(panel.size):
+                    residual[node] += _take(handed, row - panel.size + node)
+                mean, within = _take(handed, row), _take(handed, row + 1)
+                sums = _merge(sums, mean, within, _take(handed, row + 2), _take(handed, row + 3))
+            outcome = solve_effects(panel, system, outcome, sums.within, stop, effects)
+            scale = _scale(sums, columns, outcome.exact, panels.scales[k], out.noise)
+            for node in range(panel.size + 1):
+                _hand(
+                    out.handed,
+                    pieces[p, ROOM] + at + node,
+                    effects[node] if node < panel.size else scale,
+                )
+            store_lanes(out.scales[k].address + 8 * columns.first, columns.count, scale)
+            if columns.count and columns.first + columns.count == width:
+                found[TOTAL_NORM] = (sqrt(sums.within + sums.between) * scale)[columns.count - 1]
+        found[CONVERGED], found[NULLS] = outcome.converged, 0.0
+        found[ALL_NULLS] = outcome.exact and not is_two_way(panel)
+        slopes = first_level(panels.counts[k], panel.plain + 1) - panel.groups
+        for node in range(0 if found[ALL_NULLS] else slopes, panel.size):
+            found[NULLS] += system.graph.diagonal[node] == 0.0
+        if out.leverage.size:
+            find_leverage(panel, system, inverse, as_floats(blank.vectors[1]), out.leverage)
+    return 0
 
 
 @inlined
-def _write(
-    panel: Panel, columns: Columns, effects: Vector, scale: Lanes, out: Partialled, spare: Vector
-) -> None:
-    solved = min(out.solved.width - columns.first, WIDTH) if out.final else 0
+def _write(panel: Panel, columns: Columns, effects: Vector, solved: int, out: Partialled) -> None:
+    scale, skipped = effects[panel.size], 8 * columns.first
     for group in range(panel.groups):
         (start, stop), mean = rows_of(panel, group), group_mean(panel, columns, effects, group)
         for row in range(start, stop):
             value = ((left_over(panel, columns, effects, row) - mean[0]) - mean[1]) * scale
-            _store(out.values[row], columns.first, columns.count, value, spare)
-        value = mean[0] + mean[1] if mean[2] > 0.0 else splat(NAN)
-        _store(out.solved[panel.first + group], columns.first, solved, value, spare)
-    for node in range(panel.size):
-        row = out.solved[panel.first + panel.groups + node]
-        _store(row, columns.first, solved, effects[node], spare)
-
-
-@inlined
-def _partial_out(
-    panel: Panel, system: System, k: int, panels: Panels, out: Partialled, stop: Ints, spare: Vector
-) -> Outcome:
-    outcome, effects, width = prepare(panel, system), system.vectors[3], out.scales.width
-    for first in range(0, width + out.final, WIDTH):
-        columns, own = (
-            Columns(first, min(width - first, WIDTH)),
-            minimum(lane_numbers() + first, width - 1),
-        )
-        probe = (lane_numbers() + first == width) & out.final
-        for node in range(panel.size):
-            effects[node] = where(probe, 1.0 + (mix(node + 1) & 0xFFFFFF) / 0x1000000, 0.0)
-        mean, within, between, weight = _survey(panel, columns, effects, system.vectors[0])
-        outcome = solve_effects(panel, system, outcome, within, stop, effects)
-        size = sqrt(fma(mean, mean, (within + between) / weight))
-        noise = maximum(take_floats(out.noise[0], own) * size, 0.0)
-        noise = maximum(noise, take_floats(out.noise[1], own) * take_floats(panels.scales[k], own))
-        inexact = _EXACT_NOISE if outcome.exact else _ITERATED_NOISE
-        scale = scale_for(maximum(noise, inexact * sqrt(within / weight)) / NOISE_FLOOR)
-        _write(panel, columns, effects, scale, out, spare)
-        _store(out.scales[k], first, columns.count, scale, spare)
-        if columns.count and first + columns.count == width:
-            out.findings[k, TOTAL_NORM] = (sqrt(within + between) * scale)[columns.count - 1]
-    return outcome
-
-
-@inlined
-def _uncentre(absorbing: Absorbing, panel: Panel, counts: Ints, out: Partialled) -> None:
-    for s in range(panel.slopes):
-        slopes = panel.first + first_level(counts, panel.plain + 1 + s)
-        levels = panel.first + first_level(counts, absorbing.owners[s])
-        for level in range(counts[SIZES + absorbing.owners[s]]):
-            own, centre = out.solved[slopes + level], out.centres[slopes + level]
-            for j in range(own.size):
-                own[j] /= centre[2] if centre[2] else 1.0
-                out.solved[levels + level, j] -= own[j] * (centre[0] + centre[1])
-
-
-@inlined
-def _describe(
-    panel: Panel, system: System, k: int, panels: Panels, out: Partialled, parents: Int32s
-) -> tuple[int, int]:
-    """Set the reference levels. Returns the redundant levels, and those nested in the clusters.
-
-    The first factor comes last, since it takes the constant over from the primary.
-    """
-    counts, redundant, nested = panels.counts[k], 0, 0
-    for e in range(panel.plain, -1, -1):
-        other = -1 if e == counts[PRIMARY] else e - (e > counts[PRIMARY])
-        for way in range(out.clusters.size):
-            if is_nested(panel, other, out.clusters[way], system.graph.masses):
-                nested += counts[SIZES + e] - 1
-                break
-        if other >= 0:
-            redundant += connect_levels(panel, other, parents)
-            own = first_level(counts, e), first_level(counts, e) + counts[SIZES + e]
-            for node in range(own[0] - panel.groups, own[1] - panel.groups):
-                if parents[node] < 0:
-                    redundant, out.solved[panel.first + panel.groups + node, 0] = redundant + 1, NAN
-            sides = (own, (0, panel.groups)) if e else ((0, panel.groups), own)
-            set_references(panel, other, sides, panels.levels, parents, system.touched, out.solved)
-    return redundant, nested
+            store_lanes(out.values[row].address + skipped, columns.count, value)
+        if solved:
+            value = mean[0] + mean[1] if mean[2] > 0.0 else splat(NAN)
+            store_lanes(out.solved[panel.first + group].address + skipped, solved, value)
 
 
 @entry
-def partial_out(
-    arena: Arena, absorbing: Absorbing, panels: Panels, fits: Ints, stop: Ints, out: Partialled
+def write_pieces(
+    arena: Arena, absorbing: Absorbing, panels: Panels, pieces: IntTable, out: Partialled
 ) -> int:
-    nodes, groups, rows = 0, 0, 0
-    for position in range(fits.size):
-        panel = open_panel(absorbing, panels, fits[position])
-        nodes, groups = max(nodes, panel.size), max(groups, panel.groups)
-        rows = max(rows, panels.counts[fits[position], KEPT])
-    dense, vectors = min(nodes, out.dense), (nodes + WIDTH - 1) // WIDTH
-    graph = new_graph(arena, nodes, graph_entries(rows, nodes) if nodes > dense else 0, dense)
-    moving, touched = new_int32s(arena, groups), new_int32s(arena, nodes + 1)
-    shares, work = new_vector(arena, vectors), new_matrix(arena, 4, nodes)
-    inverse = new_matrix(arena, nodes if out.leverage.size else 0, vectors)
-    parents, spare = new_int32s(arena, nodes), new_vector(arena, 1)
+    """Here a piece's ROOM is that of its fit's first."""
+    effects = new_vector(arena, _largest(absorbing, panels, pieces)[0] + 1)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    for position in range(fits.size):
-        k = fits[position]
-        panel, found = open_panel(absorbing, panels, k), out.findings[k]
-        system = System(graph, moving, touched, shares, work, _largest_block(panels, k, panel))
-        outcome = _partial_out(panel, system, k, panels, out, stop, spare)
-        found[CONVERGED] = outcome.converged
-        if not out.final:
-            continue
-        if out.leverage.size:
-            find_leverage(panel, system, inverse, as_floats(work[1]), out.leverage)
-        live, flat = panel.groups, 0
-        for group in range(panel.groups):
-            live -= out.solved[panel.first + group, 0] != out.solved[panel.first + group, 0]
-        if panel.slopes:
-            _uncentre(absorbing, panel, panels.counts[k], out)
-            for node in range(
-                first_level(panels.counts[k], panel.plain + 1), panel.groups + panel.size
-            ):
-                flat += graph.diagonal[node - panel.groups] == 0.0
-        redundant, found[NESTED] = _describe(panel, system, k, panels, out, parents)
-        by_pivots = outcome.exact and panel.plain + panel.slopes > 1
-        found[RANK] = live + panel.size - (nulls(graph) if by_pivots else redundant + flat)
+    for p in range(pieces.size):
+        whole = open_panel(absorbing, panels, pieces[p, FIT])
+        panel = piece_of(whole, pieces[p])
+        for turn in range(_rounds(out)):
+            columns = Columns(turn * WIDTH, min(out.scales.width - turn * WIDTH, WIDTH))
+            solved = min(out.solved.width - columns.first, WIDTH) if out.final else 0
+            for node in range(panel.size + 1):
+                effects[node] = _take(
+                    out.handed, pieces[p, ROOM] + turn * (panel.size + HANDED_SUMS) + node
+                )
+            if is_two_way(panel):
+                _write(two_way(panel), columns, effects, solved, out)
+            else:
+                _write(panel, columns, effects, solved, out)
+            for node in range(panel.size if solved and not pieces[p, PIECE] else 0):
+                row = out.solved[whole.first + whole.groups + node]
+                store_lanes(row.address + 8 * columns.first, solved, effects[node])
     return 0

@@ -2,10 +2,33 @@
 
 from ..._jit.decorators import entry, inlined, kernel
 from ..._jit.lanes import WIDTH, lane_numbers, where
-from ..._jit.views import Floats, Int32s, Ints, Matrix, Table, as_floats
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Floats,
+    Int32s,
+    Ints,
+    Matrix,
+    Table,
+    as_floats,
+    new_floats,
+    new_int32s,
+    overdrawn,
+)
 from ..math.elementary import NAN
-from .arrange import Absorbing, Panels
 from .elimination import solve_graph
+from .layout import (
+    ALL_NULLS,
+    NESTED,
+    NULLS,
+    PRIMARY,
+    RANK,
+    SIZES,
+    Absorbing,
+    Panels,
+    Partialled,
+    first_level,
+)
 from .panel import Panel, node_of, open_panel, rows_of, weight_of
 from .system import System, gather_group, release_group
 
@@ -19,7 +42,7 @@ def _root(parents: Int32s, node: int) -> int:
 
 
 @kernel
-def connect_levels(panel: Panel, k: int, parents: Int32s) -> int:
+def connect_levels(panel: Panel, k: int, levels: int, parents: Int32s) -> int:
     """Join the levels of the k-th other factor that share a group. Returns the connected sets."""
     sets = 0
     for node in range(panel.size):
@@ -30,29 +53,34 @@ def connect_levels(panel: Panel, k: int, parents: Int32s) -> int:
             node = node_of(panel, row, k)[0]
             if weight_of(panel, row) > 0.0 and parents[node] != first - (first < 0):
                 if parents[node] < 0:
-                    parents[node], sets = node, sets + 1
+                    parents[node], sets, levels = node, sets + 1, levels - 1
                 node = _root(parents, node)
                 first = node if first < 0 else first
                 parents[node], sets = first, sets - (node != first)
+        if sets == 1 and not levels:
+            break
     return sets
 
 
 @inlined
-def _set_of(panel: Panel, k: int, parents: Int32s, level: int) -> int:
+def _set_of(panel: Panel, k: int, single: bool, parents: Int32s, solved: Table, level: int) -> int:
     """For a group or a node, by its place among the fit's levels. -1 if it has no weight."""
-    node = level - panel.groups
+    node, value = level - panel.groups, solved[panel.first + level, 0]
+    if single or value != value:
+        return 0 if value == value else -1
     if node < 0:
         start, stop = rows_of(panel, level)
-        while start < stop - 1 and weight_of(panel, start) == 0.0:
+        while start < stop - 1 and not weight_of(panel, start) > 0.0:
             start += 1
-        node = node_of(panel, start, k)[0] if weight_of(panel, start) > 0.0 else -1
-    return _root(parents, node) if node >= 0 and parents[node] >= 0 else -1
+        node = node_of(panel, start, k)[0]
+    return _root(parents, node) if parents[node] >= 0 else -1
 
 
 @kernel
 def set_references(
     panel: Panel,
     k: int,
+    single: bool,
     sides: tuple[tuple[int, int], tuple[int, int]],
     numbers: Ints,
     parents: Int32s,
@@ -64,7 +92,7 @@ def set_references(
     for node in range(panel.size):
         lowest[node] = -1
     for level in range(sides[0][0], sides[0][1]):
-        root = _set_of(panel, k, parents, level)
+        root = _set_of(panel, k, single, parents, solved, level)
         if root >= 0 and (
             lowest[root] < 0 or numbers[first + level] < numbers[first + lowest[root]]
         ):
@@ -72,7 +100,7 @@ def set_references(
     for turn in range(3):  # the references themselves go last
         start, stop = sides[int(turn == 0)]
         for level in range(start, stop):
-            root = _set_of(panel, k, parents, level)
+            root = _set_of(panel, k, single, parents, solved, level)
             if root >= 0 and (turn == 2) == (level == lowest[root]):
                 own, reference = solved[first + level], solved[first + lowest[root]]
                 for j in range(own.size - 1):  # the probe stays as it is
@@ -150,4 +178,71 @@ def centre_slopes(absorbing: Absorbing, panels: Panels, centres: Table) -> int:
                 own = centres[first + node]
                 value = (x - own[0] - own[1]) / own[2] if own[2] else 0.0
                 panel.records[row, panel.nodes + panel.slopes + s] = value
+    return 0
+
+
+@inlined
+def _uncentre(
+    absorbing: Absorbing, panel: Panel, counts: Ints, centres: Table, solved: Table
+) -> None:
+    for s in range(panel.slopes):
+        slopes = panel.first + first_level(counts, panel.plain + 1 + s)
+        levels = panel.first + first_level(counts, absorbing.owners[s])
+        for level in range(counts[SIZES + absorbing.owners[s]]):
+            own, centre = solved[slopes + level], centres[slopes + level]
+            for j in range(own.size):
+                own[j] /= centre[2] if centre[2] else 1.0
+                solved[levels + level, j] -= own[j] * (centre[0] + centre[1])
+
+
+@entry
+def describe_levels(
+    arena: Arena,
+    absorbing: Absorbing,
+    panels: Panels,
+    clusters: Ints,
+    centres: Table,
+    out: Partialled,
+) -> int:
+    """Set the reference levels, and find the rank and the levels nested in the `clusters`, which
+    are columns of the records. The first factor comes last, to take the constant from the primary.
+    """
+    most = 0
+    for k in range(panels.counts.size):
+        most = max(most, open_panel(absorbing, panels, k).size)
+    parents, lowest, seen = (
+        new_int32s(arena, most),
+        new_int32s(arena, most),
+        new_floats(arena, most),
+    )
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    for k in range(panels.counts.size):
+        panel, counts, found = open_panel(absorbing, panels, k), panels.counts[k], out.findings[k]
+        empty, redundant, found[NESTED] = 0, 0, 0.0
+        for group in range(panel.first, panel.first + panel.groups):
+            empty += out.solved[group, 0] != out.solved[group, 0]
+        _uncentre(absorbing, panel, counts, centres, out.solved)
+        for e in range(panel.plain, -1, -1):
+            other = -1 if e == counts[PRIMARY] else e - (e > counts[PRIMARY])
+            for way in range(clusters.size):
+                if is_nested(panel, other, clusters[way], seen):
+                    found[NESTED] += counts[SIZES + e] - 1
+                    break
+            if other < 0:
+                continue
+            sets = connect_levels(panel, other, counts[SIZES + e], parents)
+            own = first_level(counts, e), first_level(counts, e) + counts[SIZES + e]
+            for level in range(own[0], own[1]):
+                if parents[level - panel.groups] < 0:
+                    redundant, out.solved[panel.first + level, 0] = redundant + 1, NAN
+            sides, redundant = (
+                (own, (0, panel.groups)) if e else ((0, panel.groups), own),
+                redundant + sets,
+            )
+            set_references(
+                panel, other, sets == 1, sides, panels.levels, parents, lowest, out.solved
+            )
+        nulls = found[NULLS] + (0 if found[ALL_NULLS] else redundant)
+        found[RANK] = panel.groups - empty + panel.size - nulls
     return 0

@@ -7,8 +7,9 @@ where levels are poorly connected, by the factors of the graph that moving rows 
 from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
-from ..._jit.lanes import WIDTH, Lanes, any_lane, fma, splat, where
+from ..._jit.lanes import WIDTH, Lanes, any_lane, fma, lane_numbers, splat, where
 from ..._jit.views import (
+    Arena,
     Int32s,
     Ints,
     Matrix,
@@ -18,6 +19,9 @@ from ..._jit.views import (
     copy,
     dot,
     fill,
+    new_int32s,
+    new_matrix,
+    new_vector,
     part,
 )
 from ..math.elementary import INF
@@ -29,12 +33,24 @@ from .elimination import (
     factor_graph,
     factor_square,
     graph_entries,
+    new_graph,
     solve_graph,
 )
-from .panel import Columns, Panel, add_group, group_mean, node_of, rows_of, weight_of
+from .panel import (
+    Columns,
+    Panel,
+    add_group,
+    group_mean,
+    is_two_way,
+    node_of,
+    rows_of,
+    two_way,
+    weight_of,
+)
 
 _TOLERANCE = 1e-12  # on a column's error, as a share of its spread within the groups
 _PATIENCE = 40  # steps on the diagonal alone, before the graph is worth building
+_SPARSE_ROWS = 32  # of moving groups, for each node
 _MOST_STEPS = 20_000
 _LARGEST_CLIQUE = 4  # a group in more nodes joins them in a star, which conducts about as well
 
@@ -56,10 +72,17 @@ class Outcome(NamedTuple):
 
 
 @inlined
+def new_system(arena: Arena, nodes: int, groups: int, entries: int, dense: int) -> System:
+    moving, touched = new_int32s(arena, groups + 1), new_int32s(arena, nodes + 1)
+    shares, vectors = new_vector(arena, (nodes + WIDTH - 1) // WIDTH), new_matrix(arena, 4, nodes)
+    return System(new_graph(arena, nodes, entries, dense), moving, touched, shares, vectors, (0, 0))
+
+
+@inlined
 def moves(panel: Panel, group: int) -> bool:
     start, stop = rows_of(panel, group)
     for row in range(start + 1, stop):
-        for k in range(panel.nodes, panel.records.width):
+        for k in range(panel.nodes, panel.nodes + panel.plain + 2 * panel.slopes):
             if panel.records[row, k] != panel.records[start, k]:
                 return True
     return False
@@ -89,20 +112,21 @@ def release_group(system: System, count: int) -> None:
         system.graph.marks[system.touched[a]], as_floats(system.shares)[system.touched[a]] = -1, 0.0
 
 
-@kernel
-def _factor_whole(panel: Panel, system: System, moving: int) -> None:
-    """The square gets half of S, anywhere, and is then added to its transpose."""
-    graph, square, shares = system.graph, system.graph.square, as_floats(system.shares)
+@inlined
+def _add_groups(panel: Panel, system: System, moving: int) -> None:
+    square, shares = system.graph.square, as_floats(system.shares)
     vectors, nodes = (panel.size + WIDTH - 1) // WIDTH, panel.plain + panel.slopes
-    clear_graph(graph, panel.size)
-    clear_square(graph, panel.size)
     for m in range(moving):
         count, weight = gather_group(panel, system.moving[m], system)
+        reciprocal = -1.0 / weight
         for a in range(count):
             node = system.touched[a]
-            share, row = -shares[node] / weight, square[node]
-            if count > 4 * vectors:
-                add_multiple(0.5 * share, system.shares, row, vectors)
+            share, row = shares[node] * reciprocal, square[node]
+            if count > vectors + 1:  # most cells are touched, so lanes win
+                add_multiple(share, system.shares, row, node // WIDTH)
+                later = lane_numbers() + node // WIDTH * WIDTH
+                share_of = where(later < node, share, where(later == node, 0.5 * share, 0.0))
+                row[node // WIDTH] = fma(share_of, system.shares[node // WIDTH], row[node // WIDTH])
                 continue
             as_floats(row)[node] += 0.5 * share * shares[node]
             for b in range(a):
@@ -115,10 +139,25 @@ def _factor_whole(panel: Panel, system: System, moving: int) -> None:
                 for other in range(k):
                     near, z = node_of(panel, i, other)
                     as_floats(square[node])[near] += weight_of(panel, i) * x * z
-    for j in range(panel.size):
-        for k in range(j, panel.size):
-            both = as_floats(square[j])[k] + as_floats(square[k])[j]
-            as_floats(square[j])[k] = both + (graph.masses[j] if j == k else 0.0)
+
+
+@kernel
+def fill_square(panel: Panel, system: System, moving: int) -> None:
+    """With half of S, on either side of the diagonal, apart from the masses."""
+    clear_graph(system.graph, panel.size)
+    clear_square(system.graph, panel.size)
+    if is_two_way(panel):
+        _add_groups(two_way(panel), system, moving)
+    else:
+        _add_groups(panel, system, moving)
+
+
+@inlined
+def factor_whole(graph: Graph, size: int) -> None:
+    for j in range(size):
+        for k in range(j, size):
+            both = as_floats(graph.square[j])[k] + as_floats(graph.square[k])[j]
+            as_floats(graph.square[j])[k] = both + (graph.masses[j] if j == k else 0.0)
     factor_square(graph, 0.0)
 
 
@@ -138,10 +177,10 @@ def _connect_group(system: System, count: int, weight: float) -> bool:
 
 
 @kernel
-def _factor_part(panel: Panel, system: System, moving: int, connected: bool) -> tuple[bool, int]:
-    """Returns whether the factors are exact, and the joins that the block has."""
+def _factor_part(panel: Panel, system: System, moving: int, connected: bool) -> bool:
+    """Returns whether the factors are exact."""
     graph, touched, shares = system.graph, system.touched, as_floats(system.shares)
-    exact, joins = connected and panel.plain == 1 and not panel.slopes, 0
+    exact = connected and is_two_way(panel)
     clear_graph(graph, panel.size)
     for m in range(moving):
         (count, weight), inside = gather_group(panel, system.moving[m], system), 0
@@ -152,7 +191,6 @@ def _factor_part(panel: Panel, system: System, moving: int, connected: bool) -> 
                 graph.diagonal[node] -= shares[node] * shares[node] / weight
             if in_block:
                 touched[a], touched[inside], inside = touched[inside], node, inside + 1
-        joins += max(inside - 1, 0)
         if connected:
             exact &= _connect_group(system, inside, weight)
         release_group(system, count)
@@ -160,24 +198,36 @@ def _factor_part(panel: Panel, system: System, moving: int, connected: bool) -> 
         if not (connected and system.block[0] <= node < system.block[1]):
             graph.diagonal[node] += graph.masses[node]
     room = graph_entries(rows_of(panel, panel.groups - 1)[1] - panel.start, panel.size)
-    return factor_graph(graph, panel.size, room) and exact, joins
+    return factor_graph(graph, panel.size, room) and exact
 
 
-@kernel
-def prepare(panel: Panel, system: System) -> Outcome:
+@inlined
+def list_moving(panel: Panel, flags: Int32s, system: System) -> int:
     moving = 0
     fill(system.shares, 0.0)
-    for group in range(panel.groups if panel.size else 0):
+    for group in range(panel.groups):
         system.moving[moving] = group
-        moving += moves(panel, group)
-    if panel.size <= system.graph.square.size:
-        _factor_whole(panel, system, moving)
-        return Outcome(moving, True, True, True)
-    exact, joins = _factor_part(panel, system, moving, False)
-    connected = joins < 8 * (system.block[1] - system.block[0])  # sparse, and so cheap and needed
-    if connected:
-        exact = _factor_part(panel, system, moving, True)[0]
-    return Outcome(moving, exact, connected, True)
+        moving += flags[panel.first + group]
+    return moving
+
+
+@inlined
+def precondition(panel: Panel, system: System, moving: int) -> Outcome:
+    """Few joins for the block's nodes make the graph both cheap and needed."""
+    rows = 0
+    for m in range(moving):
+        start, stop = rows_of(panel, system.moving[m])
+        rows += stop - start - 1
+    connected = rows < _SPARSE_ROWS * (system.block[1] - system.block[0])
+    return Outcome(moving, _factor_part(panel, system, moving, connected), connected, True)
+
+
+@inlined
+def _multiply(panel: Panel, system: System, moving: int, direction: Vector, image: Vector) -> None:
+    """image −= S·direction."""
+    for m in range(moving):
+        base, offset, _ = group_mean(panel, Columns(0, 0), direction, system.moving[m])
+        add_group(panel, Columns(0, 0), direction, system.moving[m], (base, offset), image)
 
 
 @kernel
@@ -185,7 +235,7 @@ def _descend(
     panel: Panel, system: System, moving: int, goal: Lanes, steps: int, stop: Ints, effects: Vector
 ) -> bool:
     """Each lane stops at its own step. Returns whether all did."""
-    size, none = panel.size, Columns(0, 0)
+    size = panel.size
     residual, direction, image = system.vectors[0], system.vectors[1], system.vectors[2]
     before, active = splat(INF), goal >= 0.0
     fill(part(direction, 0, size), 0.0)
@@ -199,9 +249,10 @@ def _descend(
         turn = where(active, error / before, 0.0)
         for node in range(size):
             direction[node], image[node] = fma(turn, direction[node], image[node]), 0.0
-        for m in range(moving):
-            base, offset, _ = group_mean(panel, none, direction, system.moving[m])
-            add_group(panel, none, direction, system.moving[m], (base, offset), image)
+        if is_two_way(panel):
+            _multiply(two_way(panel), system, moving, direction, image)
+        else:
+            _multiply(panel, system, moving, direction, image)
         length, before = where(active, -error / dot(direction, image, size), 0.0), error
         for node in range(size):
             effects[node] = fma(length, direction[node], effects[node])
@@ -217,7 +268,7 @@ def solve_effects(
     moving, exact, connected, converged = outcome
     goal = _TOLERANCE * _TOLERANCE * squares
     if not connected and not _descend(panel, system, moving, goal, _PATIENCE, stop, effects):
-        exact, connected = _factor_part(panel, system, moving, True)[0], True
+        exact, connected = _factor_part(panel, system, moving, True), True
     if exact:
         solve_graph(system.graph, system.vectors[0])
         add_multiple(1.0, system.vectors[0], effects, panel.size)

@@ -1,7 +1,17 @@
 """Scores summed over rows that may be correlated: within a cluster, or within some lags."""
 
 from ..._jit.decorators import entry, inlined, kernel
-from ..._jit.lanes import WIDTH, Lanes, all_lanes, lane_max, maximum, splat, where
+from ..._jit.lanes import (
+    WIDTH,
+    Lanes,
+    all_lanes,
+    from_bits,
+    lane_max,
+    maximum,
+    splat,
+    to_bits,
+    where,
+)
 from ..._jit.memory import load_rows, next_eight, store_rows
 from ..._jit.views import (
     ARENA_TOO_SMALL,
@@ -11,6 +21,7 @@ from ..._jit.views import (
     Table,
     Vector,
     as_floats,
+    as_ints,
     copy,
     fill,
     new_matrix,
@@ -39,7 +50,7 @@ def open_clusters(
     each lane. That is `lead` places before the lowest cluster's.
     """
     below, above = splat(0.0), splat(span - 1.0)
-    if span > FEW_CLUSTERS:
+    if span > FEW_CLUSTERS and not (batch.spread and span <= batch.longest):
         below = above = splat(-INF)
         for block in range(batch.blocks):
             weights = pack_weighed(problems, batch, block, tile)[0]
@@ -56,32 +67,55 @@ def open_clusters(
 
 
 @inlined
-def _add_by_lane(spread: bool, scores: Matrix, i: int, number: Lanes, sums: Matrix) -> None:
+def _add_by_lane(scores: Matrix, i: int, number: Lanes, sums: Matrix) -> None:
     for lane in range(WIDTH):
-        cluster = int(number[lane])
-        if cluster >= 0:
-            place = cluster if spread else cluster * WIDTH + lane
+        if number[lane] >= 0.0:
+            place = int(number[lane]) * WIDTH + lane
             for j in range(scores.size):
                 as_floats(sums[j])[place] += as_floats(scores[j])[i * WIDTH + lane]
             as_floats(sums[scores.size])[place] = 1.0
 
 
+@inlined
+def _add_spread(
+    scores: Matrix, weights: Vector, numbers: Vector, lowest: Lanes, places: Vector, sums: Matrix
+) -> None:
+    """A column at a time. An absent row adds its zeros to the first place, and does not mark it."""
+    for i in range(scores.width):
+        place = where(weights[i] != 0.0, maximum(numbers[i] - lowest, 0.0), 0.0)
+        places[i] = from_bits(to_bits(place + 2.0**52) & (2**52 - 1))
+    own, marks = as_ints(places), as_floats(sums[scores.size])
+    for j in range(scores.size if sums.width else 0):
+        column, totals = as_floats(scores[j]), as_floats(sums[j])
+        for cell in range(column.size):
+            totals[own[cell]] += column[cell]
+    for cell in range(WIDTH * scores.width):
+        if as_floats(weights)[cell] != 0.0:
+            marks[own[cell]] = 1.0
+
+
 @kernel
 def add_to_clusters(
-    spread: bool, scores: Matrix, weights: Vector, numbers: Vector, lowest: Lanes, sums: Matrix
+    spread: bool,
+    scores: Matrix,
+    weights: Vector,
+    numbers: Vector,
+    lowest: Lanes,
+    spare: Vector,
+    sums: Matrix,
 ) -> None:
     """The last row of `sums` marks the clusters that have a row."""
-    start, terms = 0, scores.size
+    start, terms = scores.width if spread else 0, scores.size
+    if spread:
+        _add_spread(scores, weights, numbers, lowest, spare, sums)
     while start < scores.width:
         common, stop, marks = numbers[start][0] - lowest[0], start, splat(0.0)
         while stop < scores.width and all_lanes(numbers[stop] - lowest == common):
             marks, stop = where(weights[stop] != 0.0, 1.0, marks), stop + 1
-        if spread or stop == start or not 0.0 <= common < sums.width:
+        if stop == start or not 0.0 <= common < sums.width:
             stop = max(stop, start + 1)
             for i in range(start, stop):
-                _add_by_lane(
-                    spread, scores, i, where(weights[i] != 0.0, numbers[i] - lowest, -1.0), sums
-                )
+                _add_by_lane(scores, i, where(weights[i] != 0.0, numbers[i] - lowest, -1.0), sums)
         else:  # these rows are in one cluster in every lane
             cluster = int(common)
             sums[terms, cluster] = maximum(sums[terms, cluster], marks)

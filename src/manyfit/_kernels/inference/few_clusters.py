@@ -160,7 +160,15 @@ def fit_few_clusters(
             wide = submatrix(scratch.scores, 0, scratch.scores.size, scores.width)
             _add_products(tile.values[0], scores, wide)
             to_scores(problems, sandwich, model, fitted.scale, scores, scratch)
-            add_to_clusters(batch.spread, wide, tile.values[0], tile.values[column], lowest, sums)
+            add_to_clusters(
+                batch.spread,
+                wide,
+                tile.values[0],
+                tile.values[column],
+                lowest,
+                scratch.columns[2],
+                sums,
+            )
         for k in range(judged):
             whiten_term(model.inverse, model.origin, k, contrasts[k])
             fill(traces[k], 0.0)

@@ -91,7 +91,9 @@ def _one_way(
             to_scores(problems, sandwich, model, fitted.scale, scores, scratch)
         if sandwich.span:
             weights, numbers = tile.values[0], tile.values[column]
-            add_to_clusters(batch.spread, scores, weights, numbers, lowest, sums)
+            add_to_clusters(
+                batch.spread, scores, weights, numbers, lowest, scratch.columns[2], sums
+            )
             for i in range(scores.width if kind == PERIODS else 0):  # a row may have no time
                 tally = where((weights[i] != 0.0) & (numbers[i] < 0.0), NAN, tally)
             continue

@@ -1,0 +1,207 @@
+"""From each row's ids to its record's place, without the rows that their effects fit perfectly."""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import entry, inlined
+from ..._jit.views import ARENA_TOO_SMALL, Arena, Int32s, Ints, new_int32s, new_ints, overdrawn
+from ..math.elementary import INF
+from .arrange import ABOVE_BOUND, ABSENT, BELOW_BOUND, SINGLE
+from .layout import DROPPED, KEPT, PRIMARY, SIZES, Absorbing, Panels, first_level
+
+# Kept of each level while rows are dropped. With one row left, the XOR of its rows is that row.
+_XOR, _ROWS_ABOVE, _ROWS_BELOW, _TALLIES = range(4)
+
+
+class _Levels(NamedTuple):
+    """Indexed by a level's number."""
+
+    rows: Int32s  # zero between fits; later the level's place, or the primary's next record
+    tallies: Int32s
+    found: Int32s  # the numbers in this fit, for each factor in turn
+    ends: Ints  # of each factor's among those
+    stack: Int32s
+    numbers: Ints
+
+
+class _Rows(NamedTuple):
+    codes: Int32s
+    start: int
+    count: int
+
+
+@inlined
+def _number(levels: _Levels, rows: _Rows, factor: int, row: int) -> int:
+    return levels.numbers[factor] + rows.codes[rows.start + (factor + 1) * rows.count + row]
+
+
+@inlined
+def _count_levels(levels: _Levels, rows: _Rows) -> int:
+    found = 0
+    for a in range(levels.ends.size):
+        first, run = levels.numbers[a], rows.start + (a + 1) * rows.count
+        for row in range(rows.count):
+            if rows.codes[rows.start + row] != ABSENT:
+                number = first + rows.codes[run + row]
+                before = levels.rows[number]
+                levels.found[found], levels.rows[number] = number, before + 1
+                found += before == 0
+        levels.ends[a] = found
+    return found
+
+
+@inlined
+def _tally(levels: _Levels, rows: _Rows, row: int, change: int) -> None:
+    kind = rows.codes[rows.start + row]
+    for a in range(levels.ends.size):
+        at = _TALLIES * _number(levels, rows, a, row)
+        levels.tallies[at + _XOR] ^= row
+        levels.tallies[at + _ROWS_ABOVE] += change if kind & ABOVE_BOUND else 0
+        levels.tallies[at + _ROWS_BELOW] += change if kind & BELOW_BOUND else 0
+
+
+@inlined
+def _fits_perfectly(levels: _Levels, rows: _Rows, number: int) -> bool:
+    tallies, at = levels.tallies, _TALLIES * number
+    if levels.rows[number] == 1 and rows.codes[rows.start + tallies[at + _XOR]] & SINGLE:
+        return True
+    return (
+        levels.rows[number] > 0 and min(tallies[at + _ROWS_ABOVE], tallies[at + _ROWS_BELOW]) == 0
+    )
+
+
+@inlined
+def _drop(levels: _Levels, rows: _Rows, first: int) -> int:
+    """A row, and then those that it leaves alone in a level. Returns how many."""
+    levels.stack[0], height, dropped = first, 1, 0
+    while height:
+        height -= 1
+        row = int(levels.stack[height])
+        if rows.codes[rows.start + row] == ABSENT:
+            continue
+        _tally(levels, rows, row, -1)
+        rows.codes[rows.start + row], dropped = ABSENT, dropped + 1
+        for a in range(levels.ends.size):
+            number = _number(levels, rows, a, row)
+            levels.rows[number] -= 1
+            if levels.rows[number] == 1 and _fits_perfectly(levels, rows, number):
+                levels.stack[height] = levels.tallies[_TALLIES * number + _XOR]
+                height += 1
+    return dropped
+
+
+@inlined
+def _drop_perfect(levels: _Levels, rows: _Rows, found: int, bounded: bool, stop: Ints) -> int:
+    lonely = False
+    for k in range(found):
+        lonely |= levels.rows[levels.found[k]] == 1
+    if not (lonely or bounded):
+        return 0
+    for k in range(found):
+        for field in range(_TALLIES):
+            levels.tallies[_TALLIES * levels.found[k] + field] = 0
+    for row in range(rows.count):
+        if rows.codes[rows.start + row] != ABSENT:
+            _tally(levels, rows, row, 1)
+    dropped, k = 0, 0
+    while k < found and not stop[0]:
+        number, k = int(levels.found[k]), k + 1
+        if not _fits_perfectly(levels, rows, number):
+            continue
+        if not bounded:
+            dropped += _drop(levels, rows, levels.tallies[_TALLIES * number + _XOR])
+            continue
+        for row in range(rows.count):  # for all the levels on a bound at once
+            for a in range(levels.ends.size if rows.codes[rows.start + row] != ABSENT else 0):
+                if _fits_perfectly(levels, rows, _number(levels, rows, a, row)):
+                    dropped += _drop(levels, rows, row)
+                    break
+        k = 0
+    return dropped
+
+
+@inlined
+def _place_levels(absorbing: Absorbing, levels: _Levels, k: int, panels: Panels) -> None:
+    counts, factors, first = panels.counts[k], levels.ends.size, panels.firsts[k]
+    for a in range(factors):
+        for place in range(levels.ends[a - 1] if a else 0, levels.ends[a]):
+            counts[SIZES + a] += levels.rows[levels.found[place]] > 0
+        counts[PRIMARY] = (
+            a if counts[SIZES + a] > counts[SIZES + counts[PRIMARY]] else counts[PRIMARY]
+        )
+    for s in range(absorbing.owners.size):
+        counts[SIZES + factors + s] = counts[SIZES + absorbing.owners[s]]
+    panels.firsts[k + 1] = first
+    for e in range(factors + absorbing.owners.size):
+        a = e if e < factors else absorbing.owners[e - factors]
+        at, end = first + first_level(counts, e), panels.starts[k]
+        for place in range(levels.ends[a - 1] if a else 0, levels.ends[a]):
+            size = levels.rows[levels.found[place]]
+            if size:
+                panels.levels[at] = levels.found[place] + levels.numbers[e] - levels.numbers[a]
+                panels.ends[at] = end = end + size
+                at += 1
+        panels.firsts[k + 1] += counts[SIZES + e]
+
+
+@inlined
+def _translate(levels: _Levels, rows: _Rows, k: int, panels: Panels, a: int, slopes: bool) -> None:
+    """A factor's ids become places among its levels. The primary's also give the rows theirs."""
+    counts, codes, run = panels.counts[k], rows.codes, rows.start + (a + 1) * rows.count
+    first, primary = panels.firsts[k] + first_level(counts, a), a == counts[PRIMARY]
+    for level in range(counts[SIZES + a] if primary else 0):
+        before = panels.ends[first + level - 1] - panels.starts[k] if level else 0
+        levels.rows[panels.levels[first + level]] = before
+    for row in range(rows.count if primary else 0):
+        if codes[rows.start + row] != ABSENT:
+            number = levels.numbers[a] + codes[run + row]
+            place = codes[rows.start + row] = levels.rows[number]
+            levels.rows[number] = place + 1
+    if primary and not slopes:
+        return
+    for level in range(counts[SIZES + a]):
+        levels.rows[panels.levels[first + level]] = level
+    for row in range(rows.count):
+        if codes[rows.start + row] != ABSENT:
+            codes[run + row] = levels.rows[levels.numbers[a] + codes[run + row]]
+
+
+@entry
+def place_rows(
+    arena: Arena, absorbing: Absorbing, lengths: Ints, stop: Ints, codes: Int32s, panels: Panels
+) -> int:
+    """The panels' counts, first start and first level must be zeros."""
+    factors = absorbing.numbers.size - 1 - absorbing.owners.size
+    span, start = absorbing.numbers[factors], 0
+    levels = _Levels(
+        new_int32s(arena, span),
+        new_int32s(arena, _TALLIES * span),
+        new_int32s(arena, span + 1),
+        new_ints(arena, factors),
+        new_int32s(arena, span + 1),
+        absorbing.numbers,
+    )
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    for number in range(span):
+        levels.rows[number] = 0
+    for k in range(lengths.size):
+        rows, counts = _Rows(codes, start, lengths[k]), panels.counts[k]
+        found = _count_levels(levels, rows)
+        counts[DROPPED] = _drop_perfect(levels, rows, found, absorbing.lowest > -INF, stop)
+        _place_levels(absorbing, levels, k, panels)
+        for a in range(factors):
+            _translate(levels, rows, k, panels, a, absorbing.owners.size > 0)
+        for row in range(0 if factors else rows.count):
+            if codes[start + row] != ABSENT:
+                codes[start + row] = counts[KEPT]
+                counts[KEPT] += 1
+        if factors and counts[SIZES]:
+            last = panels.firsts[k] + counts[SIZES + counts[PRIMARY]] - 1
+            counts[KEPT] = panels.ends[last] - panels.starts[k]
+        panels.starts[k + 1], start = (
+            panels.starts[k] + counts[KEPT],
+            start + (factors + 1) * rows.count,
+        )
+        for place in range(found):
+            levels.rows[levels.found[place]] = 0
+    return 0
