@@ -57,9 +57,10 @@ def test_the_table_of_estimators():
     own = {
         "polynomial": {"degree": 2},
         "gls": {"ar1": 0.2},
+        "iv": {"endog": X**3, "instruments": np.sin(X)},
         "curve_fit": {"model": lambda x, a: a * x},
     }
-    assert len(rows) == 11
+    assert len(rows) == 12
     for name, cells in rows:
         given = {
             "x" if name in ("polynomial", "curve_fit", "isotonic") else "X": X[:, 0],

@@ -198,6 +198,25 @@ def test_many_levels_however_badly_connected(kind, factors):
     assert fit.df_resid == len(y) - 1 - (7500 - sets) - 5 * (factors - 2)
 
 
+@pytest.mark.parametrize("levels", [30, 900])
+def test_a_large_fit_in_pieces(levels):
+    """The panel is balanced, so the means of rows and of columns are the effects."""
+    rng, shape = np.random.default_rng(0), (300_000 // levels, levels)
+    x, noise = rng.normal(size=(2, *shape)) + rng.normal(size=levels)
+    order, counts = rng.permutation(x.size), rng.poisson(np.exp(0.3 * x)).ravel()
+    ids, y = [k.ravel()[order] for k in np.indices(shape)], x + noise
+    given = x.ravel()[order], y.ravel()[order]
+    one, three = (mf.ols(*given, absorb=ids, cov=mf.Cluster(ids[0]), threads=k) for k in (1, 3))
+    same_bits(one, three)
+    x, y = (v - v.mean(0) - v.mean(1)[:, None] + v.mean() for v in (x, y))
+    close(one.coef, [np.sum(x * y) / np.sum(x * x)], 1e-11)
+    scores = np.sum(x * (y - one.coef * x), axis=1) / np.sum(x * x)
+    close(one.stderr, [np.linalg.norm(scores)], 0.004)
+    fit = mf.glm(given[0], counts[order], "poisson", absorb=ids, threads=3)
+    errors = counts[order] - fit.predict(given[0], absorb=ids)
+    close(np.append(np.bincount(ids[1], errors), errors @ given[0]), 0, 0, 1e-5)
+
+
 def test_more_columns_than_lanes():
     frame, X = (
         panel(),

@@ -94,7 +94,7 @@ class Data(NamedTuple):
     def adding(self, columns: Mapping[str, Block]) -> "Data":
         return self.replace(named={**self.named, **columns})
 
-    def without_rows(self, gaps: np.ndarray) -> "Data":
+    def without_rows(self, gaps: Any) -> "Data":
         values, mask, ticks = self.response
         shape = np.broadcast_shapes(values.shape, gaps.shape)
         mask = np.broadcast_to(gaps, shape) if mask is None else mask | gaps

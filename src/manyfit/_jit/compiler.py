@@ -75,6 +75,7 @@ def _with_helpers(libraries: list) -> list:
 
 class _EntryLibrary(_HelperLibrary):
     _compiled_object: bytes | None
+    _linking_libraries: list
 
     def finalize(self) -> None:
         self._linking_libraries = _with_helpers(self._linking_libraries)

@@ -37,9 +37,10 @@ def _status_counts(status: np.ndarray) -> str:
 
 def _title(statistics: Statistics) -> str:
     description = statistics.description
-    settings = [
-        f"{name} {value}" for name, value in description.settings.items() if isinstance(value, str)
-    ]
+    texts = {name: value for name, value in description.settings.items() if isinstance(value, str)}
+    if getattr(description.coding, "effects", None):
+        del texts["absorbing"]  # the formula says so
+    settings = [f"{name} {value}" for name, value in texts.items()]
     settings += [f"{description.cov} errors"] * (description.cov != "classical")
     formula = getattr(description.coding, "formula", None)
     title = description.spec.title + (f": {formula}" if formula else "")

@@ -127,7 +127,7 @@ class Chunk:
             place_rows, self._absorbing, np.ascontiguousarray(rows), self.runner.stop, codes, panels
         )
         self.share(lambda k: call(copy_rows, *given, pieces[k], codes, panels), pieces)
-        return np.isinf(largest).any(axis=1)
+        return np.isinf(largest.max(axis=1))
 
     def row_pieces(self, fits: np.ndarray) -> np.ndarray:
         return _cut(np.diff(self.starts)[fits] // _PIECE_ROWS, fits)

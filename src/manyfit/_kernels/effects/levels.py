@@ -26,25 +26,30 @@ class _Levels(NamedTuple):
 class _Rows(NamedTuple):
     codes: Int32s
     start: int
-    count: int
+    size: int
 
 
 @inlined
 def _number(levels: _Levels, rows: _Rows, factor: int, row: int) -> int:
-    return levels.numbers[factor] + rows.codes[rows.start + (factor + 1) * rows.count + row]
+    return levels.numbers[factor] + rows.codes[rows.start + (factor + 1) * rows.size + row]
 
 
 @inlined
 def _count_levels(levels: _Levels, rows: _Rows) -> int:
     found = 0
     for a in range(levels.ends.size):
-        first, run = levels.numbers[a], rows.start + (a + 1) * rows.count
-        for row in range(rows.count):
-            if rows.codes[rows.start + row] != ABSENT:
-                number = first + rows.codes[run + row]
-                before = levels.rows[number]
-                levels.found[found], levels.rows[number] = number, before + 1
-                found += before == 0
+        first, run = levels.numbers[a], rows.start + (a + 1) * rows.size
+        last, count = -1, 0
+        for row in range(rows.size):
+            if rows.codes[rows.start + row] == ABSENT:
+                continue
+            number = first + rows.codes[run + row]
+            if number != last:  # in a run, the count stays in a register
+                last, count = number, int(levels.rows[number])
+                levels.found[found] = number
+                found += count == 0
+            count += 1
+            levels.rows[number] = count
         levels.ends[a] = found
     return found
 
@@ -99,7 +104,7 @@ def _drop_perfect(levels: _Levels, rows: _Rows, found: int, bounded: bool, stop:
     for k in range(found):
         for field in range(_TALLIES):
             levels.tallies[_TALLIES * levels.found[k] + field] = 0
-    for row in range(rows.count):
+    for row in range(rows.size):
         if rows.codes[rows.start + row] != ABSENT:
             _tally(levels, rows, row, 1)
     dropped, k = 0, 0
@@ -110,7 +115,7 @@ def _drop_perfect(levels: _Levels, rows: _Rows, found: int, bounded: bool, stop:
         if not bounded:
             dropped += _drop(levels, rows, levels.tallies[_TALLIES * number + _XOR])
             continue
-        for row in range(rows.count):  # for all the levels on a bound at once
+        for row in range(rows.size):  # for all the levels on a bound at once
             for a in range(levels.ends.size if rows.codes[rows.start + row] != ABSENT else 0):
                 if _fits_perfectly(levels, rows, _number(levels, rows, a, row)):
                     dropped += _drop(levels, rows, row)
@@ -146,12 +151,12 @@ def _place_levels(absorbing: Absorbing, levels: _Levels, k: int, panels: Panels)
 @inlined
 def _translate(levels: _Levels, rows: _Rows, k: int, panels: Panels, a: int, slopes: bool) -> None:
     """A factor's ids become places among its levels. The primary's also give the rows theirs."""
-    counts, codes, run = panels.counts[k], rows.codes, rows.start + (a + 1) * rows.count
+    counts, codes, run = panels.counts[k], rows.codes, rows.start + (a + 1) * rows.size
     first, primary = panels.firsts[k] + first_level(counts, a), a == counts[PRIMARY]
     for level in range(counts[SIZES + a] if primary else 0):
         before = panels.ends[first + level - 1] - panels.starts[k] if level else 0
         levels.rows[panels.levels[first + level]] = before
-    for row in range(rows.count if primary else 0):
+    for row in range(rows.size if primary else 0):
         if codes[rows.start + row] != ABSENT:
             number = levels.numbers[a] + codes[run + row]
             place = codes[rows.start + row] = levels.rows[number]
@@ -160,7 +165,7 @@ def _translate(levels: _Levels, rows: _Rows, k: int, panels: Panels, a: int, slo
         return
     for level in range(counts[SIZES + a]):
         levels.rows[panels.levels[first + level]] = level
-    for row in range(rows.count):
+    for row in range(rows.size):
         if codes[rows.start + row] != ABSENT:
             codes[run + row] = levels.rows[levels.numbers[a] + codes[run + row]]
 
@@ -191,7 +196,7 @@ def place_rows(
         _place_levels(absorbing, levels, k, panels)
         for a in range(factors):
             _translate(levels, rows, k, panels, a, absorbing.owners.size > 0)
-        for row in range(0 if factors else rows.count):
+        for row in range(0 if factors else rows.size):
             if codes[start + row] != ABSENT:
                 codes[start + row] = counts[KEPT]
                 counts[KEPT] += 1
@@ -200,7 +205,7 @@ def place_rows(
             counts[KEPT] = panels.ends[last] - panels.starts[k]
         panels.starts[k + 1], start = (
             panels.starts[k] + counts[KEPT],
-            start + (factors + 1) * rows.count,
+            start + (factors + 1) * rows.size,
         )
         for place in range(found):
             levels.rows[levels.found[place]] = 0

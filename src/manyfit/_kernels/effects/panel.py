@@ -92,15 +92,15 @@ def node_of(panel: Panel, row: int, k: int) -> tuple[int, float]:
 
 class Columns(NamedTuple):
     first: int
-    count: int  # of those that have data; with none, a sweep multiplies by −S
+    filled: int  # of those that have data; with none, a sweep multiplies by −S
 
 
 @inlined
 def left_over(panel: Panel, columns: Columns, effects: Vector, row: int) -> Lanes:
     value = splat(0.0)
-    if columns.count:
+    if columns.filled:
         value = load_lanes(panel.records[row].address + 8 * columns.first)
-        value = where(lane_numbers() < columns.count, value, 0.0)
+        value = where(lane_numbers() < columns.filled, value, 0.0)
     for k in range(panel.plain + panel.slopes):
         node, x = node_of(panel, row, k)
         value = fma(-x, effects[node], value)
@@ -139,13 +139,13 @@ def add_group(
     mean: tuple[Lanes, Lanes],
     sums: Vector,
 ) -> Lanes:
-    """Add its weighted deviations to their nodes' sums. Returns their sum of squares."""
+    """Add its weighted deviations to their nodes' sums, if there are any. Returns their squares."""
     (start, stop), squares = rows_of(panel, group), splat(0.0)
     for row in range(start, stop):
         deviation = (left_over(panel, columns, effects, row) - mean[0]) - mean[1]
         weighted = deviation * weight_of(panel, row)
         squares = fma(weighted, deviation, squares)
-        for k in range(panel.plain + panel.slopes):
+        for k in range(panel.plain + panel.slopes if sums.size else 0):
             node, x = node_of(panel, row, k)
             sums[node] = fma(x, weighted, sums[node])
     return squares

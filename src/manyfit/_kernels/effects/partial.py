@@ -140,9 +140,10 @@ def _survey(
     fill(part(nodes, 0, panel.size), 0.0)
     for group in range(panel.groups):
         base, offset, weight = group_mean(panel, columns, effects, group)
-        within = add_group(panel, columns, effects, group, (base, offset), nodes)
+        moved = moving[panel.first + group] = moves(panel, group)
+        own = part(nodes, 0, panel.size if moved else 0)
+        within = add_group(panel, columns, effects, group, (base, offset), own)
         sums = _merge(sums, base + offset, within, 0.0, weight)
-        moving[panel.first + group] = moves(panel, group)
     return sums
 
 
@@ -270,9 +271,9 @@ def solve_fits(
                     pieces[p, ROOM] + at + node,
                     effects[node] if node < panel.size else scale,
                 )
-            store_lanes(out.scales[k].address + 8 * columns.first, columns.count, scale)
-            if columns.count and columns.first + columns.count == width:
-                found[TOTAL_NORM] = (sqrt(sums.within + sums.between) * scale)[columns.count - 1]
+            store_lanes(out.scales[k].address + 8 * columns.first, columns.filled, scale)
+            if columns.filled and columns.first + columns.filled == width:
+                found[TOTAL_NORM] = (sqrt(sums.within + sums.between) * scale)[columns.filled - 1]
         found[CONVERGED], found[NULLS] = outcome.converged, 0.0
         found[ALL_NULLS] = outcome.exact and not is_two_way(panel)
         slopes = first_level(panels.counts[k], panel.plain + 1) - panel.groups
@@ -290,7 +291,7 @@ def _write(panel: Panel, columns: Columns, effects: Vector, solved: int, out: Pa
         (start, stop), mean = rows_of(panel, group), group_mean(panel, columns, effects, group)
         for row in range(start, stop):
             value = ((left_over(panel, columns, effects, row) - mean[0]) - mean[1]) * scale
-            store_lanes(out.values[row].address + skipped, columns.count, value)
+            store_lanes(out.values[row].address + skipped, columns.filled, value)
         if solved:
             value = mean[0] + mean[1] if mean[2] > 0.0 else splat(NAN)
             store_lanes(out.solved[panel.first + group].address + skipped, solved, value)

@@ -42,7 +42,7 @@ def _root(parents: Int32s, node: int) -> int:
 
 
 @kernel
-def connect_levels(panel: Panel, k: int, levels: int, parents: Int32s) -> int:
+def connect_levels(panel: Panel, k: int, levels: int, moving: Int32s, parents: Int32s) -> int:
     """Join the levels of the k-th other factor that share a group. Returns the connected sets."""
     sets = 0
     for node in range(panel.size):
@@ -50,6 +50,8 @@ def connect_levels(panel: Panel, k: int, levels: int, parents: Int32s) -> int:
     for group in range(panel.groups):
         (start, stop), first = rows_of(panel, group), -1
         for row in range(start, stop):
+            if first >= 0 and not moving[panel.first + group]:
+                break
             node = node_of(panel, row, k)[0]
             if weight_of(panel, row) > 0.0 and parents[node] != first - (first < 0):
                 if parents[node] < 0:
@@ -231,7 +233,7 @@ def describe_levels(
                     break
             if other < 0:
                 continue
-            sets = connect_levels(panel, other, counts[SIZES + e], parents)
+            sets = connect_levels(panel, other, counts[SIZES + e], out.moving, parents)
             own = first_level(counts, e), first_level(counts, e) + counts[SIZES + e]
             for level in range(own[0], own[1]):
                 if parents[level - panel.groups] < 0:
