@@ -149,7 +149,7 @@ def periods(d):
 
 
 def instrumented(d):
-    """The first regressor is the instrument of one that shares the noise,."""
+    """The first regressor is the instrument of one that shares the noise."""
     noise = d.noise()
     x = 3 * d.X[..., 0] + 0.5 * noise + 0.87 * d.noise()
     return d.fit(mf.iv, d.effect * x / 3 + noise, X=d.X[..., :0], endog=x, instruments=d.X)
@@ -188,6 +188,69 @@ def overdispersed(rng, mean, weight):
 
 def shares(rng, odds, weight):
     return rng.beta(10 * odds / (1 + odds), 10 / (1 + odds))
+
+
+class Tested(NamedTuple):
+    """Another test's p-values for the first slope, in the shape of a fit's."""
+
+    coef: np.ndarray
+    pvalue: np.ndarray
+
+
+def as_tested(fit, pvalue):
+    return Tested(
+        fit.coef.reshape(len(pvalue), -1, fit.coef.shape[-1])[:, 0], np.c_[pvalue, pvalue]
+    )
+
+
+def moderated(robust):
+    """Variances differ as a prior of 4 degrees of freedom has them."""
+
+    def fit(d):
+        noise = d.noise() * np.sqrt(4 / d.rng.chisquare(4, (d.shape[0], 1)))
+        return d.fit(mf.ols, d.signal + noise).moderate(robust=robust)
+
+    return Null(fit)
+
+
+def moderated_counts(d):
+    mean = np.exp(d.rng.uniform(2, 7, (d.shape[0], 1)) + d.signal)
+    dispersion = 0.1 * d.rng.lognormal(0, 0.5, (d.shape[0], 1))
+    counts = d.rng.poisson(d.rng.gamma(1 / dispersion, mean * dispersion))
+    return d.fit(mf.glm, counts, "negative_binomial").moderate()
+
+
+def permuted(d):
+    y = d.signal + d.noise() + d.gaps
+    fit = mf.ols(d.X, y, weights=d.weights)
+    return as_tested(fit, fit.permutation_test(d.X, y, "x1", 199, weights=d.weights).pvalue)
+
+
+def bootstrapped(kind):
+    def fit(d):
+        y = d.signal + d.noise() + d.gaps
+        return mf.ols(d.X, y, weights=d.weights).bootstrap(d.X, y, kind, 99, weights=d.weights)
+
+    return Null(fit, least_power=0.5)
+
+
+def multivariate(criterion):
+    """Two responses, and both of two regressors."""
+
+    def fit(d):
+        X = np.dstack([d.X, d.rng.normal(size=d.shape)])
+        Y = np.dstack([d.signal + d.noise() + d.gaps, d.noise()])
+        fit = mf.ols(X, Y, weights=d.weights)
+        return as_tested(
+            fit, getattr(fit.manova(X, Y, "x1, x2", weights=d.weights), criterion).pvalue
+        )
+
+    return Null(fit, designs=ONE_REGRESSOR, least_power=0.4)
+
+
+def yes_or_no(d):
+    y = d.rng.random(d.shape) < 1 / (1 + np.exp(0.5 - d.signal))
+    return d.fit(mf.glm, y, "binomial", firth=True)
 
 
 def decaying(d):
@@ -237,6 +300,16 @@ NULLS = {
     ),
     "ols, CR2": Null(few_clusters, designs=UNWEIGHTED),
     "iv": Null(instrumented),
+    "glm, Firth": Null(yes_or_no, effect=1.0, designs=UNWEIGHTED),
+    "moderate": moderated(False),
+    "moderate, robust": moderated(True),
+    "moderate, negative binomial": Null(moderated_counts, effect=0.1, designs=UNWEIGHTED),
+    "permutation_test": Null(permuted),
+    **{f"bootstrap, {kind}": bootstrapped(kind) for kind in ("pairs", "residual", "wild")},
+    **{
+        f"manova, {name.title()}": multivariate(name)
+        for name in ("pillai", "wilks", "hotelling", "roy")
+    },
     "theil_sen": Null(
         lambda d: mf.theil_sen(d.X[..., 0], d.signal + d.noise() + d.gaps),
         designs=("normal", "skewed", "two groups", "gaps"),
@@ -277,7 +350,7 @@ def _simulate(name, fits, rows, design, effect=0.0):
 def rates(name, fits, rows, design):
     pvalue = _simulate(name, fits, rows, design)[1].pvalue[:, 1]
     tested = pvalue[~np.isnan(pvalue)]
-    return Rates(np.mean(tested < 0.05), np.mean(tested < 0.001), len(tested) / len(pvalue))
+    return Rates(np.mean(tested <= 0.05), np.mean(tested <= 0.001), len(tested) / len(pvalue))
 
 
 def power(name, fits, rows=30):

@@ -17,6 +17,7 @@ from ._estimators.polynomial import polynomial
 from ._estimators.quantile import quantile
 from ._estimators.ridge import ridge
 from ._estimators.robust import robust
+from ._estimators.scan import scan
 from ._estimators.theil_sen import theil_sen
 from ._estimators.tls import tls
 from ._extras import require
@@ -68,6 +69,7 @@ __all__ = [
     "ridge",
     "robust",
     "sample_size",
+    "scan",
     "theil_sen",
     "tls",
     "warmup",

@@ -108,7 +108,8 @@ class Rolling:
         A number of rows, or a span such as "365d" or "1h30min". Days and weeks in text follow
         the calendar of the dates' zone; hours and timedeltas are elapsed time. Months, quarters
         and years ("60mo", "2q", "1y") reach back to the same day of the month, or the nearest
-        before it. A series with only dates from the 25th on is monthly, and counts whole months.
+        before it. While a series has only dates from the 25th on, or only dates up to the 4th, it
+        is monthly, and counts whole months.
     on : array or column name, optional
         The rows' dates, in any order; numbers too if `size` counts rows. Tied rows share a window,
         and enter and leave it together, so it may hold more than `size` rows.

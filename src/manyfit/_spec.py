@@ -30,7 +30,8 @@ COLLINEARITY = frozenset({"vif", "condition_number"})
 NEW_ROW = "a prediction interval for a new observation"
 NEW_COUNT = "a prediction interval for this family"  # as NEW_ROW, but only if it is asked for
 LINEAR_MODEL = PREDICTS | WALD | F_TEST | COLLINEARITY | {"anova"}
-NORMAL_MODEL = LINEAR_MODEL | SQUARES | LIKELIHOOD | {"standardized_coef", NEW_ROW}
+NORMAL_MODEL = LINEAR_MODEL | SQUARES | LIKELIHOOD | {"standardized_coef", "moderate", NEW_ROW}
+RESAMPLING = frozenset({"bootstrap", "permutation_test", "manova"})  # they refit the rows
 
 
 class Output(NamedTuple):
@@ -60,6 +61,8 @@ _SHARED_OUTPUTS = (
     Output("absorbed", "The degrees of freedom that the absorbed effects take."),
     Output("dropped", "The rows left out because their effects fit them perfectly.", headline=True),
     Output("r2_within", "R² of what the absorbed effects leave.", headline=True),
+    Output("df_prior", "The degrees of freedom that `moderate` added.", headline=True),
+    Output("var_prior", "The variance that it shrank towards.", headline=True),
     Output("effect_values", per="ragged"),
     Output("null_terms", per="term"),
     Output("meat", per="triangle"),
@@ -86,10 +89,14 @@ class Spec:
     streams: bool = False  # totals of its rows are enough, under classical errors
     squares: bool = False  # its sums of squares give its F test
     vector: bool = False  # X is one regressor, as (*batch, rows)
-    # Subclasses of `Statistics`, `Predictor` and `Comparison`, if not the linear model's.
+    # Subclasses of `Statistics`, `Predictor`, `Comparison` and `Moderation`, if it needs its own.
     derives: type | None = None
     predictor: type | None = None
     comparison: type | None = None
+    moderation: type | None = None
+    # For the bootstrap, if not least squares: from a runner, other rows, the fits' `Statistics` and
+    # the number of the fit that each problem repeats, to `Tables`.
+    refit: Callable | None = None
     # Further methods of `Fit`. Each takes the fit first.
     methods: Mapping[str, Callable] = dataclasses.field(default_factory=dict)
     # From the settings: which responses are out of range, and what to say of one.
@@ -130,7 +137,7 @@ SPECS: dict[str, Spec] = {}
 LEAST_SQUARES = Spec(
     "ols",
     "Least squares",
-    NORMAL_MODEL | {"diagnostics"},
+    NORMAL_MODEL | RESAMPLING | {"diagnostics"},
     without=(),
     kernels=True,
     counts=True,

@@ -4,7 +4,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from support import close, quiet
+from support import close, problem, quiet
 
 import manyfit as mf
 
@@ -108,3 +108,24 @@ def test_few_distinct_rows_and_bad_counts():
     assert fits.status.tolist() == [32, 8, 1, 36, 2, 32, 2]
     with pytest.raises(ValueError, match="whole numbers"):
         mf.ols([1, 2, 4], [1, 3, 2], freq_weights=[1, 0.5, 2])
+
+
+@pytest.mark.parametrize(
+    "estimate",
+    [
+        lambda *rows, **options: mf.gls(*rows, ar1=0.5, **options),
+        lambda *rows, **options: mf.ols(*rows, cov=mf.HAC(2), **options),
+    ],
+)
+def test_other_fits_copies_take_no_time(estimate):
+    (X, y), copies = problem(0, 3, 60, 1), np.random.default_rng(0).integers(0, 4, (3, 60))
+    alone = estimate(X[1].repeat(copies[1], axis=0), y[1].repeat(copies[1]))
+    close(estimate(X, y, freq_weights=copies).stderr[1], alone.stderr)
+
+
+@pytest.mark.parametrize("term", ["scale(x)", "poly(x, 2)", "bs(x, df=5)"])
+def test_a_transform_learns_from_the_copies(term):
+    X, y = problem(0, 60, 1)
+    frame = pd.DataFrame({"x": X[:, 0], "y": y, "k": np.arange(60) % 4 + 1, "g": np.arange(60) % 3})
+    expected = mf.ols(f"y ~ {term}", frame.loc[frame.index.repeat(frame["k"])], by="g")
+    close(mf.ols(f"y ~ {term}", frame, freq_weights="k + 0", by="g").coef, expected.coef, 1e-7)

@@ -401,3 +401,14 @@ def test_monthly_rows_fill_a_window_of_months(frequency):
     assert (fits.nobs[10:] == 11).all()
     with pytest.raises(ValueError, match="alone"):
         mf.Decay("1mo", on=dates)
+
+
+@pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
+@pytest.mark.parametrize("dates", ["BME", "BMS", "ME", "MS"])
+@pytest.mark.parametrize(("closed", "rows"), [("right", 6), ("left", 6), ("both", 7)])
+def test_a_monthly_series_counts_whole_months_whatever_comes_later(dates, closed, rows):
+    on = pd.date_range("2019", periods=30, freq=dates).append(pd.DatetimeIndex(["2021-07-15"]))
+    fit = mf.ols(
+        np.arange(31.0), np.sin(np.arange(31)), window=mf.Rolling("6mo", on=on, closed=closed)
+    )
+    assert set(fit.nobs[6:30]) == {rows}

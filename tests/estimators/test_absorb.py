@@ -355,3 +355,48 @@ def test_an_iteration_that_runs_out_says_so():
 def test_mistakes(call, message):
     with pytest.raises((ValueError, TypeError, AttributeError), match=message):
         call(panel())
+
+
+def sparse_panel(seed, rows, firms, years):
+    """A dummy is 1 only in two rows with a count of zero."""
+    rng = np.random.default_rng(seed)
+    keys = {"firm": rng.integers(firms, size=rows), "year": rng.integers(years, size=rows)}
+    frame = pd.DataFrame(keys | {"x": rng.normal(size=rows).round(1), "d": 0, "seed": seed})
+    frame["n"] = rng.poisson(np.exp(0.3 * frame["x"]))
+    frame.loc[np.flatnonzero(frame["n"] == 0)[:2], "d"] = 1
+    return frame.assign(b=frame["n"] > 0)
+
+
+@quiet
+@pytest.mark.parametrize(("y", "family"), [("n", "poisson"), ("b", "binomial")])
+@pytest.mark.parametrize("effects", ["firm", "firm + year"])
+@pytest.mark.parametrize("sizes", [(24, 5, 4), (200, 40, 5)])
+def test_a_separated_regressor_is_never_noise(sizes, effects, y, family):
+    frame = pd.concat([sparse_panel(seed, *sizes) for seed in range(100)], ignore_index=True)
+    fit = mf.glm(f"{y} ~ x + d | {effects}", frame, family, by="seed")
+    without = mf.glm(f"{y} ~ x | {effects}", frame[frame["d"] == 0], family, by="seed")
+    assert np.isnan(fit.coef[:, 1]).all()
+    assert not ((fit.status | without.status) & mf.Status.NOT_CONVERGED).any()
+    close(fit.stderr[:, 0], without.stderr[:, 0], 1e-4)
+
+
+@pytest.mark.parametrize("family", [None, "poisson"])
+def test_effects_alone(family):
+    frame = sparse_panel(0, 200, 10, 5)
+    estimate = mf.ols if family is None else lambda *given: mf.glm(*given, family)
+    fit = estimate("n ~ 1 | firm", frame)
+    close(fit.predict(frame), frame.groupby("firm")["n"].transform("mean"), 1e-7)
+    assert fit.conf_int().shape == (0, 2) and fit.cov.shape == (0, 0) and not len(fit.tidy())
+    assert "nobs" in fit.summary() and fit.to_xarray()["nobs"] == 200
+    expected = mf.compare(estimate("n ~ C(firm)", frame), estimate("n ~ x + C(firm)", frame))
+    close(mf.compare(fit, estimate("n ~ x | firm", frame)).pvalue, expected.pvalue, 1e-6)
+
+
+@quiet
+def test_cr2_counts_each_groups_own_effects():
+    frame = pd.concat([sparse_panel(seed, 120, 20, 6) for seed in range(15)], ignore_index=True)
+    frame["firm"] += 20 * frame["seed"]
+    cov = mf.Cluster("year", kind="CR2")
+    fit = mf.ols("n ~ x | firm", frame, by="seed", cov=cov)
+    close(fit.pvalue[9], mf.ols("n ~ x | firm", frame[frame["seed"] == 9], cov=cov).pvalue, 1e-7)
+    assert mf.ols("n ~ x | firm", frame[:0], cov=cov).status == mf.Status.TOO_FEW_ROWS

@@ -352,3 +352,18 @@ def test_prediction_intervals_cover_new_counts(family):
     )
     assert 0.88 < np.mean((new.lower <= y[:, 25]) & (y[:, 25] <= new.upper)) < 0.96
     assert (new.lower < fit.predict_interval(x[25:], level=0.9).lower).mean() > 0.99
+
+
+@pytest.mark.parametrize(
+    ("family", "draw"),
+    [
+        ("quasipoisson", lambda rng: rng.poisson(20, 3000) / 1000),
+        ("quasipoisson", lambda rng: rng.binomial(110, 0.9, 3000)),
+        ("quasibinomial", lambda rng: rng.beta(20, 380, 3000)),
+        ("quasibinomial", lambda rng: rng.beta(5000, 5000, 3000)),
+    ],
+)
+def test_a_scale_under_one_narrows_the_interval_for_a_new_row(family, draw):
+    x, y = np.linspace(0, 1, 3000), draw(np.random.default_rng(0))
+    found = mf.glm(x, y, family).predict_interval(x[:1], "prediction", 0.9)
+    assert 0.88 < np.mean((y >= found.lower) & (y <= found.upper)) < 0.97

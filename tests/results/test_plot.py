@@ -97,3 +97,28 @@ def test_failed_fits_are_neither_drawn_nor_counted():
     ax.figure.canvas.draw()
     boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
     assert len(boxes) == 25 and all(a.y1 < b.y0 for a, b in itertools.pairwise(boxes))
+
+
+def test_manhattan_and_qq_thin_a_crowd_and_keep_every_peak():
+    rng = np.random.default_rng(0)
+    pvalue, names = rng.random(400_000), np.repeat(["chr1", "chr10", "chr2", "chrX"], 100_000)
+    pvalue[[5, 150_000, 7]] = 1e-20, 0, np.nan
+    ax = plot.manhattan(pvalue, chromosome=names, position=np.arange(400_000) % 100_000)
+    assert [label.get_text() for label in ax.get_xticklabels()] == ["chr1", "chr2", "chr10", "chrX"]
+    assert sum(len(points.get_offsets()) for points in ax.collections) < 150_000
+    assert list(ax.collections[-1].get_offsets()[:, 1]) == [20, 21]
+    ax = plot.qq(pvalue)
+    assert len(ax.collections[-1].get_offsets()) < 2001
+    assert "399,999 tests, λ = 1.00" in ax.get_legend().get_texts()[1].get_text()
+
+
+def test_pictures_of_a_scans_hits_count_all_its_tests():
+    rng = np.random.default_rng(0)
+    G = rng.normal(size=(50, 900))
+    Y = rng.normal(size=(50, 2)) + 3 * G[:, 700:701]
+    for fit in mf.scan(G, Y), mf.scan(G, Y, max_pvalue=0.01):
+        for places, expected in ({}, 700), ({"position": 2 * np.arange(900)}, 1400):
+            assert set(plot.manhattan(fit, **places).collections[-1].get_offsets()[:, 0]) == {
+                expected
+            }
+        assert np.isclose(plot.qq(fit).collections[-1].get_offsets()[0, 0], np.log10(3600))

@@ -22,7 +22,18 @@ def as_weights(data: Data) -> Data:
     return data.replace(weights=Block(weights)).adding({FREQUENCY: Block(copies)})
 
 
-def as_copies(data: Data) -> Data:
+def _closed_up(data: Data, surplus: np.ndarray) -> Data:
+    """With each fit's surplus rows last, where they put no time between the others."""
+    if data.starts is not None:
+        raise ValueError(
+            "Copies take up time here, so with by= or window=, freq_weights must be the same for "
+            "every fit of a row."
+        )
+    order = np.argsort(surplus, axis=-2, kind="stable")
+    return data.map(lambda block: block.map(lambda array: np.take_along_axis(array, order, -2)))
+
+
+def as_copies(data: Data, in_time: bool = False) -> Data:
     """Where fits disagree on a row's copies, the surplus ones are gaps."""
     if FREQUENCY not in data.named:
         return data
@@ -39,7 +50,8 @@ def as_copies(data: Data) -> Data:
     rows, edges = np.repeat(np.arange(data.rows), most), np.append(0, np.cumsum(most))
     data = data.map(lambda block: block.at((..., rows, slice(None)))).replace(rows=len(rows))
     if (copies < most[:, None]).any():
-        data = data.without_rows(positions_within(most)[:, None] >= copies[..., rows, :])
+        data = data.without_rows(surplus := positions_within(most)[:, None] >= copies[..., rows, :])
+        data = _closed_up(data, surplus) if in_time else data
     if data.starts is None or data.stops is None:
         return data
     return data.replace(starts=edges[data.starts], stops=edges[data.stops])

@@ -105,13 +105,20 @@ def _shares_design(data: Data, problems: Problems) -> bool:
     )
 
 
+def as_panels(problems: Problems) -> Problems:
+    """Only the response's fields, with vectors of eight along the last axis as their columns."""
+    responses = problems.fields[problems.fields[:, layout.COLUMN] > problems.regressors]
+    responses[:, layout.COLUMNS] = PANEL
+    responses[:, layout.COLUMN_STRIDE] = WIDTH * responses[:, -1]
+    panels = problems._replace(fields=responses)
+    panels.data = problems.data  # type: ignore[attr-defined]
+    return panels
+
+
 def _split_roles(data: Data, problems: Problems) -> tuple[Problems, Problems]:
     """The two views of the batch that `fit_shared` takes."""
     fields, width = problems.fields, int(problems.axes[-1])
     is_response = fields[:, layout.COLUMN] > problems.regressors
-    responses = fields[is_response]
-    responses[:, layout.COLUMNS] = PANEL
-    responses[:, layout.COLUMN_STRIDE] = WIDTH * responses[:, -1]
     axes = problems.axes.copy()
     axes[-1] = 1
     blank = describe(data.replace(response=data.constant(0.0)), problems.stop)
@@ -122,9 +129,8 @@ def _split_roles(data: Data, problems: Problems) -> tuple[Problems, Problems]:
         axes=axes,
         basis_repeats=max(problems.basis_repeats // width, 1),
     )
-    panels = problems._replace(fields=responses)
-    designs.data, panels.data = blank.data, data  # type: ignore[attr-defined]
-    return designs, panels
+    designs.data = blank.data  # type: ignore[attr-defined]
+    return designs, as_panels(problems)
 
 
 def _fit_sharing(runner: Runner, data: Data, problems: Problems) -> Tables | None:

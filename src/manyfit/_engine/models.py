@@ -48,8 +48,10 @@ def apply(
     tests = Tests(
         *(np.empty((count, widths[name])) if name in wanted else NO_TABLE for name in Tests._fields)
     )
+    if not size:
+        return tests
     padded = np.zeros((*weights.shape[:-1], tables.regressors + 1))
-    padded[..., -terms:] = weights
+    padded[..., tables.regressors + 1 - terms :] = weights
     contrasts = Contrasts(
         padded.reshape(-1, size * (tables.regressors + 1)),
         np.zeros((1, size))
@@ -83,6 +85,24 @@ def lower_factors(runner: Runner, tables: Tables) -> np.ndarray:
         lambda i, j: call(invert_factors, results, i, j, lowers), len(lowers), 10 + terms**3 / 16
     )
     return lowers.reshape(-1, terms, terms)
+
+
+def orthonormal_rows(
+    tables: Tables, X: np.ndarray, roots: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each fit's weighted design in its basis, as (terms, rows), with zeros for an aliased term.
+
+    Also the matrices that take a contrast of the terms to its direction in that basis.
+    """
+    first, inverse = int(not tables.has_intercept), np.nan_to_num(tables.inverse_factors())
+    inverse = (inverse * (np.diagonal(inverse, 0, 1, 2) > 0)[..., None])[:, first:, first:]
+    if first:
+        return inverse @ (X * roots[..., None]).mT, inverse
+    origins = np.nan_to_num(tables.origins())
+    design = np.concatenate([roots[..., None], (X - origins[:, None]) * roots[..., None]], axis=2)
+    basis = inverse @ design.mT
+    inverse[:, :, 0] -= np.einsum("fjk,fk->fj", inverse[:, :, 1:], origins)
+    return basis, inverse
 
 
 def evaluate_rows(

@@ -99,7 +99,7 @@ class Runner:
         """Call `work(first, stop)` over `count` items of `cycles` each, in multiples of `unit`."""
         if 0 < count * cycles < TASK_CYCLES:
             return [work(0, count)]
-        step = max(int(TASK_CYCLES / cycles) // unit, 1) * unit
+        step = max(int(TASK_CYCLES / max(cycles, 1)) // unit, 1) * unit
         starts = range(0, count, step)
         return self.map(lambda first: work(first, min(first + step, count)), starts, unit * cycles)
 

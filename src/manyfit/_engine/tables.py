@@ -81,6 +81,10 @@ class Tables:
     def has(self, flag: int) -> np.ndarray:
         return self.results.flags & flag != 0
 
+    def set_log_weights(self, sums: np.ndarray) -> None:
+        """For weighted fits whose solver had weights of its own."""
+        self.results.summary[:, LOG_WEIGHTS] = sums
+
     def origins(self) -> np.ndarray:
         """Each fit's; without an intercept, the orthonormal coordinates of a constant."""
         return self.results.factors[self.slots(), : self.regressors]
@@ -156,6 +160,13 @@ class Tables:
         used, slots = np.unique(slots[fits], return_inverse=True) if len(slots) else (fits, slots)
         results = Results(*(table[fits] for table in per_fit), factors[used], slots)  # type: ignore
         return Tables(results, {name: table[fits] for name, table in self.outputs.items()})
+
+
+def one_term(count: int) -> Tables:
+    """Room for fits of one slope, whose error is their scale: all share a factor of 1."""
+    coef, stderr, flags = np.empty((count, 1)), np.empty((count, 1)), np.empty(count, np.int32)
+    summary, factors = np.zeros((count, LOG_WEIGHTS)), np.array([[0.0, 0.0, 0.0, 1.0]])
+    return Tables(Results(coef, stderr, summary, flags, factors, np.zeros(count, np.int64)), {})
 
 
 def concatenate(parts: Sequence[Tables]) -> Tables:

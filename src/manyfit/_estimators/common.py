@@ -132,7 +132,10 @@ def counted(sample: Sample, data: Data) -> Data:
     if FREQUENCY not in data.named:
         return data
     lagged = isinstance(sample.options.cov, HAC) and "period" not in sample.spans
-    return as_weights(data) if sample.options.spec.counts and not lagged else as_copies(data)
+    spec = sample.options.spec
+    if spec.counts and not lagged:
+        return as_weights(data)
+    return as_copies(data, in_time=lagged)
 
 
 def run_in_chunks(

@@ -20,7 +20,7 @@ from .._types import Design, Values
 from .common import covariance_of, run, run_in_chunks, window_axis
 
 
-def _solve(sample: Sample) -> Tables:
+def solve_least_squares(sample: Sample) -> Tables:
     runner, data, windows = sample.runner, sample.data, sample.windows
 
     if sample.effects:
@@ -102,4 +102,4 @@ def ols(X: Design, y: Values | None = None, **options: Unpack[Keywords]) -> Fit:
     array([5.6333, 0.54  ])
     """
     sample = read_sample(X, y, Options.of(LEAST_SQUARES, options))
-    return finish(sample, _solve(sample))
+    return finish(sample, solve_least_squares(sample))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._engine.data import FREQUENCY, Block, Data
+from .containers.arrays import WHOLE_FLOATS
 from .containers.cubes import CubeCoding
 from .containers.frames import library_of
 from .containers.shapes import Shapes, broadcast, fit_rows, read_rows, resolve
@@ -25,6 +26,8 @@ def read_frequencies(source: Source, value: Any, shapes: Shapes) -> Block:
             "freq_weights must be whole numbers, since a row counts that many times. For "
             "precisions or shares, use weights=."
         )
+    if np.sum(copies, axis=-2, where=np.isfinite(copies)).max(initial=0) > WHOLE_FLOATS:
+        raise ValueError("freq_weights add up to more than 2⁵³ rows, which cannot be counted.")
     return Block(np.where(copies < 0, np.inf, copies))
 
 

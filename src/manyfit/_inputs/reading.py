@@ -15,7 +15,8 @@ from .containers.frames import check_indexes, library_of
 from .containers.source import SLOPE, Coding, PlainCoding, Source
 from .formula.coding import FormulaCoding, alone
 from .formula.layout import Layout
-from .formula.transforms import learning_terms, require_same_in_chunks
+from .formula.parts import OneSided
+from .formula.transforms import learning_terms, unknown_terms
 from .options import Options
 
 _COMPUTED = "weights", FREQUENCY, "offset", SLOPE  # these may be expressions
@@ -33,10 +34,16 @@ def _with_expressions(resolve: Callable, frame: Any, time_unit: str) -> Callable
 
     def compute(value: Any, name: str) -> Any:
         plain = not isinstance(value, str) or name not in _COMPUTED or value in frame.columns
-        if plain or not re.search(r"[-+*/(<>=`]", value):
+        if plain or not re.search(r"[-+*/^(<>=`]", value):
             return resolve(value, name)
+        if "^" in value:
+            raise ValueError(f"{name} is {value!r}; write a power with **.")
         coding = FormulaCoding.parse(f"I({value}) ~ 1", frame, time_unit, (), {})
-        require_same_in_chunks(coding)
+        if learning_terms(coding) or unknown_terms(coding) or coding.calls("lag"):
+            raise ValueError(
+                f"{name} is {value!r}, which may depend on other rows. Use arithmetic and NumPy's "
+                "elementwise functions, or compute it as a column first."
+            )
         return coding.read(frame, None, True, lambda *_: alone(frame)).response.values  # type: ignore[union-attr]
 
     return compute
@@ -79,6 +86,10 @@ def read_fitted(
 
     def layout(source: Source, rows: int) -> Layout:
         given = {"by": options.by, "on": options.on, "times": getattr(options.cov, "on", None)}
+        given[FREQUENCY] = options.freq_weights
+        if isinstance(options.freq_weights, str) and source.frame is not None:
+            look_up = _with_expressions(source.resolve, source.frame, coding.time_unit)
+            given[FREQUENCY] = look_up(options.freq_weights, FREQUENCY)
         in_time = options.window is not None and not isinstance(options.window, Nearest)
         kind: Any = "chunk" if chunk else "windows" if in_time else "groups"
         return Layout(runner, source, rows, lambda _, name: given[name], kind)
@@ -104,6 +115,8 @@ def choose_coding(X: Any, y: Any, options: Options) -> tuple[Coding, Any, Any]:
         return CubeCoding(options.time_unit, options.dim), X, y
     if type(X) is np.ndarray is type(y):
         return PlainCoding(options.time_unit, vector=options.spec.vector), X, y
+    if isinstance(X, OneSided):
+        return parse_formula(X.formula, X.frame, options), X.frame, y
     if "xarray" in (library_of(X), library_of(y)):
         raise ValueError("With xarray input, pass dim=, the dimension that holds the observations.")
     if isinstance(X, str | FormulaCoding):

@@ -16,6 +16,7 @@ from .keys.groups import as_key_column, find_groups, key_array, take
 from .sample import Sample
 
 UNCHECKED = "unchecked"  # a key came with a name, and with no frame in which to check it
+CLUSTERS, _KEPT_CLUSTERS = "clusters", 100_000
 _MARKED_ROWS, _MARKED_COLUMNS = 2048, 4
 
 
@@ -166,6 +167,19 @@ def _effect_names(sample: Sample) -> list[str] | None:
     return listed if all(isinstance(item, str) for item in listed) else None
 
 
+def _clusters(sample: Sample, numbers: Block) -> Any:
+    """For a bootstrap: their column's name, or else their numbers if those take little room.
+
+    None if it must be told them, and False if there are two ways.
+    """
+    cov, rows = sample.options.cov, sample.shapes.rows
+    if cov.ids2 is not None or isinstance(cov.ids, str):
+        return cov.ids2 is None and cov.ids
+    if numbers.values.size != rows or rows > _KEPT_CLUSTERS:
+        return None
+    return np.nan_to_num(numbers.floats(), nan=-1).astype(np.int32).ravel()
+
+
 def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
     """A description's `used` and `memory`."""
     options, keys = sample.options, sample.keys
@@ -185,6 +199,8 @@ def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
         memory["keys"] = recipes if used["by"] else []
         if getattr(sample.source.coding, "periods", False):
             memory["periods"] = used["by"]
+    if sample.clusters is not None and sample.windows is None:
+        memory[CLUSTERS] = _clusters(sample, sample.clusters)
     if sample.windows is not None:
         memory["marks"] = _marks(sample.source)
     return used, memory

@@ -20,7 +20,7 @@ from .containers.shapes import Shapes, fit_rows, match_response, read_numbers, r
 from .containers.source import Coding, Source
 from .further import add_endogenous, read_frequencies, with_formula_offset
 from .keys.by import Keys, read_column, read_keys
-from .keys.clusters import read_clusters, read_ids
+from .keys.clusters import WAYS, read_clusters, read_ids
 from .keys.effects import Effect, read_effects
 from .keys.groups import Groups, take
 from .keys.periods import number_periods
@@ -45,6 +45,7 @@ class Sample(NamedTuple):
     spans: Mapping[str, int] = MappingProxyType({})  # bounds on columns of ids
     series: Series | None = None  # how the rows were sorted, if by time or for windows in time
     effects: tuple[Effect, ...] = ()
+    clusters: Block | None = None  # their numbers, with the rows as they were given
 
     def replace(self, **changes: Any) -> "Sample":
         return self._replace(**changes)
@@ -197,7 +198,8 @@ def _with_ids(sample: Sample, groups: Groups | None) -> Sample:
     if not found:
         return sample
     data = sample.data.adding({name: block for name, (block, _) in found.items()})
-    return sample.replace(data=data, spans={name: span for name, (_, span) in found.items()})
+    spans = {name: span for name, (_, span) in found.items()}
+    return sample.replace(data=data, spans=spans, clusters=data.named.get(WAYS[0]))
 
 
 def _with_periods(sample: Sample, cov: HAC, groups: Groups | None) -> Sample:
@@ -222,7 +224,12 @@ def _with_periods(sample: Sample, cov: HAC, groups: Groups | None) -> Sample:
 
 
 def read_columns(
-    X: Any, y: Any, options: Options, coding: Coding | None = None, chunk: bool = True
+    X: Any,
+    y: Any,
+    options: Options,
+    coding: Coding | None = None,
+    chunk: bool = True,
+    may_be_empty: bool = False,
 ) -> Sample:
     """The rows as they were given, not yet arranged into groups or windows."""
     runner = Runner(options.threads, options.progress)
@@ -233,7 +240,7 @@ def read_columns(
     intercept = bool(options.intercept) if source.intercept is None else source.intercept
     absorb = getattr(coding, "effects", None) or options.absorb
     absorbs = absorb is not None and not (isinstance(absorb, list | tuple) and not absorb)
-    if not intercept and not source.names and not absorbs and not options.given("regressors"):
+    if not (intercept or source.names or absorbs or may_be_empty or options.given("regressors")):
         raise ValueError("There is nothing to fit: X has no columns, and there is no intercept.")
     weights = None
     if options.weights is not None:
@@ -267,9 +274,11 @@ def read_columns(
     return Sample(runner, options, source, shapes, data, [], responses, keys, effects=effects)
 
 
-def read_sample(X: Any, y: Any, options: Options, coding: Coding | None = None) -> Sample:
+def read_sample(
+    X: Any, y: Any, options: Options, coding: Coding | None = None, may_be_empty: bool = False
+) -> Sample:
     """Parse, group and arrange. A gap in any named column is a gap in its row."""
-    sample = read_columns(X, y, options, coding, chunk=False)
+    sample = read_columns(X, y, options, coding, False, may_be_empty)
     source, shapes = sample.source, sample.shapes
     groups = None if sample.keys is None else sample.keys.groups(sample.runner)
     if options.own or options.cov != "classical":

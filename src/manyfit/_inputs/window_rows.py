@@ -33,7 +33,7 @@ from .keys.groups import Groups, find_groups, take
 from .keys.series import Series, sort_rows
 from .keys.zones import clock_changes, local_dates
 
-_MONTH_END = 25  # a month's last trading day is no earlier
+_MONTH_START, _MONTH_END = 4, 25  # the limits of a month's first and last trading days
 _DISTANCE_WEIGHTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "bisquare": lambda u: np.square(1 - u * u),
     "tricube": lambda u: (1 - u * u * u) ** 3,
@@ -70,14 +70,30 @@ def _calendar(runner: Runner, series: Series, zone: tzinfo | None) -> tuple[np.n
     return days, days.astype("M8[M]")
 
 
-def _days_back(runner: Runner, series: Series, months: int, zone: tzinfo | None) -> np.ndarray:
-    """From each row to the same day, that many months earlier."""
+def _so_far(series: Series, holds: np.ndarray) -> np.ndarray:
+    """Whether this is true of each row, and of all before it in its series."""
+    misses = np.append(0, np.cumsum(~holds))
+    return misses[1:] == np.repeat(misses[series.edges[:-1]], np.diff(series.edges))
+
+
+def _days_back(
+    runner: Runner, series: Series, months: int, closed: bool, zone: tzinfo | None
+) -> np.ndarray:
+    """From each row to the same day, that many months earlier.
+
+    A monthly series goes to a day between its dates instead, on the side that `closed` asks for.
+    """
     days, month = _calendar(runner, series, zone)
-    into, sizes = days - month.astype(days.dtype), np.diff(series.edges)
-    early = np.append(0, np.cumsum(into < np.timedelta64(_MONTH_END - 1, "D")))[series.edges]
-    last = (month - (months - 1)).astype(days.dtype) - 1
-    same = np.minimum((month - months).astype(days.dtype) + into, last)
-    return (days - np.where(np.repeat(np.diff(early) == 0, sizes), last, same)).astype(np.int64)
+    into = (days - month.astype(days.dtype)).astype(np.int64)
+    first, after = ((month - k).astype(days.dtype) for k in (months, months - 1))
+    back = np.minimum(first + into, after - 1)
+    back = np.where(
+        _so_far(series, into >= _MONTH_END - 1), first + 14 if closed else after + 14, back
+    )
+    back = np.where(
+        _so_far(series, into < _MONTH_START), first - 14 if closed else first + 14, back
+    )
+    return (days - back).astype(np.int64)
 
 
 def _spans(
@@ -86,7 +102,7 @@ def _spans(
     assert series.times is not None
     times, closed, more = series.times, window.closed in ("left", "both"), NO_INTS
     if months := calendar_months(window.size):
-        days: Any = _days_back(runner, series, months, zone)
+        days: Any = _days_back(runner, series, months, closed, zone)
         times = times.astype(np.result_type(times.dtype, "M8[D]"))
         ticks, day = _ticks(times, "1d", "")
         reach, more = 0, np.minimum(days, 2**62 // int(day)) * int(day) - (not closed)

@@ -272,6 +272,14 @@ def table_columns(builder: Builder, table: Table, start: int, stop: int) -> Tabl
 
 
 @native
+def table_rows(builder: Builder, table: Table, start: int, stop: int) -> Table:
+    check_bounds(builder, builder.icmp_unsigned("<=", stop, builder.extract_value(table, 1)))
+    width, stride = builder.extract_value(table, 2), builder.extract_value(table, 3)
+    address = _advance(builder, table, builder.mul(start, stride), I64)
+    return _struct(builder, address, builder.sub(stop, start), width, stride)
+
+
+@native
 def as_triangle(builder: Builder, vector: Vector, size: int) -> Triangle:
     needed = _triangular_number(builder, size)
     check_bounds(builder, builder.icmp_unsigned("<=", needed, builder.extract_value(vector, 1)))

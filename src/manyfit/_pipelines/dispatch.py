@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, overload
 import numpy as np
 
 from .._inputs.containers.frames import library_of
+from .._inputs.formula.parts import OneSided, is_one_sided
 from .._inputs.options import Keywords, Options
 from .._results.fit import Fit
 from .._spec import Spec
@@ -34,6 +35,8 @@ class Estimator(Protocol[Parameters]):
     @overload
     def __call__(self, X: Any, y: DaskCollection, /, *a: Any, **k: Any) -> "LazyFit": ...  # type: ignore[overload-overlap]
     @overload
+    def __call__(self, X: str, frame: Any, /, *a: Any, y: Any, **k: Any) -> Fit: ...
+    @overload
     def __call__(self, *arguments: Parameters.args, **keywords: Parameters.kwargs) -> Fit: ...
 
 
@@ -54,6 +57,12 @@ def estimator(spec: Spec) -> Callable[[Callable[Parameters, Fit]], Estimator[Par
     def decorate(function: Callable[Parameters, Fit]) -> Any:
         @functools.wraps(function)
         def dispatch(*arguments: Any, **keywords: Any) -> Any:
+            if len(arguments) > 1 and "y" in keywords and isinstance(arguments[0], str):
+                if not is_one_sided(arguments[0]):
+                    raise TypeError(
+                        "With y=, leave the response out of the formula, as in '~ a + b'."
+                    )
+                arguments = OneSided(*arguments[:2]), keywords.pop("y"), *arguments[2:]
             if "dask" in sys.modules:
                 for value in (*arguments, keywords.get("X"), keywords.get("x"), keywords.get("y")):
                     if type(value) is not np.ndarray and value is not None and is_lazy(value):

@@ -15,12 +15,20 @@ from .._inputs.formula.coding import FormulaCoding
 from .._inputs.keys.columns import concatenate_columns
 from .._inputs.keys.groups import plain_keys
 from .._inputs.recall import join_recipes
-from .description import Description, RowOrder
+from .description import TESTS, Description, RowOrder
 from .fit import Fit
 from .inference import comparison
 from .inference.hypotheses import Test
 from .rows.effects import join_effects
 from .selection import keyed_axis, learned_by
+
+_JOINED = {
+    "keys",
+    "marks",
+    "dates",
+    "periods",
+    TESTS,
+}  # parts of a memory that have their own rules
 
 
 def _check_fits(*fits: Any) -> None:
@@ -192,6 +200,11 @@ def _join_descriptions(parts: Sequence[Description], axis: int) -> Description:
 
     recipes = zip(*(part.memory.get("keys", ()) for part in parts), strict=False)
     memory = parts[0].memory | {"keys": list(map(join_recipes, recipes))}
+    for name in memory.keys() - _JOINED:  # what the parts disagree on is forgotten
+        if not all(np.array_equal(part.memory.get(name, ()), memory[name]) for part in parts):
+            memory[name] = None
+    if TESTS in memory:
+        memory[TESTS] = sum(part.memory.get(TESTS, math.prod(part.shape)) for part in parts)
     if axis == keyed_axis(parts[0]) and all(counts_along(part, "row") for part in parts):
         parts = _follow_on(parts)
         memory.pop("marks", None)  # they are of the first part's rows

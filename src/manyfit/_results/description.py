@@ -14,6 +14,7 @@ from .._spec import ALWAYS, LIKELIHOOD, SPECS, Spec
 from .._status import UnavailableError
 
 KERNEL_COV = "equal-variance sandwich"
+TESTS = "tests"  # in the memory of fits that were kept for their p-values: of how many
 
 
 class RowOrder(NamedTuple):
@@ -74,7 +75,7 @@ class Description:
         return [*cube.batch, *[None] * keyed, *cube.responses]
 
     def lacks(self, name: str) -> bool:
-        if "kernel" in self.settings and name in LIKELIHOOD | {"diagnostics"}:
+        if "kernel" in self.settings and name in LIKELIHOOD | {"diagnostics", "moderate"}:
             return True
         return name in self.undefined or (name not in self.spec.statistics and name not in ALWAYS)
 

@@ -11,6 +11,7 @@ from .._inputs.recall import remember
 from .._inputs.sample import Sample
 from .._kernels.batch.results import STATUS_BITS
 from .._options import HAC, Cluster
+from .._spec import RESAMPLING
 from .description import KERNEL_COV, Description, RowOrder
 from .fit import Fit
 from .trouble import find_trouble, warn_of_trouble
@@ -25,9 +26,12 @@ def describe_sample(
     sample: Sample,
     terms: tuple[str, ...] | None = None,
     undefined: Sequence[str] = (),
+    memory: dict[str, Any] | None = None,
     **settings: Any,
 ) -> Description:
-    """`terms` are for an estimator whose parameters are not X's columns."""
+    """`terms` are for an estimator whose parameters are not X's columns. Its own `memory` is
+    for what a refit needs, and fits may be joined without.
+    """
     source, cov, windows, row_order = sample.source, sample.options.cov, sample.windows, None
     if isinstance(cov, Cluster | HAC):
         kind = f"HAC({cov.lags})" if isinstance(cov, HAC) else f"{cov.kind} clustered"
@@ -43,7 +47,9 @@ def describe_sample(
         undefined = *undefined, *_NEED_EFFECTS
     if FREQUENCY in sample.data.named:
         undefined = *undefined, "diagnostics"
-    used, memory = remember(sample)
+    if sample.effects or FREQUENCY in sample.data.named:
+        undefined = *undefined, *sorted(RESAMPLING)
+    used, remembered = remember(sample)
     columns = (INTERCEPT, *source.names) if sample.data.intercept else source.names
     return Description(
         sample.options.spec.name,
@@ -59,7 +65,7 @@ def describe_sample(
         used,
         settings,
         row_order,
-        memory,
+        remembered | memory if memory else remembered,
         None if terms is None else len(source.names),
         tuple(undefined),
         sample.effects,

@@ -10,7 +10,6 @@ from numba import cloudpickle
 from numpy.typing import ArrayLike
 
 from .._engine.tables import Tables
-from .._inputs.keys.groups import plain_keys, take
 from .._spec import NEW_COUNT, NEW_ROW, SPECS
 from .._types import Design, PerRow, Values
 from . import display, selection, tables
@@ -18,11 +17,13 @@ from .description import Description
 from .inference import hypotheses
 from .inference.diagnostics import Diagnostics, diagnose
 from .inference.hypotheses import Anova, Test
+from .many.methods import ManyTests
 from .rows.effects import effects_table
 from .rows.matching import read_new_rows
 from .rows.prediction import RESIDUAL_KINDS, Prediction, predictor_of
 from .saving import schema, storage
 from .statistics import Statistics, check_level
+from .term import Term
 
 
 def _frozen(array: np.ndarray) -> Any:
@@ -56,7 +57,7 @@ class _Statistic:
         return fit._shaped(self._name)
 
 
-class Fit:
+class Fit(ManyTests):
     """The results of one regression or of millions. Estimators return it.
 
     Per-fit statistics have the shape `fit.shape`, and per-term ones a last axis over `fit.terms`.
@@ -65,8 +66,6 @@ class Fit:
     A fit is immutable and holds none of the caller's data, so methods that need rows take them
     again: as arrays, as a frame, or as xarray objects, whichever the estimator took.
     """
-
-    _statistics: Statistics
 
     coef = _Statistic("The coefficients.")
     stderr = _Statistic("Their standard errors.")
@@ -154,13 +153,7 @@ class Fit:
     @property
     def responses(self) -> tuple[str, ...] | None:
         """The names along the axis of responses, or of the one response; None if they have none."""
-        description = self._statistics.description
-        labels = [label for label in description.labels if label.role == "response"]
-        if len(labels) != 1 or labels[0].values is None:
-            return None if labels else (description.response_name,)
-        return tuple(
-            plain_keys(take(labels[0].values, labels[0].code_array(self.shape).ravel())).tolist()
-        )
+        return selection.responses(self._statistics.description)
 
     @property
     def keys(self) -> Any:
@@ -190,10 +183,17 @@ class Fit:
         return Fit(statistics.tables.take(fits), description, statistics.threads)
 
     def group(self, key: Any) -> "Fit":
-        """One group's fits. The key is a tuple if it has several parts, and None if null."""
+        """The fits of one group, or of one response by its name.
+
+        A key is a tuple if it has several parts, and None if null.
+        """
         if "_groups" not in self.__dict__:
-            self.__dict__["_groups"] = selection.GroupIndex(self._statistics.description)
+            self.__dict__["_groups"] = selection.NameIndex(self._statistics.description)
         return self[self.__dict__["_groups"].find(key)]
+
+    def term(self, term: str | int | None = None) -> Term:
+        """The same fits narrowed to one term, by its name or place; by default the first slope."""
+        return Term(self, term)
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Confidence intervals, as (*shape, terms, 2)."""
@@ -311,14 +311,21 @@ class Fit:
             )
         )
 
-    def test(self, R: str | Mapping[str, float] | Values, q: ArrayLike = 0) -> Test:
+    def test(
+        self,
+        R: str | Mapping[str, float] | Values,
+        q: ArrayLike = 0,
+        *,
+        alternative: Literal["two-sided", "greater", "less"] = "two-sided",
+    ) -> Test:
         """The Wald test of Rβ = q, under the fit's covariance.
 
         `R` is a vector or a matrix over the terms; text such as "x1 = x2" or "x1 = 0, x2 = 1"; or
-        the name of a formula's term, for all its coefficients.
+        the name of a formula's term, for all its coefficients. One contrast may be tested against
+        the `alternative` that Rβ is "greater" or "less" than q.
         """
         self._statistics.description.require("test")
-        return hypotheses.test(self._statistics, R, q)
+        return hypotheses.test(self._statistics, R, q, alternative)
 
     def anova(self, type: Literal[1, 2, 3] = 2) -> Anova:
         """Test each term after the earlier ones (type 1), after those that do not contain it

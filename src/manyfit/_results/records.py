@@ -1,8 +1,11 @@
-"""How the small records that methods return are printed."""
+"""What the small records that methods return have in common."""
 
 from typing import Any
 
 import numpy as np
+
+from . import selection, tables
+from .description import Description
 
 
 def plain_repr(record: Any) -> str:
@@ -14,3 +17,38 @@ def plain_repr(record: Any) -> str:
         if not name.startswith("_")
     )
     return f"{type(record).__name__}({', '.join(shown)})"
+
+
+class Keyed:
+    """A record whose arrays go with the fits, and keep their labels."""
+
+    _description: Description
+
+    __repr__ = plain_repr
+
+    def _columns(self) -> dict[str, Any]:
+        """Each has a value for each fit, or for each fit and term if there are `_terms`."""
+        ndim = len(self._description.shape) + (self._terms() is not None)
+        return {k: v for k, v in vars(self).items() if k[0] != "_" and np.ndim(v) == ndim}
+
+    def _terms(self) -> tuple[str, ...] | None:
+        return None
+
+    @property
+    def keys(self) -> Any:
+        """As the fit's."""
+        return selection.keys(self._description)
+
+    @property
+    def responses(self) -> tuple[str, ...] | None:
+        """As the fit's."""
+        return selection.responses(self._description)
+
+    def tidy(self) -> Any:
+        """A table with the fits' keys, in the input's frame library."""
+        columns = {name: np.ravel(values) for name, values in self._columns().items()}
+        return tables.build(self._description, columns, self._terms())
+
+    def to_xarray(self) -> Any:
+        """The same as a Dataset, with the input's coordinates."""
+        return tables.as_dataset(self._description, self._columns(), self._terms())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import functools
 import itertools
 import math
 from collections.abc import Hashable
@@ -18,6 +19,7 @@ from .._inputs.containers.source import ZONED, date_kind
 from .._inputs.formula.coding import FormulaCoding
 from .._inputs.keys.columns import match_keys
 from .._inputs.keys.groups import as_key_column, find_groups, key_array, plain_keys, take
+from .._options import is_count
 from .description import Description
 
 
@@ -178,7 +180,11 @@ def keyed_axis(description: Description) -> int:
 
 def along_keyed_axis(description: Description, label: Label) -> Any:
     """A label's values for the groups or windows."""
-    axis, codes = keyed_axis(description), label.code_array(description.shape)
+    return along_axis(description, label, keyed_axis(description))
+
+
+def along_axis(description: Description, label: Label, axis: int) -> Any:
+    codes = label.code_array(description.shape)
     if codes.ndim:
         line = codes[tuple(slice(None) if k == axis else slice(0, 1) for k in range(codes.ndim))]
         if (line != codes).any():
@@ -204,6 +210,26 @@ def keys(description: Description) -> np.ndarray | None:
     return (
         np.array(columns[0]) if keyed_axis(description) >= 0 else np.array(columns[0]).reshape(())
     )
+
+
+def responses(description: Description) -> tuple[str, ...] | None:
+    labels = [label for label in description.labels if label.role == "response"]
+    if len(labels) != 1 or labels[0].values is None:
+        return None if labels else (description.response_name,)
+    codes = labels[0].code_array(description.shape).ravel()
+    return tuple(plain_keys(take(labels[0].values, codes)).tolist())
+
+
+def term_number(description: Description, term: str | int | None) -> int:
+    """By default, the first slope's."""
+    terms = description.terms
+    if term is None and terms:
+        return min(int(description.intercept), len(terms) - 1)
+    if isinstance(term, str) and term in terms:
+        return terms.index(term)
+    if is_count(term, -len(terms)) and int(term) < len(terms):  # type: ignore[arg-type]
+        return int(term) % len(terms)  # type: ignore[arg-type]
+    raise ValueError(f"term is {term!r}, and the terms are {', '.join(terms[:20])}.")
 
 
 def _cells(column: Any) -> tuple[list, np.dtype]:
@@ -251,14 +277,10 @@ def _check_zone(part: Any, zoned: bool) -> None:
 class GroupIndex:
     """The first call hashes the keys, and later ones take a constant time."""
 
-    def __init__(self, description: Description) -> None:
-        labels = description.varying("group")
-        if not labels:
-            raise ValueError("This fit has no groups; it was not made with by=.")
-        self._names = [label.name for label in labels]
-        self._before = (slice(None),) * keyed_axis(description)
-        self._has_windows = bool(description.varying("row"))
-        known = [along_keyed_axis(description, label) for label in labels]
+    def __init__(self, description: Description, labels: list[Label], axis: int) -> None:
+        self._names, self._before = [label.name for label in labels], (slice(None),) * axis
+        self._has_windows = labels[0].role == "group" and bool(description.varying("row"))
+        known = [along_axis(description, label, axis) for label in labels]
         groups = find_groups(runner := Runner(), known, sort=False)
         self._order, self._edges = order_by_group(runner, groups.codes(), len(groups))
         self._keys = [take(column, groups.rows) for column in known]
@@ -297,3 +319,31 @@ class GroupIndex:
         number = self._search(key, parts) if number is None else number
         found = self._order[self._edges[number] : self._edges[number + 1]]
         return (*self._before, found if len(found) > 1 or self._has_windows else int(found[0]))
+
+
+class NameIndex:
+    """Finds a key among the groups, and failing that among the names of the responses."""
+
+    def __init__(self, description: Description) -> None:
+        groups = description.varying("group")
+        named = [(groups, keyed_axis(description))] if groups else []
+        for label in description.varying("response"):
+            if label.values is not None and len(axes := label.axes()) == 1:
+                named.append(([label], axes[0]))
+        if not named:
+            raise ValueError(
+                "This fit has no groups, since it was not made with by=, and no named responses."
+            )
+        self._named, self._index = (
+            named,
+            functools.cache(lambda k: GroupIndex(description, *named[k])),
+        )
+
+    def find(self, key: Any) -> tuple:
+        refusals = []
+        for k in range(len(self._named)):
+            try:
+                return self._index(k).find(key)
+            except (KeyError, ValueError) as refusal:
+                refusals.append(refusal)
+        raise refusals[0]

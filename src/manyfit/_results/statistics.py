@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._engine import models
-from .._engine.covariance import residual_scale
+from .._engine.covariance import LINEAR, residual_scale
 from .._engine.pvalues import tails
 from .._engine.runner import Runner
 from .._engine.tables import Tables
@@ -47,6 +47,8 @@ def check_level(level: Any) -> float:
 
 class Statistics:
     """A solver's output takes the place of the derivation of the same name."""
+
+    family = LINEAR  # whose scores a sandwich takes
 
     def __init__(
         self, tables: Tables, description: Description, threads: int | None = None
@@ -242,7 +244,10 @@ class Statistics:
     def cov(self) -> np.ndarray:
         terms = self.coef.shape[1]
         tests = models.unit_contrasts(self.runner(), self.tables, self.error_scale, ["covariance"])
-        cov, unknown = tests.covariance.reshape(-1, terms, terms), np.isnan(self.stderr)
+        cov, unknown = (
+            tests.covariance.reshape(len(self.tables), terms, terms),
+            np.isnan(self.stderr),
+        )
         if unknown.any():
             cov[unknown[:, :, None] | unknown[:, None, :]] = np.nan
         return cov

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._engine.machine import check_memory
 from .._extras import require
-from .._inputs.containers.labels import Label, free_name
+from .._inputs.containers.labels import free_name
 from .._inputs.keys.columns import native_column
 from .._inputs.keys.groups import plain_keys, take
 from .._status import status_name
@@ -104,9 +104,11 @@ def build(
     return module.table(table) if library == "pyarrow" else module.DataFrame(table)
 
 
-def tidy(statistics: Statistics, level: float) -> Any:
-    columns = {name: values.ravel() for name, values in estimate_columns(statistics, level).items()}
-    return build(statistics.description, columns, statistics.description.terms)
+def tidy(statistics: Statistics, level: float, terms: slice = slice(None)) -> Any:
+    columns = {
+        k: values[:, terms].ravel() for k, values in estimate_columns(statistics, level).items()
+    }
+    return build(statistics.description, columns, statistics.description.terms[terms])
 
 
 def glance(statistics: Statistics) -> Any:
@@ -119,20 +121,12 @@ def glance(statistics: Statistics) -> Any:
     )
 
 
-def _axes_of(label: Label) -> list[int]:
-    return (
-        [label.codes]
-        if isinstance(label.codes, int)
-        else [k for k, size in enumerate(label.codes.shape) if size != 1]
-    )
-
-
 def _dimensions(description: Description) -> list:
     """An axis is named after its label, if it has just one or is of windows."""
     cube = description.cube
     dims = [None] * len(description.shape) if cube is None else description.cube_dims()
     for axis in [axis for axis, dim in enumerate(dims) if dim is None]:
-        labels = [label for label in description.labels if _axes_of(label) == [axis]]
+        labels = [label for label in description.labels if label.axes() == [axis]]
         labels = [label for label in labels if label.role == "row"] or labels
         if cube is not None and description.varying("row"):
             dims[axis] = cube.dim
@@ -151,7 +145,7 @@ def _coordinates(description: Description, dims: list) -> dict[Any, Any]:
         counts = label.values is None and isinstance(label.codes, int)
         if counts or (cube is not None and label.role in ("batch", "response", "setting")):
             continue
-        axes = _axes_of(label)
+        axes = label.axes()
         values = codes = label.code_array(description.shape).reshape(
             [description.shape[k] for k in axes]
         )
@@ -161,20 +155,22 @@ def _coordinates(description: Description, dims: list) -> dict[Any, Any]:
     return coords
 
 
-def to_xarray(statistics: Statistics, level: float) -> Any:
-    description, xr = statistics.description, require("xarray", "xarray")
-    shape, dims = description.shape, _dimensions(description)
+def as_dataset(description: Description, arrays: dict[str, Any], terms: Any) -> Any:
+    """The arrays have the fits' axes, and some have one for the terms."""
+    dims = _dimensions(description)
     coords = _coordinates(description, dims)
-    term, variables = free_name("term", [*dims, *coords]), {}
-    columns = (
-        estimate_columns(statistics, level)
-        | fit_columns(statistics)
-        | {"status": statistics.status}
-    )
-    for name, values in columns.items():
-        own = [*dims, term][: len(shape) + values.ndim - 1]
-        variables[free_name(name, [*dims, *coords])] = (
-            own,
-            np.array(values).reshape((*shape, *values.shape[1:])),
-        )
-    return xr.Dataset(variables, coords | {term: list(description.terms)})
+    term = free_name("term", [*dims, *coords])
+    variables = {
+        free_name(name, [*dims, *coords]): ([*dims, term][: np.ndim(values)], np.array(values))
+        for name, values in arrays.items()
+    }
+    coords |= {} if terms is None else {term: list(terms)}
+    return require("xarray", "xarray").Dataset(variables, coords)
+
+
+def to_xarray(statistics: Statistics, level: float) -> Any:
+    description = statistics.description
+    columns = estimate_columns(statistics, level) | fit_columns(statistics)
+    columns["status"] = statistics.status
+    arrays = {k: v.reshape((*description.shape, *v.shape[1:])) for k, v in columns.items()}
+    return as_dataset(description, arrays, description.terms)

@@ -1,5 +1,6 @@
 """Any fit of chunks, under any covariance."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from ..._kernels.inference import scores as kinds
 from ..._kernels.inference.dependence import FEW_CLUSTERS
 from ..covariance import Covariance, errors_from_meat, residual_scale
 from ..data import Block, Data
-from ..grouping import number_integers
+from ..grouping import Coded, number_integers
 from ..least_squares import least_squares
 from ..machine import check_memory
 from ..runner import Runner
@@ -34,18 +35,36 @@ def _ids(block: Block) -> np.ndarray:
     return block._replace(values=block.values.view(np.int64)).floats()
 
 
-def _is_nested(runner: Runner, data: Data, ids: Block, clusters: Block) -> bool:
-    """Whether each level lies in one cluster, in every fit."""
-    levels, within = np.broadcast_arrays(_ids(ids), clusters.floats())
-    owners = np.arange(levels.size // max(data.rows, 1)).reshape(*levels.shape[:-2], 1, 1)
+def _within_fits(runner: Runner, data: Data, levels: np.ndarray) -> tuple[Coded, np.ndarray]:
+    """Numbers each fit's levels apart from the other fits', where they are known. Also gives the
+    first number of each one's fit.
+    """
+    owners = np.arange(math.prod(levels.shape[:-2])).reshape(*levels.shape[:-2], 1, 1)
     if data.starts is not None and data.stops is not None:
         if (data.stops - data.starts).sum() <= data.rows:  # groups, which number their own clusters
             group = np.searchsorted(np.sort(data.starts), np.arange(data.rows), "right")
             owners = owners * (len(data.starts) + 1) + group[:, None]
-    known = ~np.isnan(levels + within)
-    keys = (owners * (np.nanmax(levels, initial=0) + 1) + levels)[known].astype(np.int64)
+    span = np.fmax.reduce(levels, axis=None, initial=0) + 1
+    keys = (owners * span + levels)[~np.isnan(levels)].astype(np.int64)
     coded = number_integers(runner, keys)
-    return np.array_equal(within[known][coded.rows][coded.codes], within[known])
+    fits = keys[coded.rows] // span
+    return coded, np.searchsorted(fits, fits)
+
+
+def _is_nested(runner: Runner, data: Data, ids: Block, clusters: Block) -> bool:
+    """Whether each level lies in one cluster, in every fit."""
+    levels, within = np.broadcast_arrays(_ids(ids), clusters.floats())
+    levels = levels + 0 * within
+    coded, within = _within_fits(runner, data, levels)[0], within[~np.isnan(levels)]
+    return np.array_equal(within[coded.rows][coded.codes], within)
+
+
+def _renumbered(runner: Runner, data: Data, ids: Block) -> np.ndarray:
+    """From 0 in each fit, so that the fits share their dummies."""
+    levels = _ids(ids).copy()
+    coded, firsts = _within_fits(runner, data, levels)
+    levels[~np.isnan(levels)] = coded.codes - firsts[coded.codes]
+    return levels
 
 
 def _with_dummies(
@@ -56,7 +75,7 @@ def _with_dummies(
     clusters, owners = data.named[covariance.columns[0]], [*factors, *absorbed.owners]
     nested = [k for k in factors if _is_nested(runner, data, data.named[names[k]], clusters)]
     spelt = [e for e, owner in enumerate(owners) if owner not in nested]
-    ids = {e: _ids(data.named[names[owners[e]]]) for e in spelt}
+    ids = {e: _renumbered(runner, data, data.named[names[owners[e]]]) for e in spelt}
     levels = {e: np.unique(own[own == own]) for e, own in ids.items()}
     count = sum(map(len, levels.values()))
     if count > _MOST_DUMMIES:

@@ -1,35 +1,23 @@
-import functools
-from typing import Any, Unpack
+from typing import Unpack
 
-from ..._engine.data import FREQUENCY, Data
-from ..._engine.iteration import iterate
-from ..._engine.tables import Tables
+from numpy.typing import ArrayLike
+
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
-from ..._kernels.refit.newton import Method
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, LIKELIHOOD, LINEAR_MODEL, NEW_COUNT, Output, Spec
 from ..._types import Design, PerRow, Values
-from ..common import check_max_iter, run, run_in_chunks
-from . import kernel
-from .absorbed import fit_absorbed
-from .families import (
-    WITHOUT_LIKELIHOOD,
-    FamilyName,
-    LinkName,
-    bounds_of,
-    check_family,
-    family_of,
-    response_range,
-)
-from .results import FamilyPredictor, FamilyStatistics, LikelihoodRatio
+from ..common import check_max_iter
+from .families import WITHOUT_LIKELIHOOD, FamilyName, LinkName, check_family, response_range
+from .results import FamilyModeration, FamilyPredictor, FamilyStatistics, LikelihoodRatio
+from .solving import method_of, read_dispersion, refit, solve
 
 SPEC = Spec(
     "glm",
     "Generalised linear model",
-    LINEAR_MODEL | LIKELIHOOD | {NEW_COUNT},
+    LINEAR_MODEL | LIKELIHOOD | {NEW_COUNT, "moderate", "bootstrap"},
     (
         Output(
             "deviance",
@@ -40,8 +28,10 @@ SPEC = Spec(
         Output("pseudo_r2", "The share of the null deviance that is explained."),
         Output("dispersion", "The negative binomial's, or else the square of `scale`."),
         ITERATIONS,
+        Output("pearson"),
+        Output("mean_response"),
     ),
-    {"offset": "row"},
+    {"offset": "row", "dispersion": "fit"},
     without=(),
     kernels=True,
     counts=True,
@@ -49,6 +39,8 @@ SPEC = Spec(
     derives=FamilyStatistics,
     predictor=FamilyPredictor,
     comparison=LikelihoodRatio,
+    moderation=FamilyModeration,
+    refit=refit,
     response_range=response_range,
     example={"family": "poisson", "offset": lambda x, y: x / 9},
 )
@@ -62,8 +54,9 @@ def glm(
     link: LinkName | None = None,
     *,
     offset: PerRow | None = None,
-    dispersion: float | None = None,
+    dispersion: ArrayLike | None = None,
     power: float | None = None,
+    firth: bool = False,
     max_iter: int = 100,
     **options: Unpack[Keywords],
 ) -> Fit:
@@ -83,11 +76,14 @@ def glm(
         those. Gaussian: "identity", "log" or "inverse". Tweedie: "log". The first is the default.
     offset : shaped like `weights`, or a column's name
         Added to the linear predictor.
-    dispersion : float, optional
+    dispersion : float, or one for each fit, optional
         The negative binomial's variance is μ + dispersion·μ². By default each fit estimates its
         own by maximum likelihood.
     power : float
         A Tweedie's variance is its scale times this power of the mean.
+    firth : bool
+        For a logit or a Poisson log link: penalise by Jeffreys's prior, which removes most of the
+        bias and keeps the estimates finite under separation.
     max_iter : int
 
     Returns
@@ -102,20 +98,14 @@ def glm(
     >>> mf.glm([0, 1, 2, 3, 4, 5], [0, 0, 1, 0, 1, 1], family="binomial").coef.round(3)
     array([-3.035,  1.214])
     """
-    settings = check_family(family, link, dispersion, power)
-    model, estimated = family_of(settings), settings["estimates_dispersion"]
-    method = Method(model, float(dispersion or 0), estimated, check_max_iter(max_iter), True)
+    settings, max_iter = (
+        check_family(family, link, dispersion, power, firth),
+        check_max_iter(max_iter),
+    )
     sample = read_sample(X, y, Options.of(SPEC, options, offset=offset))
-
-    def solve(data: Data, _: Any) -> Tables:
-        data, effort = data.using("offset", FREQUENCY), 200 if estimated else 30
-        return iterate(sample.runner, data, kernel.fit_glm, method, SPEC, kernel.STATISTICS, effort)
-
-    if sample.effects:
-        absorbed = functools.partial(fit_absorbed, method)
-        tables = run_in_chunks(sample, absorbed, bounds=bounds_of(model), weighs=True)
-    else:
-        tables = run(sample, solve, model)
+    method = method_of(settings, read_dispersion(sample, dispersion), max_iter)
     undefined = ["loglik", "aic", "bic"] * (family in WITHOUT_LIKELIHOOD)
-    undefined += [NEW_COUNT] * (model.power != 1 or family == "tweedie")
-    return finish(sample, tables, undefined=undefined, **settings)
+    undefined += [NEW_COUNT] * (method.family.power != 1 or family == "tweedie")
+    undefined += ["compare", "aic", "bic"] * firth  # its estimates do not maximise the likelihood
+    undefined += ["moderate"] * (not method.family.free and not method.estimates_dispersion)
+    return finish(sample, solve(sample, method, SPEC), undefined=undefined, **settings)

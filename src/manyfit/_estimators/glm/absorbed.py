@@ -49,7 +49,7 @@ class _Iteration:
             chunk.starts, y, prior.copy(), offset, copies, *np.empty((2, len(y)))
         )
         scales[:, -1], chunk.values = 1, np.empty((len(y), width))
-        self.dispersion, self.fraction = np.full(count, method.dispersion), np.zeros(count)
+        self.dispersion, self.fraction = np.full(count, method.dispersion[0]), np.zeros(count)
         self.how = kernel.Weighing(
             self.family, self.dispersion, self.fraction, 0, False, width - 1, chunk.panels.weight
         )
@@ -130,6 +130,7 @@ class _Iteration:
         limit[fits] = 1e-2 * self.changes[fits, kernel.GAIN]
         gone = np.abs(self.rows.step) > self.chunk.per_row(limit)
         self.rows.prior[gone] = 0
+        self.chunk.records[gone, : self.how.response] = 0  # or their rounding would pass for data
         self.separated += self.total(gone.astype(float))
 
     def _move_dispersion(self, fits: np.ndarray) -> np.ndarray:
@@ -226,6 +227,8 @@ def fit_absorbed(method: Method, chunk: Chunk, covariance: Covariance | None, _:
     stalled = (state.flags == NOT_CONVERGED) & ~tables.has(FAILED)
     scale, df = _scale(state, tables, sums[:, kernel.PEARSON])
     counts = method.family.family == NEGATIVE_BINOMIAL
+    copies = rows.copies if len(rows.copies) else 1
+    tables.set_log_weights(state.total(copies * np.log(prior / copies)))
     tables.outputs |= {
         "error_scale": np.where(stalled, np.nan, np.sqrt(scale)) * chunk.scales[:, -1],
         "deviance": deviance.copy(),
@@ -235,6 +238,8 @@ def fit_absorbed(method: Method, chunk: Chunk, covariance: Covariance | None, _:
         "iterations": state.iterations,
         "response_checksum": state.total(prior * (np.abs(rows.y) + rows.y**2)),
         "df_test": df,
+        "pearson": sums[:, kernel.PEARSON].copy(),
+        "mean_response": state.mean,
         "dropped": state.separated,
     }
     errors = unit_contrasts(chunk.runner, tables, tables.outputs["error_scale"], ["stderr"]).stderr

@@ -32,10 +32,13 @@ _FAMILIES: dict[str, tuple[int, float, bool, tuple[str, ...]]] = {
     "tweedie": (known.TWEEDIE, np.nan, True, ("log",)),
 }  # fmt: skip
 _TWEEDIES = {1.0: known.POISSON, 2.0: known.GAMMA}  # where its deviance is a limit
+_FIRTH = ("binomial", "logit"), ("poisson", "log")
 WITHOUT_LIKELIHOOD = "quasipoisson", "quasibinomial", "tweedie"
 
 
-def check_family(family: Any, link: Any, dispersion: Any, power: Any) -> dict[str, Any]:
+def check_family(
+    family: Any, link: Any, dispersion: Any, power: Any, firth: Any = False
+) -> dict[str, Any]:
     """Returns a fit's settings."""
     if not isinstance(family, str) or family not in _FAMILIES:
         raise ValueError(f"family is {family!r}; pass one of {', '.join(_FAMILIES)}.")
@@ -44,14 +47,13 @@ def check_family(family: Any, link: Any, dispersion: Any, power: Any) -> dict[st
         raise ValueError(f"link is {link!r}; the {family} family takes {', '.join(links)}.")
     if dispersion is not None and family != "negative_binomial":
         raise ValueError("dispersion= is for the negative binomial family alone.")
-    if dispersion is not None and not (
-        isinstance(dispersion, numbers.Real) and 0 <= float(dispersion) < np.inf
-    ):
+    if firth not in (True, False) or (firth and (family, link or links[0]) not in _FIRTH):
         raise ValueError(
-            f"dispersion is {dispersion!r}; pass a number, 0 or more, or None to estimate it."
+            "firth is True or False, for the binomial's logit or the Poisson's log link."
         )
     estimated = family == "negative_binomial" and dispersion is None
     settings = {"family": family, "link": link or links[0], "estimates_dispersion": estimated}
+    settings |= {"penalty": "Firth"} if firth else {}
     if family != "tweedie":
         if power is not None:
             raise ValueError("power= is for the tweedie family alone.")

@@ -16,6 +16,7 @@ from ..._jit.lanes import (
     to_float,
     where,
 )
+from ..._jit.memory import take_floats
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -99,11 +100,12 @@ STATISTICS = (
     "iterations",
     "response_checksum",
     "df_test",
+    "pearson",
+    "mean_response",
     "column_marks",
 )
-_SCALE, _DEVIANCE, _NULL_DEVIANCE, _LOGLIK, _DISPERSION, _ITERATIONS, _CHECKSUM, _DF, _MARKS = (
-    range(9)
-)
+_SCALE, _DEVIANCE, _NULL_DEVIANCE, _LOGLIK, _DISPERSION, _ITERATIONS, _CHECKSUM, _DF = range(8)
+_PEARSON, _MEAN, _MARKS = range(8, 11)
 _PRIOR, _OFFSET = STATES_END, STATES_END + 1  # as they were before any separation
 _TOLERANCE = 1e-14  # on Newton's decrement: steps under 1e-7 standard errors end the iteration
 _MOST_LOG_ERROR = 1e3  # a log mean this uncertain is on its way to −∞
@@ -153,15 +155,16 @@ def _describe(
     mean_weight, mean = means
     family, rows, summary = method.family, state.rows, state.solver.solution.summary
     deviance, dispersion, flags, noise = end.loss, end.dispersion, end.flags, splat(0.0)
-    if family.free or not is_canonical(family):
+    if family.free or method.firth or not is_canonical(family):
         combine(rows, state.coef, rows.data[EXTRA], rows.data[ETA])
         deviance, size = weigh(family, rows, dispersion, True)
         factor_weighted(rows, rows.data[ROOT], state.model, state.live, state.solver)
         noise = 1e-15 * sqrt(size)
     free, scale, out[_DF] = family.free, splat(1.0), INF
-    perfect = (flags & PERFECT_FIT) != 0
+    perfect, out[_PEARSON], out[_MEAN] = (flags & PERFECT_FIT) != 0, NAN, mean
     if free or method.estimates_dispersion:
         pearson, spare = _pearson(family, state, dispersion)
+        out[_PEARSON] = pearson
         perfect = (pearson <= noise * noise) & (spare > 0.0) & free & ((flags & NOT_CONVERGED) == 0)
         if not free:
             pearson = _allowance(pearson, spare, spare + to_float(flags >> RANK_SHIFT), dispersion)
@@ -198,10 +201,16 @@ def _ran_off(family: Family, solver: Solver, scale: Lanes, weight: Lanes) -> Mas
 
 @inlined
 def _begin(
-    problems: Problems, method: Method, state: Descent, weight: Lanes, mean: Lanes, offset: Lanes
+    problems: Problems,
+    method: Method,
+    state: Descent,
+    weight: Lanes,
+    mean: Lanes,
+    offset: Lanes,
+    dispersion: Lanes,
 ) -> tuple[Lanes, Lanes, Progress]:
     """Set the first coefficients. Returns the null model's level and deviance, and the start."""
-    family, rows, dispersion = method.family, state.rows, splat(method.dispersion)
+    family, rows = method.family, state.rows
     has_offset = has_extra(problems)
     for i in range(rows.data.width if family.link == LOG or needs_barrier(family) else 0):
         y = rows.data[RESPONSE, i]
@@ -211,7 +220,7 @@ def _begin(
     flat = rough_link(family.link, mean if plain else inside)
     level, null = null_model(problems, family, state, mean, flat - offset, dispersion)
     choose_start(family, state, has_offset, flat, level, dispersion)
-    steps = is_canonical(family) and problems.intercept and not has_offset
+    steps = is_canonical(family) and problems.intercept and not has_offset and not method.firth
     stepped = state.live & (mean == inside) & steps
     first_step(family.link, rows, weight, mean, stepped, state.coef, state.step)
     bound = where(stepped, null * (1 + 1e-9), INF)
@@ -250,13 +259,14 @@ def fit_glm(
         flags &= ~(PERFECT_FIT | NO_RESIDUAL_DF | POSTPONED)
         rows = load_resident(problems, batch, model, (flags & FAILED) != 0, solver, room)
         weight, mean, offset, invalid = survey_response(family, rows)
-        flags |= choose(invalid, INVALID_DATA, 0)
+        given = take_floats(method.dispersion, batch.fits * int(method.dispersion.size > 1))
+        flags |= choose(invalid | (given != given), INVALID_DATA, 0)
         live, count = (flags & FAILED) == 0, solution.summary[NOBS]
         out[_CHECKSUM] = _checksum(rows)
         mark_columns(model, lower, part(out, _MARKS, out.size))
         fill(model.coef, 0.0)
         state = Descent(rows, model, solver, v[0], v[1], v[2], live, splat(0.0))
-        level, null, start = _begin(problems, method, state, weight, mean, offset)
+        level, null, start = _begin(problems, method, state, weight, mean, offset, given)
         unit = where(null > 0.0, null, 0.0) / count
         if not family.free:
             unit = minimum(where(mean * (1.0 - mean) == 0.0, INF, unit), weight / count)

@@ -6,16 +6,22 @@ import numpy as np
 
 from ..._engine import models
 from ..._engine.pvalues import tails
-from ..._kernels.math.families import BINOMIAL, NEGATIVE_BINOMIAL, Means
+from ..._kernels.math.families import BINOMIAL, NEGATIVE_BINOMIAL, Family, Means
 from ..._results.inference.comparison import Comparison
+from ..._results.many.moderation import Moderation
 from ..._results.rows.prediction import Predictor
-from ..._results.statistics import Statistics, derived
+from ..._results.statistics import Statistics, cached, derived
 from .families import family_of
 
 _LEAST_EXCESS = 1e-7  # of variance over a Poisson's or a binomial's
+_MOST_TRIALS = 1000
 
 
 class FamilyStatistics(Statistics):
+    @cached
+    def family(self) -> Family:  # type: ignore[override]
+        return family_of(self.description.settings)
+
     @derived
     def pseudo_r2(self) -> np.ndarray:
         return 1 - self.deviance / self.null_deviance
@@ -23,6 +29,43 @@ class FamilyStatistics(Statistics):
     @derived
     def parameters(self) -> np.ndarray:
         return self.fitted_rank + self.description.settings["estimates_dispersion"]
+
+
+class FamilyModeration(Moderation):
+    """A negative binomial's variance is not one scale times known numbers, but near the mean count
+    it is the squared coefficient of variation times μ². That is shrunk, as Pearson's statistic
+    measures it.
+    """
+
+    def __init__(self, statistics: Statistics) -> None:
+        super().__init__(statistics)
+        if "pearson" not in statistics.tables.outputs:
+            raise ValueError("These fits were saved without what moderate needs; fit them again.")
+        self._counts = not statistics.family.free
+
+    def _fitted_variation(self) -> np.ndarray:
+        return 1 / self.statistics.mean_response + self.statistics.dispersion
+
+    def scales(self) -> np.ndarray:
+        own = self.statistics
+        if not self._counts:
+            return own.error_scale
+        return np.sqrt(self._fitted_variation() * own.pearson / own.df_test) + 0 * own.error_scale
+
+    def outputs(self, scales: np.ndarray) -> dict[str, np.ndarray]:
+        if not self._counts:
+            return {"error_scale": scales, "dispersion": scales**2}
+        return {
+            "error_scale": scales / np.sqrt(self._fitted_variation()),
+            "dispersion": np.maximum(scales**2 - 1 / self.statistics.mean_response, 0),
+        }
+
+    def means(self) -> np.ndarray:
+        means = self.statistics.mean_response
+        return np.log(means) if self.statistics.family.power else means
+
+    def apply(self, trend: Any, robust: bool) -> tuple:
+        return super().apply(self._counts if trend is False else trend, robust)
 
 
 class FamilyPredictor(Predictor):
@@ -49,8 +92,10 @@ class FamilyPredictor(Predictor):
     def _new_count(self, mean: np.ndarray, error: np.ndarray, level: float) -> tuple:
         """Quantiles of the negative binomial or beta-binomial that has the variance of a new row
         and of the fitted mean together. A row's weight is its exposure, or its trials.
+
+        A scale under 1 makes the law's steps that much finer, and the bounds lie between steps.
         """
-        from scipy.stats import betabinom, nbinom
+        from scipy.stats import beta, betabinom, nbinom
 
         statistics, rows, tail = self.statistics, self.rows, (1 - level) / 2
         family = family_of(statistics.description.settings)
@@ -59,6 +104,8 @@ class FamilyPredictor(Predictor):
         dispersion = rows.per_row(statistics.dispersion)
         if family.family == NEGATIVE_BINOMIAL:
             dispersion = 1 + dispersion * mean
+        finer = family.free & (dispersion < 1)
+        size, dispersion = np.where(finer, size / dispersion, size), np.where(finer, 1, dispersion)
         normal = statistics.critical(level, np.array([np.inf]))
         widening = rows.per_row(statistics.critical(level) / normal)  # for an estimated dispersion
         variance = unit * dispersion / size + error**2
@@ -66,10 +113,17 @@ class FamilyPredictor(Predictor):
         if family.family == BINOMIAL:
             total = np.maximum((size - 1) / excess - 1, _LEAST_EXCESS)
             total = np.where(size > 1, np.minimum(total, 1e7), 1)
-            law = betabinom(np.ceil(size), mean * total, (1 - mean) * total)
+            many = finer & (size > _MOST_TRIALS)  # the discrete law's quantiles would sum them all
+            size = np.where(finer, np.maximum(np.rint(size), 1), size)
+            law = betabinom(np.where(many, 1, np.ceil(size)), mean * total, (1 - mean) * total)
+            shape = unit / (widening**2 * variance) - 1
+            smooth = beta(mean * shape, (1 - mean) * shape)
+            low, high = (np.where(many, smooth.ppf(p) * size, law.ppf(p)) for p in (tail, 1 - tail))
         else:
-            law = nbinom(mean * size / excess, 1 / (1 + excess))
-        return law.ppf(tail) / size, law.ppf(1 - tail) / size, np.sqrt(variance)
+            low, high = map(nbinom(mean * size / excess, 1 / (1 + excess)).ppf, (tail, 1 - tail))
+        most = np.where(finer & (family.family == BINOMIAL), size, np.inf)
+        low, high = np.maximum(low - finer / 2, 0), np.minimum(high + finer / 2, most)
+        return low / size, high / size, np.sqrt(variance)
 
     def from_response(self, y: np.ndarray, kind: str) -> np.ndarray:
         counts = self.statistics.description.settings["family"] == "negative_binomial"

@@ -81,7 +81,12 @@ def null_model(
         ones, model, first_term(state.solver), coef, step, spare, state.live, splat(1e-12)
     )
     end = descend(
-        problems, Method(family, 0.0, False, 200, True), flat, state.live, INF, dispersion
+        problems,
+        Method(family, problems.floor, False, 200, True, False),
+        flat,
+        state.live,
+        INF,
+        dispersion,
     )
     model.inverse[0, 0] = corner
     deviance = where(end.flags == NOT_CONVERGED, NAN, where(end.flags == 0, end.loss, 0.0))

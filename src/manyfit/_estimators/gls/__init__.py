@@ -218,7 +218,7 @@ def gls(
                 "A row's copies would share its time or its covariances, so gls takes "
                 "freq_weights only with ar1= and no on=, where they follow each other."
             )
-        sample = sample.replace(data=as_copies(sample.data))
+        sample = sample.replace(data=as_copies(sample.data, in_time=True))
     if matrices is not None:
         errors = _covariance_errors(sample, error_cov, matrices)
         tables = first_pass(sample.runner, sample.data, weighted=True)

@@ -14,10 +14,13 @@ from ..._inputs.sample import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
+from ..._results.statistics import Statistics
 from ..._spec import ITERATIONS, LINEAR_MODEL, Output, Spec
 from ..._types import Design, Values
 from ..common import check_max_iter, run
 from . import kernel
+
+_MAX_ITER = 200
 
 
 def _fit(runner: Runner, data: Data, q: np.ndarray, max_iter: int) -> Tables:
@@ -30,11 +33,23 @@ def _fit(runner: Runner, data: Data, q: np.ndarray, max_iter: int) -> Tables:
     return errors_from_meat(runner, sheet.close(seen))
 
 
+def _refit(runner: Runner, data: Data, statistics: Statistics, fits: np.ndarray) -> Tables:
+    description = statistics.description
+    q = description.memory.get("q")
+    for label in (label for label in description.labels if label.role == "setting"):
+        codes = np.broadcast_to(label.code_array(description.shape), description.shape)
+        q = label.values[codes.flat[fits]]
+    if q is None:
+        raise ValueError("These fits do not hold their q, which a bootstrap needs; fit them again.")
+    return _fit(runner, data, np.resize(q, data.count), _MAX_ITER)
+
+
 SPEC = Spec(
     "quantile",
     "Quantile regression",
-    LINEAR_MODEL,
+    LINEAR_MODEL | {"bootstrap"},
     (ITERATIONS, Output("loss", "The minimised sum.", headline=True)),
+    refit=_refit,
 )
 
 
@@ -44,7 +59,7 @@ def quantile(
     y: Values | None = None,
     q: ArrayLike = 0.5,
     *,
-    max_iter: int = 200,
+    max_iter: int = _MAX_ITER,
     **options: Unpack[Keywords],
 ) -> Fit:
     """Quantile regression, solved to the optimum by an interior-point method.
@@ -76,4 +91,4 @@ def quantile(
     tables = run(
         sample, lambda data, _: _fit(sample.runner, data, np.resize(levels, data.count), max_iter)
     )
-    return finish(sample, tables)
+    return finish(sample, tables, memory={} if levels.ndim else {"q": float(levels)})

@@ -1,5 +1,7 @@
 from typing import Literal, Unpack
 
+import numpy as np
+
 from ..._engine.data import Data
 from ..._engine.iteration import iterate
 from ..._engine.runner import Runner
@@ -9,6 +11,7 @@ from ..._inputs.sample import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
+from ..._results.statistics import Statistics
 from ..._spec import ITERATIONS, LINEAR_MODEL, Output, Spec
 from ..._types import Design, Values
 from ..common import check_max_iter, check_positive, run
@@ -16,21 +19,32 @@ from . import kernel
 from .kernel import LOSSES, Method
 
 _TUNING = {"huber": 1.345, "tukey": 4.685}  # 95% efficiency under normal errors
+_MAX_ITER = 500
 
 
 def _fit(runner: Runner, data: Data, method: Method) -> Tables:
     return iterate(runner, data, kernel.fit_robust, method, SPEC, kernel.STATISTICS, 60)
 
 
+def _refit(runner: Runner, data: Data, statistics: Statistics, _: np.ndarray) -> Tables:
+    loss = statistics.description.settings["loss"]
+    if (tuning := statistics.description.memory.get("tuning", _TUNING[loss])) is None:
+        raise ValueError(
+            "These fits have different tunings; bootstrap them before they are joined."
+        )
+    return _fit(runner, data, Method(LOSSES.index(loss), tuning, _MAX_ITER, True))
+
+
 SPEC = Spec(
     "robust",
     "Robust regression",
-    LINEAR_MODEL,
+    LINEAR_MODEL | {"bootstrap"},
     (
         Output("scale", "The residuals' MAD."),
         ITERATIONS,
         Output("loss", "The minimised sum.", headline=True),
     ),
+    refit=_refit,
     example={"repeats": False},
 )
 
@@ -42,7 +56,7 @@ def robust(
     loss: Literal["huber", "tukey"] = "huber",
     *,
     tuning: float | None = None,
-    max_iter: int = 500,
+    max_iter: int = _MAX_ITER,
     **options: Unpack[Keywords],
 ) -> Fit:
     """M-estimates by reweighted least squares, with the residuals' MAD as their scale.
@@ -75,4 +89,4 @@ def robust(
     method = Method(LOSSES.index(loss), tuning, check_max_iter(max_iter), True)
     sample = read_sample(X, y, Options.of(SPEC, options))
     tables = run(sample, lambda data, _: _fit(sample.runner, data, method))
-    return finish(sample, tables, loss=loss)
+    return finish(sample, tables, memory={"tuning": tuning}, loss=loss)

@@ -22,6 +22,12 @@ class Label:
             return self.codes
         return along(np.arange(shape[self.codes]), self.codes, len(shape))
 
+    def axes(self) -> list[int]:
+        """Those along which it varies."""
+        if isinstance(self.codes, int):
+            return [self.codes]
+        return [k for k, size in enumerate(self.codes.shape) if size != 1]
+
     def __getstate__(self) -> tuple:
         native = self.values.to_native() if hasattr(self.values, "to_native") else self.values
         return self.name, self.role, self.codes, native

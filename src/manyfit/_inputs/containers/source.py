@@ -164,7 +164,7 @@ class PlainCoding:
         """Further regressors, and their names."""
         return self._read_regressors(value)[:2]
 
-    def _read_response(self, y: Any, source: Source) -> tuple | None:
+    def read_response(self, y: Any, source: Source) -> tuple | None:
         """Returns its columns' names."""
         source.indexed.append(("y", y))
         names = None
@@ -202,7 +202,7 @@ class PlainCoding:
                 y = self.responses[0] if len(self.responses) == 1 else frame[list(self.responses)]
             if y is None:
                 raise TypeError("y is missing; pass the response after X.")
-            responses = self._read_response(source.resolve(y, "y"), source)
+            responses = self.read_response(source.resolve(y, "y"), source)
         if responses and frame is not None and source.response is not None:
             digests = block_digest(regressors[0]), block_digest(source.response)
             if looked_up and digests[:1] == self.digests[:1] and digests != self.digests:

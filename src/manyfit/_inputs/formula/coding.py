@@ -21,7 +21,7 @@ from ..._engine.runner import Runner
 from ..._extras import require
 from ..containers import frames
 from ..containers.labels import Label
-from ..containers.source import DATES, Source, as_columns, column_resolver
+from ..containers.source import DATES, PlainCoding, Source, as_columns, column_resolver
 from ..keys.groups import find_groups, take
 from . import expressions
 from .evaluator import Evaluator, FrameColumns
@@ -320,9 +320,9 @@ class FormulaCoding:
         """As `Data.noise`."""
         columns = [[evaluated[f] for f, _, _ in column.parts] for column in self.columns or []]
         responses = [evaluated[k] for k in self.responses]
-        if all(len(parts) == 1 and not parts[0].noise for parts in [*columns, responses]):
+        if all(len(parts) == 1 and not parts[0].noise for parts in [*columns, responses] if parts):
             return None
-        response = np.min([_product_noise([part]) for part in responses], axis=0)
+        response = np.min([_product_noise([part]) for part in responses] or [(0, 0)], axis=0)
         return np.array([*map(_product_noise, columns), response]).T
 
     def _blocks(self, columns: list[Column], evaluated: dict, rows: int) -> list[Block]:
@@ -341,11 +341,17 @@ class FormulaCoding:
 
     @np.errstate(all="ignore")
     def read(self, X: Any, y: Any, with_response: bool, groups: Callable) -> Source:
-        if y is not None:
+        if y is not None and self.responses:
             raise TypeError("This fit came from a formula; pass one frame, with no separate y.")
+        if y is None and with_response and not self.responses:
+            raise ValueError(
+                f"The formula {self.formula!r} has no response; write it as 'y ~ x', or pass the "
+                "responses after the frame, as y=."
+            )
         frame, indexed = _as_frame(X), [("the frame", X)]
         table, resolve = FrameColumns(frame, self.time_unit), column_resolver(frame)
-        layout = groups(Source([], None, (), self, resolve=resolve, indexed=indexed), len(frame))
+        columns = Source([], None, (), self, resolve=resolve, indexed=indexed, frame=frame)
+        layout = groups(columns, len(frame))
         evaluators = self._evaluators(table, layout)
         used = sorted(self._needed(with_response))
         in_products = {k for term in self.terms + self.instruments if len(term) > 1 for k in term}
@@ -380,7 +386,10 @@ class FormulaCoding:
         }
         source.offset = self._offset(evaluated)
         if with_response:
-            self._read_response(evaluated, source, table)
+            if self.responses:
+                self._read_response(evaluated, source, table)
+            else:
+                PlainCoding(self.time_unit).read_response(resolve(y, "y"), source)
             source.noise = self._noise(evaluated)
         if with_response and self.endogenous:
             source.instruments = self._blocks(self.instrument_columns, evaluated, len(frame))

@@ -335,6 +335,7 @@ class Evaluator:
             rounding.bounds(value, self.layout.probes) if learns else (0, 0.0), posinf=0
         )
         rows = slice(None) if finite is True else finite
+        rows = self.layout.with_copies(rows) if learns else rows
         state = transform.learn(x[rows], groups.at(rows), noise)
         if learns and value.constants is not None and len(value.constants) == groups.groups:
             state["constants"] = value.constants

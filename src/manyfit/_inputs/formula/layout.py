@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..._engine.data import FREQUENCY
+from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
-from ..containers.source import Source
+from ..containers.source import Source, read_block
 from ..keys.by import Keys, read_column, read_keys
 from ..keys.groups import Groups, find_groups, key_array
 from ..keys.series import Series, read_times, sort_rows
@@ -28,7 +30,7 @@ class Layout:
     runner: Runner
     source: Source  # which so far can only look up columns
     rows: int
-    argument: Callable[[Source, str], Any]  # the fit's "by" or "on", or its cov's "times"
+    argument: Callable[[Source, str], Any]  # the fit's, by name, or its cov's "times"
     # What a fit sees of these rows: a group's, a window's, a part of a stream, or only examples.
     kind: Literal["groups", "windows", "chunk", "outline"] = "groups"
     # For new rows, each one's place in what was learned per group, or -1.
@@ -41,6 +43,18 @@ class Layout:
     def keys(self) -> Keys | None:
         by = self.argument(self.source, "by")
         return None if by is None else read_keys(self.source, by, self.rows)
+
+    def with_copies(self, rows: Any) -> Any:
+        """These of the fitted rows, each as many times as it counts."""
+        value = self.argument(self.source, FREQUENCY) if self.kind == "groups" else None
+        if value is None:
+            return rows
+        copies = read_block(self.source.resolve(value, FREQUENCY), FREQUENCY, "D").floats()
+        if copies.shape not in ((), (self.rows,)):
+            raise ValueError("a transform is learned once, so freq_weights must be one column")
+        copies = np.nan_to_num(np.broadcast_to(copies, self.rows)[rows], posinf=0).clip(0)
+        check_memory(int(32 * copies.sum()), "The copies of the rows that a transform learns from")
+        return np.repeat(np.arange(self.rows)[rows], copies.astype(np.int64))
 
     def column(self, name: str) -> Any:
         value = self.argument(self.source, name)

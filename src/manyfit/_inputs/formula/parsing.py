@@ -5,9 +5,10 @@ import re
 from typing import Any, NamedTuple
 
 from ..._extras import require
-from .parts import split_formula, split_outside
+from .parts import is_one_sided, split_formula, split_outside
 
 _Piece = tuple[str, bool]  # its text, and whether that is a column's name rather than code
+_ABSENT = "_y "  # stands for the response of a one-sided formula
 _INSTEAD = {  # for functions that other packages' formulas have
     "factor": "Write C(x)",
     "ns": "Write cr(x, df=4) for a natural spline",
@@ -137,8 +138,10 @@ def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
     """`available` are the columns that a dot stands for."""
     main, effects, instrumented = split_formula(formula)
     named = set(re.findall(r"`([^`]*)`", rest := formula[len(main) :]) + re.findall(r"\w+", rest))
-    left, terms = _sides(main, tuple(column for column in available if column not in named))
-    if not (responses := tuple(factor for term in left for factor in term)):
+    stand_in = _ABSENT * is_one_sided(main)
+    left, terms = _sides(stand_in + main, tuple(name for name in available if name not in named))
+    responses = () if stand_in else tuple(factor for term in left for factor in term)
+    if not responses and not stand_in:
         raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
     offsets = [term for term in terms if any(map(_is_offset, term))]
     if any(len(term) > 1 for term in offsets):

@@ -1,8 +1,9 @@
 """A formula's text, cut at its bars: `y ~ x | effects | endogenous ~ instruments`."""
 
+import dataclasses
 import functools
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _PIECES = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.S)
 
@@ -38,3 +39,15 @@ def split_formula(formula: str) -> Parts:
             "~ instruments', in that order, and either of the last two may be left out."
         )
     return Parts(main, () if effects in (["0"], ["1"]) else tuple(effects), instrumented)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class OneSided:
+    """A formula such as "~ a + b" with its frame, which together stand for X."""
+
+    formula: str
+    frame: Any
+
+
+def is_one_sided(formula: Any) -> bool:
+    return isinstance(formula, str) and formula.lstrip().startswith("~")

@@ -49,10 +49,12 @@ def _plain(name: str) -> str:
 
 def parse_effect(text: str) -> tuple[list[str], list[str]]:
     """The names of the keys and of the slopes in such as "firm^year" or "firm[t]"."""
-    if not (match := _EFFECT.fullmatch(text.strip())):
+    match = _EFFECT.fullmatch(text.strip())
+    if not match or any(len(split_outside(text.strip(" ()"), sign)) > 1 for sign in ":*~"):
         raise ValueError(
             f"The absorbed effect {text!r} cannot be read. Write a column's name, a^b for an "
-            "interaction, or a[t] for an intercept and a slope in each level."
+            "interaction, or a[t] for an intercept and a slope in each level. Instruments go after "
+            "a bar of their own, with no brackets."
         )
     slopes = split_outside(match[2], ",") if match[2] else []
     keys = split_outside(match[1], "^")
@@ -67,6 +69,10 @@ class Given(NamedTuple):
 
 
 def list_effects(source: Source, absorb: Any) -> list[Given]:
+    if isinstance(absorb, bool | dict):
+        raise TypeError(
+            f"absorb is a {type(absorb).__name__}; pass keys, a list of them, or names."
+        )
     found = []
     for item in as_key_list(absorb, source, "absorb"):
         if not isinstance(item, str):

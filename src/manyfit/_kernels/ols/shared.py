@@ -46,7 +46,7 @@ PANEL = 8  # vectors of responses packed together; an even number
 _solve = unrolled(solve_response, 8, Solution)
 
 
-class _Panel(NamedTuple):
+class ResponsePanel(NamedTuple):
     """The tile's columns are vectors of responses."""
 
     tile: Tile
@@ -55,9 +55,9 @@ class _Panel(NamedTuple):
 
 
 @inlined
-def _new_panel(arena: Arena, responses: Problems, terms: int) -> _Panel:
+def new_panel(arena: Arena, responses: Problems, terms: int, sets: int) -> ResponsePanel:
     tile = sized_tile(arena, responses, PANEL, 2 * PANEL * BLOCK)
-    return _Panel(tile, new_vector(arena, PANEL), new_matrix(arena, WIDTH * PANEL, terms + 1))
+    return ResponsePanel(tile, new_vector(arena, PANEL), new_matrix(arena, sets * PANEL, terms + 1))
 
 
 @kernel
@@ -100,7 +100,7 @@ def _pack_panel(responses: Problems, vectors: int, start: int, rows: int, tile: 
 
 
 @inlined
-def _shift_weighted(panel: _Panel, vectors: int, design: Table, sums: Matrix) -> None:
+def _shift_weighted(panel: ResponsePanel, vectors: int, design: Table, sums: Matrix) -> None:
     tile = panel.tile
     for v in range(vectors):
         fetch(tile.ahead, 3)
@@ -114,8 +114,13 @@ def _shift_weighted(panel: _Panel, vectors: int, design: Table, sums: Matrix) ->
 
 
 @kernel
-def _accumulate_panel(
-    responses: Problems, batch: Batch, vectors: int, design: Table, masked: bool, panel: _Panel
+def accumulate_panel(
+    responses: Problems,
+    batch: Batch,
+    vectors: int,
+    design: Table,
+    masked: bool,
+    panel: ResponsePanel,
 ) -> None:
     sets, anchor = WIDTH if batch.spread else 1, 0
     while anchor < design.width and design[0, anchor] == 0.0:
@@ -155,7 +160,7 @@ def fit_shared(
     terms, width = designs.regressors + 1, responses.axes[responses.axes.size - 1]
     tile, moments = new_tile(arena, designs), new_moments(arena, designs, True)
     cholesky, solution = new_cholesky(arena, terms), new_solution(arena, terms)
-    design, panel = new_table(arena, terms, designs.rows), _new_panel(arena, responses, terms)
+    design, panel = new_table(arena, terms, designs.rows), new_panel(arena, responses, terms, WIDTH)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     seen = 0
@@ -175,7 +180,7 @@ def fit_shared(
             fits = locate(
                 responses, Work(work.fits, position, end, False), position, panel.tile.places
             ).fits
-            _accumulate_panel(responses, batch, vectors, design, masked, panel)
+            accumulate_panel(responses, batch, vectors, design, masked, panel)
             for v in range(vectors):
                 fetch(panel.tile.ahead, 3)
                 products, origin = panel.sums[v], panel.origins[v]

@@ -19,10 +19,11 @@ from ..._jit.lanes import (
     sqrt,
     where,
 )
-from ..._jit.views import Vector, part
+from ..._jit.views import Floats, Vector, dot, part
 from ..batch.problems import Problems
 from ..batch.results import NOT_CONVERGED, POSTPONED, SEPARATED
 from ..inference.model import Model
+from ..linalg.triangular import multiply_lower
 from ..math.elementary import INF, LOG_2, log, multiply_in
 from ..math.families import (
     BINOMIAL,
@@ -59,10 +60,11 @@ ON_THE_PLANE = 1e-9  # a separating direction moves the other rows less than thi
 
 class Method(NamedTuple):
     family: Family
-    dispersion: float  # the negative binomial's, or the first guess at it
+    dispersion: Floats  # the negative binomial's or the first guess at it: for all fits, or each
     estimates_dispersion: bool
     max_iter: int
     patient: bool  # whether to wait for slow lanes
+    firth: bool  # for a canonical link
 
 
 class Descent(NamedTuple):
@@ -154,6 +156,40 @@ def _separates(family: int, rows: Resident, step: Vector) -> Mask:
     return separates & (over_rows(rows, unclear) == 0.0)
 
 
+@inlined
+def _penalise(family: int, rows: Resident, model: Model, solver: Solver, point: Vector) -> Lanes:
+    """Add Jeffreys's prior to SCORE, and to ROOT the half rows that it amounts to.
+
+    Returns the logarithm of the information's determinant.
+    """
+    data, total = rows.data, splat(0.0)
+    for j in range(point.size):
+        total -= where(model.inverse[j, j] > 0.0, 2.0 * log(solver.inverse[j, j]), 0.0)
+    for i in range(data.width):
+        for j in range(point.size):
+            point[j] = rows.basis[j, i] * data[ROOT, i]
+        leverage = multiply_lower(solver.inverse, point, point)
+        share = where(data[WEIGHT, i] != 0.0, leverage / data[WEIGHT, i], 0.0)
+        if family == BINOMIAL:
+            data[SCORE, i] += fma(share, data[SCORE, i], leverage * (0.5 - data[RESPONSE, i]))
+            data[ROOT, i] *= sqrt(1.0 + share)
+        else:
+            data[SCORE, i] += 0.5 * leverage
+    return total
+
+
+@inlined
+def _stretch(step: Vector, fresh: Vector, before: Lanes) -> Lanes:
+    """Penalised steps leave out some curvature, so a secant through the last one scales the next.
+
+    `before` is the multiple of its own `fresh` that the last step was.
+    """
+    length = dot(step, step, step.size)
+    bend = length - before * dot(step, fresh, step.size)
+    found = where(bend > 0.0, before * length / bend, 2.0 * before)
+    return where(length > 0.0, minimum(maximum(found, 0.25), 64.0), 1.0)
+
+
 @kernel
 def descend(
     problems: Problems,
@@ -170,9 +206,9 @@ def descend(
     """
     rows, model, solver, coef, step, fresh, live, tolerance = state
     data, family = rows.data, method.family
-    bounded = family.family > 0 and 0 < family.link <= LOG
+    bounded = family.family > 0 and 0 < family.link <= LOG and not method.firth
     loss, iterations, flags = bound, splat(0.0), splat_int(0)
-    decrement, halvings, crowded = splat(INF), splat(0.0), 0
+    decrement, halvings, stretch, crowded = splat(INF), splat(0.0), splat(1.0), 0
     for j in range(coef.size):
         step[j] = where(active & (loss == INF), 0.0, step[j])
     for rounds in range(method.max_iter * _MOST_HALVINGS):
@@ -184,10 +220,13 @@ def descend(
             return Progress(loss, dispersion, iterations, flags | choose(active, POSTPONED, 0))
         combine(rows, coef, data[EXTRA], data[ETA])
         trial, size = weigh(family, rows, dispersion, False)
-        factor_weighted(rows, data[ROOT], model, live, solver)
+        for penalised in range(1 + method.firth):
+            if penalised:
+                trial -= _penalise(family.family, rows, model, solver, fresh)
+            factor_weighted(rows, data[ROOT], model, live, solver)
         project(rows, data[SCORE], fresh)
         predicted = solve_weighted(solver, fresh)
-        worse = active & ~((trial <= fma(1e-13, loss + size, loss)) & (predicted < INF))
+        worse = active & ~((trial <= fma(1e-13, abs(loss) + size, loss)) & (predicted < INF))
         taken = active & ~worse
         slow = taken & (predicted > 0.05 * decrement) & (iterations > 1.0)
         loss, decrement = where(taken, trial, loss), where(taken, predicted, decrement)
@@ -199,7 +238,10 @@ def descend(
         stuck = active & ~done & ((iterations >= method.max_iter) | (halvings >= _MOST_HALVINGS))
         flags |= choose(stuck & (flags == 0), NOT_CONVERGED, 0)
         active &= ~done & (flags == 0)
+        if method.firth:
+            near = where(predicted < 1e-2, _stretch(step, fresh, stretch), 1.0)
+            stretch = where(taken, near, 0.5 * stretch)
         for j in range(coef.size):
-            step[j] = where(taken, fresh[j], where(worse, 0.5 * step[j], step[j]))
+            step[j] = where(taken, stretch * fresh[j], where(worse, 0.5 * step[j], step[j]))
             coef[j] += where(active & taken, step[j], where(active & worse, -step[j], 0.0))
     return Progress(loss, dispersion, iterations, flags)

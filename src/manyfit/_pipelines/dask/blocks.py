@@ -12,6 +12,7 @@ from dask import delayed
 from ..._extras import require
 from ..._inputs.containers.frames import is_tabular, library_of
 from ..._inputs.containers.labels import position_labels
+from ..._inputs.formula.parts import OneSided
 from . import tasks
 from .tasks import Call, Path
 
@@ -23,7 +24,7 @@ class Blocks(NamedTuple):
     parts: np.ndarray  # delayed, with an axis for each of `dims`
     dims: list[Any]  # the labels of the axes that are cut into blocks
     chunks: dict[Any, tuple[int, ...]]
-    trial: Call  # a small call in memory that has the same kind of result
+    trial: Any  # a small call in memory that has the same kind of result
     coords: Any
 
 
@@ -202,9 +203,10 @@ def split_arrays(call: Call) -> Blocks:
                 task(tasks.to_accumulator, numbers | {rows: k}) for k in range(len(chunks[rows]))
             ]
             parts[index] = tasks.merge_and_fit(pieces_of_rows, positions)
-    first = dict.fromkeys(dims, slice(2)) | {
-        rows: slice(None if call.arguments.keys() & call.spec.with_role("pairs") else 8)
-    }
+    fixed_rows = call.arguments.keys() & call.spec.with_role("pairs") or isinstance(
+        call.arguments[call.design], OneSided
+    )
+    first = dict.fromkeys(dims, slice(2)) | {rows: slice(None if fixed_rows else 8)}
     y = call.arguments["y"]
     coords = {name: c for name, c in y.coords.items() if rows not in c.dims} if is_cube else {}
     return Blocks(parts, dims, chunks, assemble(first, *_trial(pieces, first)), coords)

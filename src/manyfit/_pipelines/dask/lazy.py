@@ -78,11 +78,8 @@ def _block_axes(blocks: Blocks, description: Description) -> list[int]:
     """The axis of the fits that each axis of the parts runs along."""
     if blocks.coords is None:
         return [0] if len(blocks.parts) > 1 else []
-    axes = {
-        label.name: label.codes
-        for label in description.labels
-        if label.role in ("batch", "response")
-    }
+    labels = sorted(description.labels, key=lambda label: label.role in ("batch", "response"))
+    axes = {label.name: label.codes for label in labels}
     return [int(axes[dim]) for dim in blocks.dims]
 
 

@@ -11,7 +11,7 @@ from dask import delayed
 
 from ..._engine.machine import task_threads
 from ..._inputs.containers.frames import library_of
-from ..._inputs.formula.parts import split_formula
+from ..._inputs.formula.parts import OneSided, split_formula
 from ..._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
 from ..._results.finish import in_part
 from ..._results.fit import Fit
@@ -79,6 +79,7 @@ class Call:
         formula = getattr(design := self.arguments.get("X"), "formula", design)
         absorbs = isinstance(formula, str) and split_formula(formula).effects
         plain = window is None and not absorbs and self.arguments.get("absorb") is None
+        plain &= not isinstance(design, OneSided)
         return self.spec.streams and plain and isinstance(cov, str) and cov == "classical"
 
 

@@ -130,4 +130,5 @@ def compare_fits(small: Statistics, big: Statistics, nested: bool = False) -> Te
     tested = np.where(valid & (big.rank > small.rank), big.rank - small.rank, np.nan)
     gain, stat, pvalue, df = _comparison(big).test(small, tested)
     gain = np.where(valid | (big.rank == small.rank), gain, np.nan)
-    return Test(*(shaped(big, v) for v in (gain, np.nan * gain, stat, pvalue, tested, df)))
+    arrays = (shaped(big, v) for v in (gain, np.nan * gain, stat, pvalue, tested, df))
+    return Test(*arrays, big.description)  # type: ignore[call-arg]

@@ -72,7 +72,8 @@ class Diagnostics:
             left = rows.data.response.floats() - rows.offset.floats()
             rows.data = rows.data.replace(response=Block(left))
         rows.data = rows.data.map(lambda block: block.map(lambda a: _private_copy(runner, a)))
-        rows.wrap_rows, self._rows, self._statistics = None, rows, rows.statistics
+        rows.wrap_rows = rows.source = None
+        self._rows, self._statistics = rows, rows.statistics
 
     @derived
     def residuals(self) -> np.ndarray:

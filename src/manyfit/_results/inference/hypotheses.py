@@ -9,15 +9,16 @@ from ..._engine import models
 from ..._engine.pvalues import tails
 from ..._kernels.batch.results import BOUNDARY, PERFECT_FIT
 from ..._kernels.inference.model import DEPENDENT
-from .. import tables
 from ..description import Description
-from ..records import plain_repr
+from ..records import Keyed
 from ..statistics import Statistics
 from .restrictions import read_restrictions, term_columns, term_factors
 
+_SIDES = {"two-sided": 0, "greater": 1, "less": -1}
 
-@dataclasses.dataclass(frozen=True)
-class Test:
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Test(Keyed):
     """What `Fit.test` and `mf.compare` return. Each field has a value per fit.
 
     `estimate` and `stderr` are of Rβ, with a last axis if there are several contrasts. `stat` is t
@@ -32,12 +33,11 @@ class Test:
     pvalue: Any
     df: Any  # the number of independent restrictions
     df_resid: Any
+    _description: Description = dataclasses.field(compare=False)
 
-    __repr__ = plain_repr
 
-
-@dataclasses.dataclass(frozen=True)
-class Anova:
+@dataclasses.dataclass(frozen=True, repr=False)
+class Anova(Keyed):
     """What `Fit.anova` returns. The arrays are (*fits, terms), and the last two are per fit."""
 
     terms: tuple[str, ...]
@@ -49,12 +49,11 @@ class Anova:
     df_resid: Any
     _description: Description
 
-    __repr__ = plain_repr
+    def _terms(self) -> tuple[str, ...]:
+        return self.terms
 
-    def tidy(self) -> Any:
-        """A row per fit and term, in the input's frame library."""
-        columns = {name: getattr(self, name).ravel() for name in ("sum_sq", "df", "stat", "pvalue")}
-        return tables.build(self._description, columns, self.terms)
+    def _columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("sum_sq", "df", "stat", "pvalue")}
 
 
 def shaped(statistics: Statistics, values: np.ndarray) -> Any:
@@ -84,9 +83,19 @@ def _wald(
     return tests
 
 
+def estimates(statistics: Statistics, weights: np.ndarray) -> np.ndarray:
+    """Of these contrasts; NaN where the data do not identify one."""
+    found = _wald(statistics, weights, None, ["estimate", "identified"])
+    return np.where(found.identified == 0, np.nan, found.estimate)
+
+
 @np.errstate(all="ignore")
-def test(statistics: Statistics, R: Any, q: Any) -> Test:
+def test(statistics: Statistics, R: Any, q: Any, alternative: str = "two-sided") -> Test:
     weights, targets, single = read_restrictions(statistics.description, R, q)
+    if not isinstance(alternative, str) or alternative not in _SIDES:
+        raise ValueError(f"alternative is {alternative!r}; pass one of {', '.join(_SIDES)}.")
+    if (side := _SIDES[alternative]) and len(weights) > 1:
+        raise ValueError(f"A one-sided test takes one contrast, and this has {len(weights)}.")
     seen, df = statistics.tables.seen, statistics.df_involving(np.flatnonzero(weights.any(axis=0)))
     wanted = ["estimate", "stderr"] + ["identified"] * bool(seen & DEPENDENT)
     tests = _wald(
@@ -106,6 +115,7 @@ def test(statistics: Statistics, R: Any, q: Any) -> Test:
         if seen & PERFECT_FIT:
             stat[np.isnan(tests.joint[:, 0])] = np.nan
         pvalue = tails(statistics.runner(), stat, df)
+        pvalue = np.where(side * stat > 0, pvalue / 2, 1 - pvalue / 2) if side else pvalue
     else:
         wald, tested = tests.joint.T
         stat, df = statistics.f_test(wald, tested, df)
@@ -113,7 +123,8 @@ def test(statistics: Statistics, R: Any, q: Any) -> Test:
             stat[np.isnan(stderr).any(axis=1)] = np.nan
         pvalue = tails(statistics.runner(), stat, df, tested)
     fields = (estimate[:, 0], stderr[:, 0]) if single else (estimate, stderr)
-    return Test(*(shaped(statistics, values) for values in (*fields, stat, pvalue, tested, df)))
+    arrays = (shaped(statistics, values) for values in (*fields, stat, pvalue, tested, df))
+    return Test(*arrays, statistics.description)  # type: ignore[call-arg]
 
 
 def _after(

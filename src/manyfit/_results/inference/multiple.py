@@ -61,6 +61,20 @@ def _adjust(values: np.ndarray, method: str) -> np.ndarray:
     return np.minimum(adjusted, 1)
 
 
+def _like(p: Any, adjusted: np.ndarray) -> Any:
+    """With the labels that p has."""
+    library = frames.library_of(p)
+    if library == "xarray":
+        return p.copy(data=adjusted)
+    if library == "pandas" and hasattr(p, "iloc"):
+        labels = {"columns": p.columns} if adjusted.ndim > 1 else {"name": p.name}
+        return type(p)(adjusted, index=p.index, **labels)
+    if not frames.is_tabular(p) or not frames.is_frame(table := frames.wrap(p, "p")):
+        return adjusted
+    columns = dict(zip(table.columns, adjusted.T, strict=True))
+    return frames.narwhals().from_dict(columns, backend=table.implementation).to_native()
+
+
 def _adjust_tidy(table: Any, method: str, axis: Any) -> np.ndarray:
     adjusted = read_block(table["pvalue"], "p", "D").floats().copy()
     if axis is not None:
@@ -90,6 +104,7 @@ def adjust_pvalues(p: Any, method: str = "bh", axis: Any = None) -> Any:
     Returns
     -------
     array
+        A DataArray, a pandas Series or a frame comes back as one, with its labels.
 
     Examples
     --------
@@ -100,7 +115,8 @@ def adjust_pvalues(p: Any, method: str = "bh", axis: Any = None) -> Any:
         raise ValueError(f"method is {method!r}; pass one of {', '.join(_METHODS)}.")
     table = frames.wrap(p, "p") if frames.is_tabular(p) else None
     if {"term", "pvalue"} <= set(getattr(table, "columns", ())):
-        return _adjust_tidy(table, method, axis)
+        adjusted = _adjust_tidy(table, method, axis)
+        return _like(p["pvalue"], adjusted) if frames.library_of(p) == "pandas" else adjusted
     given = read_block(p, "p", "D").floats()
     if ((given < 0) | (given > 1)).any():
         raise ValueError("p has values outside [0, 1]; pass p-values, not their logarithms.")
@@ -108,4 +124,5 @@ def adjust_pvalues(p: Any, method: str = "bh", axis: Any = None) -> Any:
     last = range(given.ndim - len(axes), given.ndim)
     moved = np.moveaxis(given, axes, last)
     families = moved.reshape(*moved.shape[: last.start], math.prod(moved.shape[last.start :]))
-    return np.moveaxis(_adjust(families, method.lower()).reshape(moved.shape), last, axes)[()]
+    adjusted = _adjust(families, method.lower()).reshape(moved.shape)
+    return _like(p, np.moveaxis(adjusted, last, axes)[()])

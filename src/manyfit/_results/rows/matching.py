@@ -308,7 +308,7 @@ def read_new_rows(
     data = data.replace(
         response=response, weights=read_rows(source, weights, "weights", shapes) if wanted else None
     )
-    rows = NewRows(statistics, data, shapes, None, positions, source.wrap_rows)
+    rows = NewRows(statistics, data, shapes, None, positions, source.wrap_rows, source)
     offsets = [] if offset is None else [read_rows(source, offset, "offset", shapes)]
     offsets += [] if source.offset is None else [fit_rows(source.offset, "offset", shapes)]
     if description.effects:

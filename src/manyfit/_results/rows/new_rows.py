@@ -10,6 +10,7 @@ import numpy as np
 from ..._engine import models
 from ..._engine.data import NO_INTS, Block, Data
 from ..._inputs.containers.shapes import Shapes
+from ..._inputs.containers.source import Source
 from ..._kernels.inference.model import DEPENDENT
 from ..selection import keyed_axis
 from ..statistics import Statistics
@@ -23,6 +24,7 @@ class NewRows:
     offset: Block | None
     positions: np.ndarray | None  # with groups or windows, each row's place on their axis, or -1
     wrap_rows: Any
+    source: Source | None = None  # in which to look up further columns
 
     def fits(self) -> np.ndarray:
         """Each row's fit or -1, as an array that broadcasts to (*batch, rows, *responses)."""

@@ -1,0 +1,247 @@
+import dataclasses
+import functools
+import numbers
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.machine import check_memory
+from ..._inputs.containers.frames import check_indexes, is_frame, is_tabular, library_of, wrap
+from ..._inputs.containers.labels import Label
+from ..._inputs.containers.source import PlainCoding, read_block
+from ..._inputs.formula.parts import OneSided, is_one_sided
+from ..._inputs.options import Options
+from ..._inputs.sample import Sample, read_sample
+from ..._kernels.batch.results import FAILED, RANK_SHIFT, STATUS_BITS
+from ..._options import Cov
+from ..._pipelines.dispatch import is_lazy
+from ..._results.description import TESTS, Description
+from ..._results.finish import TROUBLE, describe_sample, in_part
+from ..._results.fit import Fit
+from ..._results.statistics import Statistics, cached, derived
+from ..._results.trouble import warn_of_trouble
+from ..._spec import LEAST_SQUARES, WALD, Spec
+from ..._types import DaskCollection, PerRow, Values
+from .. import glm
+from ..glm.families import FamilyName, LinkName, check_family
+from ..ols import solve_least_squares
+from .collect import Scan
+from .pairs import WholeFits
+
+if TYPE_CHECKING:
+    from ..._pipelines.dask.lazy import LazyFit
+
+TERM, PREDICTOR = "x", "predictor"
+
+
+class ScanStatistics(Statistics):
+    @cached
+    def error_scale(self) -> np.ndarray:
+        return self.tables.stderr[:, 0]
+
+    @derived
+    def sigma(self) -> np.ndarray:
+        return self.residual_norm / np.sqrt(self.df_resid)
+
+    @cached
+    def df_resid(self) -> np.ndarray:
+        def spare(nobs: np.ndarray, flags: np.ndarray) -> np.ndarray:
+            return np.where(flags & FAILED, np.nan, nobs - (flags >> RANK_SHIFT))
+
+        return self.runner().rowwise(spare, self.tables.nobs, self.tables.flags)
+
+
+SPEC = Spec(
+    "scan",
+    "Scan",
+    WALD - {"predict_interval", "scale"} | {"rss", "sigma"},
+    without=("by", "window", "dim", "time_unit", "min_obs"),
+    absorbs=True,
+    derives=ScanStatistics,
+)
+
+
+def _read_covariates(covariates: Any, rows: int) -> Any:
+    if isinstance(covariates, tuple) and len(covariates) == 2 and is_one_sided(covariates[0]):
+        return OneSided(*covariates)
+    if isinstance(covariates, str):
+        raise TypeError("For a formula, pass its frame too: covariates=('~ age + C(site)', frame).")
+    return np.empty((rows, 0)) if covariates is None else covariates
+
+
+def _read_predictors(G: Any) -> tuple[Block, np.ndarray | None]:
+    """And their names."""
+    block = read_block(G, "G", "D")
+    if block.values.ndim not in (1, 2):
+        raise ValueError(f"G has shape {block.values.shape}; it must be (rows, predictors).")
+    names = None
+    if is_tabular(G) and is_frame(frame := wrap(G, "G")):
+        names = np.array(list(map(str, frame.columns)), object)
+    return block if block.values.ndim == 2 else block.at((..., None)), names
+
+
+def _whole_fits(sample: Sample, settings: dict | None) -> WholeFits:
+    description = describe_sample(sample, **settings or {})
+    description = description.replace(terms=(*description.terms, TERM), coding=PlainCoding("D"))
+    if not sample.data.axes:
+        sample = sample.replace(
+            data=sample.data.map(lambda block: block.at(None)).replace(axes=(1,))
+        )
+    if settings is None:
+        return WholeFits(sample, solve_least_squares, description)
+    solve = functools.partial(glm.solve, method=glm.method_of(settings), spec=glm.SPEC)
+    return WholeFits(sample, solve, description)
+
+
+def _describe(sample: Sample, like: Description, names: Any, count: int) -> Description:
+    labels = [Label(PREDICTOR, "batch" if names is None else "group", 0, names)]
+    labels += [dataclasses.replace(label, codes=1) for label in sample.labels]
+    return like.replace(
+        estimator=SPEC.name,
+        shape=(count, *sample.data.axes),
+        labels=labels,
+        terms=(TERM,),
+        intercept=False,
+        used={},
+        memory={},
+        effects=(),
+        undefined=("rss", "sigma") * ("family" in like.settings),
+    )
+
+
+def _as_hits(
+    description: Description, predictors: np.ndarray, responses: np.ndarray, first: int
+) -> Description:
+    labels = [
+        Label(label.name, "group", 0, codes if label.values is None else label.values[codes])
+        for label, codes in zip(description.labels, [predictors + first, responses], strict=False)
+    ]
+    memory = {TESTS: int(np.prod(description.shape))}
+    return description.replace(
+        shape=predictors.shape, response_axes=0, labels=labels, memory=memory
+    )
+
+
+def scan_block(
+    G: Any,
+    y: Any,
+    covariates: Any,
+    settings: dict | None,
+    max_pvalue: Any,
+    first: int,
+    **keywords: Any,
+) -> Fit:
+    """`first` is the number of G's first column in the whole scan."""
+    (predictors, names), missing = _read_predictors(G), keywords.pop("missing")
+    (rows, count), spec = predictors.values.shape, LEAST_SQUARES if settings is None else glm.SPEC
+    if np.shape(y)[:1] != (rows,) or len(np.shape(y)) > 2:
+        raise ValueError(
+            f"y has shape {np.shape(y)}, and G has {rows} rows; y must be ({rows},) or "
+            f"({rows}, k). Each predictor is a column of G."
+        )
+    keywords |= {"missing": "raise" if missing == "raise" else "drop"}
+    own = {"offset": keywords.pop("offset")} if settings is not None else {}
+    options = Options.of(spec, {k: v for k, v in keywords.items() if k != "offset"}, **own)
+    sample = read_sample(_read_covariates(covariates, rows), y, options, may_be_empty=True)
+    if sample.shapes.batch:
+        raise ValueError("covariates must be (rows, columns), the same for every test.")
+    check_indexes([*sample.source.indexed, ("G", G)])
+    whole = _whole_fits(sample, settings)
+    description = _describe(sample, whole.description, names, count)
+    description.library = description.library or (library_of(G) if is_tabular(G) else None)
+    work = Scan(predictors, whole, settings is None and options.cov == "classical", missing)
+    if max_pvalue is None:
+        tables, tested = work.everything(), description
+        status = tables.status() if tables.seen & STATUS_BITS or in_part.get() else np.zeros(0)
+    else:
+        expected = int(max_pvalue * count * sample.data.count)
+        check_memory(
+            250 * expected, f"The {expected:,} hits of chance alone (pass a smaller max_pvalue=)"
+        )
+        tables, i, j, status = work.hits(max_pvalue)
+        tested = description.replace(shape=(count,), response_axes=0, labels=description.labels[:1])
+        description = _as_hits(description, i, j, first)
+    if in_part.get():
+        tables.outputs[TROUBLE] = status if max_pvalue is None else tables.status()
+    else:
+        advice = "See fit.status." if max_pvalue is None else "Each stands for a predictor's tests."
+        warn_of_trouble(tested, status, advice)
+    return Fit(tables, description, options.threads)
+
+
+def scan(
+    G: Values | DaskCollection,
+    y: Values,
+    covariates: Values | tuple[str, Any] | None = None,
+    family: FamilyName = "gaussian",
+    link: LinkName | None = None,
+    *,
+    max_pvalue: float | None = None,
+    missing: Literal["drop", "mean", "raise"] = "drop",
+    intercept: bool = True,
+    weights: PerRow | None = None,
+    freq_weights: PerRow | None = None,
+    absorb: Any = None,
+    cov: Cov = "classical",
+    offset: PerRow | None = None,
+    power: float | None = None,
+    firth: bool = False,
+    threads: int | None = None,
+    progress: bool | None = None,
+) -> "Fit | LazyFit":
+    """Test each predictor, one at a time, against each response, beside shared covariates.
+
+    Every result is that of the whole regression of its pair, on the rows that the pair has.
+
+    Parameters
+    ----------
+    G : (n, m) array, frame or Dask array
+        Any dtype and order, and memory-mapped too. It is read a few columns at a time.
+    y : (n,) or (n, k) array, column or frame
+    covariates : (n, c) array or frame, or a pair such as ("~ age + C(site)", frame)
+    family, link, offset, power, firth
+        As for `glm`.
+    max_pvalue : float, optional
+        Keep only the tests with a p-value this small, in memory that depends on those alone.
+    missing : {"drop", "mean", "raise"}
+        "mean" fills a gap in G with its column's mean. Other gaps still drop their rows.
+    intercept, weights, freq_weights, absorb, cov, threads, progress
+        As for `ols`. Names are looked up among the covariates.
+
+    Returns
+    -------
+    Fit
+        Of shape (m,) or (m, k), with the one term "x". A predictor that is constant, or follows
+        from the covariates, is `ALIASED`. With `max_pvalue` the shape is (hits,), `keys` has each
+        one's predictor and response, and `n_tests` counts all the pairs.
+
+    Examples
+    --------
+    >>> G = np.array([[0, 1, 2, 0, 1, 2], [1, 0, 0, 1, 2, 2]], np.int8).T
+    >>> mf.scan(G, [0.1, 1.2, 1.9, 0.0, 0.8, 2.0], max_pvalue=0.01).keys
+    array([0])
+    """
+    settings: dict | None = check_family(family, link, None, power, firth)
+    if family == "gaussian" and link in (None, "identity") and offset is None:
+        settings = None
+    if missing not in ("drop", "mean", "raise"):
+        raise ValueError(f"missing is {missing!r}; pass 'drop', 'mean' or 'raise'.")
+    if max_pvalue is not None and not (
+        isinstance(max_pvalue, numbers.Real) and 0 <= max_pvalue <= 1
+    ):
+        raise ValueError(f"max_pvalue is {max_pvalue!r}; pass a probability, or None to keep all.")
+    rows = {"weights": weights, "freq_weights": freq_weights, "absorb": absorb, "offset": offset}
+    keywords = {
+        "y": y,
+        "covariates": covariates,
+        "settings": settings,
+        "max_pvalue": max_pvalue,
+        **rows,
+    }
+    keywords |= {"missing": missing, "intercept": intercept, "cov": cov, "threads": threads}
+    if is_lazy(G):
+        from .lazy import scan_lazily
+
+        return scan_lazily(scan_block, G, keywords)
+    return scan_block(G, **keywords, first=0, progress=progress)

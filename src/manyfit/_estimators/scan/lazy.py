@@ -1,0 +1,43 @@
+"""A scan of a Dask array: a part for each block of its columns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import dask
+import numpy as np
+
+from ..._pipelines.dask.blocks import Blocks
+from ..._pipelines.dask.lazy import LazyFit
+from ..._pipelines.dask.tasks import Part, as_task
+
+
+class _Shared:
+    """The arguments of every part. Dask does not look inside it."""
+
+    def __init__(self, scan: Callable, keywords: dict[str, Any]) -> None:
+        self._scan, self._keywords = scan, keywords
+
+    @as_task()
+    def part(self, G: np.ndarray, first: int) -> Part:
+        fit = self._scan(G, **self._keywords, first=first, progress=False)
+        return Part(fit, {"predictor": first + np.arange(G.shape[1])})
+
+
+def scan_lazily(scan: Callable, G: Any, keywords: dict[str, Any]) -> LazyFit:
+    G = getattr(G, "data", G)
+    if not hasattr(G, "chunks") or G.ndim != 2 or np.isnan(G.shape).any():
+        raise TypeError(
+            "A lazy G must be a Dask array of (rows, predictors), with known chunk sizes."
+        )
+    G = G.rechunk((-1, "auto")) if len(G.chunks[0]) > 1 else G
+    shared = _Shared(
+        scan, {name: dask.compute(v, traverse=False)[0] for name, v in keywords.items()}
+    )
+    node, firsts = dask.delayed(shared, traverse=False), np.cumsum([0, *G.chunks[1]]).tolist()
+    parts = [
+        dask.delayed(_Shared.part)(node, *each)
+        for each in zip(G.to_delayed()[0], firsts, strict=False)
+    ]
+    trial = shared.part(np.zeros((G.shape[0], 1), G.dtype), 0).fit
+    grid = np.fromiter(parts, object)
+    return LazyFit(Blocks(grid, ["predictor"], {"predictor": G.chunks[1]}, None, {}), trial)

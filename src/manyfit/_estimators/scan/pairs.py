@@ -1,0 +1,59 @@
+"""A block of a scan's results, and the way to them that takes any model: a whole fit of each."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables
+from ..._inputs.sample import Sample
+from ..._kernels.batch.results import ALIASED, CENTRED, PERFECT_FIT
+from ..._results.description import Description
+from ..._results.statistics import Statistics
+
+
+class Pairs(NamedTuple):
+    """Each array broadcasts to (predictors, responses)."""
+
+    coef: np.ndarray
+    stderr: np.ndarray
+    nobs: np.ndarray
+    residual_norm: np.ndarray  # of a perfect fit, minus the coefficient's rounding noise
+    flags: np.ndarray
+    df_resid: np.ndarray
+    df_test: np.ndarray
+
+
+class WholeFits(NamedTuple):
+    """The covariates and the responses, along one axis."""
+
+    sample: Sample
+    solve: Callable[[Sample], Tables]
+    description: Description  # of a fit with the predictor as its last term
+
+    @np.errstate(all="ignore")
+    def fit(self, runner: Runner, predictors: Block, responses: np.ndarray) -> Pairs:
+        data = take_responses(self.sample, responses).data.map(lambda block: block.at(None))
+        column = predictors.map(lambda values: values.T[:, None, :, None])
+        shape = len(column.values), len(responses)
+        noise = None if data.noise is None else np.insert(data.noise, -1, 0, axis=1)
+        data = data.replace(regressors=[*data.regressors, column], axes=shape, noise=noise)
+        tables = self.solve(self.sample.replace(runner=runner, data=data))
+        description = self.description.replace(shape=shape)
+        found = (description.spec.derives or Statistics)(tables, description, runner.threads)
+        coef, norms = found.coef[:, -1], tables.residual_norm
+        flags = np.where(np.isnan(coef), tables.flags, tables.flags & ~ALIASED) & ~CENTRED
+        if tables.seen & PERFECT_FIT:
+            units = tables.results.factors[tables.slots(), -1]
+            norms = np.where(tables.has(PERFECT_FIT), norms * units, norms)
+        fields = coef, found.stderr[:, -1], tables.nobs, norms, flags, found.df_resid
+        return Pairs(*(values.reshape(shape) for values in (*fields, found.df_terms[:, -1])))
+
+
+def take_responses(sample: Sample, responses: np.ndarray) -> Sample:
+    adjacent = responses[-1] - responses[0] == len(responses) - 1
+    index = slice(responses[0], responses[-1] + 1) if adjacent else responses
+    data = sample.data.map(lambda block: block.at(index) if len(block.values) > 1 else block)
+    return sample.replace(data=data.replace(axes=(len(responses),)))

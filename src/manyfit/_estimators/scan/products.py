@@ -1,0 +1,121 @@
+"""Least squares for many pairs from one product, once the covariates are out of the responses.
+
+A pair whose sums lose too many digits, or whose predictor has a gap, is left for a whole fit.
+"""
+
+import numpy as np
+
+from ..._engine import models
+from ..._engine.data import NO_INTS, Block, Data
+from ..._engine.describe import describe
+from ..._engine.least_squares import as_panels, least_squares
+from ..._engine.runner import Runner, call
+from ..._jit.lanes import WIDTH
+from ..._kernels.batch.problems import Work
+from ..._kernels.batch.results import ALIASED, RANK_SHIFT, STATUS_BITS
+from ..._kernels.ols.cholesky import MIN_RESIDUAL_SHARE
+from . import kernel
+from .pairs import Pairs
+
+_NOISE = 1e6  # squared multiples of a column's storage precision, under which it is in doubt
+
+
+def alike_responses(data: Data) -> list[np.ndarray]:
+    """Those with the same gaps and weights."""
+    count = data.axes[0]
+    if data.weights is not None and len(data.weights.values) > 1:
+        return list(np.arange(count)[:, None])
+    if not data.response.has_gaps():
+        return [np.arange(count)]
+    patterns = np.packbits(
+        np.broadcast_to(data.response.missing()[..., 0], (count, data.rows)), axis=1
+    )
+    codes = np.unique(patterns, axis=0, return_inverse=True)[1].ravel()
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+
+
+class Partialled:
+    """Responses that share their rows, without the covariates."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, runner: Runner, data: Data) -> None:
+        X = np.concatenate([block.floats()[0] for block in data.regressors], axis=1)
+        y = data.response.floats()[..., 0]
+        weights = np.ones(data.rows) if data.weights is None else data.weights.floats()[0, :, 0]
+        usable = (weights > 0) & ~np.isnan(X).any(axis=1) & ~np.isnan(y[0])
+        roots, self.intercept = np.sqrt(np.where(usable, weights, 0)), data.intercept
+        basis, residuals, sound = (
+            np.empty((0, data.rows)),
+            y,
+            np.full(len(y), not (weights < 0).any()),
+        )
+        if data.width or data.intercept:
+            tables = least_squares(runner, data.replace(min_obs=1))
+            residuals = models.evaluate_rows(runner, data, tables, ["residual"])["residual"]
+            sound = tables.flags & STATUS_BITS & ~ALIASED == 0
+            first = tables.take(np.array([sound.argmax()]))
+            basis = models.orthonormal_rows(
+                first, np.where(usable[:, None], X, 0)[None], roots[None]
+            )[0][0]
+            basis = np.linalg.qr(np.nan_to_num(basis[basis.any(axis=1)]).T)[0].T * usable
+        residuals = np.where(usable, residuals * roots, 0)
+        # A large mean is rounded in the fit, and would leave a constant in them.
+        residuals -= np.einsum("kj,jn->kn", np.einsum("kn,jn->kj", residuals, basis), basis)
+        self.weight, self.nobs, self.rank = (
+            np.sum(roots**2),
+            np.float64(usable.sum()),
+            len(basis) + 1,
+        )
+        self.df, self.norms = self.nobs - self.rank, np.sqrt(np.sum(residuals**2, axis=1))
+        precision = max(np.max(describe(data, runner.stop).precision), 2.0**-52)
+        size = np.sum(np.where(usable, y * roots, 0) ** 2, axis=1)
+        sound &= (MIN_RESIDUAL_SHARE * self.norms**2 > 16 * precision**2 * size) & (
+            self.norms > 1e-70
+        )
+        sound &= (size < 1e140) & (self.df > 0) & (self.nobs >= (data.min_obs or data.width + 2))
+        self.norms[~sound] = np.nan
+        units = np.nan_to_num(residuals / self.norms[:, None])
+        self.design = np.ascontiguousarray(np.vstack([roots, basis[self.intercept :], units]))
+
+    def multiply(self, runner: Runner, predictors: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Each pair's partial correlation, and the norms of what is left of the predictors."""
+        rows, count = predictors.values.shape
+        given, size = predictors.values.dtype, max(count, WIDTH)
+        if given.kind in "iub" and given.itemsize <= 2:  # floats are packed several times faster
+            predictors = predictors._replace(values=predictors.values.astype(np.float32))
+        if count < WIDTH:
+            predictors = predictors.at((slice(None), np.arange(WIDTH) % count))
+        response = predictors.map(lambda values: values.T[..., None])
+        problems = describe(Data([], response, (size,), rows, self.intercept), runner.stop)
+        noise = _NOISE * problems.precision[-1] ** 2 * (given.kind == "f")
+        products, squares = np.empty((size, len(self.norms))), np.empty(size)
+        arguments = self.design, self.weight, noise, products, squares
+        call(
+            kernel.multiply_predictors,
+            as_panels(problems),
+            Work(NO_INTS, 0, size, False),
+            *arguments,
+        )
+        lengths = np.sqrt(squares[:count, None])
+        products[:count] *= 1 / lengths
+        return products[:count], lengths
+
+    def doubtful(self, correlations: np.ndarray) -> np.ndarray:
+        found = ~(np.abs(correlations) < (1 - MIN_RESIDUAL_SHARE) ** 0.5)
+        return found | np.isnan(self.norms) if np.isnan(self.norms).any() else found
+
+    def least_correlation(self, pvalue: float) -> float:
+        """A little under that which has this p-value."""
+        from scipy.special import stdtrit
+
+        t = -0.999 * stdtrit(max(self.df, 1), max(pvalue, 1e-100) / 2)
+        return min(t / np.hypot(t, max(self.df, 1) ** 0.5), 0.999)
+
+    @np.errstate(all="ignore")
+    def pairs(self, correlations: np.ndarray, lengths: np.ndarray, norms: np.ndarray) -> Pairs:
+        left = np.sqrt(1 - correlations * correlations)
+        ratios, flags = norms * (1 / lengths), np.int32(self.rank << RANK_SHIFT)
+        stderr = left * ratios
+        stderr *= self.df**-0.5
+        left *= norms
+        return Pairs(correlations * ratios, stderr, self.nobs, left, flags, self.df, self.df)  # type: ignore[arg-type]

@@ -1,0 +1,101 @@
+"""Errors that borrow strength from the other fits."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._engine import models
+from ..._engine.tables import Tables
+from ..._inputs.containers.source import read_block
+from ..._kernels.batch.results import NO_RESIDUAL_DF, PERFECT_FIT
+from ..description import Description
+from ..statistics import Statistics
+
+_SETTING = "variances"
+
+
+class Moderation:
+    """Of a model whose errors are one estimated scale times known numbers."""
+
+    def __init__(self, statistics: Statistics) -> None:
+        self.statistics, description = statistics, statistics.description
+        if _SETTING in description.settings:
+            raise ValueError("These fits are moderated already.")
+        if (
+            statistics.tables.outputs.keys() & {"meat", "df_terms"}
+            or description.cov != "classical"
+        ):
+            raise ValueError(
+                "moderate shrinks one variance for each fit, so it needs classical errors, with "
+                "any correlation known."
+            )
+
+    def scales(self) -> np.ndarray:
+        """The roots of what is shrunk."""
+        return self.statistics.error_scale
+
+    def outputs(self, scales: np.ndarray) -> dict[str, np.ndarray]:
+        """What follows from the shrunk ones."""
+        return {"error_scale": scales, "sigma": self.statistics.sigma}
+
+    def means(self) -> np.ndarray:
+        """What a trend follows: the weighted mean of the response."""
+        tables = self.statistics.tables
+        if self.statistics.description.effects:
+            raise ValueError("With absorbed effects, pass each fit's mean response as trend=.")
+        lowers, coef = models.lower_factors(self.statistics.runner(), tables), tables.coef
+        if tables.has_intercept:
+            offsets = lowers[:, 1:, 0] / lowers[:, :1, 0]  # of the regressors' means
+            return tables.level + np.nansum(coef[:, 1:] * offsets[tables.slots()], axis=1)
+        constant = tables.origins()
+        means = np.einsum("fjk,fk->fj", lowers[tables.slots(), 1:, 1:], constant)
+        return np.nansum(coef * means, axis=1) / np.sum(constant**2, axis=1)
+
+    def _read_trend(self, trend: Any) -> np.ndarray | None:
+        if isinstance(trend, bool | np.bool_):
+            return self.means() if trend else None
+        values, shape = read_block(trend, "trend", "D").floats(), self.statistics.description.shape
+        if values.shape != shape:
+            raise ValueError(
+                f"trend has shape {values.shape}; pass a bool, or a number for each fit: {shape}."
+            )
+        return values.ravel()
+
+    @np.errstate(all="ignore")
+    def apply(self, trend: Any, robust: bool) -> tuple[Tables, Description]:
+        from . import priors  # it imports much of SciPy
+
+        statistics, scales, means = self.statistics, self.scales(), self._read_trend(trend)
+        df = np.where((scales < np.inf) & (statistics.df_test > 0), statistics.df_test, 0)
+        spent = statistics.has(NO_RESIDUAL_DF)  # these take the prior's variance
+        if means is not None and not np.isfinite(means[df > 0]).all():
+            raise ValueError("trend has a gap or an infinity for a fit that has a variance.")
+        if (count := np.count_nonzero(df)) < 2:
+            raise ValueError(f"moderate needs two fits with spare rows, and there are {count}.")
+        unit = np.median(scales[df > 0]) or 1.0  # so that no square overflows
+        variances = np.where(df > 0, scales / unit, 0) ** 2
+        added, prior = (priors.robustly if robust else priors.by_moments)(variances, df, means)
+        known = np.where((df > 0) | spent, 1, np.nan)
+        own = df / (df + added)
+        outputs = self.outputs(known * unit * np.sqrt(own * variances + (1 - own) * prior))
+        outputs |= {"df_prior": known * added, "var_prior": known * prior * unit**2}
+        outputs["df_test"] = known * np.minimum(df + added, df.sum())
+        settings = statistics.description.settings | {_SETTING: "moderated"}
+        return self._rescaled(outputs), statistics.description.replace(settings=settings)
+
+    def _rescaled(self, outputs: dict[str, np.ndarray]) -> Tables:
+        statistics, old, scale = self.statistics, self.statistics.tables, outputs["error_scale"]
+        stderr = old.stderr * (scale / statistics.error_scale)[:, None]
+        if len(fits := np.flatnonzero(~(statistics.error_scale > 0))):
+            found = models.apply(
+                statistics.runner(),
+                old.take(fits),
+                scale[fits],
+                ["stderr"],
+                np.eye(stderr.shape[1]),
+                in_basis=True,
+            )
+            stderr[fits] = found.stderr + 0 * old.coef[fits]
+        cured = ~(PERFECT_FIT | NO_RESIDUAL_DF)
+        results = old.results._replace(stderr=stderr, flags=old.flags & cured)
+        return Tables(results, old.outputs | outputs, old.seen & cured, old.rows)

@@ -1,0 +1,123 @@
+"""The scaled F distribution that many variances follow (Smyth 2004; Phipson and others 2016).
+
+Each function gives the prior's degrees of freedom, and its variance for every fit. Only the fits
+with degrees of freedom of their own inform it.
+"""
+
+import numpy as np
+from scipy import special, stats
+from scipy.optimize import brentq
+
+from .trends import lowess, natural_spline
+
+_TAILS = np.array([0.05, 0.1])  # the shares that are winsorised, below and above
+_NODES = 128
+
+
+def _inverse_trigamma(value: float) -> float:
+    """It lies between these two, since 1/x < ψ′(x) < 1/x + 1/x²."""
+    low, high = 1 / value, (1 + np.sqrt(1 + 4 * value)) / value
+    return brentq(lambda x: special.polygamma(1, x) - value, low / 2, high, rtol=1e-14)
+
+
+def by_moments(
+    variances: np.ndarray, df: np.ndarray, trend: np.ndarray | None
+) -> tuple[float, np.ndarray]:
+    """Matches the mean and the variance of their logarithms."""
+    used = df > 0
+    own = np.maximum(variances[used], 1e-5 * (np.median(variances[used]) or 1))
+    halves = np.unique(df[used]) / 2  # few, and the functions are slow
+    which = np.searchsorted(halves, df[used] / 2)
+    logs = np.log(own) + (np.log(halves) - special.digamma(halves))[which]
+    if trend is None:
+        centre, rank = np.full(len(df), logs.mean()), 1
+    else:
+        centre, rank = natural_spline(trend[used], logs, trend)
+    excess = np.sum((logs - centre[used]) ** 2) / (len(logs) - rank)
+    excess -= special.polygamma(1, halves)[which].mean()
+    if not excess > 0:
+        return np.inf, np.full(len(df), own.mean()) if trend is None else np.exp(centre)
+    half = _inverse_trigamma(excess)
+    return 2 * half, np.exp(centre + special.digamma(half) - np.log(half))
+
+
+def _ratio(df: float | np.ndarray, prior: float) -> stats.rv_continuous:
+    """The law of a variance over the prior's."""
+    return stats.f(df, prior) if prior < np.inf else stats.gamma(df / 2, scale=2 / df)
+
+
+def _winsorised_moments(df: float, prior: float) -> tuple[float, float]:
+    """Of the ratio's logarithm."""
+    law, (nodes, weights) = _ratio(df, prior), special.roots_legendre(_NODES)
+    ends = law.ppf([_TAILS[0], 1 - _TAILS[1]])
+    low, high = ends / (1 + ends)
+    shares = low + (high - low) * (nodes + 1) / 2
+    ratios = shares / (1 - shares)
+    masses = np.append((high - low) / 2 * weights * law.pdf(ratios) / (1 - shares) ** 2, _TAILS)
+    logs = np.log(np.append(ratios, ends))
+    mean = masses @ logs
+    return mean, masses @ (logs - mean) ** 2
+
+
+def _on_most_df(ratios: np.ndarray, df: np.ndarray, prior: float) -> np.ndarray:
+    """The ratios that would be as extreme if every fit had the most degrees of freedom."""
+    ratios, fewer, full = ratios.copy(), df < df.max(), _ratio(df.max(), prior)
+    own = _ratio(df[fewer], prior)
+    above, below = np.maximum([own.sf(ratios[fewer]), own.cdf(ratios[fewer])], 1e-300)
+    ratios[fewer] = np.where(above < below, full.isf(above), full.ppf(below))
+    return ratios
+
+
+def _df_of_each(ratios: np.ndarray, df: float, prior: float) -> np.ndarray:
+    """A variance further out than its rank suggests gets less of the prior."""
+    count, order = len(ratios), np.argsort(-ratios, kind="stable")
+    tails = _ratio(df, prior).sf(ratios[order])
+    ordinary = np.minimum(tails * count / (stats.rankdata(-ratios[order]) - 0.5), 1)
+    if prior == np.inf:
+        ordered = np.where(ordinary < 1, ordinary * count * df, np.inf)
+    else:
+        outlier = prior  # two steps towards the df that make the largest ratio the median
+        for _ in range(2):
+            outlier *= np.log(0.5) / _ratio(df, outlier).logsf(ratios.max()) if outlier else 0
+        ordered = ordinary * prior + (1 - ordinary) * outlier
+        running = np.cumsum(ordered) / np.arange(1, count + 1)
+        ordered[: running.argmin() + 1] = running.min()
+    each = np.empty(count)
+    each[order] = np.maximum.accumulate(ordered)
+    return each
+
+
+def robustly(
+    variances: np.ndarray, df: np.ndarray, trend: np.ndarray | None
+) -> tuple[float | np.ndarray, np.ndarray]:
+    """Matches winsorised moments."""
+    used = df > 0
+    if not (median := np.median(variances[used])) > 0:
+        raise ValueError("Over half of the variances are 0; leave those fits out to moderate.")
+    variances = np.maximum(variances, 1e-12 * median)
+    plain, scale = by_moments(variances, df, trend)
+    if np.count_nonzero(used) * _TAILS.max() < 1:
+        return plain, scale
+    most = df[used].max()
+    logs = np.log(_on_most_df(variances[used] / scale[used], df[used], plain) * scale[used])
+    centre = stats.trim_mean(logs, _TAILS[1]) if trend is None else lowess(trend[used], logs)
+    inner = np.clip(logs - centre, *np.quantile(logs - centre, [_TAILS[0], 1 - _TAILS[1]]))
+
+    def misfit(share: float) -> float:
+        prior = share / (1 - share) if share < 1 else np.inf
+        return np.log(inner.var(ddof=1) / _winsorised_moments(most, prior)[1])
+
+    prior = np.inf
+    if misfit(1) > 0:
+        if plain == np.inf:
+            return plain, scale
+        share = plain / (1 + plain)
+        share = share if misfit(share) >= 0 else brentq(misfit, share, 1)
+        prior = share / (1 - share)
+    centre = centre + inner.mean() - _winsorised_moments(most, prior)[0]
+    each = np.full(len(df), prior)
+    each[used] = _df_of_each(np.exp(logs - centre), most, prior)
+    if trend is None:
+        return each, np.full(len(df), np.exp(centre))
+    order = np.argsort(trend[used])
+    return each, np.exp(np.interp(trend, trend[used][order], centre[order]))
