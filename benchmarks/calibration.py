@@ -59,6 +59,7 @@ class Null(NamedTuple):
     effect: float = 0.5
     designs: tuple = DESIGNS
     least_power: float = 0.55  # as a share of the oracle's
+    least_fits: int = 0  # if they learn from each other, their number is part of the design
 
 
 def normal(estimator, **options):
@@ -210,7 +211,7 @@ def moderated(robust):
         noise = d.noise() * np.sqrt(4 / d.rng.chisquare(4, (d.shape[0], 1)))
         return d.fit(mf.ols, d.signal + noise).moderate(robust=robust)
 
-    return Null(fit)
+    return Null(fit, least_fits=10_000)
 
 
 def moderated_counts(d):
@@ -341,7 +342,7 @@ class Rates(NamedTuple):
 
 def _simulate(name, fits, rows, design, effect=0.0):
     seed = zlib.crc32(f"{name} {rows} {design} {effect}".encode())
-    draw = Draw(seed, fits, rows, design, effect)
+    draw = Draw(seed, max(fits, NULLS[name].least_fits), rows, design, effect)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", mf.FitWarning)
         return draw, NULLS[name].fit(draw)

@@ -240,3 +240,10 @@ def test_the_law_of_one_root_is_a_beta(m, n):
     ratios = stats.betaprime(m + 1, n + 1).isf([0.9, 0.05, 1e-3, 1e-5])
     ratios = np.append(ratios, [4 * ratios[-1]] * (n > 0))
     close(largest_root_tail(ratios, 1, m, n), stats.betaprime(m + 1, n + 1).sf(ratios), 1e-3)
+
+
+def test_a_stack_in_any_order_and_unit():
+    X, y = problem(0, 5, 14, 2)
+    expected = mf.ols(X, y).permutation_test(X, y, "x1", 99).pvalue
+    X, y = np.asfortranarray(X * 1e-90), np.asfortranarray(y * 1e180)
+    close(mf.ols(X, y).permutation_test(X, y, "x1", 99).pvalue, expected)

@@ -90,3 +90,8 @@ def hand_over(ahead: Lookahead, count: int) -> int:
     eights = (count + WIDTH - 1) >> 3
     stop = ahead.cursor[_NEXT] = min(ahead.cursor[_NEXT] + eights, ahead.cursor[_END])
     return ahead.lines.address + 8 * WIDTH * max(stop - eights, 0)
+
+
+@inlined
+def all_fetched(ahead: Lookahead) -> bool:
+    return ahead.cursor[_NEXT] == ahead.cursor[_END]

@@ -75,7 +75,8 @@ class Scan:
             tasks += [(block, first, first + step) for first in range(0, self.shape[0], step)]
 
         def run(task: tuple) -> Any:
-            return work(runner.within_task(len(tasks) == 1), *task[:2], self._predictors(*task[1:]))
+            (block, first, stop), own = task, runner.within_task(len(tasks) == 1)
+            return work(own, block, first, self._predictors(first, stop))
 
         return runner.map(run, tasks)
 

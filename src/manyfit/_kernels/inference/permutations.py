@@ -119,8 +119,9 @@ def count_extremes(
                     numbers = lane_numbers() + (first + v * WIDTH)
                     real, top = where(numbers < draws, 1.0, 0.0), splat(0.0)
                     for k in range(count):
-                        explained, left = splat(0.0), splat(1.0)
-                        for j in range(given.tested):
+                        value, left = sums[v * terms, k + 1], splat(1.0)
+                        explained = value * value
+                        for j in range(1, given.tested):
                             value = sums[v * terms + j, k + 1]
                             explained = fma(value, value, explained)
                         for j in range(given.tested, terms):

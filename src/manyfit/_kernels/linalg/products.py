@@ -11,12 +11,12 @@ from numba.core import cgutils
 
 from ..._jit.decorators import Builder, inlined, kernel, native
 from ..._jit.lanes import F64, I64, WIDTH, call_llvm, repeat
-from ..._jit.lookahead import Lookahead, fetch, hand_over, prefetch
+from ..._jit.lookahead import Lookahead, all_fetched, fetch, hand_over, prefetch
 from ..._jit.target import register_width
 from ..._jit.views import Matrix, Table, Triangle, Vector
 
 _ONE, _ITSELF = -1, -2  # in a target, right operands that are not listed
-_LANE_BYTES = 8 * WIDTH
+_LANE_BYTES, _LONG = 8 * WIDTH, 6
 _SUMS_IN_REGISTERS = 12  # of the 16 that x86 has without AVX-512
 
 
@@ -196,6 +196,21 @@ def _shifted_design_block(
     )
 
 
+@native
+def _long_design_block(
+    builder: Builder, responses: Matrix, j: int, design: Table, k: int, sums: Matrix
+) -> None:
+    """Two responses by six rows, in passes that fill the registers. It prefetches nothing."""
+    together, rows = 1 + (register_width() == WIDTH), builder.extract_value(responses, 2)
+    right = _operands(builder, design, k, _LONG, 8)
+    with cgutils.for_range(builder, I64(2 // together)) as turn:
+        first = builder.add(j, turn.index)
+        pairs = [(a, b) for a in range(together) for b in range(_LONG)]
+        targets = {(a, b): _cell(builder, sums, first, a, k, b) for a, b in pairs}
+        left = _operands(builder, responses, first, together, _LANE_BYTES)
+        _sum_products(builder, rows, left, right, targets)
+
+
 @kernel
 def add_cross_products(columns: Matrix, first: int, sums: Triangle, ahead: Lookahead) -> None:
     """sums[j, k] += columns[j] · columns[k], for first ≤ k ≤ j."""
@@ -227,9 +242,16 @@ def add_design_products(
     Given `origins`, it first shifts the responses, and adds their sums and squares at either end.
     """
     for j in range(0, responses.size, 2):
-        for k in range(1, design.size, 3):
+        k = 1
+        while k < design.size:
+            shifts = k == 1 and origins.size > 0
+            if not shifts and k + _LONG <= design.size and all_fetched(ahead):
+                _long_design_block(responses, j, design, k, sums)
+                k += _LONG
+                continue
             lines = hand_over(ahead, responses.width)
-            if k == 1 and origins.size:
+            if shifts:
                 _shifted_design_block(responses, j, design, origins, sums, lines)
             else:
                 _design_block(responses, j, design, k, sums, lines)
+            k += 3

@@ -150,7 +150,11 @@ def bundles(rows: NewRows, cells: float, jointly: bool = False) -> list:
         def take(values: np.ndarray) -> np.ndarray:
             values = values[:, responses[0] : responses[-1] + 1] if values.shape[1] > 1 else values
             if groups == 1 and length == data.rows:
-                return values[b % len(values)]
+                return (
+                    values[b]
+                    if len(values) > 1
+                    else np.broadcast_to(values, (len(b), *values.shape[1:]))
+                )
             return values[b[:, None] % len(values), :, at].swapaxes(1, 2)
 
         columns = {name: take(values) for name, values in arrays.items()}

@@ -44,22 +44,20 @@ class PermutationTest(Keyed):
 
 
 def _exchanges(
-    bundle: Bundle, reduction: Reduction, df: np.ndarray
+    bundle: Bundle, reduction: Reduction, norms: np.ndarray, df: np.ndarray
 ) -> tuple[Exchanges, np.ndarray]:
-    """And each fit's F·tested."""
+    """And each fit's F·tested. `norms` are those of the residuals."""
     (basis, departures, residuals), tested = reduction, reduction.departures.shape[-1]
     roots = np.sqrt(bundle.weights)
     constant = np.einsum("djn,dn->dj", basis[:, tested:], roots) ** 2
     flips = constant.sum(axis=1) < (1 - 1e-9) * bundle.weights.sum(axis=1)
-    null = np.zeros((1 + bundle.fits.size, roots.shape[1]))
-    own = null[1:].reshape(residuals.shape)
-    units = 1 / np.maximum(np.abs(departures).max(axis=2), np.abs(residuals).max(axis=2))[..., None]
-    departures = departures * units
-    np.multiply(residuals, units, out=own)
-    explained, left = np.sum(departures**2, axis=2), np.einsum("dkn,dkn->dk", own, own)
-    own += np.einsum("dkj,djn->dkn", departures, basis[:, :tested])
-    own *= (explained + left)[..., None] ** -0.5
-    size = df[:, None] * explained / left
+    null, norms = np.empty((1 + bundle.fits.size, roots.shape[1])), norms.reshape(bundle.fits.shape)
+    length = np.hypot.reduce(np.abs(departures), axis=2)
+    own, total = null[1:].reshape(residuals.shape), np.hypot(length, norms)
+    np.einsum("dkj,djn->dkn", departures, basis[:, :tested], out=own)
+    own += residuals
+    own *= 1 / total[..., None]
+    size = df[:, None] * (length / norms) ** 2
     own[~((size >= 0) & (df[:, None] > 0))] = 0
     if basis.shape[1] > tested and (basis[:, -1] == basis[:, -1, :1]).all() and not flips.any():
         basis = basis[:, :-1]  # no permutation has anything along a constant
@@ -69,7 +67,7 @@ def _exchanges(
         np.ascontiguousarray(bundle.ids()),
         flips.astype(np.int64),
         null,
-        ((1 - _TIE) * explained / (explained + left) - _TIE**2).ravel(),
+        ((1 - _TIE) * (length / total) ** 2 - _TIE**2).ravel(),
         np.nan_to_num(df),
     )
     if IDS not in bundle.named:
@@ -105,7 +103,7 @@ def permutation_test(
             known &= ~np.isnan(hypotheses.test(refitted, R, q).stat)
         reduction.departures[~known.reshape(bundle.fits.shape)] = np.nan
         df = np.fmax.reduce(refitted.df_resid.reshape(bundle.fits.shape), axis=1)
-        exchanges, size = _exchanges(bundle, reduction, df)
+        exchanges, size = _exchanges(bundle, reduction, refitted.residual_norm, df)
         step = max(_SHUFFLED_CELLS // length // DRAWN_TOGETHER, 1) * DRAWN_TOGETHER
 
         def count(first: int) -> np.ndarray:
