@@ -14,6 +14,7 @@ from ._inputs.keys.groups import as_key_column, find_groups, plain_keys, take
 from ._results.description import TESTS, name_fit
 from ._results.fit import Fit
 from ._results.inference.multiple import adjust_pvalues
+from ._results.records import Keyed
 from ._results.statistics import check_level
 from ._results.term import Term
 from ._spec import NEW_ROW
@@ -74,9 +75,16 @@ def _heights(result: Any, term: str | int | None) -> tuple[np.ndarray, np.ndarra
     return pvalue, height
 
 
+def _description(result: Any) -> Any:
+    """Of a fit or a test."""
+    if isinstance(result, Fit | Term):
+        return result._statistics.description
+    return result._description if isinstance(result, Keyed) else None
+
+
 def _tests(result: Any, pvalue: np.ndarray) -> tuple[int, bool]:
     """How many there were, and whether the result has only the hits among them."""
-    memory = result._statistics.description.memory if isinstance(result, Fit | Term) else {}
+    memory = getattr(_description(result), "memory", {})
     return memory.get(TESTS, max(np.count_nonzero(pvalue == pvalue), 1)), TESTS in memory
 
 
@@ -267,20 +275,20 @@ def manhattan(
 ) -> Any:
     """−log₁₀ p along the first axis of a fit, a test or an array, with Bonferroni's line.
 
-    `chromosome` and `position` have a value for each place on that axis. Of a scan's hits, they may
-    also be those of all its numbered predictors.
+    `chromosome` and `position` have a value for each place on that axis. For a scan's hits among
+    numbered predictors, they are indexed by those numbers.
     """
     pvalue, height = _heights(result, term)
     (tests, only_hits), shape = _tests(result, pvalue), np.shape(getattr(result, "pvalue", result))
     count, places = (getattr(result, "shape", shape) or (1,))[0], None
-    if only_hits and (keys := result._statistics.description.labels[0].values).dtype.kind == "i":
+    if only_hits and (keys := _description(result).labels[0].values).dtype.kind == "i":
         places = keys
     sizes = {len(given) for given in (chromosome, position) if given is not None}
     size = max(sizes, default=count if places is None else places.max(initial=0) + 1)
-    places = None if size == count and sizes else places
-    if len(sizes) > 1 or (size != count if places is None else size <= places.max(initial=0)):
+    places = None if places is not None and size <= places.max(initial=-1) else places
+    if len(sizes) > 1 or (places is None and size != count):
         raise ValueError(
-            f"chromosome and position must each have {count:,} values, one for each predictor."
+            f"chromosome and position must each have {count:,} values, one for each fit."
         )
     x = (
         np.arange(float(size))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xarray as xr
 from support import close, quiet, reference, same_bits
 
 import manyfit as mf
@@ -220,3 +221,15 @@ def test_empty_and_bad_calls():
     ]:
         with pytest.raises(ValueError, match=message):
             mf.scan(*arguments, **options)
+
+
+def test_xarray_and_copies():
+    G, C, Y = study(14)
+    cube = xr.DataArray(G.T, {"snp": [f"rs{k}" for k in range(75)], "id": np.arange(60)})
+    y, covariates = xr.DataArray(Y, dims=["id", "gene"]), xr.Dataset({"age": ("id", C[:, 0])})
+    found = mf.scan(cube, y, covariates, dim="id")
+    close(found.group("rs3").group(2).pvalue, mf.scan(G, Y, C[:, 0]).pvalue[3, 2])
+    close(mf.scan(cube.chunk(snp=30), y, covariates, dim="id").compute().pvalue, found.pvalue)
+    G, copies = np.where(np.eye(60, 75), np.nan, G), np.arange(60) % 3
+    expected = mf.scan(G.repeat(copies, 0), Y.repeat(copies, 0), missing="mean")
+    close(mf.scan(G, Y, freq_weights=copies, missing="mean").pvalue, expected.pvalue, 1e-7)

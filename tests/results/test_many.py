@@ -222,3 +222,10 @@ def test_labels_survive():
     y = problem(0, 3, 9, 1)[1]
     cube = xr.DataArray(y, {"site": list("abc"), "t": np.arange(9.0)})
     assert list(mf.ols("t", cube, dim="t").test("t").to_xarray()["site"]) == list("abc")
+
+
+def test_moderated_counts_never_vary_less_than_a_poisson():
+    rng, arm = np.random.default_rng(0), np.repeat([0, 1], 20)
+    counts = np.c_[5 + arm, rng.poisson(rng.gamma(5, np.exp(rng.uniform(0, 5, 40)), (40, 40)))]
+    fit = mf.glm(arm, counts, "negative_binomial").moderate()
+    close(fit.stderr[0], mf.glm(arm, counts[:, 0], "poisson").stderr, 1e-6)

@@ -116,7 +116,11 @@ def test_pictures_of_a_scans_hits_count_all_its_tests():
     rng = np.random.default_rng(0)
     G = rng.normal(size=(50, 900))
     Y = rng.normal(size=(50, 2)) + 3 * G[:, 700:701]
-    for fit in mf.scan(G, Y), mf.scan(G, Y, max_pvalue=0.01):
+    for fit in (
+        mf.scan(G, Y),
+        mf.scan(G, Y, max_pvalue=0.01),
+        mf.scan(G, Y, max_pvalue=0.01).test("x"),
+    ):
         for places, expected in ({}, 700), ({"position": 2 * np.arange(900)}, 1400):
             assert set(plot.manhattan(fit, **places).collections[-1].get_offsets()[:, 0]) == {
                 expected

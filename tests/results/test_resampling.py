@@ -247,3 +247,13 @@ def test_a_stack_in_any_order_and_unit():
     expected = mf.ols(X, y).permutation_test(X, y, "x1", 99).pvalue
     X, y = np.asfortranarray(X * 1e-90), np.asfortranarray(y * 1e180)
     close(mf.ols(X, y).permutation_test(X, y, "x1", 99).pvalue, expected)
+
+
+@pytest.mark.parametrize("kind", ["pairs", "wild"])
+def test_a_term_that_rests_on_one_row_has_no_bootstrap(kind):
+    X, y = problem(0, 60, 2)
+    X[:, 1] = np.arange(60) == 0
+    fit = mf.ols(X, y)
+    found = fit.bootstrap(X, y, kind, 99)
+    assert list(np.isnan(found.stderr)) == list(np.isnan(found.pvalue)) == [False, False, True]
+    close(fit.term("x1").bootstrap(X, y, kind, 99).conf_int(), found.conf_int()[1])

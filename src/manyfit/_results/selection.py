@@ -321,6 +321,12 @@ class GroupIndex:
         return (*self._before, found if len(found) > 1 or self._has_windows else int(found[0]))
 
 
+def _as_named(label: Label, key: Any) -> Any:
+    """A frame's responses are named by the text of its columns' labels."""
+    as_text = getattr(label.values, "dtype", None) == np.dtype(object) and len(label.values)
+    return str(key) if as_text and isinstance(label.values[0], str) else key
+
+
 class NameIndex:
     """Finds a key among the groups, and failing that among the names of the responses."""
 
@@ -342,8 +348,13 @@ class NameIndex:
     def find(self, key: Any) -> tuple:
         refusals = []
         for k in range(len(self._named)):
+            own = (
+                key
+                if self._named[k][0][0].role == "group"
+                else _as_named(self._named[k][0][0], key)
+            )
             try:
-                return self._index(k).find(key)
+                return self._index(k).find(own)
             except (KeyError, ValueError) as refusal:
                 refusals.append(refusal)
         raise refusals[0]

@@ -63,6 +63,9 @@ class Term:
     def moderate(self, *arguments: Any, **options: Any) -> "Term":
         return Term(self._whole.moderate(*arguments, **options), self._number)
 
+    def bootstrap(self, *arguments: Any, **options: Any) -> Any:
+        return self._whole.bootstrap(*arguments, **options)._of_term(self._number)
+
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         return self._whole.conf_int(level)[..., self._number, :]
 

@@ -55,9 +55,11 @@ class FamilyModeration(Moderation):
     def outputs(self, scales: np.ndarray) -> dict[str, np.ndarray]:
         if not self._counts:
             return {"error_scale": scales, "dispersion": scales**2}
+        own = self.statistics
+        dispersion = np.maximum(scales**2 - 1 / own.mean_response, 0)  # never under a Poisson's
         return {
-            "error_scale": scales / np.sqrt(self._fitted_variation()),
-            "dispersion": np.maximum(scales**2 - 1 / self.statistics.mean_response, 0),
+            "error_scale": np.sqrt((dispersion + 1 / own.mean_response) / self._fitted_variation()),
+            "dispersion": np.where(np.isnan(scales), own.dispersion, dispersion),
         }
 
     def means(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 import dataclasses
 import functools
 import numbers
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -56,7 +57,7 @@ SPEC = Spec(
     "scan",
     "Scan",
     WALD - {"predict_interval", "scale"} | {"rss", "sigma"},
-    without=("by", "window", "dim", "time_unit", "min_obs"),
+    without=("by", "window", "time_unit", "min_obs"),
     absorbs=True,
     derives=ScanStatistics,
 )
@@ -65,9 +66,29 @@ SPEC = Spec(
 def _read_covariates(covariates: Any, rows: int) -> Any:
     if isinstance(covariates, tuple) and len(covariates) == 2 and is_one_sided(covariates[0]):
         return OneSided(*covariates)
-    if isinstance(covariates, str):
-        raise TypeError("For a formula, pass its frame too: covariates=('~ age + C(site)', frame).")
+    if isinstance(
+        covariates[0] if isinstance(covariates, tuple) and covariates else covariates, str
+    ):
+        raise TypeError(
+            "A formula has no response, and comes with its frame: ('~ age + sex', frame)."
+        )
     return np.empty((rows, 0)) if covariates is None else covariates
+
+
+def _rows_first(value: Any, dim: Any) -> Any:
+    """An xarray object as a frame or a column, with its labels; a lazy one as its Dask array."""
+    if library_of(value) != "xarray":
+        return value
+    if dim not in value.dims:
+        raise ValueError(
+            f"With xarray input, pass dim=, the observations' among {tuple(value.dims)}."
+        )
+    if hasattr(value, "data_vars"):
+        return value.to_dataframe()[list(value.data_vars)]
+    if value.ndim > 2:
+        raise ValueError(f"A scan takes two dimensions at most; stack some of {value.dims}.")
+    value = value.transpose(dim, ...)
+    return value.data if is_lazy(value) else value.to_pandas()
 
 
 def _read_predictors(G: Any) -> tuple[Block, np.ndarray | None]:
@@ -187,6 +208,7 @@ def scan(
     offset: PerRow | None = None,
     power: float | None = None,
     firth: bool = False,
+    dim: Hashable | None = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> "Fit | LazyFit":
@@ -206,7 +228,7 @@ def scan(
         Keep only the tests with a p-value this small, in memory that depends on those alone.
     missing : {"drop", "mean", "raise"}
         "mean" fills a gap in G with its column's mean. Other gaps still drop their rows.
-    intercept, weights, freq_weights, absorb, cov, threads, progress
+    intercept, weights, freq_weights, absorb, cov, dim, threads, progress
         As for `ols`. Names are looked up among the covariates.
 
     Returns
@@ -240,6 +262,7 @@ def scan(
         **rows,
     }
     keywords |= {"missing": missing, "intercept": intercept, "cov": cov, "threads": threads}
+    G, keywords = _rows_first(G, dim), {k: _rows_first(v, dim) for k, v in keywords.items()}
     if is_lazy(G):
         from .lazy import scan_lazily
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.data import Block
+from ..._engine.data import FREQUENCY, Block
 from ..._engine.machine import check_memory
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
@@ -32,12 +32,13 @@ def _pick(pairs: Pairs, shape: tuple, index: Any) -> Pairs:
 
 
 @np.errstate(all="ignore")
-def _filled(predictors: Block) -> Block:
+def _filled(predictors: Block, copies: Block | None) -> Block:
     """With each column's mean in its gaps, in the precision that it had."""
     if not predictors.has_gaps():
         return predictors
     values, gaps = predictors.floats(), predictors.missing()
-    means = np.where(gaps, 0, values).T.copy().sum(axis=1) / np.sum(~gaps, axis=0)
+    counts = ~gaps * (1 if copies is None else np.nan_to_num(copies.floats()[0], posinf=0))
+    means = np.where(gaps, 0, values * counts).T.copy().sum(axis=1) / counts.sum(axis=0)
     kind = predictors.values.dtype if predictors.values.dtype.kind == "f" else float
     return Block(np.where(gaps, means, values).astype(kind))
 
@@ -65,7 +66,10 @@ class Scan:
                 f"G has a missing value in row {row} of column {first + column}, and "
                 "missing='raise'. Pass missing='drop' to leave the row out, or 'mean' to fill it."
             )
-        return _filled(predictors) if self._missing == "mean" else predictors
+        copies = self._whole.sample.data.named.get(FREQUENCY)
+        if self._missing == "mean" and copies is not None and len(copies.values) > 1:
+            raise ValueError("missing='mean' needs the same freq_weights for every response.")
+        return _filled(predictors, copies) if self._missing == "mean" else predictors
 
     def _each(self, work: Callable[[Runner, int, int, Block], Any]) -> list:
         runner, rows, tasks = self._whole.sample.runner, max(self._whole.sample.data.rows, 1), []

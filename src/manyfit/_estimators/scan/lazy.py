@@ -24,7 +24,6 @@ class _Shared:
 
 
 def scan_lazily(scan: Callable, G: Any, keywords: dict[str, Any]) -> LazyFit:
-    G = getattr(G, "data", G)
     if not hasattr(G, "chunks") or G.ndim != 2 or np.isnan(G.shape).any():
         raise TypeError(
             "A lazy G must be a Dask array of (rows, predictors), with known chunk sizes."

@@ -60,6 +60,8 @@ def key_array(column: Any, exact: bool = True) -> tuple[np.ndarray, np.ndarray |
     """The values, and where they are null if anywhere. Numbers that NumPy lacks are objects."""
     is_array = isinstance(column, np.ndarray)
     values, null = as_array(column, "", exact) if is_array else series_array(column, exact)
+    if values.ndim > 1 and not is_array:  # an extension type, such as pandas' intervals in Polars
+        raise TypeError("A key holds lists or structs; pass their parts as separate columns.")
     if values.dtype.kind == "T":
         values, null = as_array(values.astype(object), "")
     if values.dtype.kind in "fmM":

@@ -47,8 +47,13 @@ class Bootstrap(Keyed):
             margin = share * margin + (1 - share) * (self._margins[..., k - 1] if k else 0)
         return np.stack([self.coef - margin, self.coef + margin], axis=-1)
 
-    def _terms(self) -> tuple[str, ...]:
-        return self._description.terms
+    def _terms(self) -> tuple[str, ...] | None:
+        narrowed = np.ndim(self.coef) == len(self._description.shape)
+        return None if narrowed else self._description.terms
+
+    def _of_term(self, k: int) -> "Bootstrap":
+        arrays = (values[..., k][()] for values in (self.coef, self.stderr, self.pvalue))
+        return Bootstrap(*arrays, self._margins[..., k, :], self._description)  # type: ignore[call-arg]
 
     def _columns(self) -> dict[str, Any]:
         lower, upper = np.moveaxis(self.conf_int(), -1, 0)
@@ -143,6 +148,7 @@ def bootstrap(rows: NewRows, kind: str, draws: int, seed: int, cluster: Any) -> 
         ratios, df = resampler.coef[:, 0] / errors, resampler.df()
         stderr[fits], *tests = _summarise(*found, ratios, errors)  # type: ignore[call-arg]
         pvalue[fits], critical = _no_bolder_than_t(runner, ratios, df, *tests)
+        stderr[fits] += 0 * errors  # no draw varies a row that has a term to itself
         margins[fits] = critical * errors[..., None]
 
     for_each_bundle(rows, bundles(rows, _CELLS / draws / terms), work)

@@ -122,9 +122,9 @@ def _split(fits: np.ndarray, columns: dict, intercept: bool, jointly: bool) -> I
         yield bundle(fits[d, k, None], X[d], y[d, k, None], own[d, k], apart)
 
 
-def bundles(rows: NewRows, cells: float, jointly: bool = False) -> list:
-    """Tasks of about this many cells of y. `jointly`, each has all of a design's responses, on
-    the rows that they share.
+def bundles(rows: NewRows, cells: float, jointly: bool = False, least: int = 1) -> list:
+    """Tasks of about this many cells of y, but of at `least` so many of a design's responses.
+    `jointly`, each has all of those, on the rows that they share.
     """
     data, description = rows.data, rows.statistics.description
     order, edges = _ranges(rows)
@@ -165,7 +165,7 @@ def bundles(rows: NewRows, cells: float, jointly: bool = False) -> list:
     tasks, lengths = [], np.tile(np.diff(edges), batch)
     for length in np.unique(lengths[lengths > 0]).tolist() if width else ():
         designs, room = np.flatnonzero(lengths == length), max(int(cells // length), 1)
-        across = width if jointly else min(room, width)
+        across = width if jointly else min(max(room, least), width)
         for first in range(0, len(designs), step := max(room // across, 1)):
             for start in range(0, width, across):
                 responses = np.arange(start, min(start + across, width))

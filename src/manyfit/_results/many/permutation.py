@@ -28,8 +28,10 @@ from .bundles import (
 )
 from .reduction import Reduction, read_hypothesis, reduce_model
 
-_CELLS = 1 << 17  # of y in a task
-_SHUFFLED_CELLS = 1 << 20
+_TASK_WORK = 1 << 24  # cells of y times draws, if each has its own design
+_SHARING_CELLS = 1 << 22  # of y in a task at most, for responses that share each draw's order
+_RESPONSES, _SHUFFLED_CELLS = 8192, 1 << 20
+_CALL_WORK = 1 << 28  # multiplications between looks at the stop signal
 _TIE = 1e-9  # a draw that repeats the data must count, whatever its rounding
 
 
@@ -84,6 +86,10 @@ def permutation_test(
     R, q = read_hypothesis(statistics, "permutation_test", hypothesis)
     if blocks is not None:
         add_ids(rows, blocks, "blocks")
+        if rows.data.named[IDS].has_gaps():
+            raise ValueError(
+                "blocks has a missing value; give each row a block, or fit without it."
+            )
     counts, sizes = np.full((2, len(statistics.tables)), np.nan)
     largest, lock = np.zeros(draws + DRAWN_TOGETHER), threading.Lock()
 
@@ -105,11 +111,17 @@ def permutation_test(
         df = np.fmax.reduce(refitted.df_resid.reshape(bundle.fits.shape), axis=1)
         exchanges, size = _exchanges(bundle, reduction, refitted.residual_norm, df)
         step = max(_SHUFFLED_CELLS // length // DRAWN_TOGETHER, 1) * DRAWN_TOGETHER
+        each = exchanges.basis.size * (bundle.fits.shape[1] + 50)  # a shuffle costs some 50
+        stride = max(_CALL_WORK // each // DRAWN_TOGETHER, 1) * DRAWN_TOGETHER
 
         def count(first: int) -> np.ndarray:
             stop = min(first + step, draws)
             found, tops = np.zeros(bundle.fits.size), np.zeros(stop - first + DRAWN_TOGETHER)
-            call(count_extremes, exchanges, shuffles(first, stop, length), found, tops)
+            orders, signs = shuffles(first, stop, length)
+            for k in range(0, stop - first, stride):
+                own = Shuffles(orders[k : k + stride], signs[k : k + stride])
+                if not runner.stop[0]:
+                    call(count_extremes, exchanges, own, found, tops[k:])
             with lock:
                 largest[first:stop] = np.maximum(largest[first:stop], tops[: stop - first])
             return found
@@ -117,7 +129,8 @@ def permutation_test(
         counts[bundle.fits.ravel()] = sum(runner.map(count, range(0, draws, step)))
         sizes[bundle.fits] = size
 
-    for_each_bundle(rows, bundles(rows, min(_CELLS, _CELLS * 1000 / draws)), work)
+    together = min(_RESPONSES, _SHARING_CELLS // max(rows.data.rows, 1))
+    for_each_bundle(rows, bundles(rows, _TASK_WORK / draws, least=together), work)
     stat = sizes / len(R)
     if len(R) == 1:
         stat = np.copysign(np.sqrt(stat), hypotheses.estimates(statistics, R)[:, 0] - q)
