@@ -12,12 +12,14 @@ from manyfit import plot
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 HEADLINES = [
-    ("stack 1Mx20x4", "lstsq loop", "1M fits of 20 × 4"),
+    ("to stderr 1Mx20x4", "lstsq loop", "1M fits of 20 × 4"),
     ("stack 1Mx20x4", "Numba Cholesky loop", "1M fits of 20 × 4"),
     ("responses C 500kx100x6", "NumPy QR with errors", "500k responses"),
     ("groups shuffled polars", "polars-ds", "250k shuffled groups"),
     ("pixels 500kx100", "xarray.polyfit", "500k pixels with gaps"),
     ("rolling 1M window 252", "polars-ols", "1M rolling windows"),
+    ("absorb 5M rows, 500k + 50 levels, clustered", "fereg", "a panel of 5M rows"),
+    ("scan 20k predictors x 1,000 responses", "NumPy and SciPy", "a scan of 20M pairs"),
     ("glm logistic 100kx100x4", "six NumPy Newton steps", "100k logistic fits"),
     ("curve_fit 100kx50", "SciPy loop", "100k nonlinear curves"),
 ]
@@ -37,10 +39,10 @@ def draw_fit():
 def draw_ratios():
     text = (DOCS / "performance.md").read_text()
     ratios = [
-        float(re.search(rf"\| {job} \|[^|]*\| {peer} \|[^|]*\| ([\d.]+)×", text)[1])
+        float(re.search(rf"\| {re.escape(job)} \|[^|]*\| {peer} \|[^|]*\| ([\d.]+)×", text)[1])
         for job, peer, _ in HEADLINES
     ]
-    figure, ax = plt.subplots(figsize=(8, 3.4), layout="constrained")
+    figure, ax = plt.subplots(figsize=(8, 4), layout="constrained")
     bars = ax.barh(
         [f"{title}, against {peer}" for _, peer, title in HEADLINES], np.subtract(ratios, 1), left=1
     )

@@ -34,13 +34,20 @@ def _pick(pairs: Pairs, shape: tuple, index: Any) -> Pairs:
 @np.errstate(all="ignore")
 def _filled(predictors: Block, copies: Block | None) -> Block:
     """With each column's mean in its gaps, in the precision that it had."""
-    if not predictors.has_gaps():
+    if not len(gaps := np.flatnonzero(predictors.missing())):
         return predictors
-    values, gaps = predictors.floats(), predictors.missing()
-    counts = ~gaps * (1 if copies is None else np.nan_to_num(copies.floats()[0], posinf=0))
-    means = np.where(gaps, 0, values * counts).T.copy().sum(axis=1) / counts.sum(axis=0)
-    kind = predictors.values.dtype if predictors.values.dtype.kind == "f" else float
-    return Block(np.where(gaps, means, values).astype(kind))
+    given = predictors.values
+    values = (
+        np.array(given, order="C") if given.dtype.kind == "f" else predictors.floats().copy("C")
+    )
+    rows, columns = np.divmod(gaps, values.shape[1])
+    values[rows, columns] = 0
+    counts = (
+        np.ones(len(values)) if copies is None else np.nan_to_num(copies.floats().ravel(), posinf=0)
+    )
+    present = counts.sum() - np.bincount(columns, counts[rows], values.shape[1])
+    values[rows, columns] = (np.einsum("n,nm->m", counts, values) / present)[columns]
+    return Block(values)
 
 
 class Scan:
