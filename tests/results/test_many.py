@@ -229,3 +229,12 @@ def test_moderated_counts_never_vary_less_than_a_poisson():
     counts = np.c_[5 + arm, rng.poisson(rng.gamma(5, np.exp(rng.uniform(0, 5, 40)), (40, 40)))]
     fit = mf.glm(arm, counts, "negative_binomial").moderate()
     close(fit.stderr[0], mf.glm(arm, counts[:, 0], "poisson").stderr, 1e-6)
+
+
+def test_a_formula_for_the_cross_sections():
+    samples, counts = experiment()
+    fit = mf.fama_macbeth("~ center(age)", samples, "arm", y=counts)
+    close(
+        fit.group("g2").pvalue,
+        mf.fama_macbeth("g2 ~ center(age)", samples.join(counts), "arm").pvalue,
+    )

@@ -7,6 +7,7 @@ from .._engine.frequencies import as_weights
 from .._engine.least_squares import least_squares
 from .._engine.models import bartlett_sums
 from .._engine.tables import Tables, from_covariance
+from .._inputs.formula.parts import OneSided, is_one_sided
 from .._inputs.keys.groups import key_array
 from .._inputs.keys.series import read_times
 from .._inputs.options import Keywords, Options
@@ -80,7 +81,13 @@ def _without_periods(description: Description, lags: int) -> Description:
 
 
 def fama_macbeth(
-    formula: Design, frame: Values, time: PerRow, lags: int = 0, **options: Unpack[Keywords]
+    formula: Design,
+    frame: Values,
+    time: PerRow,
+    lags: int = 0,
+    *,
+    y: Values | None = None,
+    **options: Unpack[Keywords],
 ) -> Fit:
     """The mean over periods of each period's cross-sectional regression.
 
@@ -93,6 +100,8 @@ def fama_macbeth(
         Each row's period. Rows with none are left out.
     lags : int
         Newey–West lags for the series of coefficients.
+    y : array or frame, optional
+        The responses, after a formula that has none.
     **options
         `weights`, `min_obs`, `missing`, `intercept`, `time_unit`, `threads` and `progress`.
 
@@ -111,7 +120,11 @@ def fama_macbeth(
         raise TypeError("fama_macbeth needs time=, each row's period.")
     settings = Options.of(SPEC, options)
     settings.by = time
-    sample = read_sample(by_periods(formula, frame, settings), frame, settings)
+    design = by_periods(formula, frame, settings)
+    if y is not None and not is_one_sided(formula):
+        raise TypeError("y= goes with a formula that has no response, such as '~ a + b'.")
+    given = (design, frame) if y is None else (OneSided(design, frame), y)
+    sample = read_sample(*given, settings)
     if sample.shapes.batch:
         raise ValueError("fama_macbeth takes one table of rows, and X has batch axes.")
     each = describe_sample(sample)

@@ -45,7 +45,7 @@ def split_formula(formula: str) -> Parts:
 class OneSided:
     """A formula such as "~ a + b" with its frame, which together stand for X."""
 
-    formula: str
+    formula: Any  # as text, or parsed
     frame: Any
 
 
