@@ -123,8 +123,8 @@ def fama_macbeth(
     design = by_periods(formula, frame, settings)
     if y is not None and not is_one_sided(formula):
         raise TypeError("y= goes with a formula that has no response, such as '~ a + b'.")
-    given = (design, frame) if y is None else (OneSided(design, frame), y)
-    sample = read_sample(*given, settings)
+    design, response = (design, frame) if y is None else (OneSided(design, frame), y)
+    sample = read_sample(design, response, settings)
     if sample.shapes.batch:
         raise ValueError("fama_macbeth takes one table of rows, and X has batch axes.")
     each = describe_sample(sample)
