@@ -74,7 +74,7 @@ class FamilyPredictor(Predictor):
     """On the response's scale."""
 
     def _means(self, eta: np.ndarray, *response: Any) -> Means:
-        family = family_of(self.statistics.description.settings)
+        family = self.statistics.family
         return models.family_means(self.statistics.runner(), family, eta, *response)
 
     def predict(self) -> np.ndarray:
@@ -100,7 +100,7 @@ class FamilyPredictor(Predictor):
         from scipy.stats import beta, betabinom, nbinom
 
         statistics, rows, tail = self.statistics, self.rows, (1 - level) / 2
-        family = family_of(statistics.description.settings)
+        family = statistics.family
         size = 1.0 if rows.data.weights is None else rows.as_given(rows.data.weights)
         unit = mean * (1 - mean) if family.family == BINOMIAL else mean
         dispersion = rows.per_row(statistics.dispersion)

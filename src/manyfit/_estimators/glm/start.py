@@ -82,7 +82,7 @@ def null_model(
     )
     end = descend(
         problems,
-        Method(family, problems.floor, False, 200, True, False),
+        Method(family, problems.floor, False, 200, True, False),  # its dispersions are not read
         flat,
         state.live,
         INF,

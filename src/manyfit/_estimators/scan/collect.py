@@ -12,7 +12,7 @@ from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables, one_term
 from ..._kernels.batch.results import PERFECT_FIT, STATUS_BITS
-from .pairs import Pairs, WholeFits, take_responses
+from .pairs import Pairs, WholeFits, as_index, take_responses
 from .products import Partialled, alike_responses
 
 _RESPONSES = 252  # in a block
@@ -105,8 +105,8 @@ class Scan:
         found, chosen, responses = [], np.flatnonzero(wanted.any(axis=1)), self._blocks[block]
         for first in range(0, len(chosen), step := self._whole_step(responses)):
             own = chosen[first : first + step]
-            columns, adjacent = np.flatnonzero(wanted[own].any(axis=0)), np.ptp(own) == len(own) - 1
-            some = predictors.at((slice(None), slice(own[0], own[-1] + 1) if adjacent else own))
+            columns = np.flatnonzero(wanted[own].any(axis=0))
+            some = predictors.at((slice(None), as_index(own)))
             pairs = self._whole.fit(runner, some, responses[columns])
             i, j = np.nonzero(wanted[own][:, columns])
             found.append(Hits(own[i], columns[j], _pick(pairs, pairs.coef.shape, (i, j))))
@@ -135,8 +135,7 @@ class Scan:
             if self.linear:
                 partialled = self._partialled(block)
                 correlations, lengths = partialled.multiply(runner, predictors)
-                adjacent = np.ptp(responses) == len(responses) - 1
-                columns = slice(responses[0], responses[-1] + 1) if adjacent else responses
+                columns = as_index(responses)
                 pairs = partialled.pairs(correlations, lengths, partialled.norms)
                 self._store(tables, self.shape, (slice(first, first + size), columns), pairs)
                 wanted = partialled.doubtful(correlations)

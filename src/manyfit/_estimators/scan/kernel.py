@@ -6,10 +6,8 @@ from ..._jit.memory import put_floats, store_rows
 from ..._jit.views import ARENA_TOO_SMALL, Arena, Floats, Table, overdrawn, part
 from ..._kernels.batch.problems import Problems, Work, locate
 from ..._kernels.math.elementary import NAN
-from ..._kernels.ols.cholesky import MIN_RESIDUAL_SHARE
+from ..._kernels.ols.cholesky import LEAST_SUM, MIN_RESIDUAL_SHARE, MOST_SUM
 from ..._kernels.ols.shared import PANEL, accumulate_panel, new_panel
-
-_SMALLEST, _LARGEST = 1e-140, 1e140
 
 
 @entry
@@ -49,7 +47,7 @@ def multiply_predictors(
                 explained = fma(sums[j], sums[j], explained)
             left, size = sums[terms] - explained, fma(weight * origin, origin, sums[terms])
             sound = (left > MIN_RESIDUAL_SHARE * sums[terms]) & (left > noise * size)
-            sound &= (left > _SMALLEST) & (size < _LARGEST)
+            sound &= (left > LEAST_SUM) & (size < MOST_SUM)
             put_floats(squares, batch.fits + v * WIDTH, where(sound, left, NAN))
             store_rows(products, batch.fits + v * WIDTH, 0, part(sums, first, terms))
         position += vectors * WIDTH

@@ -52,8 +52,13 @@ class WholeFits(NamedTuple):
         return Pairs(*(values.reshape(shape) for values in (*fields, found.df_terms[:, -1])))
 
 
+def as_index(places: np.ndarray) -> slice | np.ndarray:
+    """Ascending places as a slice if they are adjacent, which copies nothing."""
+    adjacent = places[-1] - places[0] == len(places) - 1
+    return slice(places[0], places[-1] + 1) if adjacent else places
+
+
 def take_responses(sample: Sample, responses: np.ndarray) -> Sample:
-    adjacent = responses[-1] - responses[0] == len(responses) - 1
-    index = slice(responses[0], responses[-1] + 1) if adjacent else responses
+    index = as_index(responses)
     data = sample.data.map(lambda block: block.at(index) if len(block.values) > 1 else block)
     return sample.replace(data=data.replace(axes=(len(responses),)))

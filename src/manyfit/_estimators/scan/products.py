@@ -13,7 +13,7 @@ from ..._engine.runner import Runner, call
 from ..._jit.lanes import WIDTH
 from ..._kernels.batch.problems import Work
 from ..._kernels.batch.results import ALIASED, RANK_SHIFT, STATUS_BITS
-from ..._kernels.ols.cholesky import MIN_RESIDUAL_SHARE
+from ..._kernels.ols.cholesky import LEAST_SUM, MIN_RESIDUAL_SHARE, MOST_SUM
 from . import kernel
 from .pairs import Pairs
 
@@ -70,9 +70,9 @@ class Partialled:
         precision = max(np.max(describe(data, runner.stop).precision), 2.0**-52)
         size = np.sum(np.where(usable, y * roots, 0) ** 2, axis=1)
         sound &= (MIN_RESIDUAL_SHARE * self.norms**2 > 16 * precision**2 * size) & (
-            self.norms > 1e-70
+            self.norms > LEAST_SUM**0.5
         )
-        sound &= (size < 1e140) & (self.df > 0) & (self.nobs >= (data.min_obs or data.width + 2))
+        sound &= (size < MOST_SUM) & (self.df > 0) & (self.nobs >= data.width + 2)
         self.norms[~sound] = np.nan
         units = np.nan_to_num(residuals / self.norms[:, None])
         self.design = np.ascontiguousarray(np.vstack([roots, basis[self.intercept :], units]))

@@ -30,7 +30,7 @@ MAX_INFLATION, INFLATION_PER_TERM = 1e3, 250.0
 # The residual sum of squares is a difference, and may be this small a share of its operands.
 MIN_RESIDUAL_SHARE = 1e-4
 # Sums of squares in this range leave room for their products and reciprocals.
-_SMALLEST, _LARGEST = 1e-140, 1e140
+LEAST_SUM, MOST_SUM = 1e-140, 1e140
 # The multiple of a column's storage precision within which it counts as rounding noise.
 NOISE_MULTIPLE = 2.0
 _NOISE_SQUARED = NOISE_MULTIPLE**2
@@ -113,8 +113,8 @@ def gate_design(
         smallest, largest = where(size < smallest, size, smallest), largest + size
     accepted = (
         (inflation < MAX_INFLATION + INFLATION_PER_TERM * terms)
-        & (smallest > _SMALLEST)
-        & (largest < _LARGEST)
+        & (smallest > LEAST_SUM)
+        & (largest < MOST_SUM)
     )
     accepted &= (count > terms - first) & (count >= problems.min_obs)
     centred = accepted
@@ -157,5 +157,5 @@ def solve_response(
     for j in range(terms):
         solution.stderr[j] = sqrt(variance * cholesky.variances[j])
     summary[RESIDUAL_NORM], summary[EXPLAINED] = sqrt(rss), sqrt(explained)
-    accepted = (rss > MIN_RESIDUAL_SHARE * operands) & (rss > _SMALLEST) & (operands < _LARGEST)
+    accepted = (rss > MIN_RESIDUAL_SHARE * operands) & (rss > LEAST_SUM) & (operands < MOST_SUM)
     return choose(accepted, flags, DOUBTFUL)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.data import Block
-from ..._engine.grouping import order_by_group, take_rows
+from ..._engine.grouping import take_rows
 from ..._engine.least_squares import least_squares
 from ..._engine.machine import check_memory
 from ..._engine.pvalues import tails
@@ -15,7 +15,6 @@ from ..._inputs.sample import with_ranges
 from ..._kernels.inference.scores import LEVERAGE_ONE
 from ..records import plain_repr
 from ..rows.new_rows import NewRows
-from ..selection import keyed_axis
 from ..statistics import Statistics, derived
 
 _PER_ROW = "residuals", "leverage", "standardized", "studentized", "cooks_distance", "dffits"
@@ -134,13 +133,7 @@ class Diagnostics:
             raise description.unavailable("this test for windows; select one window and its rows")
         if self._rows.data.count != len(self._statistics.tables) and positions is None:
             raise ValueError("This test needs one set of rows for each fit.")
-        if positions is None:
-            return None
-        groups = description.shape[keyed_axis(description)]
-        order, edges = order_by_group(
-            self._statistics.runner(), np.where(positions < 0, groups, positions), groups + 1
-        )
-        return order, edges[:-1]
+        return self._rows.by_group()
 
     def _by_fit(self, *arrays: np.ndarray) -> list[np.ndarray]:
         """The fit of each used row, then these values, with each fit's rows together and in

@@ -19,7 +19,11 @@ from ..statistics import check_level
 from .bundles import Bundle, add_ids, bundles, check_draws, for_each_bundle, refit_checked, uniforms
 from .resamples import Pairs, Residuals, Wild
 
-_KINDS = {"pairs": Pairs, "residual": Residuals, "wild": Wild}
+_KINDS: dict[str, type[Pairs | Residuals | Wild]] = {
+    "pairs": Pairs,
+    "residual": Residuals,
+    "wild": Wild,
+}
 _LEVELS = np.array([0.5, 0.68, 0.8, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999])
 _CELLS = 1 << 21  # of the rows that are drawn at a time
 

@@ -10,14 +10,12 @@ import numpy as np
 
 from ..._engine import models
 from ..._engine.data import Block, Data
-from ..._engine.grouping import order_by_group
 from ..._engine.least_squares import least_squares
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.keys.clusters import read_ids
 from ..._options import is_count
 from ..rows.new_rows import NewRows
-from ..selection import keyed_axis
 from ..statistics import Statistics
 
 IDS = "ids"  # the named column of clusters or blocks
@@ -83,17 +81,6 @@ def _flat(rows: NewRows, block: Block) -> np.ndarray:
     return whole.reshape(*map(math.prod, parts), *values.shape[-2:])
 
 
-def _ranges(rows: NewRows) -> tuple[np.ndarray, np.ndarray]:
-    """The rows with each group's together, and the groups' edges."""
-    if rows.positions is None:
-        return np.arange(rows.data.rows), np.array([0, rows.data.rows])
-    description = rows.statistics.description
-    count = description.shape[keyed_axis(description)]
-    codes = np.where(rows.positions < 0, count, rows.positions)
-    order, edges = order_by_group(rows.statistics.runner(), codes, count + 1)
-    return order, edges[:-1]
-
-
 @np.errstate(all="ignore")
 def _split(fits: np.ndarray, columns: dict, intercept: bool, jointly: bool) -> Iterator[Bundle]:
     """A response with gaps or weights of its own becomes a design of its own."""
@@ -127,7 +114,7 @@ def bundles(rows: NewRows, cells: float, jointly: bool = False, least: int = 1) 
     `jointly`, each has all of those, on the rows that they share.
     """
     data, description = rows.data, rows.statistics.description
-    order, edges = _ranges(rows)
+    order, edges = rows.by_group() or (np.arange(data.rows), np.array([0, data.rows]))
     batch, groups, width = (
         math.prod(rows.shapes.batch),
         len(edges) - 1,

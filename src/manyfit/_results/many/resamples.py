@@ -1,5 +1,7 @@
 """The three ways to make other data from a bundle's, with the draws as a second axis of fits."""
 
+import abc
+
 import numpy as np
 
 from ..._engine.covariance import Covariance, add_covariance
@@ -19,7 +21,7 @@ def _column(values: np.ndarray) -> Block:
     return Block(values[:, :, None, :, None])
 
 
-class Resampler:
+class Resampler(abc.ABC):
     """A unit is a cluster, or else a row."""
 
     copies = 1  # the refits of each fit in a draw
@@ -38,8 +40,9 @@ class Resampler:
         self.firsts = np.cumsum(self.sizes, axis=1) - self.sizes
         self.prepare()
 
+    @abc.abstractmethod
     def prepare(self) -> None:
-        pass
+        """Work out what all the draws share."""
 
     def _picks(self, uniforms: np.ndarray) -> np.ndarray:
         """The units that are drawn: as many first ones count as there are units."""
@@ -73,9 +76,9 @@ class Resampler:
         """The data's own, of the kind by which the draws are studentised."""
         return self._solve(self._data(self.bundle.y[:, None]))[1]
 
+    @abc.abstractmethod
     def draw(self, uniforms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The coefficients' changes, and their t statistics for intervals and for tests."""
-        raise NotImplementedError
 
 
 class Pairs(Resampler):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._engine import models
 from ..._engine.data import NO_INTS, Block, Data
+from ..._engine.grouping import order_by_group
 from ..._inputs.containers.shapes import Shapes
 from ..._inputs.containers.source import Source
 from ..._kernels.inference.model import DEPENDENT
@@ -40,6 +41,16 @@ class NewRows:
         )
         chosen = np.take(padded, self.positions, axis=keyed_axis(self.statistics.description))
         return chosen.reshape((1,) * (len(self.data.axes) + 1 - len(shape)) + chosen.shape)
+
+    def by_group(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """With groups: their rows in turn, and the edges."""
+        if self.positions is None:
+            return None
+        description = self.statistics.description
+        groups = description.shape[keyed_axis(description)]
+        codes = np.where(self.positions < 0, groups, self.positions)
+        order, edges = order_by_group(self.statistics.runner(), codes, groups + 1)
+        return order, edges[:-1]
 
     def per_row(self, per_fit: np.ndarray) -> np.ndarray:
         return np.concatenate([per_fit, np.full((1, *per_fit.shape[1:]), np.nan)])[self.fits()]
