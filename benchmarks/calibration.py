@@ -8,58 +8,24 @@ distribution known, which no real test has.
 """
 
 import argparse
+import re
+import sys
 import warnings
 import zlib
-from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import manyfit as mf
 
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from benchmarks import grouped_nulls
+from benchmarks.draws import DESIGNS, LIMITS, ONE_REGRESSOR, UNWEIGHTED, Draw, Null
+
 SIZES = (5, 6, 8, 12, 20, 50, 200)
-DESIGNS = ("normal", "skewed", "two groups", "three regressors", "weights", "gaps")
-UNWEIGHTED = tuple(design for design in DESIGNS if design != "weights")
-ONE_REGRESSOR = tuple(design for design in DESIGNS if design != "three regressors")
-LIMITS = {0.05: 0.075, 0.001: 0.006}
 LEAST_TESTED = 0.9
-
-
-class Draw:
-    """Many data sets of one design, in which the first regressor has this effect."""
-
-    def __init__(self, seed, fits, rows, design, effect=0.0):
-        self.rng = rng = np.random.default_rng(seed)
-        length = rows + max(rows // 4, 1) * (design in ("gaps", "trend"))
-        self.shape = shape = (fits, length)
-        self.X = {
-            "skewed": lambda: rng.lognormal(size=(*shape, 1)) / 2,
-            "two groups": lambda: np.broadcast_to(
-                np.arange(length)[:, None] % 2 * 2.0, (*shape, 1)
-            ),
-            "trend": lambda: np.broadcast_to(np.linspace(-2, 2, length)[:, None], (*shape, 1)),
-            "three regressors": lambda: rng.exponential(size=(*shape, 3)),
-        }.get(design, lambda: rng.normal(size=(*shape, 1)))()
-        self.weights = rng.lognormal(0, 0.8, shape) if design == "weights" else None
-        self.precision = 1.0 if self.weights is None else self.weights
-        self.gaps = np.where(rng.random(shape).argsort(axis=1) < rows, 0.0, np.nan)
-        self.effect, self.signal = effect, effect * self.X[..., 0]
-
-    def noise(self):
-        return self.rng.normal(size=self.shape) / np.sqrt(self.precision)
-
-    def fit(self, estimator, y, *arguments, X=None, **options):
-        options.setdefault("weights", self.weights)
-        return estimator(self.X if X is None else X, y + self.gaps, *arguments, **options)
-
-
-class Null(NamedTuple):
-    fit: Callable
-    limit: float = LIMITS[0.05]
-    effect: float = 0.5
-    designs: tuple = DESIGNS
-    least_power: float = 0.55  # as a share of the oracle's
-    least_fits: int = 0  # if they learn from each other, their number is part of the design
 
 
 def normal(estimator, **options):
@@ -329,6 +295,7 @@ NULLS = {
     "quantile 0.9, sampling weights": sampling_weights(0.9)._replace(least_power=0.35),
     "quantile 0.95": normal(mf.quantile, q=0.95),
     "quantile 0.01": normal(mf.quantile, q=0.01)._replace(least_power=0.35),
+    **grouped_nulls.NULLS,
 }
 
 
@@ -342,7 +309,8 @@ class Rates(NamedTuple):
 
 def _simulate(name, fits, rows, design, effect=0.0):
     seed = zlib.crc32(f"{name} {rows} {design} {effect}".encode())
-    draw = Draw(seed, max(fits, NULLS[name].least_fits), rows, design, effect)
+    least = NULLS[name].least_rows and NULLS[name].least_rows + 3 * (design == "three regressors")
+    draw = Draw(seed, max(fits, NULLS[name].least_fits), max(rows, least), design, effect)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", mf.FitWarning)
         return draw, NULLS[name].fit(draw)
@@ -371,7 +339,7 @@ def main():
     print("| null data | p < 0.05 | at most | p < 0.001, at most | tested | power | oracle |")
     print("| --- " * 7 + "|")
     for name, null in NULLS.items():
-        if not any(pattern in name for pattern in options.patterns):
+        if not any(re.search(pattern, name) for pattern in options.patterns):
             continue
         found = np.array([[rates(name, options.fits, n, d) for n in SIZES] for d in null.designs])
         worst, (ours, oracle) = found.max(axis=(0, 1)), power(name, options.fits)

@@ -3,6 +3,7 @@
 from . import (  # noqa: F401
     array_jobs,
     estimator_jobs,
+    grouped_jobs,
     inference_jobs,
     panel_jobs,
     scan_jobs,

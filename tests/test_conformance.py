@@ -72,6 +72,7 @@ def same(spec, fit, expected, rtol=1e-6, names=None):
 def predict(spec, fit, x, y, **options):
     own = own_arguments(spec, x, y)
     X = np.stack([x, *(own[name] for name in spec.with_role("regressors"))], axis=-1)
+    options |= {name: own[name] for name in spec.with_role("factors")}
     return fit.predict(x if spec.vector else X, offset=own.get("offset"), **options)
 
 

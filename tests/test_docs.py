@@ -59,11 +59,14 @@ def test_the_table_of_estimators():
         "gls": {"ar1": 0.2},
         "iv": {"endog": X**3, "instruments": np.sin(X)},
         "curve_fit": {"model": lambda x, a: a * x},
+        "mixed": {"groups": np.arange(20) % 4},
+        "gee": {"groups": np.arange(20) % 4},
+        "mixed_curve": {"model": lambda x, a: a * x, "groups": np.arange(20) % 4},
     }
-    assert len(rows) == 12
+    assert len(rows) == 15
     for name, cells in rows:
         given = {
-            "x" if name in ("polynomial", "curve_fit", "isotonic") else "X": X[:, 0],
+            "x" if name in ("polynomial", "curve_fit", "mixed_curve", "isotonic") else "X": X[:, 0],
             "y": y,
             **own.get(name, {}),
         }

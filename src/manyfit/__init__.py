@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from ._estimators.bayes import NormalInverseGamma, bayes
 from ._estimators.curve_fit import curve_fit
 from ._estimators.fama_macbeth import fama_macbeth
+from ._estimators.gee import gee
 from ._estimators.glm import glm
 from ._estimators.gls import gls
 from ._estimators.isotonic import isotonic
@@ -12,6 +13,8 @@ from ._estimators.iv import iv
 from ._estimators.linregress import linregress
 from ._estimators.loess import loess
 from ._estimators.lstsq import lstsq
+from ._estimators.mixed import mixed
+from ._estimators.mixed.curve import mixed_curve
 from ._estimators.ols import ols
 from ._estimators.polynomial import polynomial
 from ._estimators.quantile import quantile
@@ -54,6 +57,7 @@ __all__ = [
     "concat",
     "curve_fit",
     "fama_macbeth",
+    "gee",
     "glm",
     "gls",
     "isotonic",
@@ -62,6 +66,8 @@ __all__ = [
     "load",
     "loess",
     "lstsq",
+    "mixed",
+    "mixed_curve",
     "ols",
     "polynomial",
     "power",

@@ -1,6 +1,7 @@
 """What an estimator declares about itself. Shared code reads this, and names no estimator."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,8 @@ Role = Literal[
     "key",  # a label for each row
     "regressors",  # further columns of X, which are terms too
     "columns",  # several numbers for each row, which are no terms
+    "factors",  # keys whose levels have random effects
+    "slopes",  # columns whose coefficients vary by those
     "order",  # each row's time
     "pairs",  # a matrix over the rows
     "fit",  # a number for all fits, or one for each
@@ -99,6 +102,7 @@ class Spec:
     refit: Callable | None = None
     # Further methods of `Fit`. Each takes the fit first.
     methods: Mapping[str, Callable] = dataclasses.field(default_factory=dict)
+    properties: Mapping[str, Callable] = dataclasses.field(default_factory=dict)  # the same
     # From the settings: which responses are out of range, and what to say of one.
     response_range: Callable[[dict], tuple[Callable, str] | None] | None = None
     # For the conformance test: keywords of a call, or functions from its rows to them. The key
@@ -114,9 +118,13 @@ class Spec:
     def takes(self, option: str) -> bool:
         return option not in self.without and (self.absorbs or option != "absorb")
 
+    @functools.cached_property
+    def has_random_effects(self) -> bool:
+        return "factors" in self.arguments.values()
+
     def row_arguments(self) -> list[str]:
         """Its own that go with the rows."""
-        return self.with_role("row", "key", "order", "regressors", "columns")
+        return self.with_role("row", "key", "order", "regressors", "columns", "factors", "slopes")
 
     def output(self, name: str) -> Output | None:
         return next((own for own in self.outputs + _SHARED_OUTPUTS if own.name == name), None)

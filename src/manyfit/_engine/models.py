@@ -87,22 +87,34 @@ def lower_factors(runner: Runner, tables: Tables) -> np.ndarray:
     return lowers.reshape(-1, terms, terms)
 
 
+def _kept_inverse(tables: Tables) -> np.ndarray:
+    first, inverse = int(not tables.has_intercept), np.nan_to_num(tables.inverse_factors())
+    return (inverse * (np.diagonal(inverse, 0, 1, 2) > 0)[..., None])[:, first:, first:]
+
+
+def contrast_maps(tables: Tables) -> np.ndarray:
+    """The matrices that take a contrast of the terms to its direction in each fit's basis."""
+    inverse = _kept_inverse(tables)
+    if tables.has_intercept:
+        inverse[:, :, 0] -= np.einsum(
+            "fjk,fk->fj", inverse[:, :, 1:], np.nan_to_num(tables.origins())
+        )
+    return inverse
+
+
 def orthonormal_rows(
     tables: Tables, X: np.ndarray, roots: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each fit's weighted design in its basis, as (terms, rows), with zeros for an aliased term.
 
-    Also the matrices that take a contrast of the terms to its direction in that basis.
+    Also their `contrast_maps`.
     """
-    first, inverse = int(not tables.has_intercept), np.nan_to_num(tables.inverse_factors())
-    inverse = (inverse * (np.diagonal(inverse, 0, 1, 2) > 0)[..., None])[:, first:, first:]
-    if first:
+    inverse = _kept_inverse(tables)
+    if not tables.has_intercept:
         return inverse @ (X * roots[..., None]).mT, inverse
     origins = np.nan_to_num(tables.origins())
     design = np.concatenate([roots[..., None], (X - origins[:, None]) * roots[..., None]], axis=2)
-    basis = inverse @ design.mT
-    inverse[:, :, 0] -= np.einsum("fjk,fk->fj", inverse[:, :, 1:], origins)
-    return basis, inverse
+    return inverse @ design.mT, contrast_maps(tables)
 
 
 def evaluate_rows(

@@ -40,7 +40,7 @@ def call(kernel: Callable, *arguments: Any) -> int:
         arena = np.empty(_ARENA_KEPT, np.int64)
     arena[0] = 1
     flags = kernel(arena, *arguments)
-    if flags == ARENA_TOO_SMALL:
+    while flags == ARENA_TOO_SMALL:  # some learn their need from the rows
         check_memory(8 * int(arena[0]), "The workspace for this many terms")
         arena = np.empty(arena[0] + 8, np.int64)
         arena[0] = 1

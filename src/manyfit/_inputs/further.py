@@ -31,15 +31,13 @@ def read_frequencies(source: Source, value: Any, shapes: Shapes) -> Block:
     return Block(np.where(copies < 0, np.inf, copies))
 
 
-def _read_columns(
-    source: Source, value: Any, name: str, shapes: Shapes
-) -> tuple[list[Block], list]:
+def read_further(source: Source, value: Any, name: str, shapes: Shapes) -> tuple[list[Block], list]:
     """Each as (*batch, rows, columns), and their names if they have any."""
     several = isinstance(value, list | tuple) and all(
         isinstance(v, str) or np.ndim(v) for v in value
     )
     if several and value and not isinstance(value[0], list | tuple):
-        parts = [_read_columns(source, item, name, shapes) for item in value]
+        parts = [read_further(source, item, name, shapes) for item in value]
         return [b for blocks, _ in parts for b in blocks], [n for _, names in parts for n in names]
     given, batch = resolve(source, value, name), len(shapes.batch)
     blocks, names = PlainCoding(source.coding.time_unit).read_columns(given)
@@ -70,7 +68,7 @@ def add_endogenous(source: Source, options: Options, shapes: Shapes) -> dict[str
     if any(listed) and isinstance(source.coding, FormulaCoding):
         raise ValueError("With a formula, write 'y ~ x | endogenous ~ instruments'.")
     for name, value in listed[0].items():
-        blocks, names = _read_columns(source, value, name, shapes)
+        blocks, names = read_further(source, value, name, shapes)
         if isinstance(source.coding, PlainCoding) and source.coding.columns is not None:
             columns = None if None in names else (*source.coding.columns, *names)
             source.coding = dataclasses.replace(source.coding, columns=columns)
@@ -85,7 +83,7 @@ def add_endogenous(source: Source, options: Options, shapes: Shapes) -> dict[str
         )
         source.regressors, source.endogenous = source.regressors + blocks, len(names)
     for name, value in listed[1].items():
-        source.instruments = _read_columns(source, value, name, shapes)[0]
+        source.instruments = read_further(source, value, name, shapes)[0]
     return {
         f"{INSTRUMENTS} {k + 1}": shapes.beside_responses(block)
         for k, block in enumerate(source.instruments or ())

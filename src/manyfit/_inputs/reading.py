@@ -15,7 +15,8 @@ from .containers.frames import check_indexes, library_of
 from .containers.source import SLOPE, Coding, PlainCoding, Source
 from .formula.coding import FormulaCoding, alone
 from .formula.layout import Layout
-from .formula.parts import OneSided
+from .formula.parts import OneSided, split_outside
+from .formula.random import at_place
 from .formula.transforms import learning_terms, unknown_terms
 from .options import Options
 
@@ -57,9 +58,23 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
         raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
     ids = [getattr(options.cov, field, None) for field in ("ids", "ids2", "on", "within")]
     used = [options.by, options.weights, options.freq_weights, options.absorb, options.on, *ids]
-    used += options.given("row", "key").values()
+    used += options.given("row", "key", "factors").values()
     reserved = [name for value in used for name in named_columns(value)] if "." in formula else []
     coding = FormulaCoding.parse(formula, frame, options.time_unit, reserved)
+    if coding.random and not options.spec.has_random_effects:
+        raise ValueError(
+            f"The formula {formula!r} has random effects, which mf.{options.spec.name} does not "
+            "take. Use mf.mixed. For a fit in each group pass by='g'; for an intercept in each, "
+            "add "
+            "C(g); for errors that allow for groups, pass cov=mf.Cluster('g')."
+        )
+    if coding.effects and options.spec.has_random_effects:
+        place = len(formula) - len("|".join(split_outside(formula, "|")[1:])) - 1
+        raise at_place(
+            formula,
+            formula.rindex("|", 0, place + 1),
+            "put a random term in brackets, as in (1 | g)",
+        )
     if coding.effects and not options.spec.absorbs:
         raise ValueError(
             f"The formula {formula!r} has absorbed effects, which mf.{options.spec.name} does not "

@@ -189,8 +189,15 @@ def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
         for name, value in given.items()
         if value is not None
     }
-    if sample.effects:
+    if sample.effects and options.spec.absorbs:
         used["absorb"] = _effect_names(sample)
+    for name, value in options.given("factors", "slopes").items():
+        listed = value if isinstance(value, list | tuple) else [value]
+        used[name] = (
+            list(listed)
+            if all(isinstance(item, str) for item in listed) and len(listed) < sample.shapes.rows
+            else None
+        )
     memory: dict[str, Any] = {"dates": _dates(sample.source)}
     if keys is not None:
         parts = zip(keys.names, keys.columns, keys.looked_up, strict=True) if keys.named else ()

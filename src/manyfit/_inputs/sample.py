@@ -27,6 +27,7 @@ from .keys.periods import number_periods
 from .keys.series import Series, in_order, read_times, sort_rows
 from .keys.zones import zone_of
 from .options import Options
+from .random_terms import read_random
 from .reading import choose_coding, read_fitted
 
 _LONGEST_LAG = 10_000  # more lags than this and than the rows must be a mistake
@@ -251,6 +252,9 @@ def read_columns(
     if absorbs:
         effects, columns = read_effects(runner, source, absorb, shapes)
         intercept, named = False, named | columns
+    elif options.spec.has_random_effects:
+        effects, columns = read_random(runner, source, options, shapes)
+        named |= columns
     if options.freq_weights is not None:
         named[FREQUENCY] = read_frequencies(source, options.freq_weights, shapes)
     for name, value in options.own.items():

@@ -21,7 +21,7 @@ from numba.extending import (
 )
 
 from .decorators import Builder, check_bounds, inlined, native
-from .lanes import FLOAT_VECTOR, I64, WIDTH, Lanes, fma, integers, lanes, splat
+from .lanes import FLOAT_VECTOR, I64, WIDTH, Lanes, Mask, fma, integers, lanes, splat, where
 
 _MEMBERS = {
     "vector": ("size",),
@@ -306,6 +306,29 @@ def as_ints(builder: Builder, vector: Vector) -> Ints:
 
 
 @native
+def lanes_as_ints(builder: Builder, vector: IntegerVector) -> Ints:
+    return as_floats(builder, vector)
+
+
+@native
+def vector_at(builder: Builder, address: int, size: int) -> Vector:
+    return _struct(builder, address, size)
+
+
+@native
+def floats_from(builder: Builder, values: Floats, start: int, size: int) -> Floats:
+    stop = builder.add(start, size)
+    check_bounds(builder, builder.icmp_unsigned("<=", stop, builder.extract_value(values, 1)))
+    return _struct(builder, _advance(builder, values, start, I64), size)
+
+
+@native
+def table_from(builder: Builder, values: Floats, start: int, size: int, width: int) -> Table:
+    cells = floats_from(builder, values, start, builder.mul(size, width))
+    return _struct(builder, builder.extract_value(cells, 0), size, width, width)
+
+
+@native
 def cells(builder: Builder, triangle: Triangle) -> Vector:
     address, size = (builder.extract_value(triangle, i) for i in range(2))
     return _struct(builder, address, _triangular_number(builder, size))
@@ -335,3 +358,27 @@ def dot(a: Vector, b: Vector, size: int) -> Lanes:
 def add_multiple(factor: Lanes, source: Vector, target: Vector, size: int) -> None:
     for i in range(size):
         target[i] = fma(factor, source[i], target[i])
+
+
+@inlined
+def copy_where(chosen: Mask, source: Vector, target: Vector) -> None:
+    for i in range(source.size):
+        target[i] = where(chosen, source[i], target[i])
+
+
+@inlined
+def add_product(a: Vector, b: Vector, target: Vector) -> None:
+    for i in range(target.size):
+        target[i] = fma(a[i], b[i], target[i])
+
+
+@inlined
+def rescale(factor: Lanes, vector: Vector) -> None:
+    for i in range(vector.size):
+        vector[i] *= factor
+
+
+@inlined
+def subtract_product(a: Vector, b: Vector, target: Vector) -> None:
+    for i in range(target.size):
+        target[i] = fma(-a[i], b[i], target[i])

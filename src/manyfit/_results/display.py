@@ -83,6 +83,10 @@ def _one_fit(statistics: Statistics) -> list[_Cells]:
     third = len(cells) // 3
     return [
         _term_rows(statistics),
+        *(
+            [[c if isinstance(c, str) else _number(c) for c in row] for row in rows]
+            for rows in statistics.own_tables()
+        ),
         [[""] * 6] + [[cell for pair in cells[k::third] for cell in pair] for k in range(third)],
     ]
 

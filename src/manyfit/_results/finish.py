@@ -33,6 +33,7 @@ def describe_sample(
     for what a refit needs, and fits may be joined without.
     """
     source, cov, windows, row_order = sample.source, sample.options.cov, sample.windows, None
+    used, remembered = remember(sample)
     if isinstance(cov, Cluster | HAC):
         kind = f"HAC({cov.lags})" if isinstance(cov, HAC) else f"{cov.kind} clustered"
         cov = kind.removeprefix("CR1 ")
@@ -42,14 +43,13 @@ def describe_sample(
         )
         if sample.has_kernel:
             settings["kernel"], cov = True, KERNEL_COV if cov == "classical" else cov
-    if sample.effects:
+    if "absorb" in used:
         settings["absorbing"] = " + ".join(effect.label() for effect in sample.effects)
         undefined = *undefined, *_NEED_EFFECTS
     if FREQUENCY in sample.data.named:
         undefined = *undefined, "diagnostics"
     if sample.effects or FREQUENCY in sample.data.named:
         undefined = *undefined, *sorted(RESAMPLING)
-    used, remembered = remember(sample)
     columns = (INTERCEPT, *source.names) if sample.data.intercept else source.names
     return Description(
         sample.options.spec.name,

@@ -37,7 +37,8 @@ def _unpickle(tables: Tables, description: Description, coding: bytes) -> "Fit":
 
 def is_of_some_fit(name: str) -> bool:
     return hasattr(Fit, name) or any(
-        name in spec.methods or getattr(spec.output(name), "doc", "") for spec in SPECS.values()
+        name in {*spec.methods, *spec.properties} or getattr(spec.output(name), "doc", "")
+        for spec in SPECS.values()
     )
 
 
@@ -111,6 +112,8 @@ class Fit(ManyTests):
         description = self._statistics.description
         if name in description.spec.methods:
             return types.MethodType(description.spec.methods[name], self)
+        if name in description.spec.properties:
+            return description.spec.properties[name](self)
         if name not in [output.name for output in self._statistics.public_outputs()]:
             raise description.unavailable(name)
         return self._shaped(name)
@@ -122,7 +125,8 @@ class Fit(ManyTests):
 
     def __dir__(self) -> list[str]:
         own = [output.name for output in self._statistics.public_outputs()]
-        return [*super().__dir__(), *own, *self._statistics.description.spec.methods]
+        spec = self._statistics.description.spec
+        return [*super().__dir__(), *own, *spec.methods, *spec.properties]
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Fit is immutable.")
@@ -210,6 +214,7 @@ class Fit(ManyTests):
         by: Values | None = None,
         ahead: bool = False,
         absorb: Any = None,
+        **own: Any,
     ) -> Any:
         """The fitted mean at new rows.
 
@@ -217,9 +222,12 @@ class Fit(ManyTests):
         its own group's model. With windows, `X` is the fitted rows, and each gets its own window's
         model or, if `ahead`, that of the last window that ended strictly before it. Absorbed
         effects are added; the result is NaN for a level that the fit dropped or never saw.
+        Further keywords are the estimator's own, such as a mixed model's `effects=False`.
         """
         self._statistics.description.require("predict")
-        rows = read_new_rows(self._statistics, X, offset=offset, by=by, ahead=ahead, absorb=absorb)
+        rows = read_new_rows(
+            self._statistics, X, offset=offset, by=by, ahead=ahead, absorb=absorb, **own
+        )
         return rows.label(predictor_of(rows).predict())
 
     def predict_interval(
@@ -268,6 +276,7 @@ class Fit(ManyTests):
         by: Values | None = None,
         ahead: bool = False,
         absorb: Any = None,
+        **own: Any,
     ) -> Any:
         """y less `predict(X)`. The kinds "pearson" and "deviance" are scaled by √weight."""
         self._statistics.description.require("residuals")
@@ -284,6 +293,7 @@ class Fit(ManyTests):
             by=by,
             ahead=ahead,
             absorb=absorb,
+            **own,
         )
         return rows.label(predictor_of(rows).residuals(kind))
 
@@ -335,10 +345,11 @@ class Fit(ManyTests):
         return hypotheses.anova(self._statistics, type)
 
     def effects(self, name: str | None = None) -> Any:
-        """The absorbed effects, as a table of `factor`, `level` (as text) and `effect`.
+        """The absorbed or random effects, as a table of `factor`, `level` (as text) and `effect`.
 
         Given a `name` such as "firm" or "firm[t]", only those, with the keys in their own dtypes.
-        The first factor carries the constant, and each other is 0 at its first level.
+        The first absorbed factor carries the constant, and each other is 0 at its first level.
+        Random ones also have a `term`, and a `stderr` that is conditional on the parameters.
         """
         return effects_table(self._statistics, name)
 

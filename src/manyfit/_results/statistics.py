@@ -66,6 +66,10 @@ class Statistics:
         outputs = self.description.spec.public_outputs()
         return [own for own in outputs if own.name in vars(self) or hasattr(type(self), own.name)]
 
+    def own_tables(self) -> list[list[list]]:
+        """Further parts of a single fit's summary, each as a header and rows."""
+        return []
+
     def runner(self) -> Runner:
         return Runner(self.threads)
 
@@ -160,6 +164,10 @@ class Statistics:
         if "df_terms" not in self.tables.outputs:
             return self.df_test
         return np.fmin.reduce(self.df_terms[:, terms], axis=1, initial=np.nan)
+
+    def df_of(self, weights: np.ndarray, given: int = 0) -> np.ndarray:
+        """For a test of these contrasts, after the first few are taken as known."""
+        return self.df_involving(np.flatnonzero(weights[given:].any(axis=0)))
 
     def _df_of_each(self) -> np.ndarray:
         """For each term if they differ, and otherwise for each fit."""
@@ -340,7 +348,8 @@ class Statistics:
     @derived
     def _model_test(self) -> tuple[np.ndarray, np.ndarray]:
         terms = np.arange(len(self.description.terms)) >= self.description.intercept
-        stat, df = self.f_test(self._model_wald(), self.df_model, self.df_involving(terms))
+        df = self.df_of(np.eye(len(terms))[terms])
+        stat, df = self.f_test(self._model_wald(), self.df_model, df)
         stat[self.untestable(terms)] = np.nan
         return stat, df
 

@@ -29,7 +29,10 @@ def least_of_each(values: np.ndarray) -> np.ndarray:
 def fit_columns(statistics: Statistics) -> dict[str, np.ndarray]:
     description = statistics.description
     names = [name for name in _PER_FIT if not description.lacks(name)]
-    names += [own.name for own in statistics.public_outputs() if own.per == "fit" or own.headline]
+    outputs = statistics.public_outputs()
+    names += [
+        own.name for own in outputs if own.headline or getattr(statistics, own.name).ndim == 1
+    ]
     return {name: least_of_each(getattr(statistics, name)) for name in names}
 
 

@@ -1,110 +1,20 @@
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 import numpy as np
 
-from ..._engine.data import Data
-from ..._inputs.containers.arrays import as_block
-from ..._inputs.containers.cubes import CubeCoding
-from ..._inputs.containers.source import PlainCoding, read_block
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import Sample, read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, LIKELIHOOD, NEW_ROW, PREDICTS, SQUARES, WALD, Spec
 from ..._types import Design, Values
-from ..common import check_max_iter, in_order_of_fits, in_order_of_terms, run
-from .coding import CurveCoding, parameter_names
-from .driver import fit_curves
+from ..common import run
+from .reading import read_curve
 from .results import CurveComparison, CurvePredictor
 
-_TRIAL_ROWS = 1000
 
-
-def _read_bounds(bounds: Any, names: tuple[str, ...]) -> np.ndarray:
-    pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
-    sides = (-np.inf, np.inf) if pair is None else pair
-    if isinstance(sides, tuple | list) and len(sides) == 2:
-        ends = zip(sides, (-np.inf, np.inf), strict=True)
-        sides = [in_order_of_terms(side, names, "A bound", free) for side, free in ends]
-    try:
-        lower, upper = table = np.array(
-            [np.broadcast_to(np.asarray(s, float), len(names)) for s in sides]
-        )
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"bounds must be (lower, upper), each a number or one for each of {', '.join(names)}."
-        ) from None
-    if not (lower < upper).all():
-        raise ValueError(
-            f"The lower bound of {names[(lower < upper).argmin()]} must be less than its upper "
-            "bound."
-        )
-    return table
-
-
-def _count_parameters(model: Callable, p0: Any) -> int:
-    if isinstance(p0, Mapping):
-        return len(p0)
-    if p0 is not None:
-        return np.atleast_1d(as_block(p0, "p0").values).shape[-1]
-    parameters = inspect.signature(model).parameters.values()
-    if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters):
-        raise ValueError("The model takes any number of parameters; pass p0= to say how many.")
-    return len(parameters) - 1
-
-
-@np.errstate(invalid="ignore")
-def _read_starts(sample: Sample, p0: Any, bounds: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
-    """A row for each fit."""
-    (lower, upper), shape = bounds, (*sample.data.axes, len(names))
-    if p0 is None:
-        bounded = np.isfinite(bounds)
-        starts = np.select(
-            [bounded.all(axis=0), *bounded], [lower / 2 + upper / 2, lower + 1, upper - 1], 1.0
-        )
-    else:
-        given = in_order_of_fits(sample, p0, "p0") if np.ndim(p0) > 1 else p0
-        given = in_order_of_terms(given, names, "p0")
-        starts = np.atleast_1d(read_block(given, "p0", "D").floats())
-    for k, name in enumerate(names):
-        if ((starts[..., k] < lower[k]) | (starts[..., k] > upper[k])).any():
-            raise ValueError(f"p0 starts {name} outside its bounds, [{lower[k]}, {upper[k]}].")
-    try:
-        return np.broadcast_to(starts, shape).reshape(-1, len(names))
-    except ValueError:
-        raise ValueError(
-            f"p0 has shape {starts.shape}; it must be {shape[-1:]} or {shape}."
-        ) from None
-
-
-def _check_output(function: Any, name: str, data: Data, start: np.ndarray, shape: tuple) -> None:
-    """In compiled code a wrong shape would only look like a fit that fails."""
-    rows = (
-        slice(_TRIAL_ROWS)
-        if data.starts is None or data.stops is None
-        else slice(data.starts[-1], data.stops[-1])
-    )
-    x = np.concatenate(
-        [block.at((*[0] * len(data.axes), rows)).floats() for block in data.regressors], axis=1
-    ).T.copy()
-    try:
-        with np.errstate(all="ignore"):
-            found = np.shape(
-                getattr(function, "py_func", function)(x[0] if len(x) == 1 else x, *start)
-            )
-    except Exception:  # it may take only scalars, or refuse these rows
-        return
-    if found not in ((), (1,), (x.shape[1], *shape)):
-        raise ValueError(
-            f"The {name} returns shape {found} for {x.shape[1]} rows; it must return "
-            f"{(x.shape[1], *shape)}."
-        )
-
-
-def _growth(x: Any, height: float, rate: float) -> Any:
+def growth(x: Any, height: float, rate: float) -> Any:
     return height * np.exp(rate * x)
 
 
@@ -118,7 +28,7 @@ SPEC = Spec(
     vector=True,
     predictor=CurvePredictor,
     comparison=CurveComparison,
-    example={"model": _growth, "p0": [1, 0.1]},
+    example={"model": growth, "p0": [1, 0.1]},
 )
 
 
@@ -167,23 +77,6 @@ def curve_fit(
     >>> mf.curve_fit(decay, [0, 1, 2, 3, 4], [5.1, 3.0, 1.8, 1.2, 0.6], p0=[1, 1]).coef.round(2)
     array([5.08, 0.51])
     """
-    settings = Options.of(SPEC, options)
-    max_iter = check_max_iter(max_iter)
-    if not callable(model) or not (jac is None or callable(jac)):
-        raise TypeError("model, and jac if given, must be functions of (x, a, b, ...).")
-    names = parameter_names(model, _count_parameters(model, p0))
-    if not names:
-        raise ValueError("The model has no parameters after x.")
-    unit, limits = settings.time_unit, _read_bounds(bounds, names)
-    reader = (
-        PlainCoding(unit, vector=True) if settings.dim is None else CubeCoding(unit, settings.dim)
-    )
-    coding = CurveCoding(unit, reader, model, jac, limits)
-    sample = read_sample(x, y, settings, coding)
-    data, starts = sample.data, _read_starts(sample, p0, limits, names)
-    for function, name, shape in (model, "model", ()), (jac, "Jacobian", (len(names),)):
-        if function is not None and data.count:
-            _check_output(function, name, data, starts[0], shape)
-    method = coding.curve(), starts, p0 is not None, coding.draws, max_iter
-    tables = run(sample, lambda batch, _: fit_curves(sample.runner, SPEC, batch, *method))
-    return finish(sample, tables, names)
+    call = read_curve(model, x, y, p0, bounds, jac, Options.of(SPEC, options), max_iter)
+    sample = call.sample
+    return finish(sample, run(sample, lambda batch, _: call.fit(batch)), call.names)

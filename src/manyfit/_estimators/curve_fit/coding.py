@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -14,6 +14,14 @@ from numba.core.errors import NumbaError
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from ..._engine.data import Block
+from ..._engine.tracing.functions import (
+    NUMERICAL_PACKAGES,
+    is_own_function,
+    names_in,
+    rebuilt,
+    trace,
+)
+from ..._engine.tracing.symbols import symbol
 from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.source import PlainCoding, Source
 from ..._results.description import Description
@@ -24,22 +32,7 @@ from .starts import linear_parameters, plan_draws
 
 _POINTER = numba.types.CPointer(numba.float64)
 _SIGNATURE = numba.void(_POINTER, numba.int64, _POINTER, _POINTER)
-_LIBRARIES = ("numpy", "scipy", "numba", "math")
 _jit = numba.njit(error_model="numpy", boundscheck=True)
-
-
-def _is_own_function(value: Any) -> bool:
-    return (
-        isinstance(value, types.FunctionType)
-        and (value.__module__ or "").partition(".")[0] not in _LIBRARIES
-    )
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
 
 
 def _fingerprint(value: Any, names: tuple = (), seen: tuple = ()) -> Any:
@@ -51,13 +44,16 @@ def _fingerprint(value: Any, names: tuple = (), seen: tuple = ()) -> Any:
         return value.dtype.str, value.shape, value.tobytes()
     if isinstance(value, tuple):
         return tuple(_fingerprint(item, names, seen) for item in value)
-    if _is_own_function(value):
-        names = tuple(_names(value.__code__))
+    if is_own_function(value):
+        names = tuple(names_in(value.__code__))
         reached = [value.__globals__.get(name) for name in names] + [
             c.cell_contents for c in value.__closure__ or ()
         ]
         return value.__code__, _fingerprint((*reached, value.__defaults__), names, (*seen, value))
-    if isinstance(value, types.ModuleType) and value.__name__.partition(".")[0] not in _LIBRARIES:
+    if (
+        isinstance(value, types.ModuleType)
+        and value.__name__.partition(".")[0] not in NUMERICAL_PACKAGES
+    ):
         return value, _fingerprint(
             tuple(vars(value).get(name) for name in names), names, (*seen, value)
         )
@@ -69,21 +65,9 @@ def _jit_with_helpers(value: Any, seen: tuple = ()) -> Any:
     value = getattr(value, "py_func", value)
     if isinstance(value, np.ndarray):
         return value.copy()
-    if not _is_own_function(value) or value in seen:
+    if not is_own_function(value) or value in seen:
         return value
-    scope, seen = dict(value.__globals__), (*seen, value)
-    scope |= {
-        name: _jit_with_helpers(scope[name], seen)
-        for name in _names(value.__code__)
-        if name in scope
-    }
-    cells = tuple(
-        types.CellType(_jit_with_helpers(cell.cell_contents, seen))
-        for cell in value.__closure__ or ()
-    )
-    return _jit(
-        types.FunctionType(value.__code__, scope, value.__name__, value.__defaults__, cells)
-    )
+    return _jit(rebuilt(value, functools.partial(_jit_with_helpers, seen=(*seen, value)), {}))
 
 
 def _on_arrays(model: Any, inputs: int, count: int, outputs: int) -> Any:
@@ -181,9 +165,10 @@ class CurveCoding:
     bounds: np.ndarray
     inputs: int = 0
     _compiled: tuple | None = None
+    _traced: tuple | None = None
 
     def __getstate__(self) -> dict:
-        return vars(self) | {"_compiled": None}
+        return vars(self) | {"_compiled": None, "_traced": None}
 
     def without_code(self) -> "CurveCoding":
         return dataclasses.replace(self, model=None, jac=None, _compiled=None)
@@ -220,6 +205,19 @@ class CurveCoding:
         model, jac = self._functions()
         linear = linear_parameters(model, self.inputs, self.bounds.shape[1])
         return Curve(model.address, jac.address if jac else 0, self.bounds, linear)
+
+    def traced(self) -> tuple[Any, list]:
+        """The model's value and its parameters, as the inputs after the predictors."""
+        if self.model is None:
+            raise ValueError("A saved fit holds no code; pass its function to mf.load as model=.")
+        if self._traced is None:
+            x = tuple(map(symbol, range(self.inputs)))
+            parameters = [symbol(self.inputs + k) for k in range(self.bounds.shape[1])]
+            self._traced = (
+                trace(self.model, x if self.inputs > 1 else x[0], *parameters),
+                parameters,
+            )
+        return self._traced
 
     def draws(self) -> np.ndarray:
         return plan_draws(self._functions()[0], self.inputs, self.bounds.shape[1])

@@ -12,6 +12,7 @@ from ..._jit.views import (
     cells,
     columns_of,
     copy,
+    copy_where,
     dot,
     fill,
     new_matrix,
@@ -24,7 +25,7 @@ from ..._kernels.linalg.qr import absorb, absorb_triangle, column_norm
 from ..._kernels.linalg.triangular import solve_upper
 from ..._kernels.math.elementary import EPSILON, INF, NAN
 from .differences import differentiate, first_steps
-from .points import OBSERVED, Curve, Points, clip, copy_where, evaluate, residual_squares, weighed
+from .points import OBSERVED, Curve, Points, clip, evaluate, residual_squares, weighed
 
 # Bates and Watts' relative offset: the share of the residual's length that a full step would
 # remove.

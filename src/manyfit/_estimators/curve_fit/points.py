@@ -199,9 +199,3 @@ def response_squares(points: Points, rows: int) -> tuple[Lanes, Lanes]:
 @inlined
 def clip(curve: Curve, k: int, value: Lanes) -> Lanes:
     return minimum(maximum(value, curve.bounds[0, k]), curve.bounds[1, k])
-
-
-@inlined
-def copy_where(chosen: Mask, source: Vector, target: Vector) -> None:
-    for i in range(source.size):
-        target[i] = where(chosen, source[i], target[i])

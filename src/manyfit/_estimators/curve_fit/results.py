@@ -63,7 +63,7 @@ def _settings(small: int, big: int) -> Iterator[np.ndarray]:
             yield setting
 
 
-def _by_curves(runner: Runner, small: Description, big: Description) -> bool:
+def is_special_curve(runner: Runner, small: Description, big: Description) -> bool:
     """Whether the big curve becomes the small one when its further parameters are 0 or 1."""
     a, b = small.coding, big.coding
     if not (isinstance(a, CurveCoding) and isinstance(b, CurveCoding) and a.inputs <= b.inputs):
@@ -82,4 +82,4 @@ def _by_curves(runner: Runner, small: Description, big: Description) -> bool:
 
 class CurveComparison(Comparison):
     def nested(self, small: Statistics, wanted: np.ndarray) -> np.ndarray:
-        return wanted & _by_curves(self.big.runner(), small.description, self.big.description)
+        return wanted & is_special_curve(self.big.runner(), small.description, self.big.description)

@@ -50,7 +50,7 @@ def read_dispersion(sample: Sample, value: Any) -> np.ndarray | None:
     return values
 
 
-def _fit(runner: Runner, data: Data, method: Method, spec: Spec) -> Tables:
+def fit_plainly(runner: Runner, data: Data, method: Method, spec: Spec) -> Tables:
     data, effort = data.using("offset", FREQUENCY), 200 if method.estimates_dispersion else 30
     return iterate(runner, data, kernel.fit_glm, method, spec, kernel.STATISTICS, effort)
 
@@ -69,7 +69,7 @@ def solve(sample: Sample, method: Method, spec: Spec) -> Tables:
         own = (
             method if alike or fits is None else method._replace(dispersion=method.dispersion[fits])
         )
-        return _fit(sample.runner, data, own, spec)
+        return fit_plainly(sample.runner, data, own, spec)
 
     return run(sample, some, method.family, alike=alike)
 
@@ -78,4 +78,4 @@ def refit(runner: Runner, data: Data, statistics: Statistics, fits: np.ndarray) 
     settings = statistics.description.settings
     known = settings["family"] == "negative_binomial" and not settings["estimates_dispersion"]
     method = method_of(settings, statistics.dispersion[fits] if known else None)
-    return _fit(runner, data, method, statistics.description.spec)
+    return fit_plainly(runner, data, method, statistics.description.spec)

@@ -28,6 +28,7 @@ from .. import glm
 from ..glm.families import FamilyName, LinkName, check_family
 from ..ols import solve_least_squares
 from .collect import Scan
+from .kinship import read_kinship, related_fits
 from .pairs import WholeFits
 
 if TYPE_CHECKING:
@@ -127,7 +128,7 @@ def _describe(sample: Sample, like: Description, names: Any, count: int) -> Desc
         used={},
         memory={},
         effects=(),
-        undefined=("rss", "sigma") * ("family" in like.settings),
+        undefined=("rss", "sigma") * bool({"family", "kinship"} & like.settings.keys()),
     )
 
 
@@ -150,6 +151,7 @@ def scan_block(
     covariates: Any,
     settings: dict | None,
     max_pvalue: Any,
+    kinship: Any,
     first: int,
     **keywords: Any,
 ) -> Fit:
@@ -169,6 +171,12 @@ def scan_block(
         raise ValueError("covariates must be (rows, columns), the same for every test.")
     check_indexes([*sample.source.indexed, ("G", G)])
     whole = _whole_fits(sample, settings)
+    if kinship is not None:
+        if settings is not None or sample.data.named or options.cov != "classical":
+            raise ValueError("kinship= is for a linear scan, without absorb, freq_weights or cov.")
+        check_indexes([*sample.source.indexed, ("G", G), ("kinship", kinship)])
+        whole = whole._replace(related=related_fits(whole.sample, read_kinship(kinship, rows)))
+        whole.description.settings["kinship"] = "REML"
     description = _describe(sample, whole.description, names, count)
     description.library = description.library or (library_of(G) if is_tabular(G) else None)
     work = Scan(predictors, whole, settings is None and options.cov == "classical", missing)
@@ -198,6 +206,7 @@ def scan(
     family: FamilyName = "gaussian",
     link: LinkName | None = None,
     *,
+    kinship: Values | None = None,
     max_pvalue: float | None = None,
     missing: Literal["drop", "mean", "raise"] = "drop",
     intercept: bool = True,
@@ -224,6 +233,9 @@ def scan(
     covariates : (n, c) array or frame, or a pair such as ("~ age + C(site)", frame)
     family, link, offset, power, firth
         As for `glm`.
+    kinship : (n, n) array or frame, optional
+        Adds a random effect with this covariance, up to a scale. Its share of each response's
+        variance is found by REML without the predictor, and then held for every test.
     max_pvalue : float, optional
         Keep only the tests with a p-value this small, in memory that depends on those alone.
     missing : {"drop", "mean", "raise"}
@@ -263,6 +275,7 @@ def scan(
     }
     keywords |= {"missing": missing, "intercept": intercept, "cov": cov, "threads": threads}
     G, keywords = _rows_first(G, dim), {k: _rows_first(v, dim) for k, v in keywords.items()}
+    keywords["kinship"] = kinship
     if is_lazy(G):
         from .lazy import scan_lazily
 

@@ -55,9 +55,10 @@ class Scan:
         data = whole.sample.data
         self._G, self._whole, self._missing = G, whole, missing
         self.shape = G.values.shape[1], data.axes[0]
-        self.linear = linear and not data.named and data.rows > 0
+        self.linear = linear and not whole.related and not data.named and data.rows > 0
         self._partialled = functools.lru_cache(2 * whole.sample.runner.threads)(self._partial_out)
-        alike = alike_responses(data) if self.linear and data.count else [np.arange(data.count)]
+        shares = (self.linear or whole.related) and data.count
+        alike = alike_responses(data) if shares else [np.arange(data.count)]
         self._blocks = [
             own[k : k + _RESPONSES] for own in alike for k in range(0, len(own), _RESPONSES)
         ]
@@ -93,6 +94,8 @@ class Scan:
 
     def _whole_step(self, responses: np.ndarray) -> int:
         data = self._whole.sample.data
+        if self._whole.related:
+            return max(_BLOCK_CELLS // max(data.rows, len(responses) * (data.width + 20)), 64)
         step = _WHOLE_FIT_CELLS // (
             len(responses) * (data.rows + data.width + 40) * (data.width + 2)
         )

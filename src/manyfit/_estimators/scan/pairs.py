@@ -32,9 +32,12 @@ class WholeFits(NamedTuple):
     sample: Sample
     solve: Callable[[Sample], Tables]
     description: Description  # of a fit with the predictor as its last term
+    related: Callable[[Block, np.ndarray], Pairs] | None = None  # fits them instead
 
     @np.errstate(all="ignore")
     def fit(self, runner: Runner, predictors: Block, responses: np.ndarray) -> Pairs:
+        if self.related is not None:
+            return self.related(predictors, responses)
         data = take_responses(self.sample, responses).data.map(lambda block: block.at(None))
         column = predictors.map(lambda values: values.T[:, None, :, None])
         shape = len(column.values), len(responses)

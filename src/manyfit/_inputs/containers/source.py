@@ -5,7 +5,7 @@ import datetime
 import functools
 import zlib
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,14 @@ from .labels import Label
 INTERCEPT = "intercept"
 SLOPE = "An absorbed slope"
 DATES, NAIVE, ZONED = "dates", "dates with no time zone", "dates with a time zone"
+
+
+class Varying(NamedTuple):
+    """A random term of some rows."""
+
+    keys: list[tuple[Any, Any]]  # each one's name, if any, and its column or that one's name
+    columns: dict[str, Block | None]  # shaped like a regressor; None for a constant
+    correlated: bool = True
 
 
 @dataclasses.dataclass(slots=True)
@@ -44,6 +52,7 @@ class Source:
     offset: Block | None = None  # a formula's
     endogenous: int = 0  # so many of the last regressors are
     instruments: list[Block] | None = None  # for those, shaped like the regressors
+    random: list[Varying] = dataclasses.field(default_factory=list)  # a formula's
     frame: Any = None  # in which expressions are evaluated
 
 

@@ -7,37 +7,27 @@ import dataclasses
 import functools
 import importlib
 import itertools
-import math
 import sys
 import types
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._engine.data import Block
-from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
 from ..._extras import require
 from ..containers import frames
 from ..containers.labels import Label
-from ..containers.source import DATES, PlainCoding, Source, as_columns, column_resolver
+from ..containers.source import DATES, INTERCEPT, PlainCoding, Source, Varying, column_resolver
 from ..keys.groups import find_groups, take
 from . import expressions
+from .columns import Column, RandomTerm, column_blocks, column_noise, lay_out
 from .evaluator import Evaluator, FrameColumns
 from .factors import Evaluated, Factor
 from .layout import Layout, earlier_rows
-from .parsing import full_rank_structure, parse_text, unknown_function
+from .parsing import parse_text, unknown_function
 from .partition import Partition
-from .rounding import precision_of
-
-
-class Column(NamedTuple):
-    """A regressor: the product of one column from each of some factors."""
-
-    name: str
-    term: int
-    parts: list[tuple[int, bool, int]]  # the factor, whether it loses a level, and its column
 
 
 def caller_variables() -> dict[str, Any]:
@@ -64,24 +54,6 @@ def _as_frame(table: Any) -> Any:
             f"A formula needs a pandas, Polars or PyArrow frame, and got {type(table).__name__}."
         )
     return frame
-
-
-def _product(blocks: list[Block]) -> Block:
-    if len(blocks) == 1:
-        return blocks[0]
-    columns = [block.floats() for block in blocks]
-    with np.errstate(all="ignore"):
-        product = functools.reduce(np.multiply, columns)
-    undefined = np.flatnonzero(np.isnan(product))
-    gaps = functools.reduce(np.logical_or, [np.isnan(column[undefined]) for column in columns])
-    product[undefined[~gaps]] = np.inf  # 0·∞ is invalid data, not a gap
-    return Block(product)
-
-
-def _product_noise(parts: list[Evaluated]) -> tuple[float, float]:
-    """The bounds of a product. A factor's coding is exact, and about 1 in size."""
-    found = [p.noise or (precision_of(p.blocks[0].values.dtype), 0.0) for p in parts if p.blocks]
-    return sum(share for share, _ in found), found[0][1] if len(found) == 1 else 0.0
 
 
 def _date_kinds(table: FrameColumns, given: Any) -> dict[str, str | None]:
@@ -121,6 +93,7 @@ class FormulaCoding:
     endogenous: int = 0  # so many of the last terms are
     instruments: list[tuple[int, ...]] = dataclasses.field(default_factory=list)  # more terms
     instrument_columns: list[Column] = dataclasses.field(default_factory=list)
+    random: list[RandomTerm] = dataclasses.field(default_factory=list)
 
     @classmethod
     def parse(
@@ -139,6 +112,7 @@ class FormulaCoding:
             available = tuple(c for c in frame.columns if isinstance(c, str) and c not in reserved)
         parsed = parse_text(formula, available)
         pieces = [*parsed.responses, *itertools.chain(*parsed.terms), *parsed.offsets]
+        pieces += [piece for _, own in parsed.random for term in own for piece in term]
         distinct, fitted = list(dict.fromkeys(pieces)), len(parsed.terms) - parsed.instruments
         terms = [tuple(map(distinct.index, term)) for term in parsed.terms]
         coding = cls(
@@ -154,6 +128,12 @@ class FormulaCoding:
             effects=parsed.effects,
             endogenous=parsed.endogenous,
             instruments=terms[fitted:],
+            random=[
+                RandomTerm(
+                    text.keys, text.correlated, [tuple(map(distinct.index, t)) for t in own], []
+                )
+                for text, own in parsed.random
+            ],
         )
         for factor in coding.factors:
             if not factor.is_column:
@@ -184,7 +164,15 @@ class FormulaCoding:
 
     def _needed(self, with_response: bool) -> list[int]:
         fitting = [self.responses, *self.instruments] if with_response else []
-        return list(dict.fromkeys(itertools.chain(*self.terms, self.offsets, *fitting)))
+        terms = *self.terms, *self._random_terms(), self.offsets, *fitting
+        return list(dict.fromkeys(itertools.chain(*terms)))
+
+    def _random_terms(self) -> list[tuple[int, ...]]:
+        return [term for own in self.random for term in own.terms]
+
+    def key_columns(self) -> list[str]:
+        """The text of absorbed effects, and the keys of random ones."""
+        return [*self.effects, *(key for own in self.random for key in own.keys)]
 
     def absorb_constant(self) -> None:
         """Factors are coded as beside an intercept, which the effects then take."""
@@ -205,22 +193,6 @@ class FormulaCoding:
         return [
             f.text for f in coded if any(expressions.called(n) in names for n in ast.walk(f.tree()))
         ]
-
-    def _lay_out(self, terms: list[tuple[int, ...]]) -> list[Column]:
-        spanning = frozenset(k for term in terms for k in term if self.factors[k].spans_intercept)
-        columns = []
-        for term, products in enumerate(full_rank_structure(tuple(terms), spanning)):
-            for product in filter(None, products):
-                names = [self.factors[k].column_names(reduced) for k, reduced in product]
-                check_memory(8 * math.prod(map(len, names)) ** 2, "A fit with this many terms")
-                # The first factor varies fastest.
-                for choice in itertools.product(*[range(len(n)) for n in reversed(names)]):
-                    chosen = list(zip(product, names, reversed(choice), strict=True))
-                    name = ":".join(options[k] for _, options, k in chosen)
-                    columns.append(
-                        Column(name, term, [(f, loses, k) for (f, loses), _, k in chosen])
-                    )
-        return columns
 
     def _read_response(
         self, evaluated: dict[int, Evaluated], source: Source, table: FrameColumns
@@ -316,23 +288,6 @@ class FormulaCoding:
         # Twice, since a word in just one row, among numbers, would be taken for a stray cell.
         return np.concatenate([np.arange(0), *rows, *rows, *layout.examples])
 
-    def _noise(self, evaluated: dict[int, Evaluated]) -> np.ndarray | None:
-        """As `Data.noise`."""
-        columns = [[evaluated[f] for f, _, _ in column.parts] for column in self.columns or []]
-        responses = [evaluated[k] for k in self.responses]
-        if all(len(parts) == 1 and not parts[0].noise for parts in [*columns, responses] if parts):
-            return None
-        response = np.min([_product_noise([part]) for part in responses] or [(0, 0)], axis=0)
-        return np.array([*map(_product_noise, columns), response]).T
-
-    def _blocks(self, columns: list[Column], evaluated: dict, rows: int) -> list[Block]:
-        made = sum(len(c.parts) > 1 or evaluated[c.parts[0][0]].codes is not None for c in columns)
-        check_memory(8 * made * rows, f"The formula's {made:,} coded columns")
-        parts = (
-            [self.factors[f].column(evaluated[f], r, k) for f, r, k in c.parts] for c in columns
-        )
-        return [as_columns(_product(own)) for own in parts]
-
     def _offset(self, evaluated: dict[int, Evaluated]) -> Block | None:
         if any(len(evaluated[k].blocks) != 1 for k in self.offsets):
             raise ValueError("An offset must be one number for each row.")
@@ -354,15 +309,20 @@ class FormulaCoding:
         layout = groups(columns, len(frame))
         evaluators = self._evaluators(table, layout)
         used = sorted(self._needed(with_response))
-        in_products = {k for term in self.terms + self.instruments if len(term) > 1 for k in term}
+        terms = self.terms + self.instruments + self._random_terms()
+        in_products = {k for term in terms if len(term) > 1 for k in term}
         evaluated = {k: self.factors[k].evaluate(evaluators[k], k in in_products) for k in used}
         self.settled |= layout.has_settled
         if self.columns is None:
-            self.columns, exogenous = self._lay_out(self.terms), len(self.terms) - self.endogenous
+            self.columns, exogenous = (
+                lay_out(self.factors, self.terms),
+                len(self.terms) - self.endogenous,
+            )
+            self.random = [t._replace(columns=lay_out(self.factors, t.terms)) for t in self.random]
             if self.instruments:
-                first_stage = self._lay_out(self.terms[:exogenous] + self.instruments)
+                first_stage = lay_out(self.factors, self.terms[:exogenous] + self.instruments)
                 self.instrument_columns = [c for c in first_stage if c.term >= exogenous]
-        blocks = self._blocks(self.columns, evaluated, len(frame))
+        blocks = column_blocks(self.factors, self.columns, evaluated, len(frame))
         source = Source(
             blocks or [Block(np.empty((len(frame), 0)))],
             None,
@@ -385,14 +345,29 @@ class FormulaCoding:
             if self.factors[k].awaits_levels and (levels := self.factors[k].levels) is not None
         }
         source.offset = self._offset(evaluated)
+        for term in self.random:
+            names = [column.name for column in term.columns]
+            slopes = dict(
+                zip(
+                    names,
+                    column_blocks(self.factors, term.columns, evaluated, len(frame)),
+                    strict=True,
+                )
+            )
+            varying = dict.fromkeys([INTERCEPT] * (() in term.terms)) | slopes
+            source.random.append(
+                Varying([(key, key) for key in term.keys], varying, term.correlated)
+            )
         if with_response:
             if self.responses:
                 self._read_response(evaluated, source, table)
             else:
                 PlainCoding(self.time_unit).read_response(resolve(y, "y"), source)
-            source.noise = self._noise(evaluated)
+            source.noise = column_noise(self.columns, self.responses, evaluated)
         if with_response and self.endogenous:
-            source.instruments = self._blocks(self.instrument_columns, evaluated, len(frame))
+            source.instruments = column_blocks(
+                self.factors, self.instrument_columns, evaluated, len(frame)
+            )
             source.endogenous = sum(
                 c.term >= len(self.terms) - self.endogenous for c in self.columns
             )
@@ -410,7 +385,7 @@ class FormulaCoding:
         """Without the awaited levels that never came. Its columns are some of these."""
         factors = [f.narrowed(seen[k]) if k in seen else f for k, f in enumerate(self.factors)]
         coding = dataclasses.replace(self, factors=factors)
-        coding.columns = coding._lay_out(self.terms)
+        coding.columns = lay_out(factors, self.terms)
         return coding
 
     def term_name(self, term: int) -> str:

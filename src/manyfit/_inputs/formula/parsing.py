@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ..._extras import require
 from .parts import is_one_sided, split_formula, split_outside
+from .random import RandomText, split_random
 
 _Piece = tuple[str, bool]  # its text, and whether that is a column's name rather than code
 _ABSENT = "_y "  # stands for the response of a one-sided formula
@@ -29,6 +30,7 @@ class Parsed(NamedTuple):
     effects: tuple[str, ...] = ()
     endogenous: int = 0  # the terms before the instruments that are
     instruments: int = 0  # the last terms
+    random: tuple[tuple[RandomText, tuple[tuple[_Piece, ...], ...]], ...] = ()  # with its terms
 
 
 def _refuse(formula: str, sign: str, meaning: str, example: str) -> ValueError:
@@ -72,10 +74,8 @@ def _check_operators(formula: str) -> None:
         raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
     if any("|" in sign for sign in signs.values()):
         raise ValueError(
-            f"The formula {formula!r} has a | in brackets, and there are no random effects. For a "
-            "fit in each group pass by='g'; for an intercept in each, write 'y ~ x | g' or add "
-            "C(g); for errors that allow for groups, pass cov=mf.Cluster('g'). For 'or', write "
-            "I(a | b)."
+            f"The formula {formula!r} has a | inside another term. Write a random term on its own, "
+            "as in y ~ x + (1 | g). For 'or', write I(a | b)."
         )
     for k, sign in signs.items():
         example = " ".join(map(_spell, tokens[max(k - 1, 0) : k + 2]))
@@ -136,8 +136,10 @@ def _instrumented(text: str, terms: list) -> tuple[list, list]:
 @functools.lru_cache(256)
 def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
     """`available` are the columns that a dot stands for."""
-    main, effects, instrumented = split_formula(formula)
-    named = set(re.findall(r"`([^`]*)`", rest := formula[len(main) :]) + re.findall(r"\w+", rest))
+    fixed, random = split_random(formula)
+    main, effects, instrumented = split_formula(fixed)
+    named = set(re.findall(r"`([^`]*)`", rest := fixed[len(main) :]) + re.findall(r"\w+", rest))
+    named |= {key for term in random for key in term.keys}
     stand_in = _ABSENT * is_one_sided(main)
     left, terms = _sides(stand_in + main, tuple(name for name in available if name not in named))
     responses = () if stand_in else tuple(factor for term in left for factor in term)
@@ -155,6 +157,7 @@ def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
         effects,
         len(endogenous),
         len(instruments),
+        tuple((term, tuple(_sides(f"y ~ {term.terms}", ())[1])) for term in random),
     )
 
 

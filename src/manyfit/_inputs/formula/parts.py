@@ -5,7 +5,7 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-_PIECES = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.S)
+TEXT_PIECES = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.S)
 
 
 class Parts(NamedTuple):
@@ -17,7 +17,7 @@ class Parts(NamedTuple):
 def split_outside(text: str, sign: str) -> list[str]:
     """At each sign that is in no quotes or brackets."""
     parts, depth = [""], 0
-    for piece in _PIECES.findall(text):
+    for piece in TEXT_PIECES.findall(text):
         depth += (piece in "([{") - (piece in ")]}")
         if piece == sign and not depth:
             parts.append("")

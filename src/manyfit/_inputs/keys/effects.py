@@ -26,9 +26,15 @@ class Effect(NamedTuple):
 
     keys: list[Label]  # each holds a value for each level
     slopes: tuple[str, ...]
+    # If the effects are random, the slopes are all their columns, and these the first of each one's
+    # correlated block.
+    blocks: tuple[int, ...] = ()
+
+    def joint(self) -> str:
+        return ":" if self.blocks else "^"
 
     def name(self) -> str:
-        return "^".join(str(key.name) for key in self.keys)
+        return self.joint().join(str(key.name) for key in self.keys)
 
     def label(self) -> str:
         return self.name() + f"[{', '.join(self.slopes)}]" * bool(self.slopes)
@@ -86,14 +92,14 @@ def list_effects(source: Source, absorb: Any) -> list[Given]:
     return found
 
 
-def flat_keys(source: Source, given: Given, shapes: Shapes) -> tuple[list[Any], tuple]:
+def flat_keys(source: Source, given: Given, shapes: Shapes, name: str) -> tuple[list[Any], tuple]:
     """Its keys as key columns of one length, and the shape that they had."""
-    read = [flat_ids(resolve(source, value, "absorb"), "absorb") for _, value in given.keys]
+    read = [flat_ids(resolve(source, value, name), name) for _, value in given.keys]
     columns, sizes = zip(*read, strict=True)
     for shape in sizes:
-        fit_rows(Block(np.broadcast_to(0, shape or (0,))), "absorb", shapes)
+        fit_rows(Block(np.broadcast_to(0, shape or (0,))), name, shapes)
     if len(set(sizes)) > 1:
-        raise ValueError("The keys of an absorbed interaction must have the same shape.")
+        raise ValueError(f"The keys of an interaction in {name} must have the same shape.")
     return list(columns), sizes[0]
 
 
@@ -110,20 +116,26 @@ def _number(runner: Runner, columns: list[Any]) -> tuple[Block, list[Any]]:
     return Block(codes.view(float), np.any(nulls, axis=0)[codes] if nulls else None), levels
 
 
+def read_factor(
+    runner: Runner, source: Source, given: Given, shapes: Shapes, name: str, unnamed: str
+) -> tuple[list[Label], Block]:
+    """Its levels' keys, and each row's level."""
+    columns, shape = flat_keys(source, given, shapes, name)
+    codes, levels = _number(runner, columns)
+    names = [own or unnamed for own, _ in given.keys]
+    keys = [Label(own, "group", 0, values) for own, values in zip(names, levels, strict=True)]
+    return keys, fit_rows(codes.map(operator.methodcaller("reshape", shape)), name, shapes)
+
+
 def read_effects(
     runner: Runner, source: Source, absorb: Any, shapes: Shapes
 ) -> tuple[tuple[Effect, ...], dict[str, Block]]:
     """With their named columns. A null key is a gap."""
     effects, factors, slopes = [], [], []
     for k, given in enumerate(list_effects(source, absorb)):
-        columns, shape = flat_keys(source, given, shapes)
-        codes, levels = _number(runner, columns)
-        names = [name or f"factor_{k}" for name, _ in given.keys]
-        keys = [Label(name, "group", 0, own) for name, own in zip(names, levels, strict=True)]
+        keys, codes = read_factor(runner, source, given, shapes, "absorb", f"factor_{k}")
         effects.append(Effect(keys, tuple(given.slopes)))
-        factors.append(
-            fit_rows(codes.map(operator.methodcaller("reshape", shape)), "absorb", shapes)
-        )
+        factors.append(codes)
         slopes += [read_slope(source, slope, shapes) for slope in given.slopes]
     names = absorbed_of(tuple(effects)).columns()
     return tuple(effects), dict(zip(names, factors + slopes, strict=True))

@@ -37,14 +37,14 @@ from .scores import CR2, CR3, Sandwich, new_scoring, open_scores, to_scores, whi
 _ALONE = 1e-9  # an eigenvalue of A below this is a direction that only this cluster identifies
 
 
-class _Spectrum(NamedTuple):
+class Spectrum(NamedTuple):
     rows: Matrix  # A's rows, and beside them the identity's, which become its eigenvectors
     values: Vector
     factors: Vector  # their powers
     turned: Vector
 
 
-class _Doubt(NamedTuple):
+class Doubt(NamedTuple):
     """Bell and McCaffrey's sums for each term, whose variance is a quadratic form."""
 
     contrasts: Matrix
@@ -65,7 +65,7 @@ def _add_products(weights: Vector, scores: Matrix, wide: Matrix) -> None:
 
 
 @inlined
-def _decompose(kind: int, sums: Matrix, cluster: int, spectrum: _Spectrum) -> None:
+def _decompose(kind: int, sums: Matrix, cluster: int, spectrum: Spectrum) -> None:
     rows, place = spectrum.rows, spectrum.rows.size
     for j in range(rows.size):
         for k in range(j + 1):
@@ -82,7 +82,7 @@ def _decompose(kind: int, sums: Matrix, cluster: int, spectrum: _Spectrum) -> No
 
 
 @kernel
-def _turn(spectrum: _Spectrum, own: bool, vector: Vector, turned: Vector) -> Lanes:
+def _turn(spectrum: Spectrum, own: bool, vector: Vector, turned: Vector) -> Lanes:
     """turned = A's power times the vector, and if `own`, times I − A.
 
     Returns the vector's squared length under I − A, over the directions that are kept.
@@ -98,13 +98,13 @@ def _turn(spectrum: _Spectrum, own: bool, vector: Vector, turned: Vector) -> Lan
 
 
 @inlined
-def _add_square(vector: Vector, sums: Triangle) -> None:
+def add_square(vector: Vector, sums: Triangle) -> None:
     for j in range(vector.size):
         add_multiple(vector[j], vector, sums[j], j + 1)
 
 
 @inlined
-def _add_doubt(spectrum: _Spectrum, present: Mask, doubt: _Doubt) -> None:
+def _add_doubt(spectrum: Spectrum, present: Mask, doubt: Doubt) -> None:
     turned = spectrum.turned
     for k in range(turned.size):
         share = where(present, _turn(spectrum, True, doubt.contrasts[k], turned), 0.0)
@@ -113,11 +113,11 @@ def _add_doubt(spectrum: _Spectrum, present: Mask, doubt: _Doubt) -> None:
         squares = dot(turned, turned, turned.size)
         doubt.traces[k, 0] += share
         doubt.traces[k, 1] += (share - squares) * (share + squares)
-        _add_square(turned, as_triangle(doubt.cross[k], turned.size))
+        add_square(turned, as_triangle(doubt.cross[k], turned.size))
 
 
 @inlined
-def _satterthwaite(batch: Batch, doubt: _Doubt, df: Vector) -> None:
+def find_df(batch: Batch, doubt: Doubt, df: Vector) -> None:
     for k in range(df.size):
         cross, squares = as_triangle(doubt.cross[k], df.size), total(batch, doubt.traces[k, 1])
         for j in range(df.size):
@@ -126,6 +126,47 @@ def _satterthwaite(batch: Batch, doubt: _Doubt, df: Vector) -> None:
                 squares = fma(cell, cell * (1.0 if j == m else 2.0), squares)
         trace = total(batch, doubt.traces[k, 0])
         df[k] = maximum(trace * trace / squares, 1.0)
+
+
+@inlined
+def new_spectrum(arena: Arena, terms: int) -> Spectrum:
+    v = new_matrix(arena, 3, terms)
+    return Spectrum(new_matrix(arena, terms, 2 * terms), v[0], v[1], v[2])
+
+
+@inlined
+def new_doubt(arena: Arena, terms: int, kind: int) -> Doubt:
+    judged = terms if kind == CR2 else 0
+    contrasts, traces = new_matrix(arena, judged, terms), new_matrix(arena, judged, 2)
+    return Doubt(contrasts, traces, new_matrix(arena, judged, terms * (terms + 1) // 2))
+
+
+@inlined
+def open_doubt(inverse: Triangle, origin: Vector, doubt: Doubt) -> None:
+    for k in range(doubt.contrasts.size):
+        whiten_term(inverse, origin, k, doubt.contrasts[k])
+        fill(doubt.traces[k], 0.0)
+        fill(doubt.cross[k], 0.0)
+
+
+@kernel
+def add_corrected(
+    kind: int,
+    sums: Matrix,
+    cluster: int,
+    spectrum: Spectrum,
+    doubt: Doubt,
+    point: Vector,
+    meat: Triangle,
+) -> None:
+    """A cluster's column of `sums` holds its scores, the cells of its ZᵀWZ, and its presence."""
+    _decompose(kind, sums, cluster, spectrum)
+    for j in range(point.size):
+        point[j] = sums[j, cluster]
+    _turn(spectrum, False, point, spectrum.turned)
+    add_square(spectrum.turned, meat)
+    if doubt.contrasts.size:
+        _add_doubt(spectrum, sums[sums.size - 1, cluster] > 0.0, doubt)
 
 
 @entry
@@ -142,10 +183,11 @@ def fit_few_clusters(
     cell_count = terms * (terms + 1) // 2
     scratch = new_scoring(arena, problems, sandwich, work.spread, cell_count)
     model, solution = new_model(arena, terms, spread), new_solution(arena, terms)
-    v, judged = new_matrix(arena, 3, terms), terms if sandwich.kind == CR2 else 0
-    spectrum = _Spectrum(new_matrix(arena, terms, 2 * terms), v[0], v[1], v[2])
-    contrasts, traces = new_matrix(arena, judged, terms), new_matrix(arena, judged, 2)
-    doubt, tile = _Doubt(contrasts, traces, new_matrix(arena, judged, cell_count)), scratch.tile
+    spectrum, doubt, tile = (
+        new_spectrum(arena, terms),
+        new_doubt(arena, terms, sandwich.kind),
+        scratch.tile,
+    )
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     seen = 0
@@ -169,22 +211,15 @@ def fit_few_clusters(
                 scratch.columns[2],
                 sums,
             )
-        for k in range(judged):
-            whiten_term(model.inverse, model.origin, k, contrasts[k])
-            fill(traces[k], 0.0)
-            fill(doubt.cross[k], 0.0)
+        open_doubt(model.inverse, model.origin, doubt)
         tally = splat(0.0)
         for cluster in range(0 if problems.stop[0] else sums.width):
             present = sums[sums.size - 1, cluster] > 0.0
             if any_lane(present):
                 tally += sums[sums.size - 1, cluster]
-                _decompose(sandwich.kind, sums, cluster, spectrum)
-                for j in range(terms):
-                    scratch.point[j] = sums[j, cluster]
-                _turn(spectrum, False, scratch.point, spectrum.turned)
-                _add_square(spectrum.turned, scratch.piece)
-                if judged:
-                    _add_doubt(spectrum, present, doubt)
+                add_corrected(
+                    sandwich.kind, sums, cluster, spectrum, doubt, scratch.point, scratch.piece
+                )
         tally = total(batch, tally)
         factor = where(tally > 1.0, 1.0, NAN)
         add_way(
@@ -194,8 +229,8 @@ def fit_few_clusters(
             problems, batch, sandwich, model, fitted, scratch, solution, results, spread
         )
         store_cells(sandwich.tallies, batch.fits, 0, tally)
-        if judged:
-            _satterthwaite(batch, doubt, spectrum.turned)
+        if sandwich.kind == CR2:
+            find_df(batch, doubt, spectrum.turned)
             df = part(spectrum.turned, terms - results.coef.width, terms)
             store_rows(sandwich.tallies, batch.fits, 1, df)
     return seen

@@ -4,9 +4,10 @@ A factor L keeps the reciprocals of its diagonal. A zero there drops that term f
 which is how an aliased term or an absent intercept leaves the fit.
 """
 
-from ..._jit.decorators import inlined
-from ..._jit.lanes import Lanes, fma, splat
-from ..._jit.views import Triangle, Vector, add_multiple, dot
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import Lanes, fma, splat, sqrt
+from ..._jit.views import Triangle, Vector, add_multiple, copy, dot, fill, part
+from ..math.elementary import log_of_product, multiply_in
 
 
 @inlined
@@ -27,6 +28,44 @@ def solve_upper(factor: Triangle, rhs: Vector, size: int) -> None:
         row = factor[j]
         value = rhs[j] = rhs[j] * row[j]
         add_multiple(-value, row, rhs, j)
+
+
+@kernel
+def factor_lower(products: Triangle, lower: Triangle) -> Lanes:
+    """Cholesky's factor, which may be in place. Returns the products' log determinant."""
+    pivots = splat(1.0), splat(0.0)
+    for j in range(lower.size):
+        row = lower[j]
+        pivot = products[j, j] - solve_lower(lower, products[j], row, j)
+        row[j] = 1.0 / sqrt(pivot)
+        pivots = multiply_in(pivots, pivot)
+    last = lower[lower.size - 1, lower.size - 1] if lower.size else splat(0.0)
+    return log_of_product(pivots) + 0.0 * last  # a bad pivot spoils all that follow
+
+
+@inlined
+def solve_factored(factor: Triangle, rhs: Vector) -> Lanes:
+    """Overwrite g with H⁻¹g, where H = LLᵀ. Returns gᵀH⁻¹g."""
+    squares = solve_lower(factor, rhs, rhs, factor.size)
+    solve_upper(factor, rhs, factor.size)
+    return squares
+
+
+@kernel
+def invert_products(products: Triangle, spare: Vector, inverse: Triangle) -> Lanes:
+    """The products become their factor. Returns their log determinant."""
+    logs = factor_lower(products, products)
+    for j in range(products.size):
+        fill(spare, 0.0)
+        spare[j] = 1.0
+        solve_factored(products, spare)
+        copy(part(spare, 0, j + 1), inverse[j])
+    return logs
+
+
+@inlined
+def symmetric(triangle: Triangle, j: int, k: int) -> Lanes:
+    return triangle[max(j, k), min(j, k)]
 
 
 @inlined

@@ -4,7 +4,7 @@ from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import WIDTH, Lanes, fma, lane_numbers, splat, to_float, where
 from ..._jit.views import Arena, Floats, as_floats, new_vector, overdrawn
 from .beta import log_gamma_ratio
-from .elementary import log, log1p, power_series
+from .elementary import NAN, log, log1p, power_series
 
 TABULATED = 256
 _SHIFT = 8  # from here on the asymptotic series are exact to 1e-14
@@ -51,3 +51,15 @@ def size_derivatives(y: Lanes, mean: Lanes, size: Lanes) -> tuple[Lanes, Lanes]:
     whole = 1.0 / (size + mean)
     first += (mean - y) * whole - log1p(mean / size)
     return first, second + mean * whole / size - (mean - y) * whole * whole
+
+
+@kernel
+def polygamma(x: Lanes, second: bool) -> Lanes:
+    """The first or the second derivative of log Γ, for a positive x."""
+    total, a = splat(0.0), 1.0 / (x + _SHIFT + 8)
+    for k in range(_SHIFT + 8):
+        term = 1.0 / (x + k)
+        total += term * term if second else -term
+    if second:
+        return total + a * fma(a, fma(a, _trigamma_series(a * a), 0.5), 1.0)
+    return where(x > 0.0, total - log(a) - a * fma(a, _digamma_series(a * a), 0.5), NAN)

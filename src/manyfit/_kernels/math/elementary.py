@@ -97,6 +97,12 @@ def log(x: Lanes) -> Lanes:
 
 
 @inlined
+def log_of_product(product: tuple[Lanes, Lanes]) -> Lanes:
+    """Completes `multiply_in`."""
+    return _log_of_parts(product[0], product[1])
+
+
+@inlined
 def log1p(x: Lanes) -> Lanes:
     rounded = 1.0 + x
     lost = (x - (rounded - 1.0)) / rounded

@@ -107,6 +107,12 @@ def inverse_link(link: int, eta: Lanes) -> Mean:
     return mean_from(link, eta, link_exponential(link, eta))
 
 
+@kernel
+def cumulant(link: int, eta: Lanes) -> Lanes:
+    """Of the binomial at a logit, or of the Poisson at a logarithm. Its derivative is the mean."""
+    return maximum(eta, 0.0) + log1p(exp(-abs(eta))) if link == LOGIT else exp(eta)
+
+
 @inlined
 def rough_link(link: int, mean: Lanes) -> Lanes:
     """The linear predictor at a mean, well enough to start from."""

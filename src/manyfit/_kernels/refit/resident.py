@@ -97,8 +97,7 @@ def new_resident(arena: Arena, terms: int, states: int, capacity: int, spread: b
 
 
 @inlined
-def new_solver(arena: Arena, problems: Problems) -> Solver:
-    terms = problems.regressors + 1
+def sized_solver(arena: Arena, problems: Problems, terms: int) -> Solver:
     triangles = new_triangle(arena, terms), new_triangle(arena, terms), new_triangle(arena, terms)
     return Solver(
         new_tile(arena, problems),
@@ -108,6 +107,11 @@ def new_solver(arena: Arena, problems: Problems) -> Solver:
         triangles[2],
         new_solution(arena, terms),
     )
+
+
+@inlined
+def new_solver(arena: Arena, problems: Problems) -> Solver:
+    return sized_solver(arena, problems, problems.regressors + 1)
 
 
 @inlined

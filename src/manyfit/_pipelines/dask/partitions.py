@@ -183,7 +183,7 @@ def _parse(call: Call) -> tuple[Call, FormulaCoding]:
     options = Options.of(call.spec, shared, **own)
     coding = parse_formula(arguments["X"], frame._meta, options)
     require_same_in_chunks(coding, lags=True)
-    named = [coding.effects, *(value for (name, _), value in call.leaves() if name != "X")]
+    named = [coding.key_columns(), *(value for (name, _), value in call.leaves() if name != "X")]
     used = {*itertools.chain(*map(named_columns, named)), *coding.columns_used()}
     return call.replace(
         {("y", None): frame[[name for name in frame.columns if name in used]]}

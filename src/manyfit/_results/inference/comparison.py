@@ -33,6 +33,28 @@ class Comparison:
     def __init__(self, big: Statistics) -> None:
         self.big = big
 
+    def check_sizes(self, small: Statistics) -> None:
+        a, b = small.description, self.big.description
+        for name in a.settings | b.settings:
+            if (ours := a.settings.get(name) or None) != (theirs := b.settings.get(name) or None):
+                raise refusal(f"their settings differ: {name} is {ours} and {theirs}")
+        if len(a.terms) >= len(b.terms):
+            raise refusal(
+                f"the first must be the smaller, and has {len(a.terms)} terms against "
+                f"{len(b.terms)}"
+            )
+
+    def added(self, small: Statistics) -> np.ndarray:
+        """The parameters that are tested."""
+        return self.big.rank - small.rank
+
+    def regular(self, small: Statistics) -> np.ndarray:
+        """Where the test holds."""
+        return ~(small.has(BOUNDARY) | self.big.has(BOUNDARY))
+
+    def can_nest(self, small: Statistics) -> bool:
+        return type(_comparison(small)).nested is type(self).nested
+
     def nested(self, small: Statistics, wanted: np.ndarray) -> np.ndarray:
         return are_nested(small, self.big, wanted)
 
@@ -94,27 +116,21 @@ def _check_comparable(small: Statistics, big: Statistics) -> np.ndarray:
             raise refusal(
                 f"the test assumes classical errors, not {description.cov}. Use big.test(...)"
             )
-    for name in a.settings | b.settings:
-        if (ours := a.settings.get(name) or None) != (theirs := b.settings.get(name) or None):
-            raise refusal(f"their settings differ: {name} is {ours} and {theirs}")
     if a.shape != b.shape:
         raise refusal(f"their shapes are {a.shape} and {b.shape}")
     keys = [[plain_keys(k.values).astype(str).tolist() for k in d.varying("group")] for d in (a, b)]
     if keys[0] != keys[1]:
         raise refusal("their groups differ")
     both = ~(small.failed | big.failed)
+    _comparison(big).check_sizes(small)
     _check_same_rows(small, big, both)
-    if len(a.terms) >= len(b.terms):
-        raise refusal(
-            f"the first must be the smaller, and has {len(a.terms)} terms against {len(b.terms)}"
-        )
     return both
 
 
 def _check_nested(small: Statistics, big: Statistics, both: np.ndarray) -> np.ndarray:
-    wanted = both & (big.rank > small.rank)
-    alike = type(_comparison(small)).nested is type(_comparison(big)).nested
-    nested = _comparison(big).nested(small, wanted) if alike else wanted & False
+    rules = _comparison(big)
+    wanted = both & (rules.added(small) > 0)
+    nested = rules.nested(small, wanted) if rules.can_nest(small) else wanted & False
     if wanted.any() and not nested.any():
         raise refusal(_NOT_NESTED)
     if count := np.count_nonzero(wanted & ~nested):
@@ -125,10 +141,11 @@ def _check_nested(small: Statistics, big: Statistics, both: np.ndarray) -> np.nd
 
 @np.errstate(all="ignore")
 def compare_fits(small: Statistics, big: Statistics, nested: bool = False) -> Test:
-    both = _check_comparable(small, big) & ~(small.has(BOUNDARY) | big.has(BOUNDARY))
-    valid = both if nested else _check_nested(small, big, both)
-    tested = np.where(valid & (big.rank > small.rank), big.rank - small.rank, np.nan)
-    gain, stat, pvalue, df = _comparison(big).test(small, tested)
-    gain = np.where(valid | (big.rank == small.rank), gain, np.nan)
+    rules = _comparison(big)
+    both = _check_comparable(small, big) & rules.regular(small)
+    valid, added = both if nested else _check_nested(small, big, both), rules.added(small)
+    tested = np.where(valid & (added > 0), added, np.nan)
+    gain, stat, pvalue, df = rules.test(small, tested)
+    gain = np.where(valid | (added == 0), gain, np.nan)
     arrays = (shaped(big, v) for v in (gain, np.nan * gain, stat, pvalue, tested, df))
     return Test(*arrays, big.description)  # type: ignore[call-arg]

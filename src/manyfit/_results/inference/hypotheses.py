@@ -96,7 +96,7 @@ def test(statistics: Statistics, R: Any, q: Any, alternative: str = "two-sided")
         raise ValueError(f"alternative is {alternative!r}; pass one of {', '.join(_SIDES)}.")
     if (side := _SIDES[alternative]) and len(weights) > 1:
         raise ValueError(f"A one-sided test takes one contrast, and this has {len(weights)}.")
-    seen, df = statistics.tables.seen, statistics.df_involving(np.flatnonzero(weights.any(axis=0)))
+    seen, df = statistics.tables.seen, statistics.df_of(weights)
     wanted = ["estimate", "stderr"] + ["identified"] * bool(seen & DEPENDENT)
     tests = _wald(
         statistics,
@@ -127,14 +127,6 @@ def test(statistics: Statistics, R: Any, q: Any, alternative: str = "two-sided")
     return Test(*arrays, statistics.description)  # type: ignore[call-arg]
 
 
-def _after(
-    statistics: Statistics, own: list[int], later: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The Wald statistic and count for these coefficients in the model without the later ones."""
-    identity = np.eye(len(statistics.description.terms))
-    return _wald(statistics, identity[later + own], None, ["joint"], len(later)).joint.T
-
-
 @np.errstate(all="ignore")
 def anova(statistics: Statistics, kind: int) -> Anova:
     if kind not in (1, 2, 3):
@@ -147,13 +139,12 @@ def anova(statistics: Statistics, kind: int) -> Anova:
         left_out = {1: names[k + 1 :], 2: [n for n in names if factors[name] < factors[n]], 3: []}[
             kind
         ]
-        wald[:, k], df[:, k] = _after(
-            statistics, columns[name], [j for n in left_out for j in columns[n]]
-        )
+        later = [j for n in left_out for j in columns[n]]
+        weights = np.eye(len(description.terms))[later + columns[name]]
+        wald[:, k], df[:, k] = _wald(statistics, weights, None, ["joint"], len(later)).joint.T
         wald[statistics.untestable(columns[name]), k] = np.nan
-        stat[:, k], df_test[:, k] = statistics.f_test(
-            wald[:, k], df[:, k], statistics.df_involving(columns[name])
-        )
+        spare = statistics.df_of(weights, len(later))
+        stat[:, k], df_test[:, k] = statistics.f_test(wald[:, k], df[:, k], spare)
     df[statistics.failed] = np.nan
     squares, stat = wald * statistics.error_scale[:, None] ** 2, np.where(df > 0, stat, np.nan)
     pvalue = tails(statistics.runner(), stat, df_test.ravel(), df.ravel())

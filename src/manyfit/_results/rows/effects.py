@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,9 @@ _IDENTIFIED = 1e-6  # the probe is about 1 where a sum of effects is not
 def _names(effects: tuple[Effect, ...]) -> tuple[list[str], list[Effect]]:
     """Of the factors and then the slopes, each with its factor."""
     slopes = [
-        (f"{effect.name()}[{slope}]", effect) for effect in effects for slope in effect.slopes
+        (effect.name() + f"[{slope}]" * (not effect.blocks), effect)
+        for effect in effects
+        for slope in effect.slopes
     ]
     pairs = [(effect.name(), effect) for effect in effects] + slopes
     return [name for name, _ in pairs], [effect for _, effect in pairs]
@@ -39,13 +41,13 @@ def _names(effects: tuple[Effect, ...]) -> tuple[list[str], list[Effect]]:
 
 def _as_text(effect: Effect) -> np.ndarray:
     keys = [plain_keys(key.values).astype(str).astype(object) for key in effect.keys]
-    return functools.reduce(lambda a, b: a + "^" + b, keys)
+    return functools.reduce(lambda a, b: a + effect.joint() + b, keys)
 
 
 def effects_table(statistics: Statistics, name: str | None) -> Any:
     description = statistics.description
     if not description.effects:
-        raise UnavailableError("This fit has no absorbed effects.")
+        raise UnavailableError("This fit has no absorbed or random effects.")
     (names, factors), stored = _names(description.effects), statistics.effect_values
     edges, numbers = (
         absorbed_of(description.effects).numbers(),
@@ -53,33 +55,65 @@ def effects_table(statistics: Statistics, name: str | None) -> Any:
     )
     rows = np.lexsort([numbers, fits := stored.owners()])
     rows = rows[~np.isnan(stored.values[rows, VALUE])]
+    which = np.searchsorted(edges, numbers, "right") - 1
     columns: dict[Any, Any]
     if name is None:
-        which = np.searchsorted(edges, numbers[rows], "right") - 1
         levels = np.concatenate(list(map(_as_text, factors)))
-        columns = {"factor": (np.array(names, object), which), "level": (levels, numbers[rows])}
+        columns = {
+            "factor": (np.array(names, object), which[rows]),
+            "level": (levels, numbers[rows]),
+        }
     elif name in names:
-        k = names.index(name)
-        rows = rows[(edges[k] <= numbers[rows]) & (numbers[rows] < edges[k + 1])]
-        columns = {key.name: (key.values, numbers[rows] - edges[k]) for key in factors[k].keys}
+        rows = rows[(np.array(names, object) == name)[which[rows]]]
+        keys = factors[names.index(name)].keys
+        columns = {key.name: (key.values, numbers[rows] - edges[which[rows]]) for key in keys}
     else:
-        raise ValueError(f"The fit has no effect {name!r}. It has {', '.join(names)}.")
-    columns[free_name("effect", columns)] = stored.values[rows, VALUE]
+        raise ValueError(
+            f"The fit has no effect {name!r}. It has {', '.join(dict.fromkeys(names))}."
+        )
+    own: dict[str, Any] = {"effect": stored.values[rows, VALUE]}
+    if factors[0].blocks:
+        terms = np.array(
+            [slope for effect in description.effects for slope in effect.slopes], object
+        )
+        own = {"term": (terms, which[rows] - len(description.effects)), **own}
+        own["stderr"] = stored.values[rows, PROBE]  # random effects keep it there
+    columns |= {free_name(key, columns): values for key, values in own.items()}
     return build(description, columns, fits=fits[rows])
 
 
-def _levels(
-    runner: Runner, source: Source, effect: Effect, given: Given, shapes: Shapes
+def find_levels(
+    runner: Runner, source: Source, effect: Effect, given: Given, shapes: Shapes, name: str
 ) -> np.ndarray:
     """Each row's, or NaN."""
-    columns, shape = flat_keys(source, given, shapes)
+    columns, shape = flat_keys(source, given, shapes, name)
     if len(columns) != len(effect.keys):
-        raise ValueError(f"absorb must have the fit's effects, among them {effect.label()}.")
+        raise ValueError(f"{name} must have the fit's effects, among them {effect.label()}.")
     known, names = [key.values for key in effect.keys], [key.name for key in effect.keys]
     for pair in zip(known, columns, names, strict=True):
         check_zones(*pair)
     places = match_keys(runner, known, columns, names).reshape(shape)
-    return fit_rows(Block(np.where(places < 0, np.nan, places)), "absorb", shapes).values
+    return fit_rows(Block(np.where(places < 0, np.nan, places)), name, shapes).values
+
+
+def effect_finder(rows: NewRows) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """Each row's fit, and a function from each row's number to what that fit stored, or NaN."""
+    stored, end = (
+        rows.statistics.effect_values,
+        absorbed_of(rows.statistics.description.effects).numbers()[-1],
+    )
+    keys = stored.owners() * end + stored.values[:, NUMBER].astype(np.int64)
+    order, fits = np.argsort(keys), rows.shapes.rows_last(Block(rows.fits())).values
+    keys = np.append(keys[order], -1)
+    values = np.pad(stored.values[order], [(0, 1), (0, 0)], constant_values=np.nan)
+
+    def find(numbers: np.ndarray) -> np.ndarray:
+        wanted = np.where((fits < 0) | np.isnan(numbers), -2, fits * end + numbers)
+        place = np.searchsorted(keys[:-1], wanted.astype(np.int64))
+        place[keys[place] != wanted] = -1
+        return values[place]
+
+    return fits, find
 
 
 @np.errstate(all="ignore")
@@ -89,25 +123,20 @@ def sum_effects(rows: NewRows, source: Source, absorb: Any) -> Block:
     given, runner = list_effects(source, absorb), statistics.runner()
     if len(given) != len(effects):
         raise ValueError(f"absorb has {len(given)} factors, and the fit has {len(effects)}.")
-    levels = [_levels(runner, source, *pair, shapes) for pair in zip(effects, given, strict=True)]
+    levels = [
+        find_levels(runner, source, *pair, shapes, "absorb")
+        for pair in zip(effects, given, strict=True)
+    ]
     parts = [(own, 1.0) for own in levels] + [
         (own, read_slope(source, slope, shapes).floats())
         for own, effect in zip(levels, effects, strict=True)
         for slope in effect.slopes
     ]
-    stored, edges = statistics.effect_values, absorbed_of(effects).numbers()
-    keys = stored.owners() * edges[-1] + stored.values[:, NUMBER].astype(np.int64)
-    order, fits = np.argsort(keys), shapes.rows_last(Block(rows.fits())).values
-    keys, values = (
-        np.append(keys[order], -1),
-        np.pad(stored.values[order], [(0, 1), (0, 0)], constant_values=np.nan),
-    )
+    edges, (fits, find) = absorbed_of(effects).numbers(), effect_finder(rows)
     total = probe = size = np.zeros(())
     for first, (level, multiple) in zip(edges, parts, strict=False):
-        wanted = np.where((fits < 0) | np.isnan(level), -2, fits * edges[-1] + first + level)
-        place = np.searchsorted(keys[:-1], wanted.astype(np.int64))
-        place[keys[place] != wanted] = -1
-        total, part = total + values[place, VALUE] * multiple, values[place, PROBE] * multiple
+        values = find(first + level)
+        total, part = total + values[..., VALUE] * multiple, values[..., PROBE] * multiple
         probe, size = probe + part, size + np.abs(part)
     if statistics.null_terms.any():
         columns = [c for block in rows.data.regressors for c in np.moveaxis(block.floats(), -1, 0)]

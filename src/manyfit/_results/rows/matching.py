@@ -264,8 +264,11 @@ def read_new_rows(
     by: Any = None,
     ahead: bool = False,
     absorb: Any = None,
+    **own: Any,
 ) -> NewRows:
     description, runner = statistics.description, statistics.runner()
+    if unknown := own.keys() - {*getattr(description.spec.predictor, "keywords", ())}:
+        raise TypeError(f"The predictions of mf.{description.estimator} take no {min(unknown)}=.")
     windowed, grouped = bool(description.varying("row")), bool(description.varying("group"))
     if ahead and not windowed:
         raise ValueError("ahead=True needs a fit made with window=.")
@@ -274,7 +277,7 @@ def read_new_rows(
         raise ValueError("by= was passed, but the fit has no groups.")
     if offset is not None and "offset" not in description.spec.arguments:
         raise ValueError(f"offset= was passed, but mf.{description.estimator} takes none.")
-    if absorb is not None and not description.effects:
+    if absorb is not None and "absorb" not in description.used:
         raise ValueError("absorb= was passed, but the fit has no absorbed effects.")
     matcher = _Matcher(description, runner, by)
     source = read_source(description.coding, X, y, with_response, matcher.layout)
@@ -308,10 +311,10 @@ def read_new_rows(
     data = data.replace(
         response=response, weights=read_rows(source, weights, "weights", shapes) if wanted else None
     )
-    rows = NewRows(statistics, data, shapes, None, positions, source.wrap_rows, source)
+    rows = NewRows(statistics, data, shapes, None, positions, source.wrap_rows, source, own)
     offsets = [] if offset is None else [read_rows(source, offset, "offset", shapes)]
     offsets += [] if source.offset is None else [fit_rows(source.offset, "offset", shapes)]
-    if description.effects:
+    if "absorb" in description.used:
         if absorb is None and (description.used["absorb"] is None or source.resolve is no_frame):
             raise _needs("absorb", None)
         offsets.append(

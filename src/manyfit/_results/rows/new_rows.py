@@ -26,6 +26,7 @@ class NewRows:
     positions: np.ndarray | None  # with groups or windows, each row's place on their axis, or -1
     wrap_rows: Any
     source: Source | None = None  # in which to look up further columns
+    own: dict[str, Any] = dataclasses.field(default_factory=dict)  # keywords for the predictor
 
     def fits(self) -> np.ndarray:
         """Each row's fit or -1, as an array that broadcasts to (*batch, rows, *responses)."""
@@ -71,7 +72,7 @@ class NewRows:
         """Arrays of (*batch, rows, *responses), by the names in `models.ROW_OUTPUTS`."""
         data = data or self.data
         axis, tables, fits = len(self.shapes.batch), self.statistics.tables, NO_INTS
-        if self.statistics.description.effects and tables.seen & DEPENDENT:
+        if "absorb" in self.statistics.description.used and tables.seen & DEPENDENT:
             tables = tables.without_dependences()  # the effects have judged the rows
         if self.positions is not None:  # each row is a problem of its own
             data = data.map(

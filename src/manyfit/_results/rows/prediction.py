@@ -22,6 +22,8 @@ class Prediction(NamedTuple):
 class Predictor:
     """Applies fits to rows. This one is for a linear model, with its offset."""
 
+    keywords: tuple[str, ...] = ()  # that `Fit.predict` passes on
+
     def __init__(self, rows: NewRows) -> None:
         self.rows, self.statistics = rows, rows.statistics
 

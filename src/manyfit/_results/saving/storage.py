@@ -1,7 +1,8 @@
 """The file format: a zip of one JSON document and NumPy's .npy arrays, with no pickle.
 
 JSON's own values stand for themselves. Any other is {tag: content}. The records' names and fields
-are part of the format: a change to them needs a new VERSION, and a step in `migrations`.
+are part of the format: a change to them, other than a new field with a default, needs a new VERSION
+and a step in `migrations`.
 """
 
 import contextlib
@@ -21,7 +22,8 @@ from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.labels import Label
 from ..._inputs.containers.source import PlainCoding
 from ..._inputs.formula import transforms
-from ..._inputs.formula.coding import Column, FormulaCoding
+from ..._inputs.formula.coding import FormulaCoding
+from ..._inputs.formula.columns import Column, RandomTerm
 from ..._inputs.formula.factors import Contrast, Factor
 from ..._inputs.keys.effects import Effect
 from ..description import Description, RowOrder
@@ -42,7 +44,7 @@ def storable(kind: type) -> Any:
 
 for _kind in Description, RowOrder, Label, PlainCoding, CubeCoding, Effect, Ragged:
     storable(_kind)
-for _part in FormulaCoding, Factor, Contrast, Column:
+for _part in FormulaCoding, Factor, Contrast, Column, RandomTerm:
     storable(_part)
 
 

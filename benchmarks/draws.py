@@ -1,0 +1,49 @@
+"""The designs of the calibration table, and what a row of it is."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+DESIGNS = ("normal", "skewed", "two groups", "three regressors", "weights", "gaps")
+UNWEIGHTED = tuple(design for design in DESIGNS if design != "weights")
+ONE_REGRESSOR = tuple(design for design in DESIGNS if design != "three regressors")
+LIMITS = {0.05: 0.075, 0.001: 0.006}
+
+
+class Draw:
+    """Many data sets of one design, in which the first regressor has this effect."""
+
+    def __init__(self, seed, fits, rows, design, effect=0.0):
+        self.rng = rng = np.random.default_rng(seed)
+        length = rows + max(rows // 4, 1) * (design in ("gaps", "trend"))
+        self.shape = shape = (fits, length)
+        self.X = {
+            "skewed": lambda: rng.lognormal(size=(*shape, 1)) / 2,
+            "two groups": lambda: np.broadcast_to(
+                np.arange(length)[:, None] % 2 * 2.0, (*shape, 1)
+            ),
+            "trend": lambda: np.broadcast_to(np.linspace(-2, 2, length)[:, None], (*shape, 1)),
+            "three regressors": lambda: rng.exponential(size=(*shape, 3)),
+        }.get(design, lambda: rng.normal(size=(*shape, 1)))()
+        self.weights = rng.lognormal(0, 0.8, shape) if design == "weights" else None
+        self.precision = 1.0 if self.weights is None else self.weights
+        self.gaps = np.where(rng.random(shape).argsort(axis=1) < rows, 0.0, np.nan)
+        self.effect, self.signal = effect, effect * self.X[..., 0]
+
+    def noise(self):
+        return self.rng.normal(size=self.shape) / np.sqrt(self.precision)
+
+    def fit(self, estimator, y, *arguments, X=None, **options):
+        options.setdefault("weights", self.weights)
+        return estimator(self.X if X is None else X, y + self.gaps, *arguments, **options)
+
+
+class Null(NamedTuple):
+    fit: Callable
+    limit: float = LIMITS[0.05]
+    effect: float = 0.5
+    designs: tuple = DESIGNS
+    least_power: float = 0.55  # as a share of the oracle's
+    least_fits: int = 0  # if they learn from each other, their number is part of the design
+    least_rows: int = 0  # to identify its variances beside one regressor; smaller sizes get so many

@@ -1,0 +1,17 @@
+# Times lme4 and geepack on the jobs of grouped_jobs.py, in seconds. Loops are scaled from a sample.
+suppressMessages({library(lme4); library(geepack)})
+set.seed(0)
+g <- rep(1:30, each = 4)
+x <- rnorm(120)
+looped <- function(name, fits, sample, fit) {
+  seconds <- system.time(for (i in 1:sample) suppressMessages(fit(rnorm(120) + rnorm(30)[g])))[["elapsed"]]
+  cat(name, seconds * fits / sample, "\n")
+}
+looped("lmer, intercept", 20000, 100, function(y) lmer(y ~ x + (1 | g)))
+looped("glmer", 2000, 30, function(y) glmer(runif(120) < plogis(y) ~ x + (1 | g), family = binomial))
+looped("geese.fit", 20000, 300, function(y) geese.fit(cbind(1, x), y, g, corstr = "exchangeable"))
+a <- sample(5000, 1e5, TRUE)
+b <- sample(2000, 1e5, TRUE)
+x <- rnorm(1e5)
+y <- rnorm(5000)[a] + rnorm(2000)[b] / 2 + rnorm(1e5)
+cat("lmer, crossed", system.time(lmer(y ~ x + (1 | a) + (1 | b)))[["elapsed"]], "\n")

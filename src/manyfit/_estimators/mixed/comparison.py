@@ -1,0 +1,82 @@
+"""The likelihood-ratio test of a mixed model against a smaller one, mixed or not."""
+
+import numpy as np
+
+from ..._engine.pvalues import tails
+from ..._kernels.variance.report import ML_BIAS
+from ..._results.description import Description
+from ..._results.inference.comparison import Comparison, refusal
+from ..._results.inference.nesting import are_nested
+from ..._results.statistics import Statistics
+from ..._spec import LEAST_SQUARES
+from ..curve_fit.results import is_special_curve
+from .solving import cell_places
+
+_WORSE = 1e-4  # a ratio further below zero is no rounding
+
+
+def _cells(description: Description) -> set:
+    """Its variances and covariances, by name."""
+    return {
+        (frozenset(key.name for key in e.keys), frozenset([e.slopes[j], e.slopes[k]]))
+        for e, j, k in cell_places(description.effects)
+    }
+
+
+class VarianceRatio(Comparison):
+    def check_sizes(self, small: Statistics) -> None:
+        a, b = small.description, self.big.description
+        families = [
+            (d.settings.get("family", "gaussian"), d.settings.get("link", "identity"))
+            for d in (a, b)
+        ]
+        plain = a.spec is LEAST_SQUARES or "estimates_dispersion" in a.settings or a.spec.vector
+        if "absorb" in a.used or a.spec.vector != b.spec.vector or not (a.effects or plain):
+            raise refusal(f"mf.{a.estimator} is no special case of mf.{b.estimator} here")
+        if families[0] != families[1]:
+            raise refusal(f"their families and links are {families[0]} and {families[1]}")
+        if a.effects and a.settings.get("points") != b.settings.get("points"):
+            raise refusal("their points differ")
+        sizes = [len(d.terms) + len(_cells(d)) for d in (a, b)]
+        if sizes[0] >= sizes[1]:
+            raise refusal(
+                f"the first must be the smaller, and has {sizes[0]} parameters against {sizes[1]}"
+            )
+
+    def added(self, small: Statistics) -> np.ndarray:
+        cells = len(_cells(self.big.description)) - len(_cells(small.description))
+        return self.big.rank - small.rank + cells
+
+    def regular(self, small: Statistics) -> np.ndarray:
+        return np.ones(len(small.tables), bool)
+
+    def can_nest(self, small: Statistics) -> bool:
+        return _cells(small.description) <= _cells(self.big.description)
+
+    def nested(self, small: Statistics, wanted: np.ndarray) -> np.ndarray:
+        if self.big.description.spec.vector:
+            same = small.description.terms == self.big.description.terms
+            return wanted & (
+                same or is_special_curve(self.big.runner(), small.description, self.big.description)
+            )
+        return are_nested(small, self.big, wanted)
+
+    def test(self, small: Statistics, tested: np.ndarray) -> tuple[np.ndarray, ...]:
+        big, terms = self.big, self.big.description.terms
+        restricted = all(fit.description.settings.get("method") == "REML" for fit in (small, big))
+        if restricted and small.description.terms == terms:
+            gain = 2 * (big.loglik - small.loglik)
+        else:
+            gain = 2 * (big.loglik_ml - small.tables.outputs.get("loglik_ml", small.loglik))
+        ratio = np.where(gain < -_WORSE, np.nan, np.maximum(gain, 0)) + 0 * tested
+        squares, df = ratio, np.full(len(ratio), np.inf)
+        if len(terms) > len(small.description.terms) and _cells(small.description) == _cells(
+            big.description
+        ):
+            # As in a balanced design, where the ratio is n·log(1 + tested·F / df).
+            df = big.df_of(np.eye(len(terms))[~np.isin(terms, small.description.terms)])
+            df = df * (1 + 2 * ML_BIAS) if big.description.settings["method"] == "Laplace" else df
+            spent = big.rank if big.description.settings["method"] != "ML" else 0
+            df = np.maximum(df - big.rank + spent, df / 3)
+            squares = np.where(df < np.inf, df * np.expm1(ratio / (df + big.rank)), ratio + 0 / df)
+        return gain, ratio, tails(big.runner(), squares / tested, df, tested), df

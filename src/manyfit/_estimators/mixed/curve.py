@@ -1,0 +1,152 @@
+"""Nonlinear mixed effects."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from ..._engine.data import Block, Data
+from ..._engine.iteration import capacity
+from ..._engine.runner import call
+from ..._engine.tables import Tables
+from ..._engine.tracing.graph import UntraceableError
+from ..._engine.tracing.programs import assemble, evaluate_program, slopes
+from ..._engine.tracing.symbols import operate
+from ..._inputs.options import Keywords, Options
+from ..._inputs.random_terms import single_columns
+from ..._kernels.batch.problems import Problems, Work
+from ..._kernels.optimise.program import Program
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
+from ..._results.fit import Fit
+from ..._results.rows.prediction import Predictor
+from ..._spec import LIKELIHOOD, PREDICTS, WALD, Spec
+from ..._types import Design, PerRow, Values
+from ..common import check_max_iter, run
+from ..curve_fit import growth
+from ..curve_fit.reading import read_curve
+from . import SPEC as MIXED
+from .comparison import VarianceRatio
+from .curve_kernel import fit_mixed_curves
+from .results import OUTPUTS, VarianceStatistics, effects_at, variances
+from .solving import fit_components, pattern_of
+
+
+class _CurvePredictor(Predictor):
+    keywords = "effects", "groups"
+
+    def predict(self) -> np.ndarray:
+        rows, description = self.rows, self.statistics.description
+        coef = np.moveaxis(rows.per_row(self.statistics.tables.coef), -1, 0)
+        parameters = dict(zip(description.terms, coef, strict=True))
+        for name, effect, _ in effects_at(rows):
+            parameters[name] = parameters[name] + rows.as_given(Block(effect))
+        inputs = [*map(rows.as_given, single_columns(rows.data.regressors)), *parameters.values()]
+        program = assemble([description.coding.traced()[0]], len(inputs))  # type: ignore[attr-defined]
+        return evaluate_program(self.statistics.runner(), program, inputs)[0]
+
+
+SPEC = Spec(
+    "mixed_curve",
+    "Nonlinear mixed model",
+    PREDICTS | (WALD - {"predict_interval"}) | LIKELIHOOD | {"sigma"},
+    OUTPUTS,
+    {"groups": "factors", "p0": "start"},
+    without=("intercept", "cov"),
+    vector=True,
+    derives=VarianceStatistics,
+    predictor=_CurvePredictor,
+    comparison=VarianceRatio,
+    properties={"variances": variances},
+    example={"model": growth, "p0": [10, 0.1], "random": ["height"], **MIXED.example},
+)
+
+
+def _varying(random: Any, names: tuple[str, ...]) -> list[int]:
+    listed = names if random is None else [random] if isinstance(random, str) else list(random)
+    if not listed or len(set(listed)) < len(listed) or not set(listed) <= set(names):
+        raise ValueError(f"random is {random!r}; pass some of {', '.join(names)}, each once.")
+    return [names.index(name) for name in listed]
+
+
+def _program(coding: Any, varying: list[int]) -> Program:
+    try:
+        value, parameters = coding.traced()
+        first = [slopes([value], parameter)[0] for parameter in parameters]
+        second = [own for k in varying for own in slopes(first, parameters[k])]
+    except UntraceableError as error:
+        raise TypeError(f"mixed_curve needs the model's derivatives, but {error}.") from None
+    shared = [coding.inputs + k for k in range(len(parameters)) if k not in varying]
+    outputs = [value, *(operate("finite", own) for own in first + second)]
+    return assemble(outputs, coding.inputs + len(parameters), shared)
+
+
+@estimator(SPEC)
+def mixed_curve(
+    model: Callable,
+    x: Design,
+    y: Values,
+    *,
+    groups: PerRow,
+    random: Sequence[str] | str | None = None,
+    p0: Values | Mapping[str, float] | None = None,
+    correlated: bool = True,
+    max_iter: int = 300,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """A curve whose parameters vary between groups, by Laplace's approximate likelihood.
+
+    Parameters
+    ----------
+    model, x, y, p0, **options
+        As for `curve_fit`, which gives the start. The model must be a function of one row.
+    groups : keys shaped like `weights`, or a column's name
+    random : names of parameters, optional
+        Those that have a normal effect for each group; by default all.
+    correlated : bool
+        Whether the effects' covariances are estimated too.
+    max_iter : int
+
+    Returns
+    -------
+    Fit
+        As from `mixed`, with terms named after the model's parameters.
+
+    Examples
+    --------
+    >>> def decay(t, height, rate):
+    ...     return height * np.exp(-rate * t)
+    >>> t, g = np.tile([0, 1, 2], 3), np.repeat([0, 1, 2], 3)
+    >>> y = [8.1, 3.9, 2.1, 10.0, 5.1, 2.4, 11.9, 6.1, 3.0]
+    >>> mf.mixed_curve(decay, t, y, groups=g, random="height").coef.round(1)
+    array([10. ,  0.7])
+    """
+    if correlated not in (True, False):
+        raise TypeError(f"correlated is {correlated!r}; pass True or False.")
+    if groups is None:
+        raise TypeError("mixed_curve needs groups=, each row's subject.")
+    pooled = read_curve(model, x, y, p0, None, None, Options.of(SPEC, options, groups=groups), 2000)
+    sample, varying = pooled.sample, _varying(random, pooled.names)
+    if len(sample.effects) > 1:
+        raise ValueError("mixed_curve takes one factor as groups=.")
+    blocks = tuple(0 if correlated else k for k in range(len(varying)))
+    effect = sample.effects[0]._replace(
+        slopes=tuple(pooled.names[k] for k in varying), blocks=blocks
+    )
+    pattern, names = pattern_of((effect,), (), False, check_max_iter(max_iter))
+    method = pattern, _program(pooled.coding, varying), np.array(varying)
+
+    def fit(data: Data, _: np.ndarray | None) -> Tables:
+        def work_on(problems: Problems, work: Work, *outputs: Any) -> int:
+            return call(fit_mixed_curves, problems, work, capacity(data, work), *method, *outputs)
+
+        data = data.using(*names)
+        tables = fit_components(
+            sample.runner, data, pattern, pooled.fit(data.using()), work_on, 2000
+        )
+        del tables.outputs["column_marks"]
+        return tables
+
+    return finish(
+        sample.replace(effects=(effect,)), run(sample, fit), pooled.names, method="Laplace"
+    )

@@ -1,0 +1,177 @@
+"""What a fit with random effects derives: its variances, degrees of freedom and predictions."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.models import contrast_maps
+from ..._engine.panels.chunk import VALUE
+from ..._engine.tables import unpack
+from ..._inputs.containers.source import no_frame
+from ..._inputs.keys.effects import absorbed_of
+from ..._inputs.random_terms import by_factor, varying_terms
+from ..._kernels.math.families import Family
+from ..._kernels.variance.report import COST_OF_MOVES, FEW_SPARE_ROWS, HARMLESS_MOVES, ML_BIAS
+from ..._results.rows.effects import effect_finder, find_levels
+from ..._results.rows.new_rows import NewRows
+from ..._results.statistics import Statistics, cached, derived
+from ..._results.tables import build
+from ..._spec import ITERATIONS, Output
+from ..glm.families import family_of
+from ..glm.results import FamilyPredictor
+from .solving import LINEAR_FAMILY, cell_places
+
+OUTPUTS = (
+    Output("icc", "The effects' share of the variance about the fixed part.", headline=True),
+    ITERATIONS,
+    Output("loglik_ml"),
+    Output("effect_cov", per="any"),
+    Output("variance_changes", per="any"),
+)
+
+
+class VarianceStatistics(Statistics):
+    @cached
+    def family(self) -> Family:  # type: ignore[override]
+        settings = self.description.settings
+        return family_of(settings) if "family" in settings else LINEAR_FAMILY
+
+    @derived
+    def parameters(self) -> np.ndarray:
+        return self.rank + len(cell_places(self.description.effects)) + self.family.free
+
+    @np.errstate(all="ignore")
+    def df_of(self, weights: np.ndarray, given: int = 0) -> np.ndarray:
+        """Satterthwaite's for each independent contrast, pooled as by Fai and Cornelius."""
+        tables, count = self.tables, len(self.tables)
+        if not count or len(weights) == given:
+            return np.full(count, np.nan)
+        axes = (contrast_maps(tables) @ weights.T).mT
+        axes = np.pad(axes, [(0, 0), (0, 0), (int(not tables.has_intercept), 0)])
+        if given:
+            axes = (
+                axes[:, given:]
+                - axes[:, given:] @ np.linalg.pinv(axes[:, :given]) @ axes[:, :given]
+            )
+        if axes.shape[1] > 1:
+            _, sizes, axes = np.linalg.svd(axes, full_matrices=False)
+            axes = axes * (sizes > 1e-13 * sizes[:, :1])[..., None]
+        size, axes = axes.shape[2] + 1, axes / np.linalg.norm(axes, axis=2, keepdims=True)
+        changes = unpack(self.variance_changes.reshape(-1, size * (size + 1) // 2), size)
+        changes = (changes + np.tril(changes, -1).mT).reshape(count, -1, size, size)
+        moved = axes[:, None] @ changes[:, :, :-1]
+        shares, moves = (
+            np.vecdot(moved[..., :-1], axes[:, None]),
+            np.sum(moved[..., -1] ** 2, axis=1),
+        )
+        total = 1 / self.df_resid[:, None] + np.sum(shares**2, axis=1)
+        cost = COST_OF_MOVES * np.maximum(1 - self.df_resid / FEW_SPARE_ROWS, 0)
+        total += cost[:, None] * np.maximum(moves - HARMLESS_MOVES, 0)
+        if self.description.settings["method"] == "Laplace":
+            bias = np.einsum("fkc,fkjj->fc", shares, changes[..., :-1, :-1])
+            total += ML_BIAS * np.abs(
+                bias + ((self.rank + 1) / (self.df_resid - self.rank))[:, None]
+            )
+        df = 1 / total
+        least, inverse = np.fmin.reduce(df, axis=1), 1 / (df - 2)
+        pooled = 2 + np.sum(df == df, axis=1) / np.nansum(inverse, axis=1)
+        return np.where(least > 2, pooled, least) + 0 * self.error_scale
+
+    @np.errstate(all="ignore")
+    def variance_rows(self) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
+        """The names of a fit's variances and then its covariances, and each fit's values."""
+        places = cell_places(self.description.effects)
+        own = {(id(e), j): c for c, (e, j, k) in enumerate(places) if j == k}
+        order = sorted(range(len(places)), key=lambda c: places[c][1] != places[c][2])
+        names = [
+            (e.name(), e.slopes[k], e.slopes[j] * (j != k))
+            for e, j, k in (places[c] for c in order)
+        ]
+        cov = self.effect_cov[:, order]
+        sides = [(own[id(e), j], own[id(e), k]) for e, j, k in (places[c] for c in order)]
+        sds = np.sqrt(self.effect_cov[:, np.array(sides).T])
+        paired = np.array([bool(other) for _, _, other in names])
+        sd = np.where(paired, np.nan, sds[:, 0])
+        correlation = np.where(paired, (cov / sds[:, 0] / sds[:, 1]).clip(-1, 1), np.nan)
+        if self.family.free:
+            sigma, names = self.error_scale[:, None], [*names, ("residual", "", "")]
+            cov, sd = np.hstack([cov, sigma**2]), np.hstack([sd, sigma])
+            correlation = np.hstack([correlation, np.nan * sigma])
+        labels = dict(
+            zip(("factor", "term", "other"), map(list, zip(*names, strict=True)), strict=True)
+        )
+        return labels, {"variance": cov, "sd": sd, "correlation": correlation}
+
+    def own_tables(self) -> list[list[list]]:
+        labels, values = self.variance_rows()
+        columns = [
+            *labels.values(),
+            *([v if v == v else "" for v in own[0]] for own in values.values()),
+        ]
+        rows = [[*labels, *values], *map(list, zip(*columns, strict=True))]
+        return [rows if any(labels["other"]) else [row[:2] + row[3:5] for row in rows]]
+
+
+def variances(fit: Any) -> Any:
+    """A table with a row for each variance, each covariance (of `term` with `other`) and σ²."""
+    statistics = fit._statistics
+    labels, values = statistics.variance_rows()
+    count, size = values["sd"].shape
+    codes = np.tile(np.arange(size), count)
+    columns: dict[str, Any] = {name: (np.array(own, object), codes) for name, own in labels.items()}
+    columns |= {name: own.ravel() for name, own in values.items()}
+    return build(statistics.description, columns, fits=np.repeat(np.arange(count), size))
+
+
+def effects_at(rows: NewRows) -> list[tuple[str, np.ndarray, Block | None]]:
+    """Each column of Z: its name, its effect at each row, and its values. A new level has none."""
+    description, source, shapes = rows.statistics.description, rows.source, rows.shapes
+    if (wanted := rows.own.get("effects", True)) not in (True, False):
+        raise TypeError(f"effects is {wanted!r}; pass True or False.")
+    if not wanted:
+        return []
+    assert source is not None
+    groups, slopes = (
+        rows.own.get(name, description.used.get(name)) for name in ("groups", "slopes")
+    )
+    if not source.random and (
+        groups is None or (source.resolve is no_frame and "groups" not in rows.own)
+    ):
+        raise ValueError(
+            "Pass each row's groups=, or effects=False for the population's prediction."
+        )
+    fitted = description.effects
+    if "slopes" in description.used and set(fitted[0].slopes[1:]) <= set(source.names):
+        slopes = rows.own.get("slopes", list(fitted[0].slopes[1:]))
+    elif "slopes" in description.used and slopes is None:
+        raise ValueError("The fit used slopes=, and this answer needs it too.")
+    factors, found = by_factor(varying_terms(source, groups, slopes, shapes)), []
+    if len(factors) != len(fitted):
+        raise ValueError(f"groups has {len(factors)} factors, and the fit has {len(fitted)}.")
+    firsts, find = iter(absorbed_of(fitted).numbers()[len(fitted) :]), effect_finder(rows)[1]
+    for effect, (given, columns, _) in zip(fitted, factors, strict=True):
+        if "slopes" not in description.spec.arguments:
+            columns = dict.fromkeys(effect.slopes)
+        if len(columns) != len(effect.slopes):
+            raise ValueError(
+                f"slopes has {len(columns) - 1} columns, and the fit's has "
+                f"{len(effect.slopes) - 1}."
+            )
+        levels = find_levels(rows.statistics.runner(), source, effect, given, shapes, "groups")
+        for name, column in zip(effect.slopes, columns.values(), strict=True):
+            found.append((name, np.nan_to_num(find(next(firsts) + levels)[..., VALUE]), column))
+    return found
+
+
+class EffectsPredictor(FamilyPredictor):
+    keywords = "effects", "groups", "slopes"
+
+    @np.errstate(all="ignore")
+    def __init__(self, rows: NewRows) -> None:
+        super().__init__(rows)
+        for _, effect, column in effects_at(rows):
+            if column is not None:
+                column = column.at((None,) * (len(rows.shapes.batch) + 2 - column.values.ndim))
+                effect = effect * rows.shapes.beside_responses(column).floats()
+            rows.offset = Block(effect if rows.offset is None else rows.offset.floats() + effect)

@@ -1,0 +1,85 @@
+"""The random part of a formula, in lme4's notation: `y ~ x + (1 + x | a/b)`."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from .parts import TEXT_PIECES, split_outside
+
+_NAME = re.compile(r"`[^`]+`|C\(\s*[^\W\d][\w.]*\s*\)|[^\W\d][\w.]*")
+_CLOSES = {"(": ")", "[": "]", "{": "}"}
+
+
+class RandomText(NamedTuple):
+    keys: tuple[str, ...]  # the columns whose interaction is the factor
+    terms: str
+    correlated: bool
+
+
+def at_place(formula: str, place: int, fault: str) -> ValueError:
+    return ValueError(f"The formula cannot be read: {fault}.\n    {formula}\n    {' ' * place}^")
+
+
+def nested_keys(text: str) -> list[tuple[str, ...]] | None:
+    """The factors in such as "a/b:c", or None if it is anything else."""
+    levels = [split_outside(level, ":") for level in split_outside(text, "/")]
+    if not all(_NAME.fullmatch(name) for level in levels for name in level):
+        return None
+    names = [
+        [re.sub(r"^C\(|\)$", "", n).strip() if n[0] != "`" else n[1:-1] for n in level]
+        for level in levels
+    ]
+    return [
+        tuple(dict.fromkeys(n for level in names[: k + 1] for n in level))
+        for k in range(len(names))
+    ]
+
+
+def _brackets(formula: str) -> list[tuple[int, int, list[int]]]:
+    """The outermost round ones that are no call's: their places, and those of their own bars."""
+    found, opened = [], []
+    bars: list[int] = []
+    for piece in TEXT_PIECES.finditer(formula):
+        sign, place = piece[0], piece.start()
+        if sign in _CLOSES:
+            opened.append(place)
+        elif sign in _CLOSES.values():
+            if not opened or _CLOSES[formula[start := opened.pop()]] != sign:
+                raise at_place(formula, place, "this bracket closes nothing")
+            if not opened:
+                called = re.search(r"[^\W\d]\w*$", formula[:start])
+                found += [(start, place, bars)] if bars and sign == ")" and not called else []
+                bars = []
+        elif sign == "|" and len(opened) == 1:
+            bars.append(place)
+    if opened:
+        raise at_place(formula, opened[-1], "this bracket is never closed")
+    return found
+
+
+def _read_bracket(formula: str, start: int, stop: int, bars: list[int]) -> list[RandomText]:
+    if bars not in (bars[:1], [bars[0], bars[0] + 1]):
+        raise at_place(formula, bars[-1], "a random term has one bar, or two side by side")
+    if not (terms := formula[start + 1 : bars[0]].strip()) or "~" in terms:
+        raise at_place(formula, start + 1, "write what varies before the bar, as in (1 | g)")
+    if (factors := nested_keys(formula[bars[-1] + 1 : stop])) is None:
+        raise at_place(
+            formula, bars[-1] + 1, "after the bar comes a column's name, a:b or a/b. For crossed "
+            "factors write (1 | a) + (1 | b)"
+        )  # fmt: skip
+    return [RandomText(keys, terms, len(bars) == 1) for keys in factors]
+
+
+@functools.lru_cache(256)
+def split_random(formula: str) -> tuple[str, tuple[RandomText, ...]]:
+    """The formula without its random terms, and those."""
+    fixed, end, random = "", 0, []
+    for start, stop, bars in _brackets(formula):
+        before, after = formula[end:start].rstrip(), formula[stop + 1 :].lstrip()
+        if before[-1:] not in ("+", "~") or "~" not in formula[:start]:
+            raise at_place(formula, start, "a random term is added, as in y ~ x + (1 | g)")
+        if after[:1] not in ("", "+", "-", "|"):
+            raise at_place(formula, len(formula) - len(after), "a + must follow a random term")
+        fixed, end = fixed + (before[:-1] if before[-1] == "+" else before + " 1"), stop + 1
+        random += _read_bracket(formula, start, stop, bars)
+    return fixed + formula[end:], tuple(random)

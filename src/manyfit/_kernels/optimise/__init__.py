@@ -1,0 +1,1 @@
+"""Minimising any smooth function, and running the traced ones."""

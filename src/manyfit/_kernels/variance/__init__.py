@@ -1,0 +1,1 @@
+"""Variance components, by the profiled likelihood or its restricted form."""

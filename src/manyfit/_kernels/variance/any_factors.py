@@ -1,0 +1,221 @@
+"""Several factors, or a GLM: one problem at a time, with its rows spread over the lanes."""
+
+import math
+
+from ..._jit.decorators import entry, inlined
+from ..._jit.lanes import WIDTH, Integers, Lanes, Mask, lane_numbers, lane_sum, splat, where
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Matrix,
+    Table,
+    Vector,
+    as_floats,
+    as_triangle,
+    columns_of,
+    copy,
+    fill,
+    new_matrix,
+    new_table,
+    new_vector,
+    overdrawn,
+    part,
+    submatrix,
+)
+from ..batch.problems import Problems, Work, locate
+from ..batch.results import BOUNDARY, FAILED, NO_RESIDUAL_DF, NOT_CONVERGED, PERFECT_FIT, Results
+from ..linalg.dense import Lapack
+from ..linalg.qr import long_dot
+from ..math.elementary import INF, NAN, log, log1p
+from ..math.families import BINOMIAL, GAUSSIAN, Family, saturated
+from ..refit.grouped import from_id_bits, load_columns
+from ..refit.newton import ETA, LOG_Y, ROOT, weigh
+from ..refit.resident import (
+    EXTRA,
+    RESIDUAL,
+    RESPONSE,
+    STATE,
+    WEIGHT,
+    Resident,
+    load_resident,
+    new_resident,
+)
+from .components import NOISE_SHARE, Components, Pattern, new_components, standardise
+from .criteria import MODES, PER_EFFECT, ROWS_END, Problem, criterion
+from .crossing import EFFECTS, cross, new_crossing
+from .equations import inverse_cell, new_equations
+from .report import (
+    CHECKSUM,
+    LOGLIK,
+    EffectRows,
+    Report,
+    check_sum,
+    close_components,
+    judge_levels,
+    new_report,
+    open_components,
+    profiled_step,
+    residual_sd,
+    scale_residuals,
+    write_effects,
+)
+from .search import SETTLED, new_found, searcher
+
+_search = searcher(criterion, Problem)
+
+
+@inlined
+def _write_levels(
+    problem: Problem,
+    parts: Components,
+    report: Report,
+    rows: EffectRows,
+    fits: Integers,
+    room: Matrix,
+) -> None:
+    system, crossing, first = problem.system, problem.system.crossing, 0
+    sd = residual_sd(parts) if problem.family.family == GAUSSIAN else splat(1.0)
+    while first < crossing.counts[EFFECTS]:
+        column = crossing.owners[first]
+        size = crossing.columns[parts.pattern.factors[column] + 1] - column
+        modes, cov = part(room[0], 0, size), as_triangle(room[1], size)
+        for j in range(size):
+            modes[j] = problem.vectors[MODES, first + j]
+            for k in range(j + 1):
+                cov[j, k] = inverse_cell(system, first, j, k)
+        key = where(lane_numbers() == 0, crossing.keys[first], NAN)
+        write_effects(parts, report, rows, fits, column, key, modes, cov, sd)
+        first += size
+
+
+@inlined
+def _open_family(
+    family: Family, rows: Resident, report: Report, weights: Vector
+) -> tuple[Lanes, Lanes, Mask]:
+    """EXTRA becomes the predictor without effects, and `weights` the prior ones × a typical row's.
+
+    Returns their sum, the latent variance of a row, and whether each row is a single yes or no.
+    """
+    data, prior, total, constant, other = rows.data, splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+    for i in range(data.width):
+        y, weight = data[RESPONSE, i], data[WEIGHT, i]
+        data[ETA, i] = data[EXTRA, i] = data[EXTRA, i] + (y - data[RESIDUAL, i])
+        data[LOG_Y, i], data[RESIDUAL, i] = log(y), 0.0
+        own = saturated(family.family, y, weight, 0.0, as_floats(part(weights, 0, 0)))
+        constant, prior = constant + where(weight != 0.0, own, 0.0), prior + weight
+        other += where(weight > 1.0, 1.0, 0.0)
+    weigh(family, rows, 0.0, True)
+    total, report.out[LOGLIK] = long_dot(data[ROOT], data[ROOT], True), lane_sum(constant)
+    typical = total / lane_sum(prior)
+    for i in range(data.width):
+        weights[i] = data[WEIGHT, i] * typical
+    binomial = family.family == BINOMIAL
+    return (
+        total,
+        splat(math.pi**2 / 3) if binomial else log1p(1.0 / typical),
+        (lane_sum(other) == 0.0) & binomial,
+    )
+
+
+@entry
+def fit_any_factors(
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    capacity: int,
+    pattern: Pattern,
+    family: Family,
+    points: Table,
+    lapack: Lapack,
+    start: Results,
+    results: Results,
+    statistics: Table,
+    effects: EffectRows,
+) -> int:
+    """`start` is the fit without effects. After y come a GLM's offset, the levels of each factor,
+    and the columns of Z. The work must be spread.
+    """
+    terms, size, linear = problems.regressors + 1, pattern.blocks.size, family.family == GAUSSIAN
+    parts = new_components(arena, pattern, terms, 0 if linear else terms, True)
+    found, report = new_found(arena, parts), new_report(arena, problems, parts, statistics.width)
+    room = new_resident(arena, terms, ROWS_END - STATE, capacity, True)
+    first, factors = terms + 2 - linear, pattern.factors[size - 1] + 1
+    loaded, all_z = (
+        new_matrix(arena, problems.columns - first, capacity),
+        new_matrix(arena, size, capacity),
+    )
+    crossing, all_left = (
+        new_crossing(arena, pattern, capacity * WIDTH),
+        new_matrix(arena, terms + 1, capacity),
+    )
+    small, step = new_matrix(arena, 2, size * size), new_vector(arena, terms)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    seen, tile, mark, region = 0, report.solver.tile, arena[0], parts.newton.region
+    for position in range(work.first, work.stop):
+        batch = locate(problems, work, position, tile.places)
+        flags = open_components(start, batch.fits, parts, report)
+        rows = load_resident(
+            problems, batch, parts.model, (flags & FAILED) != 0, report.solver, room
+        )
+        given, data = load_columns(problems, batch, tile, first, loaded), rows.data
+        report.out[CHECKSUM] = check_sum(
+            parts, data[WEIGHT], data[RESPONSE], part(data[EXTRA], 0, 0 if linear else data.width)
+        )
+        for k in range(factors):
+            for i in range(data.width):
+                given[k, i] = where(data[WEIGHT, i] != 0.0, given[k, i], NAN)
+            from_id_bits(given[k])
+        dense, arena[0] = (
+            cross(batch, submatrix(given, 0, factors, data.width), parts, crossing),
+            mark,
+        )
+        z, count = columns_of(all_z, 0, data.width), crossing.counts[EFFECTS]
+        system = new_equations(arena, crossing, lapack, z, dense)
+        solved, vectors = new_table(arena, terms + 1, count), new_table(arena, PER_EFFECT, count)
+        if overdrawn(arena):
+            return ARENA_TOO_SMALL
+        for j in range(size):
+            copy(given[max(pattern.sources[j], 0)], z[j])
+            if pattern.sources[j] < 0:
+                fill(z[j], 1.0)
+        total, latent, noisy = splat(1.0), splat(1.0), batch.fits >= 0
+        if linear:
+            flags = scale_residuals(parts, report, flags, data[RESIDUAL])
+            copy(data[WEIGHT], system.weights)
+        else:
+            total, latent, noisy = _open_family(family, rows, report, system.weights)
+            flags &= ~(PERFECT_FIT | NO_RESIDUAL_DF | BOUNDARY)
+        flags = judge_levels(parts, flags, standardise(parts, system.weights, z), noisy)
+        parts.tallies[NOISE_SHARE] *= latent
+        unit, cell = math.sqrt(total[0]), found.changes.size
+        problem = Problem(
+            system, rows, family, points, columns_of(all_left, 0, data.width), solved, vectors, unit
+        )
+        for e in range(count):
+            vectors[MODES, e] = 0.0
+        for j in range(region.point.size - cell):
+            region.highest[cell + j] = where(parts.model.inverse[j, j] > 0.0, INF, 0.0)
+            region.lowest[cell + j] = -region.highest[cell + j]
+        if not flags[0] & (FAILED | NOT_CONVERGED):
+            _search(problems, problem, parts, found, (flags & PERFECT_FIT) == 0)
+            _write_levels(problem, parts, report, effects, batch.fits, small)
+        else:
+            found.notes[SETTLED] = 0.0
+        profiled_step(parts, step)
+        for j in range(region.point.size - cell):
+            step[j] = found.point[cell + j] * unit
+        seen |= close_components(
+            parts,
+            found,
+            report,
+            step,
+            unit,
+            linear,
+            batch.fits,
+            flags,
+            results,
+            statistics,
+            effects,
+        )
+    return seen

@@ -1,0 +1,323 @@
+"""The criteria of one problem of any factors: a linear model's, and Laplace's for a GLM.
+
+Their gradients are exact. A GLM's allows for the modes moving, by one more solve with H.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import Lanes, Mask, fma, minimum, splat, where
+from ..._jit.views import (
+    Floats,
+    Matrix,
+    Table,
+    add_multiple,
+    add_product,
+    as_floats,
+    copy,
+    fill,
+    part,
+    subtract_product,
+)
+from ..linalg.dense import inner
+from ..linalg.qr import long_dot
+from ..math.elementary import INF, NAN
+from ..math.families import GAUSSIAN, LOGIT, Family, cumulant, inverse_link
+from ..refit.newton import ETA, ROOT, SCORE, STATES_END, weigh
+from ..refit.resident import EXTRA, RESIDUAL, RESPONSE, WEIGHT, Resident
+from .components import (
+    DETAILED,
+    Components,
+    column_weight,
+    first_weighted_column,
+    profile,
+    weighted_product,
+)
+from .equations import (
+    Equations,
+    collect,
+    factor_equations,
+    group_cells,
+    hand_out,
+    invert_equations,
+    pass_on_pulls,
+    scale_columns,
+    solve_equations,
+    solve_inverted,
+)
+
+# Rows of the resident data, after those of a GLM.
+FIXED_PART, SENSITIVITY, MEAN_SCORE, MEAN_PULL, TEMPORARY, ROWS_END = range(
+    STATES_END, STATES_END + 6
+)
+MODES, _STEP, _ADJOINT, _TOTAL, _DRIFT, _STRETCH, _NODE, PER_EFFECT = range(8)
+_MOST_STEPS = 200
+
+
+class Problem(NamedTuple):
+    system: Equations
+    rows: Resident
+    family: Family
+    points: Table  # the nodes and weights of Gauss–Hermite quadrature; none for Laplace
+    left: Matrix  # what the effects leave of each column of [X y]
+    solved: Table  # each one's effects
+    vectors: Table
+    size: float  # of a unit of the optimiser's coefficients
+
+
+@inlined
+def _clear(values: Floats) -> None:
+    for k in range(values.size):
+        values[k] = 0.0
+
+
+@kernel
+def _find_products(problem: Problem, parts: Components) -> None:
+    """A GLM has no column for y."""
+    system, data, left, last = (
+        problem.system,
+        problem.rows.data,
+        problem.left,
+        problem.left.size - 1,
+    )
+    for j in range(last + 1):
+        column, solved = problem.rows.basis[j] if j < last else data[RESIDUAL], problem.solved[j]
+        _clear(solved)
+        fill(data[TEMPORARY], 0.0)
+        subtract_product(system.weights, column, data[TEMPORARY])
+        collect(system, data[TEMPORARY], solved)
+        solve_equations(system, solved)
+        copy(column, left[j])
+        hand_out(system, solved, left[j])
+        for k in range(j + 1):
+            squares = inner(solved, problem.solved[k], solved.size)
+            parts.products[j, k] = (
+                weighted_product(parts, system.weights, left[j], left[k]) + squares
+            )
+    if problem.family.family != GAUSSIAN:
+        parts.products[last, last] = 1.0
+
+
+@inlined
+def _linear(problem: Problem, parts: Components, mode: int) -> Lanes:
+    system, along, modes = problem.system, problem.rows.data[TEMPORARY], problem.vectors[MODES]
+    logs = factor_equations(system)
+    _find_products(problem, parts)
+    value = profile(parts, mode) + logs
+    invert_equations(system)
+    for c in range(first_weighted_column(parts, mode), problem.left.size):
+        fill(along, 0.0)
+        _clear(modes)
+        for k in range(c + 1):
+            add_multiple(
+                parts.inverse[c, k] * column_weight(parts, mode, c),
+                problem.left[k],
+                along,
+                along.size,
+            )
+            for e in range(modes.size):
+                modes[e] -= parts.inverse[c, k][0] * problem.solved[k, e]
+        hand_out(system, modes, part(along, 0, 0))
+        for j in range(system.z.size):
+            subtract_product(along, system.gathered[j], system.pulls[j])
+    for e in range(modes.size):
+        modes[e] /= parts.lower[problem.left.size - 1, problem.left.size - 1][0]
+    for j in range(system.z.size):
+        for i in range(along.size):
+            system.pulls[j, i] *= 2.0 * system.weights[i]
+    return value
+
+
+@inlined
+def _find_modes(problem: Problem) -> float:
+    """Newton's method from the last modes. Returns Laplace's criterion, with H factored there."""
+    system, data, modes, step = (
+        problem.system,
+        problem.rows.data,
+        problem.vectors[MODES],
+        problem.vectors[_STEP],
+    )
+    least, before, from_zero = INF, INF, False
+    for _ in range(_MOST_STEPS):
+        copy(data[FIXED_PART], data[ETA])
+        hand_out(system, modes, data[ETA])
+        deviance, size = weigh(problem.family, problem.rows, 0.0, True)
+        value = deviance[0] + inner(modes, modes, modes.size)
+        if not value <= least + 1e-12 * (abs(least) + size[0]) or value == INF:
+            if least == INF and from_zero:
+                return NAN
+            for e in range(modes.size):
+                step[e] *= 0.5
+                modes[e] = modes[e] - step[e] if least < INF else 0.0
+            from_zero = True
+            continue
+        if least == INF and not from_zero and value > 1e3 * modes.size + 10.0 * problem.size**2:
+            _clear(modes)  # they belong to a distant trial
+            from_zero = True
+            continue
+        for i in range(data.width):
+            system.weights[i] = data[ROOT, i] * data[ROOT, i]
+        least, logs = value, factor_equations(system)
+        for e in range(modes.size):
+            step[e] = -modes[e]
+        collect(system, data[SCORE], step)
+        for e in range(modes.size):
+            problem.vectors[_TOTAL, e] = step[e]
+        solve_equations(system, step)
+        decrement = inner(step, problem.vectors[_TOTAL], step.size)
+        if not decrement > 1e-25 + 1e-29 * size[0] or (
+            decrement < 1e-14 and decrement > 0.1 * before
+        ):
+            return value + logs + 0.0 * decrement
+        for e in range(modes.size):
+            modes[e] += step[e]
+        before = decrement
+    return NAN
+
+
+@inlined
+def _integrate(problem: Problem) -> float:
+    """Adaptive quadrature for one effect a group. Returns what it adds to Laplace's criterion.
+
+    Leaves the posterior means of each row's score, and of that times its effect; and for each
+    group, the criterion's derivatives by its mode and by the logarithm of its H.
+    """
+    system, data, vectors, family = (
+        problem.system,
+        problem.rows.data,
+        problem.vectors,
+        problem.family,
+    )
+    crossing, count, change = system.crossing, vectors.width, 0.0
+    for k in (_TOTAL, _DRIFT, _STRETCH):
+        _clear(vectors[k])
+    for k in (MEAN_SCORE, MEAN_PULL):
+        fill(data[k], 0.0)
+    for point in range(problem.points.width + 1):  # the last round only divides by the totals
+        last = point == problem.points.width
+        x = 0.0 if last else problem.points[0, point]
+        for g in range(count):
+            vectors[_NODE, g] = vectors[MODES, g] + x / system.own[g]
+        copy(data[FIXED_PART], data[SENSITIVITY])
+        hand_out(system, vectors[_NODE], data[SENSITIVITY])
+        for i in range(0 if last else data.width):
+            eta, y, prior = data[SENSITIVITY, i], data[RESPONSE, i], data[WEIGHT, i]
+            excess = (
+                cumulant(family.link, eta)
+                - cumulant(family.link, data[ETA, i])
+                - y * (eta - data[ETA, i])
+            )
+            data[TEMPORARY, i] = where(prior != 0.0, prior * excess, 0.0)
+            data[SENSITIVITY, i] = where(
+                prior != 0.0,
+                prior * (y - minimum(inverse_link(family.link, eta).value, 1e150)),
+                0.0,
+            )
+        scores, means, pulls = (
+            as_floats(data[SENSITIVITY]),
+            as_floats(data[MEAN_SCORE]),
+            as_floats(data[MEAN_PULL]),
+        )
+        for g in range(count):
+            (start, stop), node, mode = (
+                group_cells(crossing, g),
+                vectors[_NODE, g],
+                vectors[MODES, g],
+            )
+            if last:
+                total = vectors[_TOTAL, g]
+                change -= 2.0 * math.log(total)
+                vectors[_DRIFT, g] /= total
+                vectors[_STRETCH, g] = 1.0 - 0.5 * vectors[_STRETCH, g] / (total * system.own[g])
+                for at in range(start, stop):
+                    means[crossing.cells[at]] /= total
+                    pulls[crossing.cells[at]] /= total
+                continue
+            rise, slope = 0.5 * (node * node - mode * mode - x * x), node
+            for at in range(start, stop):
+                cell = crossing.cells[at]
+                rise += as_floats(data[TEMPORARY])[cell]
+                slope -= as_floats(system.scaled[0])[cell] * scores[cell]
+            share = problem.points[1, point] * math.exp(-rise)
+            vectors[_TOTAL, g] += share
+            vectors[_DRIFT, g] += 2.0 * share * slope
+            vectors[_STRETCH, g] += 2.0 * share * slope * x
+            for at in range(start, stop):
+                means[crossing.cells[at]] += share * scores[crossing.cells[at]]
+                pulls[crossing.cells[at]] += share * scores[crossing.cells[at]] * node
+    return change
+
+
+@inlined
+def _laplace(problem: Problem, parts: Components, mode: int) -> Lanes:
+    system, rows, data, vectors, newton = (
+        problem.system,
+        problem.rows,
+        problem.rows.data,
+        problem.vectors,
+        parts.newton,
+    )
+    first, adjoint, exact = (
+        newton.trial.size - rows.basis.size,
+        vectors[_ADJOINT],
+        problem.points.width > 0,
+    )
+    copy(data[EXTRA], data[FIXED_PART])
+    for j in range(rows.basis.size):
+        add_multiple(
+            newton.trial[first + j] * problem.size, rows.basis[j], data[FIXED_PART], data.width
+        )
+    value = _find_modes(problem)
+    if not abs(value) < INF:
+        _clear(vectors[MODES])
+        return splat(NAN)
+    if mode & DETAILED:
+        _find_products(problem, parts)
+        profile(parts, mode)
+    _clear(adjoint)
+    fill(data[TEMPORARY], 0.0)
+    if exact:
+        value += _integrate(problem)
+        hand_out(system, vectors[_STRETCH], part(data[FIXED_PART], 0, 0))
+        copy(system.gathered[0], data[TEMPORARY])
+        for e in range(adjoint.size):
+            adjoint[e] = vectors[_DRIFT, e]
+    invert_equations(system)
+    for i in range(data.width):
+        weight, leverage = (
+            system.weights[i] * (data[TEMPORARY, i] if exact else splat(1.0)),
+            splat(0.0),
+        )
+        for j in range(system.z.size):
+            leverage = fma(system.scaled[j, i], system.pulls[j, i], leverage)
+            system.pulls[j, i] *= 2.0 * weight
+        mean = data[RESPONSE, i] - data[SCORE, i] / data[WEIGHT, i]
+        bend = 1.0 - 2.0 * mean if problem.family.link == LOGIT else splat(1.0)
+        data[SENSITIVITY, i] = where(data[WEIGHT, i] != 0.0, weight * bend * leverage, 0.0)
+    collect(system, data[SENSITIVITY], adjoint)
+    solve_inverted(system, adjoint, vectors[_STEP])
+    fill(data[TEMPORARY], 0.0)
+    hand_out(system, adjoint, data[TEMPORARY])
+    subtract_product(system.weights, data[TEMPORARY], data[SENSITIVITY])
+    for j in range(system.z.size):
+        add_product(data[SCORE], system.gathered[j], system.pulls[j])
+    hand_out(system, vectors[MODES], part(data[FIXED_PART], 0, 0))
+    if exact:
+        add_product(data[SENSITIVITY], system.gathered[0], system.pulls[0])
+        add_multiple(-2.0, data[MEAN_PULL], system.pulls[0], data.width)
+    add_multiple(-2.0, data[MEAN_SCORE if exact else SCORE], data[SENSITIVITY], data.width)
+    for j in range(0 if exact else system.z.size):
+        add_product(data[SENSITIVITY], system.gathered[j], system.pulls[j])
+    for j in range(rows.basis.size):
+        newton.slope[first + j] = problem.size * long_dot(rows.basis[j], data[SENSITIVITY], True)
+    return splat(value)
+
+
+@kernel
+def criterion(problem: Problem, parts: Components, mode: int, active: Mask) -> Lanes:
+    scale_columns(parts, problem.system)
+    linear = problem.family.family == GAUSSIAN
+    value = _linear(problem, parts, mode) if linear else _laplace(problem, parts, mode)
+    pass_on_pulls(parts, problem.system)
+    return value

@@ -1,0 +1,119 @@
+"""GEE against geepack, statsmodels and its own equations; and scans with a kinship matrix."""
+
+import json
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy import optimize
+from support import ROOT, close, quiet, read_csv
+
+import manyfit as mf
+
+pytestmark = quiet
+R = json.loads((ROOT / "tests/references/mixed.json").read_text())
+KINDS = "independence", "exchangeable", "ar1", "unstructured"
+
+
+@pytest.mark.parametrize("corr", KINDS)
+def test_ohio_gives_what_geepack_gives(corr):
+    frame, expected = read_csv("ohio").sample(frac=1, random_state=0), R[f"ohio {corr}"]
+    options = {"groups": "id", "family": "binomial", "corr": corr, "on": "age"}
+    fit = mf.gee("resp ~ age + smoke", frame, sandwich="CR0", **options)
+    close([fit.coef, fit.stderr], [expected["coef"], expected["stderr"]], 1e-7)
+    found = fit.correlation[np.triu_indices(4, 1)] if corr == "unstructured" else [fit.correlation]
+    close(found, expected["correlation"] or [0], 1e-7)
+    close(mf.gee("resp ~ age + smoke", frame, **options).stderr, fit.stderr, 0.005)
+
+
+def visits(seed, subjects):
+    """Five visits each, a fifth of which are missed, in no order."""
+    rng = np.random.default_rng(seed)
+    g, t = np.divmod(rng.permutation(5 * subjects)[: 4 * subjects], 5)
+    x, w = rng.normal(size=len(g)), rng.integers(1, 4, len(g))
+    return x, rng.poisson(w * np.exp(1 + x / 3 + rng.normal(size=subjects)[g] / 3)) / w, g, t, w
+
+
+@pytest.mark.parametrize("subjects", [60, 1100])
+@pytest.mark.parametrize("corr", KINDS)
+def test_the_equations_and_the_sandwiches_hold(corr, subjects):
+    x, y, g, t, w = visits(0, subjects)
+    options = {"groups": g, "on": t, "weights": w, "family": "poisson", "corr": corr}
+    fit = mf.gee(x, y, sandwich="CR3", **options)
+    lags, X, mean = np.abs(np.arange(5)[:, None] - np.arange(5)), sm.add_constant(x), fit.predict(x)
+    working = fit.correlation ** {"ar1": lags, "unstructured": 1}.get(corr, lags > 0)
+    scores, shares = [], []
+    for own in (g == k for k in np.unique(g)):
+        sd, slopes = np.sqrt(mean / w)[own], (X * mean[:, None])[own]
+        weighed = np.linalg.solve(working[np.ix_(t[own], t[own])] * np.outer(sd, sd), slopes).T
+        scores.append(weighed @ (y - mean)[own])
+        shares.append(weighed @ slopes)
+    close(np.sum(scores, axis=0), 0, atol=1e-6)
+    moves = np.linalg.solve(np.sum(shares, axis=0) - shares, np.array(scores)[..., None])[..., 0]
+    close(fit.cov, moves.T @ moves, 1e-6)
+    plain = mf.gee(x, y, sandwich=None, **options)
+    close(plain.cov, plain.dispersion * np.linalg.inv(np.sum(shares, axis=0)), 1e-6)
+
+
+def test_independence_is_the_clustered_fit():
+    x, y, g, _, _ = visits(1, 9)
+    fit, expected = (
+        mf.gee(x, y, groups=g, corr="independence"),
+        mf.ols(x, y, cov=mf.Cluster(g, kind="CR2")),
+    )
+    close([fit.stderr, fit.df_terms], [expected.stderr, expected.df_terms])
+
+
+def test_statsmodels_agrees():
+    x, y, g, _, _ = visits(2, 200)
+    options = {"family": sm.families.Poisson(), "cov_struct": sm.cov_struct.Exchangeable()}
+    theirs = sm.GEE(y, sm.add_constant(x), g, **options).fit()
+    fit = mf.gee(x, y, groups=g, family="poisson", sandwich="CR0")
+    close([fit.coef, fit.stderr], [theirs.params, theirs.bse], 2e-3)
+
+
+def test_a_time_that_comes_twice_is_refused():
+    x, y, g, t, _ = visits(0, 20)
+    with pytest.raises(ValueError, match="at most once"):
+        mf.gee(x, y, groups=g, on=t // 2, corr="ar1")
+    assert (
+        mf.gee(x, np.c_[y, y], groups=g, on=t // 2, corr="ar1").status == mf.Status.INVALID_DATA
+    ).all()
+    assert mf.gee(x, y, groups=0 * g).status & mf.Status.COV_UNDEFINED
+
+
+def test_a_scan_with_kinship_is_gls_under_the_null_models_variances():
+    rng = np.random.default_rng(0)
+    G, C, w = 1.0 * rng.integers(0, 3, (80, 40)), rng.normal(size=(80, 2)), rng.uniform(1, 2, 80)
+    K = np.cov(G[:, 10:])
+    Y = G[:, 10:] @ rng.normal(size=(30, 3)) / 4 + rng.normal(size=(80, 3)) + 50
+    Y[3, 2], G[[5, 9], 1], G[:, 2], G[0, 3] = np.nan, np.nan, 1, np.inf
+    fit = mf.scan(G[:, :6], Y, C, kinship=K, weights=w)
+    assert fit.status[:4, 0].tolist() == [0, 0, mf.Status.ALIASED, mf.Status.INVALID_DATA]
+    for k, y in enumerate(Y.T):
+        used = y == y
+        X = sm.add_constant(C)[used]
+
+        def restricted(log_ratio, used=used, X=X, y=y):
+            V = (np.exp(log_ratio) * K + np.diag(1 / w))[np.ix_(used, used)]
+            model = sm.GLS(y[used], X, V).fit()
+            logs = np.linalg.slogdet(V)[1] - np.linalg.slogdet(model.normalized_cov_params)[1]
+            return logs + model.df_resid * np.log(model.ssr)
+
+        ratio = np.exp(optimize.minimize_scalar(restricted, (-2, 2), tol=1e-10).x)
+        for j in 0, 1:
+            whole = mf.gls(np.c_[C, G[:, j]], y, error_cov=ratio * K + np.diag(1 / w))
+            close(
+                [fit.coef[j, k, 0], fit.pvalue[j, k, 0]], [whole.coef[-1], whole.pvalue[-1]], 1e-4
+            )
+    hits = mf.scan(G[:, :6], Y, C, kinship=K, weights=w, max_pvalue=0.5)
+    close(hits.pvalue[:, 0], fit.pvalue[fit.pvalue <= 0.5])
+
+
+@pytest.mark.parametrize(
+    ("kinship", "message"),
+    [(np.eye(5), "shape"), (np.tri(6), "symmetric"), (1 - np.eye(6), "semidefinite")],
+)
+def test_a_bad_kinship_is_refused(kinship, message):
+    with pytest.raises(ValueError, match=message):
+        mf.scan(np.eye(6), np.arange(6.0), kinship=kinship)
