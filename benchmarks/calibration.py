@@ -21,7 +21,7 @@ import manyfit as mf
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmarks import grouped_nulls
+from benchmarks import grouped_nulls, likelihood_nulls
 from benchmarks.draws import DESIGNS, LIMITS, ONE_REGRESSOR, UNWEIGHTED, Draw, Null
 
 SIZES = (5, 6, 8, 12, 20, 50, 200)
@@ -296,6 +296,7 @@ NULLS = {
     "quantile 0.95": normal(mf.quantile, q=0.95),
     "quantile 0.01": normal(mf.quantile, q=0.01)._replace(least_power=0.35),
     **grouped_nulls.NULLS,
+    **likelihood_nulls.NULLS,
 }
 
 
@@ -317,17 +318,21 @@ def _simulate(name, fits, rows, design, effect=0.0):
 
 
 def rates(name, fits, rows, design):
-    pvalue = _simulate(name, fits, rows, design)[1].pvalue[:, 1]
+    pvalue = _simulate(name, fits, rows, design)[1].pvalue[:, NULLS[name].term]
     tested = pvalue[~np.isnan(pvalue)]
-    return Rates(np.mean(tested <= 0.05), np.mean(tested <= 0.001), len(tested) / len(pvalue))
+    share = len(tested) / len(pvalue) if rows >= NULLS[name].tested_from else 1
+    count = max(len(tested), 100)
+    return Rates(np.sum(tested <= 0.05) / count, np.sum(tested <= 0.001) / count, share)
 
 
-def power(name, fits, rows=30):
+def power(name, fits):
     """Ours, and the oracle's."""
-    null, design = NULLS[name], NULLS[name].designs[0]
+    null, design, rows = NULLS[name], NULLS[name].designs[0], max(NULLS[name].tested_from, 30)
     both = [_simulate(name, fits, rows, design, effect) for effect in (0.0, null.effect)]
-    noise, signal = (np.abs(fit.coef[:, 1]) * d.X[..., 0].std(axis=1) for d, fit in both)
-    return np.mean(both[1][1].pvalue[:, 1] < 0.05), np.mean(signal > np.nanquantile(noise, 0.95))
+    noise, signal = (np.abs(fit.coef[:, null.term]) * d.X[..., 0].std(axis=1) for d, fit in both)
+    return np.mean(both[1][1].pvalue[:, null.term] < 0.05), np.mean(
+        signal > np.nanquantile(noise, 0.95)
+    )
 
 
 def main():

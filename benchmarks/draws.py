@@ -47,3 +47,5 @@ class Null(NamedTuple):
     least_power: float = 0.55  # as a share of the oracle's
     least_fits: int = 0  # if they learn from each other, their number is part of the design
     least_rows: int = 0  # to identify its variances beside one regressor; smaller sizes get so many
+    term: int = 1  # the first regressor's
+    tested_from: int = 0  # with fewer rows, many fits have no finite optimum and so no test

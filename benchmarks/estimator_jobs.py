@@ -64,7 +64,7 @@ def curves():
     truth = np.random.default_rng(0).uniform([1.5, 0.7, 0], [3.5, 2, 1], (100_000, 3))
     y = decay(t, *truth.T[..., None]) + 0.05 * noise(1, 100_000, 50)
     peer = loop(
-        "SciPy loop", lambda i: scipy.optimize.curve_fit(decay, t, y[i], start), len(y), 500, 15
+        "SciPy loop", lambda i: scipy.optimize.curve_fit(decay, t, y[i], start), len(y), 500, 150
     )
     return Case(lambda: mf.curve_fit(decay, t[None], y, start).pvalue, [peer])
 

@@ -1,4 +1,4 @@
-"""Mixed models and GEE. The times of lme4 and geepack are from `grouped.R`."""
+"""Mixed models and GEE. The times of lme4 and geepack are from `peers.R`."""
 
 import numpy as np
 import pandas as pd

@@ -5,6 +5,7 @@ from . import (  # noqa: F401
     estimator_jobs,
     grouped_jobs,
     inference_jobs,
+    likelihood_jobs,
     panel_jobs,
     scan_jobs,
     startup_jobs,

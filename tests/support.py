@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from statsmodels.tools import numdiff
 
 import manyfit as mf
 
@@ -69,6 +70,23 @@ def same_results(ours, expected):
     close(ours.stderr, expected.stderr)
     unit = np.abs(expected.coef) + np.nan_to_num(expected.stderr)
     close(ours.coef / unit, expected.coef / unit, 0, 1e-9)
+
+
+def is_maximum(fit, loglik, rtol=1e-4):
+    """`loglik` gives the rows' from the terms. Its derivatives are taken by differences."""
+
+    def total(step):
+        return np.sum(loglik(fit.coef + step * fit.stderr))
+
+    zero = np.zeros(len(fit.terms))
+    slope, bend = (
+        numdiff.approx_fprime(zero, total, 1e-4, centered=True),
+        numdiff.approx_hess(zero, total, 2e-3),
+    )
+    assert fit.status == 0
+    close(fit.loglik, total(zero), rtol**2)
+    close(np.linalg.solve(bend, slope.ravel()), zero, 0, rtol)
+    close(np.linalg.inv(-bend), fit.cov / np.outer(fit.stderr, fit.stderr), 0, 10 * rtol)
 
 
 def problem(seed, *shape, gaps=0.0):

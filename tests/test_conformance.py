@@ -19,7 +19,7 @@ from manyfit._spec import SPECS
 
 pytestmark = quiet
 ROWS = 48
-BATCHED = [spec for spec in SPECS.values() if "by" not in spec.without]
+BATCHED = [spec for spec in SPECS.values() if "by" not in spec.without and not spec.joint]
 
 
 @pytest.fixture(params=BATCHED, ids=lambda spec: spec.name)
@@ -35,9 +35,21 @@ def rows(seed, *shape, effect=0.4):
 
 
 def own_arguments(spec, x, y):
-    given = {k: v for k, v in spec.example.items() if k not in ("repeats", "y")}
+    given = {k: v for k, v in spec.example.items() if k not in ("repeats", "copies", "x", "y")}
     per_row = spec.row_arguments()
     return {name: value(x, y) if name in per_row else value for name, value in given.items()}
+
+
+def recoded(spec, design):
+    if "x" not in spec.example or design is None:
+        return design
+    if isinstance(design, str):
+        pytest.skip("its x is no coordinate")
+    return (
+        design.map_partitions(lambda part: recoded(spec, part))
+        if hasattr(design, "dask")
+        else pd.Series(spec.example["x"](design), design.index)
+    )
 
 
 def estimate(spec, x, y, design=None, response=None, rowwise=lambda values: values, **options):
@@ -45,6 +57,7 @@ def estimate(spec, x, y, design=None, response=None, rowwise=lambda values: valu
     function, y = getattr(mf, spec.name), spec.example.get("y", lambda y: y)(y)
     own = own_arguments(spec, x, y)
     own |= {name: rowwise(own[name]) for name in own.keys() & spec.row_arguments()}
+    x, design = spec.example.get("x", lambda x: x)(x), recoded(spec, design)
     design = (x if spec.vector else x[..., None]) if design is None else design
     name = "x" if "x" in inspect.signature(function).parameters else "X"
     return function(**{name: design}, y=y if response is None else response(y), **own, **options)
@@ -72,7 +85,7 @@ def same(spec, fit, expected, rtol=1e-6, names=None):
 def predict(spec, fit, x, y, **options):
     own = own_arguments(spec, x, y)
     X = np.stack([x, *(own[name] for name in spec.with_role("regressors"))], axis=-1)
-    options |= {name: own[name] for name in spec.with_role("factors")}
+    options |= {name: own[name] for name in spec.with_role("factors", "level") if name in own}
     return fit.predict(x if spec.vector else X, offset=own.get("offset"), **options)
 
 
@@ -158,11 +171,14 @@ def test_weights(spec):
             estimate(spec, x, y, weights=weights)
         return
     same(spec, estimate(spec, x, y, weights=np.arange(ROWS) > 1), estimate(spec, x[2:], y[2:]))
-    if spec.example.get("repeats", True):
+    if spec.example.get("repeats", True) and spec.example.get("copies", True):
         repeated = estimate(spec, np.repeat(x, weights), np.repeat(y, weights))
         same(spec, estimate(spec, x, y, weights=weights), repeated, 1e-5, ["coef"])
 
 
+@pytest.mark.parametrize(
+    "spec", [s for s in BATCHED if s.example.get("copies", True)], ids=lambda s: s.name
+)
 def test_frequencies(spec):
     (x, y), counts = rows(0, 2), np.arange(2 * ROWS).reshape(2, -1) % 5 % 3
     counts[1] = counts[0] if "order" in spec.arguments.values() else counts[1]
@@ -194,7 +210,8 @@ def test_pickle_save_select_and_join(spec, tmp_path):
     x, y = rows(0, 5)
     fits = estimate(spec, x, y)
     fits.save(tmp_path / "fit.mf")
-    loaded = mf.load(tmp_path / "fit.mf", model=spec.example.get("model"))
+    code = spec.example.get("model", spec.example.get("logpdf"))
+    loaded = mf.load(tmp_path / "fit.mf", model=code, mean=spec.example.get("mean"))
     halves = [estimate(spec, x[part], y[part]) for part in (slice(2), slice(2, None))]
     for copy in (
         loaded,
@@ -215,7 +232,8 @@ def test_tables_hold_what_the_spec_allows_and_no_more(spec):
     close(tidy["coef"], fits.coef.ravel(), 0)
     close(dataset["coef"].values, fits.coef, 0)
     for name in "stderr", "pvalue", "r2", "loglik", "fstat":
-        assert (name in spec.statistics) == hasattr(fits, name) == (name in {*tidy, *glance})
+        allowed = name in spec.statistics - {*fits._statistics.description.undefined}
+        assert allowed == hasattr(fits, name) == (name in {*tidy, *glance})
     for output in spec.outputs:
         assert not output.doc or (output.name in dir(fits)) == hasattr(fits, output.name)
 
@@ -230,6 +248,10 @@ def test_a_true_null_is_seldom_rejected(spec):
         if "offset" not in spec.example
         else estimate(spec, x, y, rowwise=np.zeros_like)
     )
-    slopes = [k for k, term in enumerate(fits.terms) if term in ("x1", "x", "slope", "rate")]
+    slopes = [
+        k
+        for k, term in enumerate(fits.terms)
+        if term.split(":")[-1] in ("x1", "x", "slope", "rate", "rho")
+    ]
     pvalue = fits.pvalue[:, slopes]
     assert np.mean(pvalue < 0.05) < 0.075 and np.mean(pvalue >= 0) > 0.9

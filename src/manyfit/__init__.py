@@ -1,6 +1,7 @@
 """Millions of small regressions, with full inference, in one call."""
 
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from ._estimators.bayes import NormalInverseGamma, bayes
 from ._estimators.curve_fit import curve_fit
@@ -10,6 +11,14 @@ from ._estimators.glm import glm
 from ._estimators.gls import gls
 from ._estimators.isotonic import isotonic
 from ._estimators.iv import iv
+from ._estimators.likelihoods.censored import censored
+from ._estimators.likelihoods.choice import choice
+from ._estimators.likelihoods.correlations import polychoric, polyserial
+from ._estimators.likelihoods.heckman import heckman
+from ._estimators.likelihoods.mle import mle
+from ._estimators.likelihoods.multinomial import multinomial
+from ._estimators.likelihoods.ordered import ordered
+from ._estimators.likelihoods.probits import multivariate_probit
 from ._estimators.linregress import linregress
 from ._estimators.loess import loess
 from ._estimators.lstsq import lstsq
@@ -35,6 +44,7 @@ from ._results.inference.power import power, sample_size
 from ._status import FitWarning, Status
 
 if TYPE_CHECKING:
+    from . import curves as curves
     from ._pipelines.dask.lazy import LazyFit as LazyFit
 
 __version__ = "0.1.0"
@@ -53,6 +63,8 @@ __all__ = [
     "Status",
     "adjust_pvalues",
     "bayes",
+    "censored",
+    "choice",
     "compare",
     "concat",
     "curve_fit",
@@ -60,6 +72,7 @@ __all__ = [
     "gee",
     "glm",
     "gls",
+    "heckman",
     "isotonic",
     "iv",
     "linregress",
@@ -68,8 +81,14 @@ __all__ = [
     "lstsq",
     "mixed",
     "mixed_curve",
+    "mle",
+    "multinomial",
+    "multivariate_probit",
     "ols",
+    "ordered",
+    "polychoric",
     "polynomial",
+    "polyserial",
     "power",
     "quantile",
     "ridge",
@@ -82,8 +101,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> type:
-    """`LazyFit` needs Dask, so it is imported on first use."""
+def __getattr__(name: str) -> Any:
+    """`LazyFit` needs Dask and `curves` SciPy, so they are imported on first use."""
+    if name == "curves":
+        return importlib.import_module(".curves", __name__)
     if name != "LazyFit":
         raise AttributeError(f"module 'manyfit' has no attribute {name!r}")
     require("dask", "dask")

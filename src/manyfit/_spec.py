@@ -9,10 +9,12 @@ from typing import Any, Literal, NamedTuple
 Role = Literal[
     "row",  # a number for each row
     "key",  # a label for each row
+    "level",  # the same, numbered in the order of the labels, which are kept
     "regressors",  # further columns of X, which are terms too
     "columns",  # several numbers for each row, which are no terms
     "factors",  # keys whose levels have random effects
     "slopes",  # columns whose coefficients vary by those
+    "equation",  # a second design, as columns or as a formula with its own response
     "order",  # each row's time
     "pairs",  # a matrix over the rows
     "fit",  # a number for all fits, or one for each
@@ -91,6 +93,8 @@ class Spec:
     absorbs: bool = False  # it takes `absorb`
     streams: bool = False  # totals of its rows are enough, under classical errors
     squares: bool = False  # its sums of squares give its F test
+    labelled: bool = False  # its response may be text or categories
+    joint: bool = False  # the last axis of responses makes one fit
     vector: bool = False  # X is one regressor, as (*batch, rows)
     # Subclasses of `Statistics`, `Predictor`, `Comparison` and `Moderation`, if it needs its own.
     derives: type | None = None
@@ -124,7 +128,9 @@ class Spec:
 
     def row_arguments(self) -> list[str]:
         """Its own that go with the rows."""
-        return self.with_role("row", "key", "order", "regressors", "columns", "factors", "slopes")
+        return self.with_role(
+            "row", "key", "level", "order", "regressors", "columns", "factors", "slopes", "equation"
+        )
 
     def output(self, name: str) -> Output | None:
         return next((own for own in self.outputs + _SHARED_OUTPUTS if own.name == name), None)

@@ -156,7 +156,7 @@ def test_scalar_code_and_several_predictors():
 
 def test_bad_calls():
     for model, options, message in [
-        (lambda t, a, b, c: a * scipy.special.erf(t), {}, "(?s)cannot compile.*erf"),
+        (lambda t, a, b, c: a * scipy.special.j0(t), {}, "(?s)cannot compile.*j0"),
         (lambda t, a: a * t, {}, "p0 has 3 values"),
         (lambda t, a, b, c: a * t[1:], {}, r"returns shape \(39,\)"),
         (functools.partial(decay), {}, "plain function"),

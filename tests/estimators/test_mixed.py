@@ -376,3 +376,51 @@ def test_a_curve_is_at_the_optimum_of_laplaces_criterion():
     assert all(
         loss(point * (1 + step)) > loss(point) for step in 0.002 * np.r_[np.eye(4), -np.eye(4)]
     )
+
+
+def test_a_response_that_is_constant_in_its_groups_gives_their_means_fit():
+    rng, g = np.random.default_rng(0), np.arange(120) // 6
+    x, Y = rng.normal(size=20), rng.normal(size=(20, 50))
+    fit = mf.mixed(x[g], Y[g], groups=g)
+    assert (fit.status == mf.Status.BOUNDARY).all()
+    close(fit.pvalue, mf.ols(x, Y).pvalue, 1e-3)
+    assert mf.mixed(x[g], Y[g, 0] > 0, groups=g, family="binomial").status & mf.Status.SEPARATED
+
+
+def test_comparisons_go_by_the_data_and_not_by_names():
+    rng, (g, day) = np.random.default_rng(0), np.divmod(np.arange(60), 6)
+    frame = pd.DataFrame(
+        {
+            "g": g,
+            "h": day % 3,
+            "day": day,
+            "arm": g % 2,
+            "y": rng.normal(size=60) + 3 * rng.normal(size=10)[g],
+        }
+    )
+    for within, reml in ("1", True), ("C(day)", True), ("C(day)", False):
+        small, big = (
+            mf.mixed(f"y ~ {within}{arm} + (1 | g)", frame, reml=reml) for arm in ("", " + arm")
+        )
+        close(
+            mf.compare(small, big).pvalue,
+            mf.ols(np.arange(10) % 2, frame.groupby("g")["y"].mean()).pvalue[1],
+            1e-3,
+        )
+    big = mf.mixed("y ~ day + (day | g)", frame)
+    smalls = [mf.mixed("y ~ day + (1 | g)", rows) for rows in (frame, frame.assign(day=7 * day))]
+    close(*(mf.compare(small, big).stat for small in smalls), 1e-6, 1e-8)
+    X, y = frame[["day", "arm"]].to_numpy(), frame["y"]
+    assert mf.compare(mf.mixed(X, y, groups=g), mf.mixed(X, y, groups=[g, day % 3])).df == 1
+    with pytest.raises(ValueError, match="not nested"):
+        mf.compare(mf.mixed(X[:, :1], y, groups=day % 3), mf.mixed(X, y, groups=g))
+    with pytest.raises(ValueError, match="effects differ"):
+        mf.concat([big, mf.mixed("y ~ day + (day || g)", frame)])
+    counts = rng.poisson(3, 60)
+    full = mf.mixed(X, counts, groups=g, family="poisson")
+    for small in (
+        mf.glm(X, counts, "poisson"),
+        mf.mixed(X[:, :1], counts, groups=g, family="poisson"),
+    ):
+        close(mf.compare(small, full).stat, 2 * (full.loglik - small.loglik), 1e-9, 1e-9)
+    close(mf.mixed(X, y, groups=g, weights=1e9).icc, mf.mixed(X, y, groups=g).icc, 1e-6)

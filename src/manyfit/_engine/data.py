@@ -43,6 +43,11 @@ class Block(NamedTuple):
         return values if self.mask is None else np.where(self.mask, np.nan, values)
 
 
+def as_ids(block: Block) -> Block:
+    """Levels that travel as the bits of floats, as their numbers."""
+    return block._replace(values=block.values.view(np.int64))
+
+
 class Data(NamedTuple):
     """A block's batch axes have the lengths in `axes`, or length 1."""
 

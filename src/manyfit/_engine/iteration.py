@@ -40,18 +40,18 @@ class Sheet:
     """One table in which a kernel writes these outputs side by side."""
 
     def __init__(self, spec: Spec, names: Sequence[str], tables: Tables) -> None:
-        self._tables, self._outputs = tables, [spec.output(name) or Output(name) for name in names]
+        self.tables, self._outputs = tables, [spec.output(name) or Output(name) for name in names]
         self._shapes = [own.shape(tables.coef.shape[1], tables.regressors) for own in self._outputs]
         self.table = np.empty((len(tables), sum(map(math.prod, self._shapes))))
 
     def close(self, seen: int) -> Tables:
         """The tables, with the outputs and the union of the flags."""
-        first, self._tables.seen = 0, seen
+        first, self.tables.seen = 0, seen
         for output, shape in zip(self._outputs, self._shapes, strict=True):
             values = self.table[:, first : first + shape[0]] if shape else self.table[:, first]
             whole = np.nan_to_num(values).astype(np.int64) if output.whole else values
-            self._tables.outputs[output.name], first = whole, first + math.prod(shape)
-        return self._tables
+            self.tables.outputs[output.name], first = whole, first + math.prod(shape)
+        return self.tables
 
 
 def for_each_resident(

@@ -16,6 +16,7 @@ from .._kernels.batch.results import (
     FAILED,
     LEVEL,
     LOG_WEIGHTS,
+    NEVER,
     NO_RESIDUAL_DF,
     NOBS,
     PERFECT_FIT,
@@ -31,7 +32,6 @@ from .machine import check_memory
 from .panels.ragged import Ragged
 
 _SUMMARY = "nobs", "level", "residual_norm", "explained_norm", "log_weights"
-_NEVER = -1e100  # on T's diagonal: whatever involves the term at all is not identified
 
 
 def factor_width(regressors: int) -> int:
@@ -266,7 +266,7 @@ def from_covariance(
         "rank": fitted.sum(axis=1),
         "centred": fitted[:, :1].any(axis=1) & intercept,
         "origin": np.zeros((count, terms - intercept)),
-        "inverse_factor": packed(np.where(fitted, unit, _NEVER)[:, None] * identity, intercept),
+        "inverse_factor": packed(np.where(fitted, unit, NEVER)[:, None] * identity, intercept),
     }
     outputs = {
         "error_scale": np.where((stderr >= 0).any(axis=1), 1.0, np.nan),

@@ -10,12 +10,17 @@ from .containers.arrays import WHOLE_FLOATS
 from .containers.cubes import CubeCoding
 from .containers.frames import library_of
 from .containers.shapes import Shapes, broadcast, fit_rows, read_rows, resolve
-from .containers.source import PlainCoding, Source, as_columns, read_block
+from .containers.source import PlainCoding, Second, Source, as_columns, read_block
 from .formula.coding import FormulaCoding
 from .keys.by import key_name
 from .options import Options
 
 INSTRUMENTS = "instruments"  # the start of the names of their columns
+SECOND_RESPONSE = "second response"
+
+
+def single_columns(blocks: list[Block]) -> list[Block]:
+    return [b.at((..., slice(k, k + 1))) for b in blocks for k in range(b.values.shape[-1])]
 
 
 def read_frequencies(source: Source, value: Any, shapes: Shapes) -> Block:
@@ -88,6 +93,24 @@ def add_endogenous(source: Source, options: Options, shapes: Shapes) -> dict[str
         f"{INSTRUMENTS} {k + 1}": shapes.beside_responses(block)
         for k, block in enumerate(source.instruments or ())
     }
+
+
+def read_second(
+    source: Source, given: Any, name: str, shapes: Shapes, intercept: bool
+) -> dict[str, Block]:
+    """The named columns of a second equation, which is left in the source."""
+    if source.second is None:
+        if isinstance(given, str) and "~" in given:
+            raise ValueError(f"{name} is a formula, so the first argument must be one too.")
+        blocks, names = read_further(source, given, name, shapes)
+        names = [f"z{k + 1}" if own is None else str(own) for k, own in enumerate(names)]
+        source.second = Second(blocks, names, intercept)
+    columns = single_columns(source.second.regressors)
+    named = {f"{name} {k}": shapes.beside_responses(block) for k, block in enumerate(columns)}
+    response = source.second.response
+    return (
+        named if response is None else named | {SECOND_RESPONSE: fit_rows(response, name, shapes)}
+    )
 
 
 @np.errstate(all="ignore")

@@ -11,7 +11,7 @@ from .._spec import Role
 from .containers.shapes import Shapes
 from .containers.source import INTERCEPT, Source, Varying
 from .formula.random import nested_keys
-from .further import read_further
+from .further import read_further, single_columns
 from .keys.by import as_key_list, key_name
 from .keys.effects import Effect, Given, read_factor
 from .options import Options
@@ -29,10 +29,6 @@ def _factors(source: Source, groups: Any) -> list[list[tuple[Any, Any]]]:
         else:
             found += [[(key, key) for key in keys] for keys in nested]
     return found
-
-
-def single_columns(blocks: list[Block]) -> list[Block]:
-    return [b.at((..., slice(k, k + 1))) for b in blocks for k in range(b.values.shape[-1])]
 
 
 def _same_values(a: Block, b: Block) -> bool:

@@ -58,9 +58,11 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
         raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
     ids = [getattr(options.cov, field, None) for field in ("ids", "ids2", "on", "within")]
     used = [options.by, options.weights, options.freq_weights, options.absorb, options.on, *ids]
-    used += options.given("row", "key", "factors").values()
+    used += options.given("row", "key", "level", "factors").values()
     reserved = [name for value in used for name in named_columns(value)] if "." in formula else []
-    coding = FormulaCoding.parse(formula, frame, options.time_unit, reserved)
+    second = next((v for v in options.given("equation").values() if isinstance(v, str)), None)
+    coding = FormulaCoding.parse(formula, frame, options.time_unit, reserved, second=second)
+    coding.labelled = options.spec.labelled
     if coding.random and not options.spec.has_random_effects:
         raise ValueError(
             f"The formula {formula!r} has random effects, which mf.{options.spec.name} does not "

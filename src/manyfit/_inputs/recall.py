@@ -183,7 +183,7 @@ def _clusters(sample: Sample, numbers: Block) -> Any:
 def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
     """A description's `used` and `memory`."""
     options, keys = sample.options, sample.keys
-    given = {"weights": options.weights, **options.given("row", "key"), "on": options.on}
+    given = {"weights": options.weights, **options.given("row", "key", "level"), "on": options.on}
     used: dict[str, Any] = {
         name: value if isinstance(value, str) else None
         for name, value in given.items()

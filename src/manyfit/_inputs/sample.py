@@ -18,11 +18,11 @@ from .containers.cubes import CubeCoding
 from .containers.labels import Label, position_labels
 from .containers.shapes import Shapes, fit_rows, match_response, read_numbers, read_rows
 from .containers.source import Coding, Source
-from .further import add_endogenous, read_frequencies, with_formula_offset
-from .keys.by import Keys, read_column, read_keys
+from .further import add_endogenous, read_frequencies, read_second, with_formula_offset
+from .keys.by import Keys, key_name, read_column, read_keys
 from .keys.clusters import WAYS, read_clusters, read_ids
-from .keys.effects import Effect, read_effects
-from .keys.groups import Groups, take
+from .keys.effects import Effect, Given, read_effects, read_factor
+from .keys.groups import Groups, plain_keys, take
 from .keys.periods import number_periods
 from .keys.series import Series, in_order, read_times, sort_rows
 from .keys.zones import zone_of
@@ -47,6 +47,9 @@ class Sample(NamedTuple):
     series: Series | None = None  # how the rows were sorted, if by time or for windows in time
     effects: tuple[Effect, ...] = ()
     clusters: Block | None = None  # their numbers, with the rows as they were given
+    levels: Mapping[str, Label] = MappingProxyType(
+        {}
+    )  # of the arguments that are numbered in order
 
     def replace(self, **changes: Any) -> "Sample":
         return self._replace(**changes)
@@ -72,6 +75,46 @@ class Sample(NamedTuple):
             response_axes=self.response_axes + 1,
             source=dataclasses.replace(self.source, coding=coding),
         )
+
+    def with_joint_responses(self) -> tuple["Sample", list[str]]:
+        """The last axis of responses becomes the named columns "response 0" and so on, and the
+        response is the first. Also gives their names.
+        """
+        data, name = self.data, self.options.spec.name
+        if not self.response_axes:
+            raise ValueError(
+                f"mf.{name} needs several responses: a last axis of y, or y1 + y2 ~ x."
+            )
+        (*axes, count), last = data.axes, len(data.axes) - 1
+        if any(
+            b.values.shape[-3] > 1 for b in (data.weights, *data.named.values()) if b is not None
+        ):
+            raise ValueError(f"mf.{name} fits its responses together, so they share their weights.")
+        named = {
+            f"response {k}": data.response.at((..., k, slice(None), slice(None)))
+            for k in range(count)
+        }
+        data = data.map(lambda block: block.at((..., 0, slice(None), slice(None)))).adding(named)
+        own = [k for k in self.labels if isinstance(k.codes, int) and k.codes == last]
+        labels = [
+            k if isinstance(k.codes, int) else dataclasses.replace(k, codes=k.codes[..., 0])
+            for k in self.labels
+            if k is not own[0]
+        ]
+        names = (
+            [f"y{k + 1}" for k in range(count)]
+            if own[0].values is None
+            else plain_keys(own[0].values)
+        )
+        coding = self.source.coding
+        if isinstance(coding, CubeCoding):
+            coding = coding.without_last_dim()
+        return self.replace(
+            data=data.replace(axes=tuple(axes), repeats=max(data.repeats // max(count, 1), 1)),
+            labels=labels,
+            response_axes=self.response_axes - 1,
+            source=dataclasses.replace(self.source, coding=coding),
+        ), list(map(str, names))
 
     @property
     def has_kernel(self) -> bool:
@@ -257,9 +300,15 @@ def read_columns(
         named |= columns
     if options.freq_weights is not None:
         named[FREQUENCY] = read_frequencies(source, options.freq_weights, shapes)
+    levels: dict[str, Label] = {}
     for name, value in options.own.items():
         if options.spec.arguments[name] == "row":
             named[name] = read_rows(source, value, name, shapes)
+        elif options.spec.arguments[name] == "level":
+            keys_of = Given([(key_name(value, value), value)], [])
+            (levels[name],), named[name] = read_factor(runner, source, keys_of, shapes, name, name)
+        elif options.spec.arguments[name] == "equation":
+            named |= read_second(source, value, name, shapes, intercept)
         elif options.spec.arguments[name] == "pairs":
             named["row"] = fit_rows(Block(np.arange(float(shapes.rows))), "rows", shapes)
     data = Data(
@@ -275,7 +324,8 @@ def read_columns(
     )
     keys = None if options.by is None else read_keys(source, options.by, shapes.rows)
     data, responses = with_formula_offset(source, options, shapes, data), len(shapes.responses)
-    return Sample(runner, options, source, shapes, data, [], responses, keys, effects=effects)
+    given = runner, options, source, shapes, data
+    return Sample(*given, [], responses, keys, effects=effects, levels=levels)
 
 
 def read_sample(

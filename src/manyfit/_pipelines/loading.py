@@ -10,15 +10,19 @@ from .streams.accumulator import Accumulator
 
 
 def load(
-    path: str | os.PathLike, *, model: Callable | None = None, jac: Callable | None = None
+    path: str | os.PathLike,
+    *,
+    model: Callable | None = None,
+    jac: Callable | None = None,
+    mean: Callable | None = None,
 ) -> Any:
     """Open what `Fit.save` or `Accumulator.save` wrote. No code in the file is run.
 
     Parameters
     ----------
     path : str or Path
-    model, jac : function, optional
-        For a fit from `curve_fit`, which needs its model again in order to predict.
+    model, jac, mean : function, optional
+        For a fit of your own function, which it needs again in order to predict.
 
     Returns
     -------
@@ -43,5 +47,5 @@ def load(
             raise ValueError(
                 f"model= is for your own function, and this fit is from {description.estimator}."
             )
-        description.coding.attach(model, jac, description.terms)
+        description.coding.attach(model, jac, mean, description.terms)
     return Fit(tables, description)

@@ -152,6 +152,8 @@ def _parents(coding: FormulaCoding, intercept: bool) -> np.ndarray:
 def rebased_terms(whole: Tables, description: Description) -> np.ndarray | None:
     """The terms in a dependence that a factor's missing reference level has made."""
     coding, intercept = description.coding, description.intercept
+    if description.inputs is not None:
+        return None
     if not isinstance(coding, FormulaCoding) or not (parents := _parents(coding, intercept)).any():
         return None
 

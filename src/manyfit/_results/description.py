@@ -14,6 +14,7 @@ from .._spec import ALWAYS, LIKELIHOOD, SPECS, Spec
 from .._status import UnavailableError
 
 KERNEL_COV = "equal-variance sandwich"
+SOURCES = "sources"  # in the memory: the column of X, if any, that each term belongs to
 TESTS = "tests"  # in the memory of fits that were kept for their p-values: of how many
 
 

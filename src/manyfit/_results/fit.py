@@ -64,7 +64,7 @@ class Fit(ManyTests):
     Per-fit statistics have the shape `fit.shape`, and per-term ones a last axis over `fit.terms`.
     An estimator adds its own, which `dir(fit)` lists.
 
-    A fit is immutable and holds none of the caller's data, so methods that need rows take them
+    A fit is immutable and holds none of the caller's arrays, so methods that need rows take them
     again: as arrays, as a frame, or as xarray objects, whichever the estimator took.
     """
 
@@ -199,10 +199,28 @@ class Fit(ManyTests):
         """The same fits narrowed to one term, by its name or place; by default the first slope."""
         return Term(self, term)
 
-    def conf_int(self, level: float = 0.95) -> np.ndarray:
-        """Confidence intervals, as (*shape, terms, 2)."""
+    def conf_int(
+        self,
+        level: float = 0.95,
+        method: Literal["wald", "profile"] = "wald",
+        X: Design | None = None,
+        y: Values | None = None,
+        **rows: Any,
+    ) -> np.ndarray:
+        """Confidence intervals, as (*shape, terms, 2).
+
+        A curve also has those of its "profile" likelihood. Unless its call was small and in this
+        process, they need the fitted rows again, with any `weights=` and `by=`.
+        """
         self._statistics.description.require("conf_int")
-        bounds = self._statistics.bounds(level)
+        if method != "profile" and (method != "wald" or X is not None or rows):
+            raise ValueError(f"method is {method!r}; pass 'wald', or 'profile' and perhaps rows.")
+        statistics = self._statistics
+        bounds = (
+            statistics.bounds(level)
+            if method == "wald"
+            else statistics.profile(level, X, y, **rows)
+        )
         return np.moveaxis(bounds.reshape(2, *self.shape, len(self.terms)), 0, -1)
 
     def predict(

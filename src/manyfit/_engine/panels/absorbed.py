@@ -9,7 +9,7 @@ from ..._kernels.batch.results import COV_UNDEFINED, NO_RESIDUAL_DF, NOT_CONVERG
 from ..._kernels.inference import scores as kinds
 from ..._kernels.inference.dependence import FEW_CLUSTERS
 from ..covariance import Covariance, errors_from_meat, residual_scale
-from ..data import Block, Data
+from ..data import Block, Data, as_ids
 from ..grouping import Coded, number_integers
 from ..least_squares import least_squares
 from ..machine import check_memory
@@ -31,10 +31,6 @@ def _with_positions(data: Data, covariance: Covariance) -> tuple[Data, Covarianc
     )
 
 
-def _ids(block: Block) -> np.ndarray:
-    return block._replace(values=block.values.view(np.int64)).floats()
-
-
 def _within_fits(runner: Runner, data: Data, levels: np.ndarray) -> tuple[Coded, np.ndarray]:
     """Numbers each fit's levels apart from the other fits', where they are known. Also gives the
     first number of each one's fit.
@@ -53,7 +49,7 @@ def _within_fits(runner: Runner, data: Data, levels: np.ndarray) -> tuple[Coded,
 
 def _is_nested(runner: Runner, data: Data, ids: Block, clusters: Block) -> bool:
     """Whether each level lies in one cluster, in every fit."""
-    levels, within = np.broadcast_arrays(_ids(ids), clusters.floats())
+    levels, within = np.broadcast_arrays(as_ids(ids).floats(), clusters.floats())
     levels = levels + 0 * within
     coded, within = _within_fits(runner, data, levels)[0], within[~np.isnan(levels)]
     return np.array_equal(within[coded.rows][coded.codes], within)
@@ -61,7 +57,7 @@ def _is_nested(runner: Runner, data: Data, ids: Block, clusters: Block) -> bool:
 
 def _renumbered(runner: Runner, data: Data, ids: Block) -> np.ndarray:
     """From 0 in each fit, so that the fits share their dummies."""
-    levels = _ids(ids).copy()
+    levels = as_ids(ids).floats().copy()
     coded, firsts = _within_fits(runner, data, levels)
     levels[~np.isnan(levels)] = coded.codes - firsts[coded.codes]
     return levels

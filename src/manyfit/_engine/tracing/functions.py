@@ -3,6 +3,7 @@
 import builtins
 import functools
 import math
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .graph import UntraceableError
+from .laws import LAWS, SymbolicLaw
 from .symbols import FUNCTIONS, Symbol, decide, node_of, where
 
 NUMERICAL_PACKAGES = ("numpy", "scipy", "numba", "math")
@@ -72,8 +74,15 @@ def _on_symbols(plain: Callable, symbolic: Callable) -> Callable:
 def _symbolic(value: Any, seen: tuple = ()) -> Any:
     """With whatever would turn a symbol into a float replaced."""
     value = getattr(value, "py_func", value)
-    if value is math or value is np:
+    if isinstance(value, types.ModuleType) and value.__name__ in (
+        "math",
+        "numpy",
+        "scipy",
+        "scipy.stats",
+    ):
         return _Module(value)
+    if type(value).__module__.startswith("scipy.stats") and getattr(value, "name", None) in LAWS:
+        return SymbolicLaw(value)
     if any(value is conversion for conversion in _CONVERSIONS):
         return _on_symbols(value, lambda x, dtype=float: x.astype(dtype))
     if isinstance(value, types.BuiltinFunctionType) and value.__module__ == "math":
@@ -88,6 +97,23 @@ def _symbolic(value: Any, seen: tuple = ()) -> Any:
     return rebuilt(
         value, functools.partial(_symbolic, seen=(*seen, value)), {"float": builtins.float}
     )
+
+
+class Predictors:
+    """Several, which a model may index or unpack. A tuple would also take * and +."""
+
+    def __init__(self, columns: list) -> None:
+        self._columns = columns
+
+    def __getitem__(self, index: int) -> Any:
+        return self._columns[operator.index(index)]
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
+def as_argument(columns: Any) -> Any:
+    return columns[0] if len(columns) == 1 else Predictors(list(columns))
 
 
 def trace(function: Callable, *arguments: Any) -> Any:

@@ -139,3 +139,9 @@ def evaluate_program(runner: Runner, program: Program, inputs: Sequence[Any]) ->
         lambda i, j: call(apply_program, program, table, i, j, out), count, 20 + len(program.code)
     )
     return out.reshape(len(out), *shape)
+
+
+def substituted(values: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+    """With these in place of the inputs. Stated derivatives are lost."""
+    swaps = {symbol(k).node: node_of(own) for k, own in enumerate(inputs)}
+    return list(map(Symbol, _rewritten(list(map(node_of, values)), swaps)))

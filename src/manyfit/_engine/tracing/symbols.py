@@ -237,3 +237,34 @@ _OPERATORS = {
 for _method, _name in _OPERATORS.items():
     setattr(Symbol, f"__{_method}__", lambda *a, f=FUNCTIONS[_name]: f(*a))
     setattr(Symbol, f"__r{_method}__", lambda a, b, f=FUNCTIONS[_name]: f(b, a))
+
+
+def log_bivariate_ndtr(a: Any, b: Any, rho: Any) -> Any:
+    """log P(A < a, B < b) for standard normals with this correlation."""
+    value, root = operate("bivariate", a, b, rho), sqrt(1 - rho * rho)
+    past_a, past_b = (b - rho * a) / root, (a - rho * b) / root
+    logs = log_density(a) + log_ndtr(past_a), log_density(b) + log_ndtr(past_b)
+    logs += (log_density(a) + log_density(past_a) - log(root),)  # type: ignore[assignment]
+    inner = given(value, *zip((a, b, rho), (exp(own - value) for own in logs), strict=True))
+    return given(value, *zip((a, b, rho), (exp(own - inner) for own in logs), strict=True))
+
+
+def ndtri(p: Any) -> Any:
+    """The normal quantile, to 1e-10: a rational start, and one step of Halley's method."""
+    near = maximum(minimum(p, 1 - p), 1e-300)
+    t = sqrt(-2 * log(near))
+    z = (
+        _polyval([0.010328, 0.802853, 2.515517], t) / _polyval([0.001308, 0.189269, 1.432788, 1], t)
+        - t
+    )
+    miss = operate("mills", -z) - near * exp(-log_density(z))
+    z = (z - miss / (1 + 0.5 * z * miss)) * where(p < 0.5, 1, -1)
+    slope = exp(-log_density(z))
+    return _curved(p, z, slope, z * slope * slope)
+
+
+def log_between(tail: Callable, low: Any, high: Any) -> Any:
+    """log P(low < Z < high), from the log of a symmetric law's distribution function."""
+    flip = low + high > 0
+    upper, lower = tail(where(flip, -low, high)), tail(where(flip, -high, low))
+    return upper + log(1 - exp(lower - upper))

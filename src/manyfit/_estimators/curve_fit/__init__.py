@@ -1,35 +1,107 @@
 from collections.abc import Callable, Mapping
-from typing import Any, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
+from ..._engine.data import Data
+from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._pipelines.dispatch import estimator
-from ..._results.finish import finish
+from ..._results.finish import finish, in_part
 from ..._results.fit import Fit
-from ..._spec import ITERATIONS, LIKELIHOOD, NEW_ROW, PREDICTS, SQUARES, WALD, Spec
+from ..._spec import ITERATIONS, LIKELIHOOD, NEW_ROW, PREDICTS, SQUARES, WALD, Output, Spec
 from ..._types import Design, Values
-from ..common import run
-from .reading import read_curve
-from .results import CurveComparison, CurvePredictor
+from ..common import check_positive, counted, covariance_of
+from .inversion import RANGE, ROW_NUMBER, invert, invert_interval
+from .losses import ROBUST
+from .reading import CurveCall, read_curve
+from .refits import fit_poisson, fit_robustly, with_covariance, with_known_scale
+from .results import CurveComparison, CurvePredictor, CurveStatistics
 
 
 def growth(x: Any, height: float, rate: float) -> Any:
     return height * np.exp(rate * x)
 
 
+_KEPT_CELLS = 1 << 20  # of the rows, for profiles
+_WITHOUT_SQUARES = sorted(SQUARES | {"condition_number", NEW_ROW})
 SPEC = Spec(
     "curve_fit",
     "Nonlinear least squares",
     PREDICTS | WALD | SQUARES | LIKELIHOOD | {"condition_number", NEW_ROW},
-    (ITERATIONS,),
+    (
+        ITERATIONS,
+        Output("deviance", "A Poisson fit's.", headline=True),
+        Output("scale", "A robust fit's MAD."),
+        Output(ROW_NUMBER),
+    ),
     {"p0": "start"},
-    without=("intercept", "cov"),
+    without=("intercept",),
     vector=True,
+    derives=CurveStatistics,
     predictor=CurvePredictor,
     comparison=CurveComparison,
+    methods={"invert": invert, "invert_interval": invert_interval},
     example={"model": growth, "p0": [1, 0.1]},
 )
+
+
+class _Criterion(NamedTuple):
+    loss: str | None
+    threshold: float | None
+    poisson: bool
+    absolute: bool
+
+    def solve(self, call: CurveCall, data: Data) -> Tables:
+        tables = call.fit(data.using())
+        if self.poisson or self.loss:
+            call.coding.prepared().require_traced("family= or loss=")
+        if self.poisson:
+            tables = fit_poisson(call, data, tables)
+        elif self.loss:
+            tables = fit_robustly(call, data, tables, self.loss, self.threshold)
+        elif self.absolute:
+            tables = with_known_scale(tables)
+        if (covariance := covariance_of(call.sample)) is not None:
+            tables = with_covariance(call, data, tables, covariance, self.poisson)
+        return tables
+
+    def settings(self) -> dict[str, Any]:
+        if self.loss:
+            return {"loss": self.loss, "undefined": _WITHOUT_SQUARES + sorted(LIKELIHOOD)}
+        if self.poisson:
+            return {"family": "poisson", "undefined": _WITHOUT_SQUARES}
+        return {"weights": "absolute"} if self.absolute else {}
+
+
+def _read_criterion(loss: Any, f_scale: Any, family: Any, absolute: Any, cov: Any) -> _Criterion:
+    if not isinstance(loss, str) or loss not in ("linear", *ROBUST):
+        raise ValueError(f"loss is {loss!r}; pass one of linear, {', '.join(ROBUST)}.")
+    if family not in ("gaussian", "poisson") or absolute not in (True, False):
+        raise ValueError("family is 'gaussian' or 'poisson', and absolute_weights True or False.")
+    robust, poisson, sandwich = loss != "linear", family == "poisson", cov != "classical"
+    if (
+        robust + poisson + absolute > 1
+        or (sandwich and (robust or absolute))
+        or (f_scale is not None and not robust)
+    ):
+        raise ValueError(
+            "Pass at most one of loss=, family= and absolute_weights=. f_scale= goes with loss=, "
+            "and cov= with least squares or family=."
+        )
+    threshold = None if f_scale is None else check_positive(f_scale, "f_scale")
+    return _Criterion(loss if robust else None, threshold, poisson, bool(absolute))
+
+
+def _remember(call: CurveCall, data: Data, tables: Tables) -> dict[str, Any]:
+    """The range of x, and for a small call a copy of the rows."""
+    if sum(block.values.size for _, block in data.columns()) <= _KEPT_CELLS and not in_part.get():
+        call.coding._rows = data.using().map(lambda block: block.map(np.array))
+    tables.outputs[ROW_NUMBER] = np.arange(float(data.count))
+    some = data.regressors[0].at((..., slice(None, None, max(data.rows >> 12, 1)), 0))
+    x = some.at(slice(64) if some.values.ndim > 1 else ...).floats()
+    x = x[np.isfinite(x)]
+    return {RANGE: [float(x.min()), float(x.max())] if x.size else None}
 
 
 @estimator(SPEC)
@@ -41,16 +113,22 @@ def curve_fit(
     bounds: tuple[Any, Any] | None = None,
     jac: Callable | None = None,
     *,
+    fixed: Mapping[str, float] | None = None,
+    loss: Literal["linear", "huber", "soft_l1", "cauchy", "tukey"] = "linear",
+    f_scale: float | None = None,
+    family: Literal["gaussian", "poisson"] = "gaussian",
+    absolute_weights: bool = False,
     max_iter: int = 2000,
     **options: Unpack[Keywords],
 ) -> Fit:
-    """Nonlinear least squares by Levenberg–Marquardt.
+    """Nonlinear least squares, robust fits and Poisson fits of a model that you write.
 
     Parameters
     ----------
     model : function
-        ``model(x, a, b, ...)`` as for SciPy. Numba compiles it once for each set of values of the
-        globals and closure variables that it uses. It sees only a fit's usable rows.
+        ``model(x, a, b, ...)`` as for SciPy, or one of `mf.curves`. A function of one row is
+        traced, and has exact derivatives. One that looks across rows is compiled by Numba, and sees
+        a fit's usable rows.
     x : (*batch, n) array or column; a tuple of them, or a frame, for several predictors
     y : (*batch, n, *responses) array
     p0 : (parameters,) or (*fits, parameters) array; or labelled with the parameters' names
@@ -59,16 +137,26 @@ def curve_fit(
     bounds : (lower, upper), each a number, one per parameter, or labelled
         A parameter that ends on a bound has no standard error, in a fit that is `BOUNDARY`.
     jac : function, optional
-        Like `model`, returning (n, parameters). By default, finite differences.
+        For a model that is compiled: like it, returning (n, parameters). By default, differences.
+    fixed : {name: value}, optional
+        Parameters that are not fitted. They have no errors, and a labelled `p0` may omit them.
+    loss, f_scale : str, float
+        A robust loss, which departs from squares at residuals of `f_scale`. By default that is a
+        multiple of each fit's MAD, for 95% efficiency under normal errors.
+    family : {"gaussian", "poisson"}
+        With "poisson" the model is the mean of counts.
+    absolute_weights : bool
+        The weights are the reciprocals of known variances, so no scale is estimated.
     max_iter : int
     **options
-        Those of `ols`, without `intercept` and `cov`.
+        Those of `ols`, without `intercept`.
 
     Returns
     -------
     Fit
         Its terms are named after the model's parameters. A fit that overflows, stalls or ends where
-        the data do not determine every parameter is `NOT_CONVERGED`.
+        the data do not determine every parameter is `NOT_CONVERGED`. It also has
+        `conf_int(method="profile")`, `invert(y)` and `invert_interval(y)`.
 
     Examples
     --------
@@ -77,6 +165,10 @@ def curve_fit(
     >>> mf.curve_fit(decay, [0, 1, 2, 3, 4], [5.1, 3.0, 1.8, 1.2, 0.6], p0=[1, 1]).coef.round(2)
     array([5.08, 0.51])
     """
-    call = read_curve(model, x, y, p0, bounds, jac, Options.of(SPEC, options), max_iter)
-    sample = call.sample
-    return finish(sample, run(sample, lambda batch, _: call.fit(batch)), call.names)
+    settings = Options.of(SPEC, options)
+    criterion = _read_criterion(loss, f_scale, family, absolute_weights, settings.cov)
+    call = read_curve(model, x, y, p0, bounds, jac, settings, max_iter, fixed)
+    data = counted(call.sample, call.sample.data)
+    tables = criterion.solve(call, data)
+    memory = _remember(call, data, tables)
+    return finish(call.sample, tables, call.names, memory=memory, **criterion.settings())

@@ -6,9 +6,9 @@ each difference is judged by how far the curve moved and bent, and taken again i
 
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, any_lane, fma, maximum, minimum, splat, sqrt, where
-from ..._jit.views import Matrix, Vector, copy
+from ..._jit.views import Matrix, Vector, copy, fill
 from ..._kernels.math.elementary import EPSILON, INF, NAN, exp, log
-from .points import Curve, Points, clip, evaluate, run_on_lanes, weighed
+from .points import Curve, Points, clip, evaluate, run_on_lanes, run_traced, weighed
 
 _STEP = 6e-6  # ∛ε balances a three-point difference's truncation and rounding
 _FORWARD_SHARE = 1 / 400  # and √ε, this share of it, those of a two-point one
@@ -138,6 +138,9 @@ def differentiate(
 
     No difference steps outside the bounds.
     """
+    if not curve.function:
+        run_traced(points.slopes, points, parameters, active, jacobian)
+        return
     if curve.jacobian:
         run_on_lanes(curve.jacobian, points, parameters, active, jacobian)
         return
@@ -148,4 +151,7 @@ def differentiate(
     size = maximum(sqrt(squares), terms)
     size = where(size > 0.0, size, 1.0)  # a curve of zeros has no rounding, and any size will do
     for k in range(parameters.size):
+        if curve.bounds[0, k] == curve.bounds[1, k]:
+            fill(jacobian[k], 0.0)
+            continue
         steps[k] = _column(curve, points, k, values, size, steps[k], active, precise, jacobian[k])

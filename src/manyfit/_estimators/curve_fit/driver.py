@@ -1,5 +1,6 @@
 """Runs the kernels that fit curves and evaluate them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,47 +11,113 @@ from ..._engine.iteration import Sheet, for_each_resident
 from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables, allocate
+from ..._engine.tracing.likelihood import fit_likelihood
+from ..._kernels.batch.results import BOUNDARY, CENTRED, RANK_SHIFT, STATUS_BITS
 from ..._spec import Spec
 from . import kernel as curves
+from .losses import as_key, squares_likelihood
+from .models import Model
 from .points import Curve
-from .search import Search, search_curves
+from .search import POOR, Search, search_curves
 
 _LEAST_SEARCHING_ITERATIONS = 100  # a lower max_iter asks for less work than a search would be
+_QUICK_STEPS = 25
+_WELL_CONDITIONED = 1e-5  # a least pivot with which the normal equations keep ten digits
+_NOISY = 1e-9  # residuals under this share of y's squares need the careful test for a perfect fit
+
+
+def _descend_quickly(
+    runner: Runner,
+    data: Data,
+    model: Model,
+    bounds: np.ndarray,
+    starts: np.ndarray,
+    max_iter: int,
+    sheet_of: Callable,
+) -> tuple[Sheet, np.ndarray]:
+    """Gauss–Newton on the normal equations. Also returns the fits that it leaves in doubt."""
+    likelihood = squares_likelihood(model, as_key(bounds), ())
+    found = fit_likelihood(
+        runner, data, likelihood, model.count, min(max_iter, _QUICK_STEPS), None, starts
+    )
+    tables, sheet = found.tables, sheet_of(Tables(found.tables.results, {}))
+    sure = np.empty(data.count, bool)
+
+    @np.errstate(all="ignore")
+    def finish_part(first: int, stop: int) -> None:
+        own = slice(first, stop)
+        rss, spare = (
+            -2 * tables.outputs["loglik"][own],
+            tables.nobs[own] - tables.outputs["parameters"][own],
+        )
+        tss, squares = (
+            found.means[own, 0] ** 2 * found.weight[own],
+            found.means[own, 1] * found.weight[own],
+        )
+        scale, flags = np.sqrt(rss / spare), tables.flags[own]
+        sure[own] = (
+            (flags & STATUS_BITS == 0) & (found.least_pivot[own] > _WELL_CONDITIONED) & (spare > 0)
+        )
+        sure[own] &= (
+            (rss <= POOR * tss) & (rss > _NOISY * squares) & (squares > 1e-200) & (squares < 1e200)
+        )
+        np.copyto(
+            tables.coef[own],
+            starts[own] if len(starts) > 1 else starts,
+            where=(flags & ~BOUNDARY & STATUS_BITS != 0)[:, None],
+        )
+        tables.stderr[own] *= scale[:, None]
+        tables.residual_norm[own], tables.explained_norm[own] = np.sqrt(rss), np.sqrt(tss - rss)
+        flags[:] = CENTRED | np.count_nonzero(bounds[0] < bounds[1]) << RANK_SHIFT
+        sheet.table[own, :-1] = np.column_stack(
+            [scale, 1 - rss / tss, tables.outputs["iterations"][own], np.sqrt(squares)]
+        )
+        sheet.table[own, -1] = 0
+
+    runner.split(finish_part, data.count, 300)
+    return sheet, np.flatnonzero(~sure)
 
 
 def fit_curves(
     runner: Runner,
     spec: Spec,
     data: Data,
-    curve: Curve,
+    model: Model,
+    bounds: np.ndarray,
     starts: np.ndarray,
     trusted: bool,
-    draws: Callable[[], np.ndarray],
     max_iter: int,
 ) -> Tables:
     """Search for every fit's start or, if the starts are `trusted`, only where they fail."""
-    count = starts.shape[-1]
-    results = allocate(data.count, count, False, data.weights is not None)
-    results.coef[:], sheet = starts, Sheet(spec, [*curves.STATISTICS, "doubt"], Tables(results, {}))
-    statistics = sheet.table
+    count, curve, seen, doubtful = model.count, model.curve(bounds), 0, None
+    sheet_of = functools.partial(Sheet, spec, [*curves.STATISTICS, "doubt"])
+    origins = np.ascontiguousarray(starts if starts.strides[0] else starts[:1])
+    if trusted and not model.obstacle and (bounds[0] < bounds[1]).all():
+        sheet, doubtful = _descend_quickly(runner, data, model, bounds, origins, max_iter, sheet_of)
+        results = sheet.tables.results
+    else:
+        results = allocate(data.count, count, False, data.weights is not None)
+        results.coef[:], sheet = starts, sheet_of(Tables(results, {}))
 
-    def each(fits: np.ndarray | None, effort: int, kernel: Callable, *arguments: Any) -> int:
-        return for_each_resident(
-            runner, data, kernel, curve, *arguments, effort=effort * count, spreads=False, fits=fits
-        )
+    def each(effort: int, kernel: Callable, *arguments: Any) -> int:
+        if doubtful is not None and not len(doubtful):
+            return 0
+        options = {"effort": effort * count, "spreads": False, "fits": doubtful}
+        return for_each_resident(runner, data, kernel, curve, *arguments, **options)  # type: ignore[arg-type]
 
-    def descend(fits: np.ndarray | None) -> int:
-        return each(fits, 200, curves.fit_curves, max_iter, results, statistics)
-
-    seen, doubtful = 0, None
     if trusted:
-        seen = descend(None)
+        seen = each(50, curves.fit_curves, max_iter, origins, results, sheet.table)
         searches = max_iter >= _LEAST_SEARCHING_ITERATIONS
-        doubtful = np.flatnonzero((statistics[:, curves.DOUBT] > 0) & searches)
+        doubtful = np.flatnonzero((sheet.table[:, curves.DOUBT] > 0) & searches)
     if doubtful is None or len(doubtful):
-        search = Search(draws(), np.array(starts, order="C"), trusted, max_iter)
-        each(doubtful, 2000, search_curves, search, results.coef)
-        seen |= descend(doubtful)
+        draws = model.draws(tuple((bounds[0] == bounds[1]).tolist()))
+        each(
+            1000,
+            search_curves,
+            Search(draws, np.array(starts, order="C"), trusted, max_iter),
+            results.coef,
+        )
+        seen |= each(50, curves.fit_curves, max_iter, origins, results, sheet.table)
     tables = sheet.close(seen)
     del tables.outputs["doubt"]
     return tables

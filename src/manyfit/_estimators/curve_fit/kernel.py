@@ -24,7 +24,6 @@ from ..._jit.views import (
     Table,
     as_floats,
     cells,
-    copy,
     fill,
     new_vector,
     overdrawn,
@@ -61,6 +60,8 @@ from .points import (
     ROOT_WEIGHT,
     Curve,
     Points,
+    count_free,
+    evaluate,
     load_points,
     new_points,
     response_squares,
@@ -90,7 +91,7 @@ def _hold(curve: Curve, state: State) -> tuple[Integers, Mask]:
         state.pins[k] = where(on_bound, here, NAN)
         switched_off |= on_bound & (here == 0.0) & (curve.linear[k] != 0)
     for k in range(state.step.size):
-        unused = state.lengths[k] == 0.0
+        unused = (state.lengths[k] == 0.0) & (curve.bounds[0, k] < curve.bounds[1, k])
         state.pins[k] = where(switched_off & unused, state.parameters[k], state.pins[k])
         free, idle = free + choose(state.pins[k] == state.pins[k], 0, 1), idle | unused
     return free, idle
@@ -144,12 +145,13 @@ def fit_curves(
     capacity: int,
     curve: Curve,
     max_iter: int,
+    origins: Table,
     results: Results,
     statistics: Table,
 ) -> int:
-    """`results.coef` holds the starts. The work must not be spread."""
+    """`results.coef` holds the starts, to which `origins` have led. The work must not be spread."""
     count = results.coef.width
-    points, state = new_points(arena, problems, count, capacity), new_state(arena, count, capacity)
+    points, state = new_points(arena, problems, curve, capacity), new_state(arena, count, capacity)
     model = new_plain_model(arena, count + 1)
     solution = new_solution(arena, count + 1)
     out = new_vector(arena, DOUBT + 1)
@@ -157,19 +159,20 @@ def fit_curves(
         return ARENA_TOO_SMALL
     fill(model.origin, 0.0)
     fill(solution.constant, 0.0)
-    seen, summary = 0, solution.summary
+    seen, summary, unfixed = 0, solution.summary, count_free(curve)
     for position in range(work.first, work.stop, WIDTH):
         batch = locate(problems, work, position, points.tile.places)
         counts, invalid = load_points(problems, batch, points)
         flags = choose(
-            invalid, INVALID_DATA, choose(counts < max(problems.min_obs, count), TOO_FEW_ROWS, 0)
+            invalid, INVALID_DATA, choose(counts < max(problems.min_obs, unfixed), TOO_FEW_ROWS, 0)
         )
         rows = greatest(counts)
         squares, tss = response_squares(points, rows)
         summary[LOG_WEIGHTS], zeros = _survey(points, rows, problems.weighted)
+        load_rows(origins, batch.fits * int(origins.size > 1), 0, state.parameters)
+        evaluate(curve, points, state.parameters, flags == 0, part(state.fitted[2], 0, rows))
         load_rows(results.coef, batch.fits, 0, state.parameters)
         size, rss = sqrt(squares), begin(curve, points, rows, flags == 0, state)
-        copy(part(state.fitted[0], 0, rows), state.fitted[2])
         rss, out[2], converged = minimise(problems, curve, points, rows, size, max_iter, rss, state)
         free, idle = _hold(curve, state)
         converged &= _invert(state, solution) & (squares < INF)
@@ -190,7 +193,7 @@ def fit_curves(
         for k in range(count):
             held = state.pins[k] == state.pins[k]
             solution.stderr[k + 1] = where(held, NAN, solution.stderr[k + 1])
-        flags |= choose(converged & (free < count), BOUNDARY, 0) | choose(
+        flags |= choose(converged & (free < unfixed), BOUNDARY, 0) | choose(
             converged,
             choose(spare == 0.0, NO_RESIDUAL_DF, choose(exact, PERFECT_FIT, 0)),
             NOT_CONVERGED,
@@ -199,7 +202,7 @@ def fit_curves(
             results,
             batch.fits,
             model,
-            flags | CENTRED | (choose(converged, free, count) << RANK_SHIFT),
+            flags | CENTRED | (choose(converged, free, unfixed) << RANK_SHIFT),
             solution,
             out,
             statistics,
@@ -223,7 +226,7 @@ def apply_curves(
     has room, their derivatives.
     """
     count, wanted = coef.width, out.width // problems.rows
-    points, state = new_points(arena, problems, count, capacity), new_state(arena, count, capacity)
+    points, state = new_points(arena, problems, curve, capacity), new_state(arena, count, capacity)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     for position in range(work.first, work.stop, WIDTH):

@@ -111,6 +111,7 @@ def _pin_pressing(curve: Curve, lower: Triangle, point: Vector, pins: Vector) ->
         held = ((here <= curve.bounds[0, k]) & (pull < 0.0)) | (
             (here >= curve.bounds[1, k]) & (pull > 0.0)
         )
+        held |= curve.bounds[0, k] == curve.bounds[1, k]
         pins[k] = where(held | (dot(lower[k], lower[k], k + 1) == 0.0), clip(curve, k, here), NAN)
 
 
@@ -207,7 +208,7 @@ def minimise(
     """Follows `begin`. Returns the sum of squares, the iterations, and where they converged."""
     iterations, offset = splat(0.0), splat(INF)
     active = moved = rss < INF
-    precise = active & (curve.jacobian != 0)
+    precise = active & (curve.jacobian != 0 or curve.function == 0)
     converged = rss < 0.0
     floor = (NOISE * size) * (NOISE * size)
     damping, growth = splat(FIRST_DAMPING), splat(2.0)

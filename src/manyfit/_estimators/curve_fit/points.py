@@ -11,6 +11,8 @@ from ..._jit.lanes import (
     Integers,
     Lanes,
     Mask,
+    all_lanes,
+    any_lane,
     choose,
     fma,
     lane_numbers,
@@ -18,8 +20,10 @@ from ..._jit.lanes import (
     minimum,
     splat,
     splat_int,
+    sqrt,
     where,
 )
+from ..._jit.memory import put_floats
 from ..._jit.views import (
     Arena,
     Ints,
@@ -39,17 +43,30 @@ from ..._jit.views import (
 from ..._kernels.batch.moments import pack_weighed
 from ..._kernels.batch.pack import Tile, new_tile
 from ..._kernels.batch.problems import Batch, Problems
+from ..._kernels.optimise.program import (
+    Machine,
+    Program,
+    bind,
+    new_machine,
+    result,
+    run_rows,
+    set_up,
+)
 
-ROOT_WEIGHT, OBSERVED, PLACE, _FIELDS = range(4)
+ROOT_WEIGHT, OBSERVED, PLACE, PREDICTORS = range(4)
 
 
 class Curve(NamedTuple):
-    """Addresses of functions of (predictors, rows, parameters, output). `jacobian` may be 0."""
+    """Addresses of functions of (predictors, rows, parameters, output). `jacobian` may be 0, and
+    for a traced model both are.
+    """
 
     function: int
     jacobian: int
     bounds: Table  # lower and upper
     linear: Ints  # 1 for the parameters that the model is jointly linear in
+    values: Program  # of the predictors and then the parameters
+    slopes: Program
 
 
 class Points(NamedTuple):
@@ -57,11 +74,12 @@ class Points(NamedTuple):
 
     tile: Tile
     counts: Ints
-    predictors: Table  # a row per lane, holding (predictors, count)
-    data: Matrix  # root weight, response and original place
+    data: Matrix  # root weight, response, original place, and the predictors
     scalars: Table  # room for one lane's parameters, predictors and output
     trial: Vector
     behind: Vector
+    values: Machine
+    slopes: Machine
 
 
 @native
@@ -76,56 +94,51 @@ def _call(builder: Builder, function: int, x: int, rows: int, parameters: int, o
 
 
 @inlined
-def new_points(arena: Arena, problems: Problems, parameters: int, capacity: int) -> Points:
-    inputs = problems.regressors
-    predictors = new_table(arena, WIDTH, inputs * capacity)
+def new_points(arena: Arena, problems: Problems, curve: Curve, capacity: int) -> Points:
+    inputs, parameters = problems.regressors, curve.linear.size
     scalars = new_table(arena, 3, max(inputs, parameters) * capacity)
-    data, trial = new_matrix(arena, _FIELDS, capacity), new_vector(arena, parameters)
-    return Points(
+    data, trial = new_matrix(arena, PREDICTORS + inputs, capacity), new_vector(arena, parameters)
+    machines = new_machine(arena, curve.values), new_machine(arena, curve.slopes)
+    tile, counts, behind = (
         new_tile(arena, problems),
         new_ints(arena, WIDTH),
-        predictors,
-        data,
-        scalars,
-        trial,
         new_vector(arena, capacity),
     )
+    return Points(tile, counts, data, scalars, trial, behind, machines[0], machines[1])
 
 
 @kernel
 def load_points(problems: Problems, batch: Batch, points: Points) -> tuple[Integers, Mask]:
     """Returns each lane's rows, and where a value is infinite or a weight negative."""
-    inputs = problems.regressors
-    capacity = points.data.width
-    counts = splat_int(0)
-    invalid = batch.fits < 0
-    for k in range(_FIELDS):
-        fill(points.data[k], 0.0)
-    for lane in range(WIDTH):
-        points.counts[lane] = 0
+    inputs, data, counts, invalid = problems.regressors, points.data, splat_int(0), batch.fits < 0
+    for k in range(data.size):
+        fill(data[k], 0.0)
     for block in range(batch.blocks):
         values = pack_weighed(problems, batch, block, points.tile)
         for i in range(values.width):
+            used = values[0, i] > 0.0
             invalid |= values[0, i] < 0.0
             for j in range(values.size):
                 invalid |= (values[0, i] != 0.0) & (values[j, i] - values[j, i] != 0.0)
-            for lane in range(WIDTH):
-                cell, count = i * WIDTH + lane, points.counts[lane]
-                if as_floats(values[0])[cell] > 0.0:
-                    for j in range(inputs):
-                        points.predictors[lane, j * capacity + count] = as_floats(values[j + 1])[
-                            cell
-                        ]
-                    as_floats(points.data[ROOT_WEIGHT])[count * WIDTH + lane] = (
-                        as_floats(values[0])[cell] ** 0.5
+            level = all_lanes(counts == counts[0])
+            for j in range(data.size):
+                value = values[j + 1 - PREDICTORS, i] if j >= PREDICTORS else values[inputs + 1, i]
+                value = (
+                    sqrt(values[0, i])
+                    if j == ROOT_WEIGHT
+                    else splat(block * batch.height + i)
+                    if j == PLACE
+                    else value
+                )
+                if level:
+                    data[j, counts[0]] = where(used, value, 0.0)
+                else:
+                    put_floats(
+                        as_floats(data[j]), counts * WIDTH + lane_numbers(), where(used, value, 0.0)
                     )
-                    as_floats(points.data[OBSERVED])[count * WIDTH + lane] = as_floats(
-                        values[inputs + 1]
-                    )[cell]
-                    as_floats(points.data[PLACE])[count * WIDTH + lane] = block * batch.height + i
-                    points.counts[lane] = count + 1
+            counts += choose(used, 1, 0)
     for lane in range(WIDTH):
-        counts = choose(lane_numbers() == lane, points.counts[lane], counts)
+        points.counts[lane] = counts[lane]
     return counts, invalid
 
 
@@ -133,21 +146,19 @@ def load_points(problems: Problems, batch: Batch, points: Points) -> tuple[Integ
 def run_on_lanes(
     function: int, points: Points, parameters: Vector, active: Mask, outputs: Matrix
 ) -> None:
-    """Fill the active lanes of each row of `outputs`.
-
-    The model gets a copy of x, which it may change.
+    """Fill the active lanes of each row of `outputs`. The model gets a copy of x, which it may
+    change.
     """
-    capacity = points.data.width
-    (own, x, out) = (points.scalars[0], points.scalars[1], points.scalars[2])
+    own, x, out = points.scalars[0], points.scalars[1], points.scalars[2]
     for lane in range(WIDTH):
         rows = points.counts[lane]
         if not active[lane] or not rows:
             continue
         for k in range(parameters.size):
             own[k] = as_floats(parameters)[k * WIDTH + lane]
-        for j in range(points.predictors.width // capacity):
+        for j in range(points.data.size - PREDICTORS):
             for i in range(rows):
-                x[j * rows + i] = points.predictors[lane, j * capacity + i]
+                x[j * rows + i] = as_floats(points.data[PREDICTORS + j])[i * WIDTH + lane]
         _call(function, x.address, rows, own.address, out.address)
         for k in range(outputs.size):
             target = as_floats(outputs[k])
@@ -155,11 +166,34 @@ def run_on_lanes(
                 target[i * WIDTH + lane] = out[i * outputs.size + k]
 
 
+@kernel
+def run_traced(
+    machine: Machine, points: Points, parameters: Vector, active: Mask, outputs: Matrix
+) -> None:
+    """The same for a program."""
+    inputs, rows = points.data.size - PREDICTORS, min(outputs.width, points.data.width - 1)
+    for k in range(parameters.size):
+        machine.registers[inputs + k, 0] = parameters[k]
+    set_up(machine)
+    for start in range(0, rows if any_lane(active) else 0, machine.program.chunk):
+        count = min(machine.program.chunk, rows - start)
+        for j in range(inputs):
+            bind(machine, j, points.data[PREDICTORS + j], start)
+        run_rows(machine, count)
+        for k in range(outputs.size):
+            values, target = result(machine, k, count), part(outputs[k], start, start + count)
+            for i in range(count):
+                target[i] = where(active, values[i] if values.size else splat(0.0), target[i])
+
+
 @inlined
 def evaluate(
     curve: Curve, points: Points, parameters: Vector, active: Mask, values: Vector
 ) -> None:
-    run_on_lanes(curve.function, points, parameters, active, as_row(values))
+    if curve.function:
+        run_on_lanes(curve.function, points, parameters, active, as_row(values))
+    else:
+        run_traced(points.values, points, parameters, active, as_row(values))
 
 
 @inlined
@@ -199,3 +233,12 @@ def response_squares(points: Points, rows: int) -> tuple[Lanes, Lanes]:
 @inlined
 def clip(curve: Curve, k: int, value: Lanes) -> Lanes:
     return minimum(maximum(value, curve.bounds[0, k]), curve.bounds[1, k])
+
+
+@inlined
+def count_free(curve: Curve) -> int:
+    """The parameters that are not fixed."""
+    count = 0
+    for k in range(curve.linear.size):
+        count += curve.bounds[0, k] < curve.bounds[1, k]
+    return count

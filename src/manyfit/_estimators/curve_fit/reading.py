@@ -1,6 +1,8 @@
 """The arguments of a call with a model: its parameters, their bounds and their starts."""
 
 import inspect
+import math
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -42,9 +44,9 @@ def _read_bounds(bounds: Any, names: tuple[str, ...]) -> np.ndarray:
     return table
 
 
-def _count_parameters(model: Callable, p0: Any) -> int:
+def _count_parameters(model: Callable, p0: Any, fixed: Mapping) -> int:
     if isinstance(p0, Mapping):
-        return len(p0)
+        return len({*p0, *fixed})
     if p0 is not None:
         return np.atleast_1d(as_block(p0, "p0").values).shape[-1]
     parameters = inspect.signature(model).parameters.values()
@@ -54,7 +56,7 @@ def _count_parameters(model: Callable, p0: Any) -> int:
 
 
 @np.errstate(invalid="ignore")
-def _read_starts(sample: Sample, p0: Any, bounds: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+def read_starts(sample: Sample, p0: Any, bounds: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
     """A row for each fit."""
     (lower, upper), shape = bounds, (*sample.data.axes, len(names))
     if p0 is None:
@@ -64,8 +66,12 @@ def _read_starts(sample: Sample, p0: Any, bounds: np.ndarray, names: tuple[str, 
         )
     else:
         given = in_order_of_fits(sample, p0, "p0") if np.ndim(p0) > 1 else p0
+        if isinstance(given, Mapping):
+            given = {k: lower[j] for j, k in enumerate(names) if lower[j] == upper[j]} | dict(given)
         given = in_order_of_terms(given, names, "p0")
         starts = np.atleast_1d(read_block(given, "p0", "D").floats())
+    if (lower == upper).any():
+        starts = np.where(lower == upper, lower, starts)
     for k, name in enumerate(names):
         if ((starts[..., k] < lower[k]) | (starts[..., k] > upper[k])).any():
             raise ValueError(f"p0 starts {name} outside its bounds, [{lower[k]}, {upper[k]}].")
@@ -110,8 +116,49 @@ class CurveCall(NamedTuple):
     max_iter: int
 
     def fit(self, data: Data) -> Tables:
-        method = self.coding.curve(), self.starts, self.trusted, self.coding.draws, self.max_iter
+        method = (
+            self.coding.prepared(),
+            self.coding.bounds,
+            self.starts,
+            self.trusted,
+            self.max_iter,
+        )
         return fit_curves(self.sample.runner, self.sample.options.spec, data, *method)
+
+
+def read_model(
+    model: Callable,
+    p0: Any,
+    bounds: Any,
+    jac: Any,
+    settings: Options,
+    takes_y: bool = False,
+    fixed: Any = None,
+) -> tuple[CurveCoding, tuple[str, ...]]:
+    """And the names of its parameters. One that is `fixed` has equal bounds."""
+    if not callable(model) or not (jac is None or callable(jac)):
+        raise TypeError(
+            f"The model, and any jac, must be functions of ({'y, ' * takes_y}x, a, b, ...)."
+        )
+    if not isinstance(fixed := {} if fixed is None else fixed, Mapping):
+        raise TypeError("fixed must map parameters' names to their values.")
+    if not (names := parameter_names(model, _count_parameters(model, p0, fixed), takes_y)):
+        raise ValueError("The model has no parameters after x.")
+    unit, limits = settings.time_unit, _read_bounds(bounds, names)
+    for name, value in fixed.items():
+        if (
+            name not in names
+            or len(fixed) == len(names)
+            or not (isinstance(value, numbers.Real) and math.isfinite(value))
+        ):
+            raise ValueError(
+                f"fixed must give a finite number for some of {', '.join(names)}, and not all."
+            )
+        limits[:, names.index(name)] = value
+    reader = (
+        PlainCoding(unit, vector=True) if settings.dim is None else CubeCoding(unit, settings.dim)
+    )
+    return CurveCoding(unit, reader, model, jac, limits, takes_y=takes_y), names
 
 
 def read_curve(
@@ -123,20 +170,12 @@ def read_curve(
     jac: Any,
     settings: Options,
     max_iter: Any,
+    fixed: Any = None,
 ) -> CurveCall:
     max_iter = check_max_iter(max_iter)
-    if not callable(model) or not (jac is None or callable(jac)):
-        raise TypeError("model, and jac if given, must be functions of (x, a, b, ...).")
-    names = parameter_names(model, _count_parameters(model, p0))
-    if not names:
-        raise ValueError("The model has no parameters after x.")
-    unit, limits = settings.time_unit, _read_bounds(bounds, names)
-    reader = (
-        PlainCoding(unit, vector=True) if settings.dim is None else CubeCoding(unit, settings.dim)
-    )
-    coding = CurveCoding(unit, reader, model, jac, limits)
+    coding, names = read_model(model, p0, bounds, jac, settings, fixed=fixed)
     sample = read_sample(x, y, settings, coding)
-    data, starts = sample.data, _read_starts(sample, p0, limits, names)
+    data, starts = sample.data, read_starts(sample, p0, coding.bounds, names)
     for function, name, shape in (model, "model", ()), (jac, "Jacobian", (len(names),)):
         if function is not None and data.count:
             _check_output(function, name, data, starts[0], shape)

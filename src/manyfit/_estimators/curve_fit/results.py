@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._engine.data import NO_INTS, Block, Data
 from ..._engine.grouping import number_integers, order_by_group, take_rows
+from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._inputs.sample import with_ranges
 from ..._results.description import Description
@@ -16,6 +17,7 @@ from ..._results.rows.prediction import Predictor
 from ..._results.statistics import Statistics
 from .coding import CurveCoding
 from .driver import apply_curves
+from .inversion import profile_bounds
 
 _MOST_SETTINGS = 50_000
 
@@ -80,6 +82,40 @@ def is_special_curve(runner: Runner, small: Description, big: Description) -> bo
     return bool(np.isclose(reached, target, 1e-7, 0).all(axis=1).any())
 
 
+def _has_more_fixed(small: Description, big: Description) -> bool:
+    """Whether it is the same model, within narrower bounds."""
+    a, b = small.coding, big.coding
+    if not (isinstance(a, CurveCoding) and isinstance(b, CurveCoding)) or a.model is not b.model:
+        return False
+    within = (
+        small.terms == big.terms
+        and (a.bounds[0] >= b.bounds[0]).all()
+        and (a.bounds[1] <= b.bounds[1]).all()
+    )
+    return bool(
+        within
+        and small.settings == big.settings
+        and np.sum(a.bounds[0] == a.bounds[1]) > np.sum(b.bounds[0] == b.bounds[1])
+    )
+
+
 class CurveComparison(Comparison):
     def nested(self, small: Statistics, wanted: np.ndarray) -> np.ndarray:
-        return wanted & is_special_curve(self.big.runner(), small.description, self.big.description)
+        pair = small.description, self.big.description
+        return wanted & (_has_more_fixed(*pair) or is_special_curve(self.big.runner(), *pair))
+
+    def test(self, small: Statistics, tested: np.ndarray) -> tuple[np.ndarray, ...]:
+        big = self.big
+        if not big.description.settings.keys() & {"family", "weights"}:
+            return super().test(small, tested)
+        ratio = self.positive(gain := 2 * (big.loglik - small.loglik)) + 0 * tested
+        return gain, ratio, tails(big.runner(), ratio / tested, big.df_test, tested), big.df_test
+
+    def check_sizes(self, small: Statistics) -> None:
+        if not _has_more_fixed(small.description, self.big.description):
+            super().check_sizes(small)
+
+
+class CurveStatistics(Statistics):
+    def profile(self, level: float, X: Any, y: Any, **rows: Any) -> np.ndarray:
+        return profile_bounds(self, level, X, y, **rows)

@@ -27,7 +27,6 @@ from ..._jit.views import (
     Table,
     Triangle,
     Vector,
-    as_floats,
     cells,
     copy,
     copy_where,
@@ -57,8 +56,11 @@ from .marquardt import (
 )
 from .points import (
     OBSERVED,
+    PREDICTORS,
+    ROOT_WEIGHT,
     Curve,
     Points,
+    count_free,
     evaluate,
     load_points,
     new_points,
@@ -98,16 +100,14 @@ class Room(NamedTuple):
 
 @inlined
 def _describe(points: Points, rows: int, features: Vector) -> None:
-    y, capacity, x = points.data[OBSERVED], points.data.width, points.behind
+    y, x = points.data[OBSERVED], points.behind
     largest = splat(0.0)
     for i in range(rows):
         largest = maximum(largest, abs(y[i]))
     features[ONE], features[LOG_RESPONSE] = 1.0, log(largest)
-    for j in range(points.predictors.width // capacity):
-        fill(x, NAN)
-        for lane in range(WIDTH):
-            for i in range(points.counts[lane]):
-                as_floats(x)[i * WIDTH + lane] = points.predictors[lane, j * capacity + i]
+    for j in range(points.data.size - PREDICTORS):
+        for i in range(x.size):
+            x[i] = where(points.data[ROOT_WEIGHT, i] != 0.0, points.data[PREDICTORS + j, i], NAN)
         own = part(features, SHARED_FEATURES + j * OWN_FEATURES, features.size)
         low, high, least, top, bottom = splat(INF), splat(-INF), splat(INF), y[0], y[0]
         own[AT_PEAK] = own[AT_TROUGH] = x[0]
@@ -264,18 +264,18 @@ def search_curves(
 ) -> int:
     """Replace each fit's `coef` by the best parameters found. The work must not be spread."""
     count = coef.width
-    points, state = new_points(arena, problems, count, capacity), new_state(arena, count, capacity)
+    points, state = new_points(arena, problems, curve, capacity), new_state(arena, count, capacity)
     features, vectors = new_vector(arena, search.draws.width // 2 - 1), new_matrix(arena, 2, count)
     room = Room(features, vectors[0], vectors[1], new_triangle(arena, count + 1))
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    curved, trials = count, min(search.max_iter, _MOST_TRIALS)
+    curved, free, trials = count, count_free(curve), min(search.max_iter, _MOST_TRIALS)
     for k in range(count):
-        curved -= curve.linear[k]
+        curved -= curve.linear[k] or curve.bounds[0, k] == curve.bounds[1, k]
     for position in range(work.first, work.stop, WIDTH):
         batch = locate(problems, work, position, points.tile.places)
         counts, invalid = load_points(problems, batch, points)
-        rows, usable = greatest(counts), ~invalid & (counts >= max(problems.min_obs, count))
+        rows, usable = greatest(counts), ~invalid & (counts >= max(problems.min_obs, free))
         squares, tss = response_squares(points, rows)
         floor = 1e4 * NOISE**2 * squares
         _describe(points, rows, features)
@@ -284,7 +284,7 @@ def search_curves(
         copy(state.parameters, room.best)
         least = minimum(splat(INF), begin(curve, points, rows, usable, state))
         load_rows(search.starts, batch.fits, 0, state.parameters)
-        active, votes = usable, splat(0.0)
+        active, votes, unsettled = usable, splat(0.0), splat(0.0)
         for turn in range(ROUNDS + 1 if curved else 1):
             if not any_lane(active) or problems.stop[0]:
                 break
@@ -295,9 +295,12 @@ def search_curves(
             plainer = (votes == 0.0) | _is_plainer(state.parameters, room.best)
             copy_where(lower | (agrees & plainer), state.parameters, room.best)
             votes = where(lower, 0.0, votes) + where(agrees, 1.0, 0.0)
+            unsettled = where(lower, 0.0, unsettled) + where(rss <= least + margin, 1.0, 0.0)
             least = where(lower | agrees, minimum(least, rss), least)
             # The less a curve explains, the more optima it has, and the more votes it needs.
-            active &= votes < fma(8.0, sqrt(minimum(splat(1.0), least / tss)), 1.0 + curved)
+            active &= maximum(votes, unsettled - 2.0) < fma(
+                8.0, sqrt(minimum(splat(1.0), least / tss)), 1.0 + curved
+            )
             active &= ~(agrees & (rss < POOR * tss) & (search.trusted and turn == 0))
         most = where(usable & (not search.trusted), fma(2.0 * _SAME, least, least + floor), NAN)
         _prefer_positive(curve, points, rows, most, state, room)

@@ -4,8 +4,6 @@ No fit's data are seen here, so a fit's search is the same in any batch. A wrong
 cost a worse start.
 """
 
-import ctypes
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -30,25 +28,16 @@ class _Units(NamedTuple):
     exponent: int | None = None  # another parameter, by which `power` is multiplied
 
 
-def _trial(model: Any, inputs: int, count: int) -> tuple[Callable, np.ndarray, np.ndarray]:
-    """The compiled model as a function of arrays, with ordinary predictors and parameters."""
-    rng, pointer = np.random.default_rng(0), ctypes.POINTER(ctypes.c_double)
-
-    def evaluate(x: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        arrays = x.copy(), parameters.copy(), np.empty(x.shape[1])
-        first, *others = (array.ctypes.data_as(pointer) for array in arrays)
-        model.ctypes(first, x.shape[1], *others)
-        return arrays[2]
-
-    x = rng.uniform(0.1, 3, (inputs, 16 + 8 * count))
-    return evaluate, x, 0.6 + (np.arange(1, count + 1) * 0.618) % 1
+def _trial(inputs: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Ordinary predictors and parameters."""
+    x = np.random.default_rng(0).uniform(0.1, 3, (inputs, 16 + 8 * count))
+    return x, 0.6 + (np.arange(1, count + 1) * 0.618) % 1
 
 
-@functools.lru_cache(64)
 @np.errstate(all="ignore")
-def linear_parameters(model: Any, inputs: int, count: int) -> np.ndarray:
+def linear_parameters(evaluate: Callable, inputs: int, count: int) -> np.ndarray:
     """1 for each of a set of parameters in which the model is jointly linear."""
-    evaluate, x, point = _trial(model, inputs, count)
+    x, point = _trial(inputs, count)
     linear, moves = np.zeros(count, np.int64), np.random.default_rng(1).uniform(1, 3, count)
     for k in range(count):
         linear[k] = 1
@@ -60,9 +49,9 @@ def linear_parameters(model: Any, inputs: int, count: int) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def _find_units(model: Any, inputs: int, count: int) -> list[_Units | None]:
+def _find_units(evaluate: Callable, inputs: int, count: int) -> list[_Units | None]:
     """When a predictor is rescaled or shifted, the parameters that undo it show their units."""
-    evaluate, x, point = _trial(model, inputs, count)
+    x, point = _trial(inputs, count)
 
     def slope(dx: Any, dp: Any) -> np.ndarray:
         ahead, behind = (evaluate(x + h * dx, point + h * dp) for h in (_STEP, -_STEP))
@@ -130,11 +119,10 @@ def _draw_blindly(rng: np.random.Generator, inputs: int, row: np.ndarray) -> Non
     row[-2] *= 10 ** (12 * where - 6) if kind > 0.8 else 1
 
 
-@functools.lru_cache(16)
-def plan_draws(model: Any, inputs: int, count: int) -> np.ndarray:
-    """The table that `Search.draws` describes."""
-    rng, found = np.random.default_rng(0), _find_units(model, inputs, count)
-    curved = np.flatnonzero(linear_parameters(model, inputs, count) == 0)
+def plan_draws(evaluate: Callable, inputs: int, drawn: np.ndarray) -> np.ndarray:
+    """The table that `Search.draws` describes, for the parameters that are `drawn`."""
+    curved, count = np.flatnonzero(drawn), len(drawn)
+    rng, found = np.random.default_rng(0), _find_units(evaluate, inputs, count)
     features = feature.SHARED_FEATURES + inputs * feature.OWN_FEATURES
     draws = np.zeros((feature.ROUNDS, _DRAWS * len(curved), count, 2 * features + 2))
     exponents_first = sorted(curved, key=lambda k: getattr(found[k], "exponent", None) is not None)

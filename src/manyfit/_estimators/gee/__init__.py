@@ -82,7 +82,7 @@ def _add_errors(runner: Runner, tables: Tables) -> None:
     outputs["hotelling"] = np.ones(len(tables))
 
 
-def _solve(runner: Runner, data: Data, settings: dict, equation: kernel.Equation) -> Tables:
+def _solve(runner: Runner, data: Data, settings: dict, equation: kernel.Scoring) -> Tables:
     if (settings["family"], settings["link"]) == (
         "gaussian",
         "identity",
@@ -171,7 +171,7 @@ def gee(
             "wave", np.cumsum(np.append(False, times[1:] != times[:-1]))[: len(times)]
         )
     errors, levels = _ERRORS[sandwich], sample.spans["groups"]
-    equation = kernel.Equation(
+    equation = kernel.Scoring(
         family_of(settings), kind, errors, levels, timed, check_max_iter(max_iter)
     )
     tables = run(sample, lambda data, _: _solve(sample.runner, data, settings, equation))

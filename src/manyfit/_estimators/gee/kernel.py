@@ -109,7 +109,7 @@ _TOLERANCE = 1e-9  # on a step in standard errors, and on a correlation's
 _LEAST_MARGIN = 0.002
 
 
-class Equation(NamedTuple):
+class Scoring(NamedTuple):
     family: Family
     correlation: int
     errors: int
@@ -236,7 +236,7 @@ def fit_equations(
     problems: Problems,
     work: Work,
     capacity: int,
-    equation: Equation,
+    equation: Scoring,
     results: Results,
     statistics: Table,
     correlations: Table,

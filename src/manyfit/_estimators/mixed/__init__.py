@@ -19,7 +19,7 @@ from ..glm.families import check_family, family_of, response_range
 from ..glm.solving import fit_plainly, method_of
 from .comparison import VarianceRatio
 from .results import OUTPUTS, EffectsPredictor, VarianceStatistics, variances
-from .solving import Estimation, pattern_of, solve
+from .solving import Estimation, partition_marks, pattern_of, solve
 
 _MOST_POINTS = 100
 SPEC = Spec(
@@ -124,4 +124,5 @@ def mixed(
         "method": ("REML" if reml else "ML") if linear else "Laplace",
     }
     settings |= {"points": str(points)} if points > 1 else {}
-    return finish(sample, run(sample, fit), undefined=["sigma"] * (not linear), **settings)
+    undefined, memory = ["sigma"] * (not linear), partition_marks(sample)
+    return finish(sample, run(sample, fit), undefined=undefined, memory=memory, **settings)

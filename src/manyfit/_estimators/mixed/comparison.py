@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..._engine.pvalues import tails
-from ..._kernels.variance.report import ML_BIAS
 from ..._results.description import Description
 from ..._results.inference.comparison import Comparison, refusal
 from ..._results.inference.nesting import are_nested
@@ -16,10 +15,12 @@ _WORSE = 1e-4  # a ratio further below zero is no rounding
 
 
 def _cells(description: Description) -> set:
-    """Its variances and covariances, by name."""
+    """Its variances and covariances, by their terms and by how their factors group the rows."""
+    effects = description.effects
+    marks = description.memory.get("partitions") or [effect.name() for effect in effects]
+    known = {id(effect): mark for effect, mark in zip(effects, marks, strict=True)}
     return {
-        (frozenset(key.name for key in e.keys), frozenset([e.slopes[j], e.slopes[k]]))
-        for e, j, k in cell_places(description.effects)
+        (known[id(e)], frozenset([e.slopes[j], e.slopes[k]])) for e, j, k in cell_places(effects)
     }
 
 
@@ -64,19 +65,25 @@ class VarianceRatio(Comparison):
     def test(self, small: Statistics, tested: np.ndarray) -> tuple[np.ndarray, ...]:
         big, terms = self.big, self.big.description.terms
         restricted = all(fit.description.settings.get("method") == "REML" for fit in (small, big))
-        if restricted and small.description.terms == terms:
-            gain = 2 * (big.loglik - small.loglik)
-        else:
-            gain = 2 * (big.loglik_ml - small.tables.outputs.get("loglik_ml", small.loglik))
-        ratio = np.where(gain < -_WORSE, np.nan, np.maximum(gain, 0)) + 0 * tested
-        squares, df = ratio, np.full(len(ratio), np.inf)
-        if len(terms) > len(small.description.terms) and _cells(small.description) == _cells(
-            big.description
-        ):
-            # As in a balanced design, where the ratio is n·log(1 + tested·F / df).
-            df = big.df_of(np.eye(len(terms))[~np.isin(terms, small.description.terms)])
-            df = df * (1 + 2 * ML_BIAS) if big.description.settings["method"] == "Laplace" else df
-            spent = big.rank if big.description.settings["method"] != "ML" else 0
-            df = np.maximum(df - big.rank + spent, df / 3)
-            squares = np.where(df < np.inf, df * np.expm1(ratio / (df + big.rank)), ratio + 0 / df)
+        gain = big.loglik_ml - small.tables.outputs.get("loglik_ml", small.loglik)
+        if restricted:
+            gain = np.where(
+                small.rank == big.rank, big.loglik_in_basis - small.loglik_in_basis + 0 * gain, gain
+            )
+        gain = 2 * gain
+        squares = ratio = np.where(gain < -_WORSE, np.nan, np.maximum(gain, 0)) + 0 * tested
+        df = np.full(len(ratio), np.inf)
+        if _cells(small.description) == _cells(big.description):
+            # As in a balanced design, where the ratio is n·log(1 + tested·F / df), and the terms
+            # that vary as the tested ones do take n − df.
+            df, bias = big.df_and_bias(
+                np.eye(len(terms))[~np.isin(terms, small.description.terms)], 0, False
+            )
+            spent = np.where(df < np.inf, np.clip(bias * df, tested, big.rank), 0)
+            df = (
+                df
+                if big.description.settings["method"] == "REML"
+                else np.maximum(df - spent, df / 3)
+            )
+            squares = np.where(df < np.inf, df * np.expm1(ratio / (df + spent)), ratio + 0 / df)
         return gain, ratio, tails(big.runner(), squares / tested, df, tested), df

@@ -9,11 +9,10 @@ from ..._engine.data import Block, Data
 from ..._engine.iteration import capacity
 from ..._engine.runner import call
 from ..._engine.tables import Tables
-from ..._engine.tracing.graph import UntraceableError
-from ..._engine.tracing.programs import assemble, evaluate_program, slopes
+from ..._engine.tracing.programs import assemble, slopes
 from ..._engine.tracing.symbols import operate
+from ..._inputs.further import single_columns
 from ..._inputs.options import Keywords, Options
-from ..._inputs.random_terms import single_columns
 from ..._kernels.batch.problems import Problems, Work
 from ..._kernels.optimise.program import Program
 from ..._pipelines.dispatch import estimator
@@ -29,7 +28,7 @@ from . import SPEC as MIXED
 from .comparison import VarianceRatio
 from .curve_kernel import fit_mixed_curves
 from .results import OUTPUTS, VarianceStatistics, effects_at, variances
-from .solving import fit_components, pattern_of
+from .solving import fit_components, partition_marks, pattern_of
 
 
 class _CurvePredictor(Predictor):
@@ -42,8 +41,8 @@ class _CurvePredictor(Predictor):
         for name, effect, _ in effects_at(rows):
             parameters[name] = parameters[name] + rows.as_given(Block(effect))
         inputs = [*map(rows.as_given, single_columns(rows.data.regressors)), *parameters.values()]
-        program = assemble([description.coding.traced()[0]], len(inputs))  # type: ignore[attr-defined]
-        return evaluate_program(self.statistics.runner(), program, inputs)[0]
+        count = len(inputs) - len(parameters)
+        return description.coding.prepared().evaluate(inputs[:count], inputs[count:])  # type: ignore[attr-defined]
 
 
 SPEC = Spec(
@@ -70,12 +69,10 @@ def _varying(random: Any, names: tuple[str, ...]) -> list[int]:
 
 
 def _program(coding: Any, varying: list[int]) -> Program:
-    try:
-        value, parameters = coding.traced()
-        first = [slopes([value], parameter)[0] for parameter in parameters]
-        second = [own for k in varying for own in slopes(first, parameters[k])]
-    except UntraceableError as error:
-        raise TypeError(f"mixed_curve needs the model's derivatives, but {error}.") from None
+    model = coding.prepared()
+    model.require_traced("mixed_curve")
+    value, first, parameters = model.value, model.slopes, model.parameters
+    second = [own for k in varying for own in slopes(first, parameters[k])]
     shared = [coding.inputs + k for k in range(len(parameters)) if k not in varying]
     outputs = [value, *(operate("finite", own) for own in first + second)]
     return assemble(outputs, coding.inputs + len(parameters), shared)
@@ -147,6 +144,5 @@ def mixed_curve(
         del tables.outputs["column_marks"]
         return tables
 
-    return finish(
-        sample.replace(effects=(effect,)), run(sample, fit), pooled.names, method="Laplace"
-    )
+    sample, memory = sample.replace(effects=(effect,)), partition_marks(sample)
+    return finish(sample, run(sample, fit), pooled.names, memory=memory, method="Laplace")

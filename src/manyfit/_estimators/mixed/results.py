@@ -13,7 +13,7 @@ from ..._inputs.keys.effects import absorbed_of
 from ..._inputs.random_terms import by_factor, varying_terms
 from ..._kernels.math.families import Family
 from ..._kernels.variance.report import COST_OF_MOVES, FEW_SPARE_ROWS, HARMLESS_MOVES, ML_BIAS
-from ..._results.rows.effects import effect_finder, find_levels
+from ..._results.rows.effects import effect_finder, match_levels
 from ..._results.rows.new_rows import NewRows
 from ..._results.statistics import Statistics, cached, derived
 from ..._results.tables import build
@@ -26,6 +26,7 @@ OUTPUTS = (
     Output("icc", "The effects' share of the variance about the fixed part.", headline=True),
     ITERATIONS,
     Output("loglik_ml"),
+    Output("loglik_in_basis"),
     Output("effect_cov", per="any"),
     Output("variance_changes", per="any"),
 )
@@ -41,12 +42,17 @@ class VarianceStatistics(Statistics):
     def parameters(self) -> np.ndarray:
         return self.rank + len(cell_places(self.description.effects)) + self.family.free
 
-    @np.errstate(all="ignore")
     def df_of(self, weights: np.ndarray, given: int = 0) -> np.ndarray:
-        """Satterthwaite's for each independent contrast, pooled as by Fai and Cornelius."""
+        return self.df_and_bias(weights, given, self.description.settings["method"] == "Laplace")[0]
+
+    @np.errstate(all="ignore")
+    def df_and_bias(self, weights: np.ndarray, given: int, biased: bool) -> tuple[np.ndarray, ...]:
+        """Satterthwaite's for each independent contrast, pooled as by Fai and Cornelius; and the
+        share by which maximum likelihood understates their variances.
+        """
         tables, count = self.tables, len(self.tables)
         if not count or len(weights) == given:
-            return np.full(count, np.nan)
+            return tuple(np.full((2, count), np.nan))
         axes = (contrast_maps(tables) @ weights.T).mT
         axes = np.pad(axes, [(0, 0), (0, 0), (int(not tables.has_intercept), 0)])
         if given:
@@ -68,15 +74,13 @@ class VarianceStatistics(Statistics):
         total = 1 / self.df_resid[:, None] + np.sum(shares**2, axis=1)
         cost = COST_OF_MOVES * np.maximum(1 - self.df_resid / FEW_SPARE_ROWS, 0)
         total += cost[:, None] * np.maximum(moves - HARMLESS_MOVES, 0)
-        if self.description.settings["method"] == "Laplace":
-            bias = np.einsum("fkc,fkjj->fc", shares, changes[..., :-1, :-1])
-            total += ML_BIAS * np.abs(
-                bias + ((self.rank + 1) / (self.df_resid - self.rank))[:, None]
-            )
-        df = 1 / total
+        bias = np.einsum("fkc,fkjj->fc", shares, changes[..., :-1, :-1])
+        surplus = (self.rank + 1) / (self.df_resid - self.rank)
+        df = 1 / (total + ML_BIAS * np.abs(bias + surplus[:, None]) if biased else total)
         least, inverse = np.fmin.reduce(df, axis=1), 1 / (df - 2)
         pooled = 2 + np.sum(df == df, axis=1) / np.nansum(inverse, axis=1)
-        return np.where(least > 2, pooled, least) + 0 * self.error_scale
+        bias = np.fmax.reduce(bias, axis=1) + self.rank / self.df_resid
+        return np.where(least > 2, pooled, least) + 0 * self.error_scale, bias
 
     @np.errstate(all="ignore")
     def variance_rows(self) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
@@ -158,7 +162,7 @@ def effects_at(rows: NewRows) -> list[tuple[str, np.ndarray, Block | None]]:
                 f"slopes has {len(columns) - 1} columns, and the fit's has "
                 f"{len(effect.slopes) - 1}."
             )
-        levels = find_levels(rows.statistics.runner(), source, effect, given, shapes, "groups")
+        levels = match_levels(rows.statistics.runner(), source, effect, given, shapes, "groups")
         for name, column in zip(effect.slopes, columns.values(), strict=True):
             found.append((name, np.nan_to_num(find(next(firsts) + levels)[..., VALUE]), column))
     return found

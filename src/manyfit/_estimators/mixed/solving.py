@@ -18,6 +18,7 @@ from ..._engine.schedule import for_each
 from ..._engine.tables import Tables, allocate
 from ..._inputs.keys.effects import Effect, absorbed_of
 from ..._inputs.random_terms import COLUMN_OF, LEVELS_OF
+from ..._inputs.sample import Sample
 from ..._kernels.batch.problems import Problems, Work
 from ..._kernels.linalg.dense import Lapack
 from ..._kernels.math.families import GAUSSIAN, IDENTITY, Family
@@ -63,6 +64,19 @@ def pattern_of(
     return pattern, names
 
 
+def partition_marks(sample: Sample) -> dict[str, Any]:
+    """For a fit's memory: a number for each factor, which only depends on how it groups
+    the rows.
+    """
+    marks = []
+    for k in range(len(sample.effects)):
+        levels = sample.data.named[LEVELS_OF.format(k)].values.view(np.int64).ravel()
+        rows = np.arange(len(levels), dtype=float)
+        sums = np.bincount(levels, rows * rows % 1021).astype(np.uint64)
+        marks.append(int(np.sum(sums**3) % np.uint64(2**53)))
+    return {"partitions": marks}
+
+
 @functools.cache
 def _lapack() -> Lapack:
     import scipy.linalg.cython_lapack as routines
@@ -103,6 +117,7 @@ def fit_components(
         zip(REPORTED, [*(p[:, 0] for p in parts[:PER_TERM]), *parts[PER_TERM:]], strict=True)
     )
     found["iterations"] = np.nan_to_num(found["iterations"]).astype(np.int64)
+    found["column_marks"] = start.outputs.get("column_marks", found["column_marks"])
     values = effects.values
     if not np.array_equal(effects.sizes, room):
         values = values[np.repeat(effects.starts, effects.sizes) + positions_within(effects.sizes)]

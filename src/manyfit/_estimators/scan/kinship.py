@@ -153,7 +153,7 @@ class _Rotation:
         )
         slope, df = np.where(aliased, np.nan, along / squares), nobs - rank - 1.0 + aliased
         residual = np.sqrt(np.maximum(left - np.nan_to_num(slope) * along, 0)) * norms[:, None]
-        perfect, spent = residual < 1e-7 * norms[:, None] + 1e-13 * sizes[:, None], df <= 0
+        perfect, spent = residual <= 1e-7 * norms[:, None] + 1e-13 * sizes[:, None], df <= 0
         failed = self.flags[:, None] | INVALID_DATA * invalid | TOO_FEW_ROWS * (df < 0)
         flags = ALIASED * aliased | np.where(spent, NO_RESIDUAL_DF, PERFECT_FIT * perfect)
         flags = np.where(failed, failed, flags | (rank + 1 - aliased) << RANK_SHIFT)

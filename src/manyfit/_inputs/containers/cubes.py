@@ -109,6 +109,10 @@ class CubeCoding:
         coords = self.coords.assign_coords({name: values})
         return dataclasses.replace(self, responses=(*self.responses, name), coords=coords)
 
+    def without_last_dim(self) -> "CubeCoding":
+        coords = self.coords.drop_dims(self.responses[-1], errors="ignore")
+        return dataclasses.replace(self, responses=self.responses[:-1], coords=coords)
+
     def read(self, X: Any, y: Any, with_response: bool, groups: Any = None) -> Source:
         xr = _xarray()
         if with_response and y is None and self.batch is not None:

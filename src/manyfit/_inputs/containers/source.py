@@ -28,6 +28,16 @@ class Varying(NamedTuple):
     correlated: bool = True
 
 
+class Second(NamedTuple):
+    """The columns of a second equation."""
+
+    regressors: list[Block]
+    names: list[str]
+    intercept: bool
+    response: Block | None = None
+    levels: np.ndarray | None = None
+
+
 @dataclasses.dataclass(slots=True)
 class Source:
     regressors: list[Block]  # each (*batch, rows, columns)
@@ -53,6 +63,8 @@ class Source:
     endogenous: int = 0  # so many of the last regressors are
     instruments: list[Block] | None = None  # for those, shaped like the regressors
     random: list[Varying] = dataclasses.field(default_factory=list)  # a formula's
+    second: Second | None = None  # a formula's
+    levels: np.ndarray | None = None  # if the response holds their numbers, and one more for a null
     frame: Any = None  # in which expressions are evaluated
 
 

@@ -19,14 +19,22 @@ from ..._engine.runner import Runner
 from ..._extras import require
 from ..containers import frames
 from ..containers.labels import Label
-from ..containers.source import DATES, INTERCEPT, PlainCoding, Source, Varying, column_resolver
+from ..containers.source import (
+    DATES,
+    INTERCEPT,
+    PlainCoding,
+    Second,
+    Source,
+    Varying,
+    column_resolver,
+)
 from ..keys.groups import find_groups, take
 from . import expressions
-from .columns import Column, RandomTerm, column_blocks, column_noise, lay_out
+from .columns import Column, Equation, RandomTerm, as_codes, column_blocks, column_noise, lay_out
 from .evaluator import Evaluator, FrameColumns
 from .factors import Evaluated, Factor
 from .layout import Layout, earlier_rows
-from .parsing import parse_text, unknown_function
+from .parsing import parse_second, parse_text, unknown_function
 from .partition import Partition
 
 
@@ -94,6 +102,8 @@ class FormulaCoding:
     instruments: list[tuple[int, ...]] = dataclasses.field(default_factory=list)  # more terms
     instrument_columns: list[Column] = dataclasses.field(default_factory=list)
     random: list[RandomTerm] = dataclasses.field(default_factory=list)
+    labelled: bool = False  # the response may be text or categories
+    second: Equation | None = None
 
     @classmethod
     def parse(
@@ -103,6 +113,7 @@ class FormulaCoding:
         time_unit: str,
         reserved: Collection,
         scope: dict | None = None,
+        second: str | None = None,
     ) -> "FormulaCoding":
         """`reserved` columns are keys and weights, which a dot does not stand for."""
         frame: Any = None
@@ -113,6 +124,8 @@ class FormulaCoding:
         parsed = parse_text(formula, available)
         pieces = [*parsed.responses, *itertools.chain(*parsed.terms), *parsed.offsets]
         pieces += [piece for _, own in parsed.random for term in own for piece in term]
+        other = None if second is None else parse_second(second)
+        pieces += [] if other is None else [*other.responses, *itertools.chain(*other.terms)]
         distinct, fitted = list(dict.fromkeys(pieces)), len(parsed.terms) - parsed.instruments
         terms = [tuple(map(distinct.index, term)) for term in parsed.terms]
         coding = cls(
@@ -135,6 +148,9 @@ class FormulaCoding:
                 for text, own in parsed.random
             ],
         )
+        if other is not None:
+            own_terms = [tuple(map(distinct.index, term)) for term in other.terms]
+            coding.second = Equation(distinct.index(other.responses[0]), own_terms, [])
         for factor in coding.factors:
             if not factor.is_column:
                 frame = _as_frame(table) if frame is None else frame  # which plain names spare
@@ -164,11 +180,14 @@ class FormulaCoding:
 
     def _needed(self, with_response: bool) -> list[int]:
         fitting = [self.responses, *self.instruments] if with_response else []
+        fitting += [[self.second.response]] if self.second and with_response else []
         terms = *self.terms, *self._random_terms(), self.offsets, *fitting
         return list(dict.fromkeys(itertools.chain(*terms)))
 
     def _random_terms(self) -> list[tuple[int, ...]]:
-        return [term for own in self.random for term in own.terms]
+        """And those of a second equation."""
+        equations: list = [*self.random, *filter(None, [self.second])]
+        return [term for own in equations for term in own.terms]
 
     def key_columns(self) -> list[str]:
         """The text of absorbed effects, and the keys of random ones."""
@@ -199,6 +218,10 @@ class FormulaCoding:
     ) -> None:
         blocks, names = [], []
         for k in self.responses:
+            if evaluated[k].codes is not None and self.labelled and len(self.responses) == 1:
+                source.response, source.response_name = as_codes(evaluated[k]), self.factors[k].text
+                source.levels = self.factors[k].levels
+                return
             if evaluated[k].codes is not None:
                 text = self.factors[k].text
                 self.factors[k].check_numerals(Runner(), table)
@@ -211,6 +234,18 @@ class FormulaCoding:
         source.response = blocks[0] if len(blocks) == 1 else frames.stack_columns(blocks)
         source.response_name = names[0]
         source.responses = None if len(names) == 1 else np.array(names, object)
+
+    def _read_second(
+        self, equation: Equation, evaluated: dict, rows: int, with_response: bool
+    ) -> Second:
+        blocks = column_blocks(self.factors, equation.columns, evaluated, rows)
+        second = Second(blocks, [column.name for column in equation.columns], () in equation.terms)
+        if not with_response:
+            return second
+        own, levels = evaluated[equation.response], self.factors[equation.response].levels
+        return second._replace(
+            response=own.blocks[0] if levels is None else as_codes(own), levels=levels
+        )
 
     def _earlier_rows(self, layout: Layout, by: list, on: Any, name: str, k: int) -> np.ndarray:
         """For a lag. `name` is the text of its own `on`, if it has one."""
@@ -319,6 +354,8 @@ class FormulaCoding:
                 len(self.terms) - self.endogenous,
             )
             self.random = [t._replace(columns=lay_out(self.factors, t.terms)) for t in self.random]
+            if self.second:
+                self.second = self.second._replace(columns=lay_out(self.factors, self.second.terms))
             if self.instruments:
                 first_stage = lay_out(self.factors, self.terms[:exogenous] + self.instruments)
                 self.instrument_columns = [c for c in first_stage if c.term >= exogenous]
@@ -358,6 +395,8 @@ class FormulaCoding:
             source.random.append(
                 Varying([(key, key) for key in term.keys], varying, term.correlated)
             )
+        if self.second:
+            source.second = self._read_second(self.second, evaluated, len(frame), with_response)
         if with_response:
             if self.responses:
                 self._read_response(evaluated, source, table)

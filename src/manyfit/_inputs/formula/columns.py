@@ -84,3 +84,16 @@ def column_noise(
         return None
     response = np.min([_product_noise([part]) for part in responses] or [(0, 0)], axis=0)
     return np.array([*map(_product_noise, columns), response]).T
+
+
+class Equation(NamedTuple):
+    """A second formula on the same rows."""
+
+    response: int
+    terms: list[tuple[int, ...]]
+    columns: list[Column]
+
+
+def as_codes(evaluated: Evaluated) -> Block:
+    assert evaluated.codes is not None
+    return Block(np.asarray(evaluated.codes, float))

@@ -70,7 +70,7 @@ def _as_labels(column: Any) -> Any:
     return np.ma.array(values.astype(str), mask=False if null is None else null)
 
 
-def _find_levels(runner: Runner, column: Any) -> tuple[np.ndarray, Groups]:
+def find_levels(runner: Runner, column: Any) -> tuple[np.ndarray, Groups]:
     groups = find_groups(runner, [column])
     levels, null = key_array(take(column, groups.rows))
     return levels if null is None else levels[:-1], groups
@@ -133,7 +133,7 @@ class Factor:
         """Raise if it fails because a column of numbers is text."""
         for name in [self.text] if self.is_column else self.columns:
             if expressions.is_text(series := table.series(name)):
-                _check_text(name, series, *_find_levels(runner, _as_labels(series)))
+                _check_text(name, series, *find_levels(runner, _as_labels(series)))
 
     def value(self, evaluator: Evaluator) -> Any:
         table = evaluator.table
@@ -181,7 +181,7 @@ class Factor:
         if self.awaits_levels:
             value = value._replace(levels=declared)
         if value.levels is None:
-            levels, groups = _find_levels(runner, column)
+            levels, groups = find_levels(runner, column)
             if (name := self.bare_column()) is not None:
                 _check_text(name, value.column, levels, groups)
             self.levels, codes = levels, groups.codes()

@@ -188,3 +188,10 @@ def full_rank_structure(terms: tuple[tuple[int, ...], ...], spanning: frozenset[
         )
         for row in spec.structure
     )
+
+
+def parse_second(formula: str) -> Parsed:
+    parsed = parse_text(formula, ())
+    if len(parsed.responses) != 1 or any(parsed[2:]):
+        raise ValueError(f"The formula {formula!r} must be of the plain form 'yes ~ a + b'.")
+    return parsed

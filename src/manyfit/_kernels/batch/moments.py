@@ -92,7 +92,7 @@ def take_roots(weights: Vector) -> Lanes:
 
 
 @inlined
-def _find_anchor(values: Matrix, spread: bool, anchor: Vector) -> None:
+def find_anchor(values: Matrix, spread: bool, anchor: Vector) -> None:
     """Lanes that have no anchor yet take their first row of non-zero weight."""
     for i in range(values.width):
         wanted = anchor[0] == 0.0
@@ -158,7 +158,7 @@ def tally_block(
     count = splat(rows)
     if masked:
         count = weigh_rows(values, problems.weighted)
-        _find_anchor(values, batch.spread, moments.anchor)
+        find_anchor(values, batch.spread, moments.anchor)
     elif block == 0:
         for j in range(1, values.size):
             moments.anchor[j] = values[j, 0]

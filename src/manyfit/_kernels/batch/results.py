@@ -31,6 +31,7 @@ OWN_ROWS = 1 << 12  # a gap in the response keeps it from sharing its design's f
 POSTPONED = 1 << 13  # it was holding up its tile's iteration, and is to be run again
 RANK_SHIFT = 14
 LOST_ROWS = 1 << 40  # in a union of flags alone: some fit had a gap, or a row of weight zero
+NEVER = -1e100  # on T's diagonal: whatever involves the term at all is not identified
 _MOST_LINES = 24  # more would stall, and a fit that large hardly notices its stores
 
 # Columns of `summary`. Norms are kept in place of sums of squares, which can overflow. A perfect

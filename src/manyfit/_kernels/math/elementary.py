@@ -8,10 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
+from numba.core import cgutils
 
 from ..._jit.decorators import Builder, inlined, kernel, native
 from ..._jit.lanes import (
+    F64,
     FLOAT_VECTOR,
+    I64,
     WIDTH,
     Lanes,
     call_llvm,
@@ -46,6 +49,17 @@ def power_series(coefficients: Sequence[float]) -> Any:
         return call_llvm(builder, "fmuladd", x, *halves)
 
     return native(evaluate)
+
+
+def lookup_table(values: Any) -> Any:
+    """A kernel that gives the k-th of these numbers."""
+
+    def look_up(builder: Builder, k: int) -> float:
+        constant = ir.Constant(ir.ArrayType(F64, len(values)), list(map(float, values)))
+        table = cgutils.global_constant(builder.module, f"table{hash(tuple(values))}", constant)
+        return builder.load(builder.gep(table, [I64(0), k]))
+
+    return native(look_up)
 
 
 _atanh_series = power_series([2 / (2 * k + 3) for k in range(10)])

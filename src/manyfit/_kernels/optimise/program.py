@@ -28,16 +28,17 @@ from ..._jit.views import (
 from ..math.beta import log_gamma_ratio
 from ..math.counts import polygamma
 from ..math.elementary import INF, exp, log, log1p, plain_log
-from ..math.normal import mills_ratio
+from ..math.normal import log_bivariate, mills_ratio
 
 OPERATIONS = (
     "add", "subtract", "multiply", "fma", "fnma", "divide", "negative", "absolute", "sqrt", "where",
     "less", "less_equal", "equal", "maximum", "minimum", "finite", "exp", "log", "log1p", "mills",
-    "gammaln", "digamma", "trigamma", "sin", "cos", "arctan", "tanh", "erf", "expm1", "floor",
+    "bivariate", "gammaln", "digamma", "trigamma",
+    "sin", "cos", "arctan", "tanh", "erf", "expm1", "floor",
 )  # fmt: skip
 _ADD, _SUBTRACT, _MULTIPLY, _FMA, _FNMA, _DIVIDE, _NEGATIVE, _ABSOLUTE, _SQRT, _WHERE = range(10)
 _LESS, _LESS_EQUAL, _EQUAL, _MAXIMUM, _MINIMUM, _FINITE, _EXP, _LOG, _LOG1P, _MILLS = range(10, 20)
-_GAMMALN, _DIGAMMA, _TRIGAMMA, _SIN, _COS, _ARCTAN, _TANH, _ERF, _EXPM1 = range(20, 29)
+_BIVARIATE, _GAMMALN, _DIGAMMA, _TRIGAMMA, _SIN, _COS, _ARCTAN, _TANH, _ERF, _EXPM1 = range(20, 30)
 
 
 class Program(NamedTuple):
@@ -193,6 +194,9 @@ def _execute(machine: Machine, first: int, stop: int, rows: int) -> None:
                 out[i] = sqrt(a[i])
         elif operation < _EXP:
             _choose(operation, a, b, c, out)
+        elif operation == _BIVARIATE:
+            for i in range(rows):
+                out[i] = log_bivariate(a[i], b[i], c[i])
         else:
             _special(operation, a, out)
 

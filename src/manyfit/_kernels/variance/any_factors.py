@@ -7,6 +7,7 @@ from ..._jit.lanes import WIDTH, Integers, Lanes, Mask, lane_numbers, lane_sum, 
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
+    Floats,
     Matrix,
     Table,
     Vector,
@@ -23,7 +24,15 @@ from ..._jit.views import (
     submatrix,
 )
 from ..batch.problems import Problems, Work, locate
-from ..batch.results import BOUNDARY, FAILED, NO_RESIDUAL_DF, NOT_CONVERGED, PERFECT_FIT, Results
+from ..batch.results import (
+    BOUNDARY,
+    FAILED,
+    NO_RESIDUAL_DF,
+    NOT_CONVERGED,
+    PERFECT_FIT,
+    SEPARATED,
+    Results,
+)
 from ..linalg.dense import Lapack
 from ..linalg.qr import long_dot
 from ..math.elementary import INF, NAN, log, log1p
@@ -42,8 +51,8 @@ from ..refit.resident import (
 )
 from .components import NOISE_SHARE, Components, Pattern, new_components, standardise
 from .criteria import MODES, PER_EFFECT, ROWS_END, Problem, criterion
-from .crossing import EFFECTS, cross, new_crossing
-from .equations import inverse_cell, new_equations
+from .crossing import EFFECTS, GROUP_COUNT, Crossing, cross, new_crossing
+from .equations import group_cells, inverse_cell, new_equations
 from .report import (
     CHECKSUM,
     LOGLIK,
@@ -117,6 +126,20 @@ def _open_family(
     )
 
 
+@inlined
+def _has_no_mixed_group(crossing: Crossing, y: Floats) -> bool:
+    """If each is all yes or all no, their variance has no finite estimate."""
+    for g in range(crossing.counts[GROUP_COUNT]):
+        start, stop = group_cells(crossing, g)
+        for at in range(start, stop):
+            if (
+                0.0 < y[crossing.cells[at]] < 1.0
+                or y[crossing.cells[at]] != y[crossing.cells[start]]
+            ):
+                return False
+    return True
+
+
 @entry
 def fit_any_factors(
     arena: Arena,
@@ -187,7 +210,12 @@ def fit_any_factors(
             total, latent, noisy = _open_family(family, rows, report, system.weights)
             flags &= ~(PERFECT_FIT | NO_RESIDUAL_DF | BOUNDARY)
         flags = judge_levels(parts, flags, standardise(parts, system.weights, z), noisy)
-        parts.tallies[NOISE_SHARE] *= latent
+        if not linear:
+            parts.tallies[NOISE_SHARE] = total * latent
+            if family.family == BINOMIAL and _has_no_mixed_group(
+                crossing, as_floats(data[RESPONSE])
+            ):
+                flags |= SEPARATED | NOT_CONVERGED
         unit, cell = math.sqrt(total[0]), found.changes.size
         problem = Problem(
             system, rows, family, points, columns_of(all_left, 0, data.width), solved, vectors, unit

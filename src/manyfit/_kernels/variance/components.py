@@ -9,14 +9,14 @@ and a large one is sought on a log scale.
 from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
-from ..._jit.lanes import Lanes, Mask, fma, lane_max, lane_sum, maximum, splat, sqrt, where
+from ..._jit.lanes import Lanes, Mask, fma, lane_sum, splat, where
 from ..._jit.views import (
     Arena,
     Ints,
     Matrix,
     Triangle,
     Vector,
-    add_multiple,
+    as_floats,
     as_triangle,
     cells,
     fill,
@@ -26,14 +26,14 @@ from ..._jit.views import (
     rescale,
 )
 from ..inference.model import Model, new_plain_model
+from ..linalg.gram_schmidt import orthogonal_columns, weighted_dot
 from ..linalg.triangular import factor_lower, invert_row
-from ..math.elementary import INF, exp, log, reciprocal_scale
+from ..math.elementary import exp, log
 from ..optimise.driver import Newton, new_newton
 
-# NOISE_SHARE is a row's own variance over σ², times the sum of the weights.
+# NOISE_SHARE is a typical row's own variance over σ², times the sum of the weights.
 ROWS, SPARE, RESIDUAL_UNIT, FEWEST_LEVELS, NOISE_SHARE, _TALLIES = range(6)
 RESTRICTED, DETAILED = 1, 2  # bits of a criterion's mode. In detail, it must fill `products`
-_DEPENDENT = 1e-13  # the share of a column below which it follows from the block's earlier ones
 
 
 class Pattern(NamedTuple):
@@ -105,40 +105,20 @@ def over_lanes(parts: Components, value: Lanes) -> Lanes:
     return lane_sum(value) if parts.spread else value
 
 
-@kernel
+@inlined
 def weighted_product(parts: Components, weights: Vector, a: Vector, b: Vector) -> Lanes:
-    total = splat(0.0)
-    for i in range(weights.size):
-        total = fma(weights[i] * a[i], b[i], total)
-    return over_lanes(parts, total)
+    return weighted_dot(weights, a, b, parts.spread)
 
 
 @kernel
 def standardise(parts: Components, weights: Vector, z: Matrix) -> Mask:
     """Needs `levels`. Returns where a value is infinite. A dependent column becomes zero."""
-    basis, invalid, total = parts.basis, splat(0.0) != 0.0, splat(0.0)
-    for i in range(weights.size):
-        total += weights[i]
-    parts.tallies[NOISE_SHARE] = over_lanes(parts, total)
-    fill(cells(basis), 0.0)
+    basis, none = parts.basis, as_floats(part(weights, 0, 0))
+    invalid = orthogonal_columns(
+        weights, z, parts.pattern.blocks, parts.levels, none, basis, parts.spread
+    )
     for j in range(z.size):
-        column, largest = part(z[j], 0, weights.size), splat(0.0)
-        for i in range(weights.size):
-            column[i] = where(weights[i] != 0.0, column[i], 0.0)
-            largest = maximum(largest, abs(column[i]))
-        largest = lane_max(largest) if parts.spread else largest
-        invalid, basis[j, j] = invalid | (largest == INF), reciprocal_scale(largest)
-        rescale(basis[j, j], column)
-        before = left = weighted_product(parts, weights, column, column)
-        for _ in range(2 if j > parts.pattern.blocks[j] else 0):
-            for k in range(parts.pattern.blocks[j], j):
-                share = -weighted_product(parts, weights, column, z[k]) / parts.levels[j]
-                add_multiple(share, z[k], column, column.size)
-                add_multiple(share, basis[k], basis[j], k + 1)
-            left = weighted_product(parts, weights, column, column)
-        scale = where(left > _DEPENDENT**2 * before, sqrt(parts.levels[j] / left), 0.0)
-        rescale(scale, column)
-        rescale(scale, basis[j])
+        rescale(where(basis[j, j] > 0.0, 1.0, 0.0), basis[j])
     return invalid
 
 

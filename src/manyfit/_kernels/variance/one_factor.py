@@ -79,6 +79,7 @@ from .report import (
 from .search import new_found, searcher
 
 _CLEAR, _TIGHT = 1e-4, 1e-4  # shares of a column of X, and of y, that lie within the groups
+_LEAST_NOISE = 1e-23  # of y's squares. With less, the rounding of X within the groups would count
 
 
 class Shortened(NamedTuple):
@@ -408,6 +409,7 @@ def fit_one_factor(
         _reduce(parts, grouping, columns, groups)
         _find_within(parts, columns, groups)
         _separate(parts, columns, groups, report.solver.solution.constant)
+        groups.within[terms, terms] += _LEAST_NOISE
         _search(problems, groups, parts, found, (flags & (FAILED | PERFECT_FIT)) == 0)
         _write_levels(parts, groups, keys, report, effects, batch.fits, small)
         profiled_step(parts, step)

@@ -77,13 +77,13 @@ from .search import BEST, BEST_BY_ML, SETTLED, TAKEN, Found, on_edge
 
 REPORTED = (
     *("error_scale", "loglik", "loglik_ml", "icc", "iterations", "df_resid", "response_checksum"),
-    *("df_terms", "column_marks", "effect_cov", "variance_changes"),
+    *("loglik_in_basis", "df_terms", "column_marks", "effect_cov", "variance_changes"),
 )
-SCALE, LOGLIK, LOGLIK_ML, ICC, STEPS_TAKEN, DF_RESID, CHECKSUM, PER_TERM = range(8)
+SCALE, LOGLIK, LOGLIK_ML, ICC, STEPS_TAKEN, DF_RESID, CHECKSUM, IN_BASIS, PER_TERM = range(9)
 _UNIDENTIFIED = 2e-4  # the share of its curvature that a parameter must have to itself
 # Beyond the first of these parameters, a flat criterion means that the residual variance is zero.
 # Beyond the second rounding hides the curvature, unless there is just one. The third is rounding.
-_LARGE, _TOO_LARGE, _NO_NOISE = 4.0, 11.5, 30.0
+_LARGE, _TOO_LARGE, _NO_NOISE = 4.0, 11.5, 25.0
 _LEAST_DF = 0.02  # a variance with fewer is arbitrary
 _FEW_LEVELS = 3.5  # spare ones. With so few, a variance of zero is no reason to pool
 # With fewer spare rows than this they matter. Then the share that they may add to a variance
@@ -128,7 +128,7 @@ def open_components(start: Results, fits: Integers, parts: Components, report: R
     solution, terms = report.solver.solution, parts.model.coef.size
     solution.summary[LOG_WEIGHTS] = 0.0
     flags = open_fits(start, fits, parts.model, solution)
-    parts.tallies[ROWS] = solution.summary[NOBS]
+    parts.tallies[ROWS] = parts.tallies[NOISE_SHARE] = solution.summary[NOBS]
     parts.tallies[SPARE] = solution.summary[NOBS] - to_float(flags >> RANK_SHIFT)
     parts.tallies[RESIDUAL_UNIT] = 1.0
     first = PER_TERM + start.coef.width
@@ -358,12 +358,13 @@ def close_components(
     edge, flat = on_edge(parts, found), _separate_changes(parts, found, report)
     perfect = (flags & PERFECT_FIT) != 0
     settled, sd, base = (found.notes[SETTLED] > 0.0) | perfect, splat(1.0), splat(0.0)
-    out[LOGLIK_ML] = out[LOGLIK]
+    out[LOGLIK_ML], out[IN_BASIS] = out[LOGLIK], NAN
     largest = splat(0.0)
     for cell in range(count):
         largest = maximum(largest, abs(found.point[cell]))
     edge |= (flat & (largest > _LARGE)) | (largest > _NO_NOISE)
-    settled &= (largest < _TOO_LARGE) | flat | (found.point.size == 1)
+    alone = parts.pattern.factors[parts.root.size - 1] == 0
+    settled &= (largest < _TOO_LARGE) | (flat & alone) | (found.point.size == 1)
     if has_noise:
         sd, base = residual_sd(parts), 1.0 / counted_rows(parts, int(reml))
         copy(part(cells(parts.lower), 0, cells(solver.lower).size), cells(solver.lower))
@@ -374,6 +375,7 @@ def close_components(
             out[LOGLIK_ML - mode] = 0.5 * solver.solution.summary[LOG_WEIGHTS] - counted * (
                 logs - 0.5 * log(counted)
             )
+        out[IN_BASIS] = out[LOGLIK] - 0.5 * found.notes[BEST]  # which owes nothing to X's units
         for j in range(terms if reml else 0):
             out[LOGLIK] += where(model.inverse[j, j] > 0.0, log(model.inverse[j, j]), 0.0)
     else:

@@ -47,7 +47,7 @@ def _array_pieces(call: Call) -> tuple[dict[Path, _Piece], list[Any]]:
     for (name, inner), value in leaves.items():
         if isinstance(value, str) or not (ndim := np.ndim(value)):
             continue
-        if name in call.spec.with_role("regressors", "columns"):
+        if name in call.spec.with_role("regressors", "columns", "slopes", "equation"):
             several = ndim > 1 and np.shape(value)[-1] != np.shape(leaves["y", None])[count]
             dims = [*batch, _ROWS, *[None] * (several or ndim > count + 1)][-ndim:]
         elif name == call.design:
@@ -180,6 +180,7 @@ def _run(assemble: _Assembler, then: Callable, slices: dict, *blocks: Any) -> An
 def split_arrays(call: Call) -> Blocks:
     is_cube = any(library_of(value) == "xarray" for _, value in call.leaves())
     pieces, dims = _cube_pieces(call) if is_cube else _array_pieces(call)
+    dims = dims[:-1] if call.spec.joint else dims
     rows = call.arguments["dim"] if is_cube else _ROWS
     chunks = _choose_chunks(list(pieces.values()), dims, rows, call.accumulates)
     cutters, assemble = [_cutter(p, chunks) for p in pieces.values()], _Assembler(call, pieces)

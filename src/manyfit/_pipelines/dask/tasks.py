@@ -47,7 +47,11 @@ class Call:
         self.design = "x" if "x" in arguments else "X"
 
     def _lists_columns(self, name: str, value: Any) -> bool:
-        lists = "by", "absorb", *self.spec.with_role("regressors", "columns", "factors", "slopes")
+        lists = (
+            "by",
+            "absorb",
+            *self.spec.with_role("regressors", "columns", "factors", "slopes", "equation"),
+        )
         return type(value) in ((list, tuple) if name in lists else (tuple,) if name == "x" else ())
 
     def leaves(self) -> Iterator[tuple[Path, Any]]:

@@ -29,13 +29,14 @@ class Comparison:
     """How a fit is tested against smaller ones. This one is the F test."""
 
     same_weights = True  # two fits of the same rows have the same
+    free_settings: tuple[str, ...] = ()  # in which nested models may differ
 
     def __init__(self, big: Statistics) -> None:
         self.big = big
 
     def check_sizes(self, small: Statistics) -> None:
         a, b = small.description, self.big.description
-        for name in a.settings | b.settings:
+        for name in (a.settings | b.settings).keys() - {*self.free_settings}:
             if (ours := a.settings.get(name) or None) != (theirs := b.settings.get(name) or None):
                 raise refusal(f"their settings differ: {name} is {ours} and {theirs}")
         if len(a.terms) >= len(b.terms):

@@ -10,17 +10,20 @@ from ..._inputs.containers.arrays import as_block
 from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.source import read_block
 from ..._inputs.formula.coding import FormulaCoding
-from ..description import Description
+from ..description import SOURCES, Description
 
 
 def term_columns(description: Description) -> dict[str, list[int]]:
     """The coefficients of each term but the intercept. A formula's term may have several."""
     coding, first = description.coding, int(description.intercept)
-    if not isinstance(coding, FormulaCoding):
-        return {name: [k] for k, name in enumerate(description.terms) if k >= first}
+    names = description.memory.get(SOURCES)
+    if isinstance(coding, FormulaCoding):
+        owners = {column.name: coding.term_name(column.term) for column in coding.columns or []}
+        names = [owners.get(name) for name in names or description.terms]
     columns: dict[str, list[int]] = {}
-    for k, column in enumerate(coding.columns or []):
-        columns.setdefault(coding.term_name(column.term), []).append(k + first)
+    for k, name in enumerate(description.terms if names is None else names):
+        if name is not None and k >= first:
+            columns.setdefault(name, []).append(k)
     return columns
 
 

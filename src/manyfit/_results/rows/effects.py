@@ -82,7 +82,7 @@ def effects_table(statistics: Statistics, name: str | None) -> Any:
     return build(description, columns, fits=fits[rows])
 
 
-def find_levels(
+def match_levels(
     runner: Runner, source: Source, effect: Effect, given: Given, shapes: Shapes, name: str
 ) -> np.ndarray:
     """Each row's, or NaN."""
@@ -124,7 +124,7 @@ def sum_effects(rows: NewRows, source: Source, absorb: Any) -> Block:
     if len(given) != len(effects):
         raise ValueError(f"absorb has {len(given)} factors, and the fit has {len(effects)}.")
     levels = [
-        find_levels(runner, source, *pair, shapes, "absorb")
+        match_levels(runner, source, *pair, shapes, "absorb")
         for pair in zip(effects, given, strict=True)
     ]
     parts = [(own, 1.0) for own in levels] + [

@@ -23,7 +23,7 @@ from ..._inputs.containers.labels import Label
 from ..._inputs.containers.source import PlainCoding
 from ..._inputs.formula import transforms
 from ..._inputs.formula.coding import FormulaCoding
-from ..._inputs.formula.columns import Column, RandomTerm
+from ..._inputs.formula.columns import Column, Equation, RandomTerm
 from ..._inputs.formula.factors import Contrast, Factor
 from ..._inputs.keys.effects import Effect
 from ..description import Description, RowOrder
@@ -44,7 +44,7 @@ def storable(kind: type) -> Any:
 
 for _kind in Description, RowOrder, Label, PlainCoding, CubeCoding, Effect, Ragged:
     storable(_kind)
-for _part in FormulaCoding, Factor, Contrast, Column, RandomTerm:
+for _part in FormulaCoding, Factor, Contrast, Column, RandomTerm, Equation:
     storable(_part)
 
 

@@ -1,4 +1,4 @@
-# Times lme4 and geepack on the jobs of grouped_jobs.py, in seconds. Loops are scaled from a sample.
+# Times R on the jobs of grouped_jobs.py and likelihood_jobs.py, in seconds. Loops are scaled from a sample.
 suppressMessages({library(lme4); library(geepack)})
 set.seed(0)
 g <- rep(1:30, each = 4)
@@ -10,6 +10,16 @@ looped <- function(name, fits, sample, fit) {
 looped("lmer, intercept", 20000, 100, function(y) lmer(y ~ x + (1 | g)))
 looped("glmer", 2000, 30, function(y) glmer(runif(120) < plogis(y) ~ x + (1 | g), family = binomial))
 looped("geese.fit", 20000, 300, function(y) geese.fit(cbind(1, x), y, g, corstr = "exchangeable"))
+X <- matrix(rnorm(600), 200)
+stacked <- function(name, fit) {
+  seconds <- system.time(for (i in 1:300) fit(c(X %*% c(1, 1.5, 2)) + rnorm(200)))[["elapsed"]]
+  cat(name, seconds * 20000 / 300, "\n")
+}
+levels <- function(y) cut(y + 2 * rnorm(200), c(-Inf, -1.5, 1.5, Inf))
+stacked("nnet", function(y) nnet::multinom(levels(y) ~ X, Hess = TRUE, trace = FALSE))
+stacked("ordinal", function(y) ordinal::clm.fit(levels(y), cbind(`(Intercept)` = 1, X)))
+stacked("survival", function(y) survival::survreg(survival::Surv(pmax(y, -1), y > -1, type = "left") ~ X, dist = "gaussian"))
+if (length(commandArgs(TRUE))) quit()  # any argument leaves out two minutes
 a <- sample(5000, 1e5, TRUE)
 b <- sample(2000, 1e5, TRUE)
 x <- rnorm(1e5)

@@ -1,0 +1,136 @@
+"""Null data for the likelihoods. Their weights are counts, so no design has random ones."""
+
+import numpy as np
+from scipy import stats
+
+import manyfit as mf
+
+from .draws import ONE_REGRESSOR, UNWEIGHTED, Null
+
+_SIMPLE = tuple(design for design in UNWEIGHTED if design in ONE_REGRESSOR)
+
+
+def _levels(fit, term=1, designs=UNWEIGHTED, **options):
+    """Few rows of levels are often separated, and then have no test."""
+    return Null(fit, designs=designs, term=term, tested_from=20, **options)
+
+
+def _in_three(latent):
+    return np.digitize(latent, [-0.6, 0.6])
+
+
+def multinomial(d):
+    utilities = d.rng.gumbel(size=(*d.shape, 3)) + d.signal[..., None] * [0, 1, 0]
+    return d.fit(mf.multinomial, utilities.argmax(axis=2))
+
+
+def ordered(link, law):
+    def fit(d):
+        return d.fit(mf.ordered, _in_three(d.signal + getattr(d.rng, law)(size=d.shape)), link)
+
+    return _levels(fit, 0, effect=0.8)
+
+
+def censored(dist, law, share):
+    def fit(d):
+        y = d.signal + law.rvs(size=d.shape, random_state=d.rng)
+        return d.fit(mf.censored, y, dist=dist, lower=law.ppf(share))
+
+    return _levels(fit)
+
+
+def truncated(d):
+    y = stats.truncnorm.rvs(-1.5 - d.signal, np.inf, d.signal, size=d.shape, random_state=d.rng)
+    return d.fit(mf.censored, y, lower=-1.5, truncated=True)
+
+
+def heckman(method):
+    def fit(d):
+        z, u = d.rng.normal(size=(2, *d.shape))
+        y = np.where(0.7 + z + u > 0, d.signal + 0.5 * u + d.noise(), np.nan)
+        return d.fit(mf.heckman, y, selection=(z + d.gaps)[..., None], method=method)
+
+    return Null(fit, effect=0.25, designs=UNWEIGHTED, tested_from=200)
+
+
+def _normal_line(y, x, level, slope, log_scale):
+    return stats.norm.logpdf(y, level + slope * x, np.exp(log_scale))
+
+
+def _count_line(y, x, level, slope):
+    return stats.poisson.logpmf(y, np.exp(level + slope * x))
+
+
+def normal_mle(d):
+    return d.fit(
+        lambda X, y, **_: mf.mle(_normal_line, X[..., 0], y, [0, 0, 0]), d.signal + d.noise()
+    )
+
+
+def count_mle(d):
+    y = d.rng.poisson(3 * np.exp(d.signal))
+    return d.fit(lambda X, y, **_: mf.mle(_count_line, X[..., 0], y, [1, 0]), y)
+
+
+def choice(law, **options):
+    """Each row of the draw is a case, in which the first of two options has the regressors."""
+
+    def fit(d):
+        X = np.stack([d.X, 0 * d.X], axis=2).reshape(len(d.X), -1, d.X.shape[2])
+        first = d.signal + getattr(d.rng, law)(size=d.shape) > 0
+        y = (np.stack([first, ~first], axis=2) + d.gaps[..., None]).reshape(len(X), -1)
+        case, alternative = np.divmod(np.arange(y.shape[1]), 2)
+        return mf.choice(X, y, case=case, alternative=alternative, **options)
+
+    return _levels(fit, 0, effect=0.8)
+
+
+def probits(d):
+    latent = d.noise()[..., None] + d.rng.normal(size=(*d.shape, 2)) + d.signal[..., None]
+    return mf.multivariate_probit(d.X, (latent > 0) + d.gaps[..., None])
+
+
+def polyserial(d):
+    return mf.polyserial(d.X[..., 0], _in_three(d.signal + d.noise()) + d.gaps)
+
+
+def polychoric(d):
+    return mf.polychoric(_in_three(d.X[..., 0]), _in_three(d.signal + d.noise()) + d.gaps)
+
+
+def _growth(x, height, rate):
+    return height * np.exp(rate * x)
+
+
+def curve(noise, **options):
+    def fit(d):
+        y = noise(d, _growth(d.signal, 10, 1)) + d.gaps
+        return mf.curve_fit(_growth, d.X[..., 0], y, [10, 0], **options)
+
+    return Null(fit, effect=0.15 if "family" in options else 0.05, designs=_SIMPLE)
+
+
+NULLS = {
+    "multinomial": _levels(multinomial, effect=1),
+    "ordered logit": ordered("logit", "logistic"),
+    "ordered probit": ordered("probit", "normal"),
+    "censored, a fifth": censored("normal", stats.norm, 0.2),
+    "censored, half": censored("normal", stats.norm, 0.5),
+    "censored, logistic": censored("logistic", stats.logistic, 0.2),
+    "censored, extreme": censored("extreme", stats.gumbel_l, 0.2),
+    "censored, truncated": _levels(truncated),
+    "heckman": heckman("ml"),
+    "heckman, two steps": heckman("twostep"),
+    "mle, normal": Null(normal_mle, designs=_SIMPLE),
+    "mle, Poisson": Null(count_mle, effect=0.3, designs=_SIMPLE),
+    "choice, logit": choice("logistic"),
+    "choice, probit": choice("normal", link="probit"),
+    "multivariate_probit": Null(probits, effect=1, designs=UNWEIGHTED, tested_from=50),
+    "polyserial": _levels(polyserial, 0, _SIMPLE),
+    "polychoric": _levels(polychoric, 0, ("normal", "gaps"), effect=0.7),
+    "curve_fit, Huber": curve(lambda d, mean: mean + d.noise(), loss="huber"),
+    "curve_fit, Tukey, t₃ noise": curve(
+        lambda d, mean: mean + d.rng.standard_t(3, d.shape), loss="tukey"
+    ),
+    "curve_fit, Poisson": curve(lambda d, mean: d.rng.poisson(mean), family="poisson"),
+}

@@ -1,0 +1,101 @@
+"""Any batch as dense arrays, a chunk of fits at a time, for work that NumPy does well enough."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data import Block, Data
+from ..runner import Runner
+from ..tables import Tables, concatenate
+
+_CHUNK_CELLS = 1 << 19
+
+
+class Dense(NamedTuple):
+    """As (fits, rows, columns) or (fits, rows). Rows that a fit lacks are NaN, of weight 0."""
+
+    fits: np.ndarray
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+    named: dict[str, np.ndarray]  # each with an axis of columns
+    like: Data
+
+    def data(self, **changes: Any) -> Data:
+        """As a batch again, with other arrays for some fields."""
+        own, like = self._replace(**changes), self.like
+        return Data(
+            [Block(own.X)],
+            Block(own.y[..., None]),
+            (len(own.y),),
+            own.y.shape[1],
+            like.intercept,
+            Block(own.weights[..., None])
+            if like.weights is not None or "weights" in changes
+            else None,
+            {name: Block(values) for name, values in own.named.items()},
+            like.min_obs,
+        )
+
+    def usable(self) -> np.ndarray:
+        return (
+            (self.weights != 0)
+            & ~np.isnan(self.X).any(axis=2)
+            & (self.y == self.y)
+            & (self.weights == self.weights)
+        )
+
+
+def gather(data: Data, fits: np.ndarray) -> Dense:
+    lengths, place = data.lengths()[fits], np.unravel_index(fits, data.axes) if data.axes else ()
+    rows = np.arange(lengths.max(initial=0))
+    inside = rows < lengths[:, None]
+    if data.starts is not None:
+        rows = np.minimum(
+            data.starts[fits // data.repeats % len(data.starts), None] + rows, data.rows - 1
+        )
+
+    def take(block: Block) -> np.ndarray:
+        index = tuple(at % size for at, size in zip(place, block.values.shape, strict=False))
+        index = index if data.starts is None else (*(at[:, None] for at in index), rows)
+        values = block.at(index).floats()[..., : inside.shape[1], :]
+        values = np.broadcast_to(values, (*inside.shape, values.shape[-1]))
+        return values if inside.all() else np.where(inside[..., None], values, np.nan)
+
+    X = np.concatenate(list(map(take, data.regressors)), axis=2)
+    weights = (
+        inside * 1.0 if data.weights is None else np.where(inside, take(data.weights)[..., 0], 0)
+    )
+    named = {name: take(block) for name, block in data.named.items()}
+    return Dense(fits, X, take(data.response)[..., 0], weights, named, data)
+
+
+def for_each_dense(
+    runner: Runner, data: Data, work: Callable[[Runner, Dense], Any], growth: float = 1
+) -> list:
+    """The chunks' results, in the order of the fits. `growth` is what `work` makes of each cell."""
+    width = growth * (data.width + 2 + sum(block.values.shape[-1] for block in data.named.values()))
+    lengths, first = data.lengths(), 0
+    chunks: list[range] = []
+    while first < data.count or not chunks:
+        ahead = lengths[
+            first : first + int(_CHUNK_CELLS / width / max(lengths[first : first + 1].sum(), 1)) + 1
+        ]
+        cells = np.maximum.accumulate(ahead) * np.arange(1, len(ahead) + 1) * width
+        stop = min(first + max(int(np.searchsorted(cells, _CHUNK_CELLS)), 1), data.count)
+        chunks.append(range(first, stop))
+        first = stop
+
+    @np.errstate(all="ignore")
+    def work_on(fits: range) -> Any:
+        return work(runner.within_task(len(chunks) == 1), gather(data, np.array(fits, np.int64)))
+
+    return runner.map(work_on, chunks)
+
+
+def fit_densely(
+    runner: Runner, data: Data, fit: Callable[[Runner, Dense], Tables], growth: float = 1
+) -> Tables:
+    parts = for_each_dense(runner, data, fit, growth)
+    return parts[0] if len(parts) == 1 else concatenate(parts)

@@ -1,0 +1,115 @@
+"""The commonest of SciPy's distributions, and probabilities of several normals, on symbols."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .symbols import (
+    FUNCTIONS,
+    Symbol,
+    absolute,
+    exp,
+    log,
+    log1p,
+    log_bivariate_ndtr,
+    log_density,
+    log_expit,
+    log_ndtr,
+    ndtri,
+    node_of,
+    sqrt,
+    where,
+)
+
+_gammaln, _xlogy, _xlog1py = (FUNCTIONS[name] for name in ("gammaln", "xlogy", "xlog1py"))
+
+
+def _student(z: Any, df: Any) -> Any:
+    return (
+        _gammaln((df + 1) / 2)
+        - _gammaln(df / 2)
+        - 0.5 * (log(math.pi * df) + (df + 1) * log1p(z * z / df))
+    )
+
+
+def _binomial(k: Any, n: Any, p: Any) -> Any:
+    return (
+        _gammaln(n + 1) - _gammaln(k + 1) - _gammaln(n - k + 1) + _xlogy(k, p) + _xlog1py(n - k, -p)
+    )
+
+
+def log_extreme_cdf(z: Any) -> Any:
+    """Of the logarithm of an exponential."""
+    hazard = exp(np.minimum(np.maximum(z, -30), 6))
+    return where(z < -30, z, log(-np.expm1(-hazard)))
+
+
+# The logarithms of the density, and of the chances of less and of more, where they are known.
+LAWS: dict[str, tuple[Callable, ...]] = {
+    "norm": (log_density, log_ndtr, lambda z: log_ndtr(-z)),
+    "logistic": (lambda z: 2 * log_expit(z) - z, log_expit, lambda z: log_expit(-z)),
+    "gumbel_l": (lambda z: z - exp(z), log_extreme_cdf, lambda z: -exp(z)),
+    "laplace": (lambda z: -absolute(z) - math.log(2),),
+    "cauchy": (lambda z: -log1p(z * z) - math.log(math.pi),),
+    "expon": (lambda z: where(z < 0, -math.inf, -z), lambda z: log(-np.expm1(-z)), lambda z: -z),
+    "t": (_student,),
+    "gamma": (lambda z, a: _xlogy(a - 1, z) - z - _gammaln(a),),
+    "poisson": (lambda k, mu: _xlogy(k, mu) - mu - _gammaln(k + 1),),
+    "binom": (_binomial,),
+    "bernoulli": (lambda k, p: _xlogy(k, p) + _xlog1py(1 - k, -p),),
+}
+_METHODS = {"pdf": 0, "pmf": 0, "cdf": 1, "sf": 2}
+
+
+class SymbolicLaw:
+    """Stands for such as `scipy.stats.norm`."""
+
+    def __init__(self, law: Any) -> None:
+        self._law = law
+
+    def __getattr__(self, name: str) -> Callable:
+        law, kind = self._law, _METHODS.get(name.removeprefix("log"), 3)
+        if kind >= len(LAWS[law.name]):
+            return getattr(law, name)
+
+        def method(x: Any, *arguments: Any, **options: Any) -> Any:
+            shapes = law.shapes.split(", ") if law.shapes else []
+            given = dict(zip([*shapes, "loc", "scale"], arguments, strict=False)) | options
+            scale = given.get("scale", 1)
+            z = (Symbol(node_of(x)) - given.get("loc", 0)) / scale
+            value = LAWS[law.name][kind](z, *(Symbol(node_of(given[shape])) for shape in shapes))
+            value = value - log(scale) if "scale" in given and not kind else value
+            return value if name.startswith("log") else exp(value)
+
+        return method
+
+
+def log_orthant(
+    limits: Sequence[Any], cov: Callable[[int, int], Any], draw: Callable[[int], Any]
+) -> Any:
+    """log P(Z < limits) for normals with the covariances cov(j, k), for k ≤ j.
+
+    Beyond two it is the GHK simulator's, for one set of uniform draws.
+    """
+    if len(limits) == 2:
+        a, b = sqrt(cov(0, 0)), sqrt(cov(1, 1))
+        return log_bivariate_ndtr(limits[0] / a, limits[1] / b, cov(1, 0) / (a * b))
+    total: Any = 0
+    factor: list = []
+    drawn: list = []
+    for j, limit in enumerate(limits):
+        row: list = []
+        for k, earlier in enumerate(factor):
+            row.append(
+                (cov(j, k) - sum(a * b for a, b in zip(row, earlier, strict=False))) / earlier[-1]
+            )
+        shift = sum(a * z for a, z in zip(row, drawn, strict=True))
+        factor.append([*row, sqrt(cov(j, j) - sum(a * a for a in row))])
+        chance = log_ndtr((limit - shift) / factor[j][j])
+        total, drawn = (
+            total + chance,
+            [*drawn, ndtri(draw(j) * exp(chance))] if j + 1 < len(limits) else [],
+        )
+    return total

@@ -1,0 +1,262 @@
+"""Intervals from a curve's profile likelihood, and the x at which it takes a value."""
+
+import math
+import numbers
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from ..._engine.data import Block, Data
+from ..._engine.grouping import take_rows
+from ..._engine.machine import check_memory
+from ..._engine.panels.dense import gather
+from ..._engine.runner import Runner
+from ..._engine.tracing.likelihood import fit_likelihood
+from ..._inputs.containers.shapes import broadcast
+from ..._inputs.containers.source import read_block
+from ..._inputs.sample import with_ranges
+from ..._kernels.batch.results import FAILED, NOT_CONVERGED
+from ..._results.rows.matching import read_new_rows
+from ..._results.statistics import Statistics, check_level
+from .coding import CurveCoding
+from .driver import apply_curves
+from .losses import as_key, poisson_likelihood, squares_likelihood
+
+ROW_NUMBER, RANGE = "row_number", "range"
+_PROFILE_STEPS, _FARTHEST = 60, 1e6  # beyond so many standard errors an interval has no end
+_GRID, _HALVINGS = 65, 80
+
+
+def _fitted_rows(statistics: Statistics, X: Any, y: Any, rows: dict) -> tuple[Data, np.ndarray]:
+    """A batch, and each fit's place in it."""
+    coding: Any = statistics.description.coding
+    if X is None:
+        if coding._rows is None:
+            raise ValueError(
+                "This fit has not kept its rows; pass them again, as in conf_int(method='profile', "
+                "X=x, y=y)."
+            )
+        return coding._rows, np.nan_to_num(statistics.row_number).astype(np.int64) % max(
+            coding._rows.count, 1
+        )
+    if statistics.description.varying("row"):
+        raise ValueError("Profile intervals of windows need the rows that a small call keeps.")
+    new = read_new_rows(statistics, X, y, with_response=True, needs_weights=True, **rows)
+    data = new.data
+    if (grouped := new.by_group()) is not None:
+        order, edges = grouped
+        data = with_ranges(take_rows(data, order), len(new.shapes.batch), edges[:-1], edges[1:])
+    if data.count != len(statistics.tables):
+        raise ValueError("This method needs the rows that were fitted: one set for each fit.")
+    return data, np.arange(data.count)
+
+
+@np.errstate(all="ignore")
+def profile_bounds(statistics: Statistics, level: float, X: Any, y: Any, **rows: Any) -> np.ndarray:
+    """Where the criterion, with the other parameters fitted again, has risen by t²."""
+    description, runner = statistics.description, statistics.runner()
+    coding: Any = description.coding
+    model, poisson = coding.prepared(), "family" in description.settings
+    model.require_traced("A profile")
+    if "loss" in description.settings or description.cov != "classical":
+        raise ValueError("A profile needs a likelihood, and so no loss= or cov=.")
+    (data, places), build = (
+        _fitted_rows(statistics, X, y, rows),
+        poisson_likelihood if poisson else squares_likelihood,
+    )
+    critical, bounds = (
+        statistics.critical(check_level(level)),
+        np.full((2, *statistics.coef.shape), np.nan),
+    )
+    least = -2 * statistics.loglik if poisson else statistics.rss
+    live = np.flatnonzero(statistics.error_scale > 0)
+    bounds[:] = np.where((statistics.error_scale == 0)[:, None], statistics.coef, np.nan)
+
+    def rise(
+        own: Runner, fits: np.ndarray, k: int, point: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        batch = gather(data, places[fits]).data(named={})
+        found = fit_likelihood(
+            own, batch, build(model, as_key(coding.bounds, k), ()), model.count, 200, None, point
+        )
+        value = np.where(found.tables.has(FAILED), np.nan, found.deviance)
+        return (value - least[fits]) / statistics.error_scale[fits] ** 2, found.tables.coef
+
+    def follow(fits: np.ndarray) -> None:
+        own, coef = runner.within_task(False), statistics.coef[fits]
+        if (np.abs(rise(own, fits, 0, coef)[0]) > 1e-3).any():
+            raise ValueError(
+                "These are not the rows that were fitted; pass the same x, y and weights."
+            )
+        for k, side in np.ndindex(model.count, 2):
+            if coding.bounds[0, k] < coding.bounds[1, k]:
+                error = np.where(
+                    statistics.stderr[fits, k] > 0,
+                    statistics.stderr[fits, k],
+                    1e-3 * np.abs(coef).max(axis=1),
+                )
+                room, unit = (
+                    np.abs(coding.bounds[side, k] - coef[:, k]) / error,
+                    (2 * side - 1) * error,
+                )
+                bounds[side, fits, k] = coef[:, k] + unit * _reach(
+                    lambda some, point, k=k: rise(own, fits[some], k, point),
+                    coef,
+                    k,
+                    unit,
+                    room,
+                    critical[fits],
+                )
+
+    step = max(
+        (1 << 19)
+        // max(data.rows if data.starts is None else int(data.lengths().max(initial=1)), 1),
+        1,
+    )
+    runner.map(
+        np.errstate(all="ignore")(follow), [live[k : k + step] for k in range(0, len(live), step)]
+    )
+    return bounds
+
+
+def _reach(
+    rise: Any, coef: np.ndarray, k: int, unit: np.ndarray, room: np.ndarray, critical: np.ndarray
+) -> np.ndarray:
+    """How many units a parameter can go, at most `room`: by secants on the root of the rise."""
+    near, far, inside = np.zeros((2, len(coef))), np.full((2, len(coef)), np.inf), coef.copy()
+    reach, some = np.minimum(critical, room), np.flatnonzero(room > 0)
+    for turn in range(_PROFILE_STEPS):
+        if not len(some):
+            break
+        point = inside[some]
+        point[:, k] = coef[some, k] + unit[some] * reach[some]
+        root, found = rise(some, point)
+        root = np.sqrt(np.maximum(np.nan_to_num(root, nan=np.inf, posinf=np.inf), 0))
+        short = root < critical[some]
+        near[:, some[short]], inside[some[short]] = (reach[some[short]], root[short]), found[short]
+        far[:, some[~short]] = reach[some[~short]], root[~short]
+        done = (np.abs(root / critical[some] - 1) < 1e-8) | (short & (reach[some] >= room[some]))
+        done |= far[0, some] - near[0, some] < 1e-10 * near[0, some]
+        endless = short & (reach[some] > _FARTHEST)
+        reach[some[endless]] = room[some[endless]]
+        some = some[~(done | endless)]
+        (a, low), (b, high), wanted = near[:, some], far[:, some], critical[some]
+        between = a + (b - a) * np.where(
+            (high < np.inf) & (turn % 4 < 3), (wanted - low) / (high - low), 0.5
+        )
+        beyond = a * np.clip(wanted / low * (1 + 0.05 * turn**2), 1, 4)
+        reach[some] = np.minimum(np.where(b < np.inf, between, beyond), room[some])
+    return reach
+
+
+class Inverse(NamedTuple):
+    """What `invert_interval` returns."""
+
+    estimate: Any
+    lower: Any
+    upper: Any
+    stderr: Any
+
+
+def _curves(statistics: Statistics, x: np.ndarray, derivatives: bool = False) -> np.ndarray:
+    """As (fits, the value and any derivatives, points), at each fit's own points."""
+    data, coding = (
+        Data([Block(x[..., None])], Block(np.zeros((1, x.shape[1], 1))), (len(x),), x.shape[1]),
+        cast(CurveCoding, statistics.description.coding),
+    )
+    return apply_curves(
+        statistics.runner(),
+        data,
+        coding.curve(),
+        statistics.tables.coef,
+        np.arange(len(x)),
+        derivatives,
+    )
+
+
+def _grids(low: float, high: float) -> list[np.ndarray]:
+    """Over the fitted range, then below it and above it, each going outwards."""
+    shares, doubling = np.linspace(0, 1, _GRID), np.append(0, 2.0 ** np.arange(-8, 40))
+    within = np.sort(low + (high - low) * np.append(shares, 2.0 ** -np.arange(7, 60)))
+    below = low - (high - low) * doubling
+    return [
+        within,
+        np.append(low * 2.0 ** -np.arange(60), below[below <= 0]) if low > 0 else below,
+        high + (high - low) * doubling,
+    ]
+
+
+@np.errstate(all="ignore")
+def _solve(fit: Any, y: Any) -> tuple[np.ndarray, tuple]:
+    """As (fits, values), and the shape of the answer."""
+    statistics, y = fit._statistics, read_block(y, "y", "D").floats()
+    if statistics.description.inputs != 1:
+        raise ValueError("Only a curve of one predictor can be inverted.")
+    shape = (*fit.shape, *y.shape[-1:])
+    if y.ndim > 1 and (y.ndim != len(shape) or broadcast(y.shape, shape) != shape):
+        raise ValueError(
+            f"y has shape {y.shape}; pass a number, a list, or a list for each fit: {shape}."
+        )
+    count = len(statistics.tables)
+    check_memory(200 * count * max(math.prod(y.shape[-1:]), 10), "That many inversions")
+    y = np.broadcast_to(y, shape).reshape(count, math.prod(y.shape[-1:]))
+    found, limits = np.full(y.shape, np.nan), statistics.description.memory.get(RANGE)
+    for grid in _grids(*((0.0, 1.0) if limits is None else limits)):
+        if not (
+            wanted := np.isnan(found)
+            & ~np.isnan(y)
+            & ~statistics.has(FAILED | NOT_CONVERGED)[:, None]
+        ).any():
+            break
+        values, ends = (
+            _curves(statistics, np.broadcast_to(grid, (count, len(grid))))[:, 0],
+            np.full((2, *y.shape), np.nan),
+        )
+        for k in reversed(range(len(grid) - 1)):
+            crosses = wanted & (
+                np.sign(values[:, k, None] - y) * np.sign(values[:, k + 1, None] - y) <= 0
+            )
+            ends[:, crosses] = grid[k : k + 2, None]
+        first, last = (_curves(statistics, own)[:, 0] - y for own in ends)
+        for _ in range(_HALVINGS):
+            miss = _curves(statistics, middle := ends.mean(axis=0))[:, 0] - y
+            ends = np.where(np.sign(miss) == np.sign(first), [middle, ends[1]], [ends[0], middle])
+        found = np.where(
+            np.abs(miss) <= 1e-6 * np.abs(first - last), middle, found
+        )  # or it was a pole
+    return found, shape
+
+
+def invert(fit: Any, y: Any) -> np.ndarray:
+    """The x at which each curve takes these values, as (*fit.shape, values); or NaN if it never
+    does.
+
+    `y` is a number, a list for all fits, or a list for each. Of several solutions it gives the
+    lowest within the fitted range, and otherwise one outside.
+    """
+    found, shape = _solve(fit, y)
+    return found.reshape(shape)[()]
+
+
+@np.errstate(all="ignore")
+def invert_interval(fit: Any, y: Any, level: float = 0.95, *, replicates: float = 1) -> Inverse:
+    """`invert`, with Wald bounds. Each y is the mean of so many new rows; ∞ for a known level."""
+    statistics, (x, shape) = fit._statistics, _solve(fit, y)
+    if not isinstance(replicates, numbers.Real) or not float(replicates) > 0:
+        raise ValueError(f"replicates is {replicates!r}; pass a positive number, or np.inf.")
+    columns, step = _curves(statistics, x, True), 1e-6 * np.where(x != 0, np.abs(x), 1e-3)
+    slope = (_curves(statistics, x + step) - _curves(statistics, x - step))[:, 0] / (2 * step)
+    variance = np.einsum(
+        "fjm,fjk,fkm->fm", columns[:, 1:], np.nan_to_num(statistics.cov), columns[:, 1:]
+    )
+    noise = (
+        columns[:, 0]
+        if "family" in statistics.description.settings
+        else statistics.scale[:, None] ** 2
+    )
+    stderr = (
+        np.sqrt(variance + noise / float(replicates)) / np.abs(slope)
+        + 0 * statistics.error_scale[:, None]
+    )
+    margin = stderr * statistics.critical(level)[:, None]
+    return Inverse(*(values.reshape(shape)[()] for values in (x, x - margin, x + margin, stderr)))

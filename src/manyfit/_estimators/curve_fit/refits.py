@@ -1,0 +1,170 @@
+"""What continues from a curve's least squares: another loss, or another covariance."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from ..._engine.covariance import Covariance, add_covariance
+from ..._engine.data import Data
+from ..._engine.panels.dense import Dense, fit_densely
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables
+from ..._engine.tracing.likelihood import fit_likelihood
+from ..._kernels.batch.results import (
+    FAILED,
+    LOG_WEIGHTS,
+    NO_RESIDUAL_DF,
+    NOT_CONVERGED,
+    PERFECT_FIT,
+    RANK_SHIFT,
+)
+from .driver import apply_curves
+from .losses import ROBUST, as_key, poisson_likelihood, robust_likelihood
+from .reading import CurveCall
+
+_LOST_LEVERAGE = 5.0  # what 1/df gains when rows that decide a parameter lose their weight
+
+
+def _continued(call: CurveCall, squares: Tables) -> np.ndarray:
+    return np.where(np.isfinite(squares.coef).all(axis=1, keepdims=True), squares.coef, call.starts)
+
+
+def _without_fixed(call: CurveCall, tables: Tables) -> Tables:
+    fixed = np.count_nonzero(call.coding.bounds[0] == call.coding.bounds[1])
+    tables.flags[~tables.has(FAILED)] -= fixed << RANK_SHIFT
+    return tables
+
+
+def fit_poisson(call: CurveCall, data: Data, squares: Tables) -> Tables:
+    runner, model = call.sample.runner, call.coding.prepared()
+    likelihood, starts = (
+        poisson_likelihood(model, as_key(call.coding.bounds), ()),
+        _continued(call, squares),
+    )
+    for _ in range(2):
+        found = fit_likelihood(
+            runner, data.using(), likelihood, model.count, call.max_iter, None, starts
+        )
+        negative = found.tables.has(NOT_CONVERGED) & (found.tables.outputs["iterations"] == 0)
+        if not negative.any():
+            break
+        # Least squares let the mean fall below zero. Fitted to more than y, it does not.
+        lifted = fit_densely(runner, data.using(), functools.partial(_lift, call, starts))
+        starts = np.where(negative[:, None], lifted.coef, starts)
+    found.tables.outputs["deviance"] = (
+        found.closing[:, 0] * found.weight + 0 * found.tables.outputs["loglik"]
+    )
+    return _without_fixed(call, found.tables)
+
+
+def _lift(call: CurveCall, starts: np.ndarray, runner: Runner, dense: Dense) -> Tables:
+    y = dense.y + 1
+    data, starts = dense.data(y=y, weights=dense.weights / y**2), starts[dense.fits]
+    return call._replace(
+        sample=call.sample.replace(runner=runner), starts=starts, trusted=True
+    ).fit(data)
+
+
+@np.errstate(all="ignore")
+def fit_robustly(
+    call: CurveCall, data: Data, squares: Tables, loss: str, threshold: float | None
+) -> Tables:
+    """Huber's loss finds the scale, and is the start of one that redescends."""
+    runner, model, bounds = call.sample.runner, call.coding.prepared(), as_key(call.coding.bounds)
+    data = (
+        data.using()
+        if data.weights is None
+        else data.using().adding({"precision": data.weights}).replace(weights=None)
+    )
+    point = np.column_stack(
+        [_continued(call, squares), squares.residual_norm / np.sqrt(squares.nobs)]
+    )
+    for stage, own in enumerate(dict.fromkeys(["huber", loss])):
+        point[:, -1] = point[:, -1] if threshold is None else threshold / ROBUST[own][0]
+        likelihood = robust_likelihood(
+            model, bounds, own, threshold is None and not stage, tuple(data.named)
+        )
+        found = fit_likelihood(runner, data, likelihood, model.count, call.max_iter, None, point)
+        point = np.hstack([found.tables.coef, found.further])
+    tables, (pulls, slope, squared, share) = _without_fixed(call, found.tables), found.closing.T[:4]
+    second, fourth = np.split(found.closing[:, 4:], 2, axis=1)
+    lost = np.fmax.reduce(fourth / second**2, axis=1, initial=0) / tables.nobs
+    df = np.maximum(share * tables.nobs - tables.outputs["parameters"], 0.5) * share**2
+    spare = tables.nobs - tables.outputs["parameters"]
+    correction = 1 + tables.outputs["parameters"] / tables.nobs * (
+        squared / slope**2 - 1
+    )  # Huber's
+    factor = (
+        np.sqrt(correction * pulls * tables.nobs / spare / slope) * tables.outputs["error_scale"]
+    )
+    tables.stderr[:] *= np.where(spare > 0, factor, np.nan)[:, None]
+    tables.outputs |= {
+        "error_scale": factor,
+        "scale": point[:, -1],
+        "df_test": 1 / (1 / df + _LOST_LEVERAGE * lost),
+    }
+    del tables.outputs["loglik"]
+    exact = np.flatnonzero(squares.has(PERFECT_FIT | NO_RESIDUAL_DF))
+    kept = squares.take(exact)
+    none = {
+        name: 0 * values[exact] if values.dtype != float else np.full(len(exact), np.nan)
+        for name, values in tables.outputs.items()
+    }
+    kept.results.summary[:, LOG_WEIGHTS:] = 0
+    tables.put(
+        exact,
+        dataclasses.replace(
+            kept,
+            outputs=none
+            | {
+                "error_scale": kept.outputs["error_scale"],
+                "scale": kept.outputs["error_scale"],
+                "df_test": spare[exact],
+            },
+        ),
+    )
+    tables.seen |= squares.seen
+    return tables
+
+
+def with_covariance(
+    call: CurveCall, data: Data, tables: Tables, covariance: Covariance, poisson: bool
+) -> Tables:
+    """That of the linear model of the curve's derivatives."""
+    curve = call.coding.curve()
+
+    def linearised(runner: Runner, dense: Dense) -> Tables:
+        own, rows = tables.take(dense.fits), dense.data(named={})
+        coef, (held, seen) = own.coef.copy(), (np.isnan(own.stderr), own.flags.copy())
+        columns = apply_curves(runner, rows, curve, coef, np.arange(len(coef)), True).mT
+        mean, slopes = columns[..., 0], np.where(held[:, None], 0, columns[..., 1:])
+        weights = dense.weights / mean if poisson else dense.weights
+        own.coef[:], own.level[:] = 0 * coef, 0  # so that the response is the residual
+        linear = dense.data(X=slopes, y=dense.y - mean, weights=weights).replace(intercept=False)
+        add_covariance(runner, linear, own, covariance)
+        own.coef[:], own.stderr[held] = coef, np.nan
+        own.flags[held.all(axis=1)] = seen[held.all(axis=1)]
+        own.seen = int(np.bitwise_or.reduce(own.flags))
+        return own
+
+    return fit_densely(call.sample.runner, data, linearised, 2 + len(call.names))
+
+
+@np.errstate(all="ignore")
+def with_known_scale(tables: Tables) -> Tables:
+    """The weights are the reciprocals of the variances."""
+    settled = ~tables.has(FAILED | NOT_CONVERGED)
+    tables.flags[:] &= ~(PERFECT_FIT | NO_RESIDUAL_DF)
+    rss, count = np.maximum(tables.residual_norm, 0) ** 2, tables.nobs
+    tables.outputs |= {
+        "sigma": tables.outputs["error_scale"],
+        "error_scale": np.where(settled, 1.0, np.nan),
+        "df_test": np.full(len(tables), np.inf),
+        "loglik": np.where(
+            settled, 0.5 * (tables.log_weights - rss - count * np.log(2 * np.pi)), np.nan
+        ),
+    }
+    errors = np.linalg.norm(tables.inverse_factors()[:, :, 1:], axis=1)
+    tables.stderr[:] = np.where(settled[:, None] & (errors > 0), errors, np.nan)
+    return tables

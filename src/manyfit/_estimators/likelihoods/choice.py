@@ -1,0 +1,217 @@
+import functools
+from collections.abc import Sequence
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from ..._engine.data import Block, as_ids
+from ..._engine.panels.dense import fit_densely
+from ..._engine.tracing.likelihood import check_parameters
+from ..._inputs.formula.coding import FormulaCoding
+from ..._inputs.keys.effects import Given, read_factor
+from ..._inputs.keys.groups import plain_keys
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import in_part
+from ..._results.fit import Fit
+from ..._spec import ITERATIONS, Spec
+from ..._types import Design, PerRow, Values
+from ..common import check_max_iter
+from .choice_models import Choices, fit_choices, probabilities
+from .outcomes import as_numbers, as_yes_or_no, distinct_values
+from .shared import (
+    DEFINED,
+    IndexPredictor,
+    LikelihoodTest,
+    conclude,
+    prepared,
+    quasi_random,
+    read_covariance,
+)
+
+_MOST_FOR_PROBIT = 8
+
+
+class _ChoicePredictor(IndexPredictor):
+    keywords = "case", "alternative", "panel"
+
+    def _keys(self, name: str) -> Given | None:
+        used = self.statistics.description.used
+        if name not in used:
+            return None
+        if (value := self.rows.own.get(name, used[name])) is None:
+            raise ValueError(f"The fit used {name}=, and a prediction needs it too.")
+        return Given([(name, value)], [])
+
+    @np.errstate(all="ignore")
+    def predict(self) -> np.ndarray:
+        rows, runner, settings = (
+            self.rows,
+            self.statistics.runner(),
+            self.statistics.description.settings,
+        )
+        assert rows.source is not None
+        ids = {}
+        for name in self.keywords:
+            if (given := self._keys(name)) is not None:
+                (labels,), block = read_factor(runner, rows.source, given, rows.shapes, name, name)
+                codes = rows.as_given(as_ids(block))
+                if name == "alternative" and settings["link"] == "probit":
+                    known = {text: k for k, text in enumerate(settings["alternatives"])}
+                    places = [known.get(str(key), np.nan) for key in plain_keys(labels.values)]
+                    codes = np.array([*places, np.nan])[
+                        np.nan_to_num(codes, nan=-1).astype(np.int64)
+                    ]
+                ids[name] = codes
+        lines = np.arange(rows.data.count).reshape(rows.data.axes)
+        lines, fits = np.expand_dims(lines, len(rows.shapes.batch)), rows.fits()
+        columns = np.broadcast_arrays(lines, fits, *ids.values(), *self.columns(intercept=False))
+        table = np.stack(columns, axis=-1).reshape(-1, len(columns))
+        keys = dict(zip(["line", "fit", *ids], table.T, strict=False))
+        coef = np.where(
+            self.statistics.failed[:, None], np.nan, np.nan_to_num(self.statistics.tables.coef)
+        )
+        model = Choices(
+            len(table.T) - len(keys),
+            tuple(settings["varying"]),
+            len(settings.get("alternatives", ())),
+            False,
+            *settings["draws"],
+        )
+        return probabilities(runner, model, keys, table[:, len(keys) :], coef).reshape(
+            columns[0].shape
+        )
+
+
+class _ChoiceTest(LikelihoodTest):
+    free_settings = ("varying",)
+
+
+SPEC = Spec(
+    "choice",
+    "Discrete choice",
+    DEFINED | {"anova"},
+    (ITERATIONS,),
+    {"case": "level", "alternative": "level", "panel": "level"},
+    without=("intercept",),
+    counts=True,
+    labelled=True,
+    predictor=_ChoicePredictor,
+    comparison=_ChoiceTest,
+    example={
+        "case": lambda x, y: np.floor(np.nan_to_num(x, posinf=0) * 1e3) % 12,
+        "counts": True,
+        "copies": False,
+    },
+)
+
+
+def _random_columns(random: Any, names: tuple[str, ...]) -> tuple[int, ...]:
+    listed = [] if random is None else [random] if isinstance(random, str) else list(random)
+    if len(set(listed)) < len(listed) or not set(listed) <= set(names):
+        raise ValueError(f"random is {random!r}; pass some of {', '.join(names)}, each once.")
+    return tuple(map(names.index, listed))
+
+
+@estimator(SPEC)
+def choice(
+    X: Design,
+    y: Values | None = None,
+    *,
+    case: PerRow,
+    alternative: PerRow | None = None,
+    random: Sequence[str] | str | None = None,
+    panel: PerRow | None = None,
+    link: Literal["logit", "probit"] = "logit",
+    counts: bool = False,
+    draws: int = 256,
+    seed: int = 0,
+    max_iter: int = 200,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Conditional logit, mixed logit and multinomial probit, on a row for each case and
+    alternative.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `multinomial`. `y` says whether the row was chosen. Only differences within a case
+        count, so there is no intercept; for a constant of each alternative add C(mode). A case
+        takes the weight, frequency and cluster of its chosen row.
+    case, alternative, panel : keys shaped like `weights`, or columns' names
+        The occasion, the option and the chooser. Cases may offer different options, and their
+        keys may start again for each chooser. Only a probit needs `alternative`.
+    random : names of terms, optional
+        Their coefficients are independent normals, drawn once for each chooser or case.
+    link : {"logit", "probit"}
+        A probit takes up to eight alternatives. Its errors less the first alternative's have the
+        covariance LLᵀ, where L starts with 1.
+    counts : bool
+        For a logit: `y` is how many chose the row. Otherwise two choices make a fit invalid.
+    draws, seed : int
+        Of the quasi-random points, for a mixed logit or a probit of four or more.
+    max_iter : int
+
+    Returns
+    -------
+    Fit
+        Its terms are X's, and then "sd:term" or the cells "chol:row:column". `nobs` counts the
+        cases; one with no choice is dropped. `predict` gives each row's probability, and takes
+        the keys again if a frame does not hold them.
+
+    Examples
+    --------
+    >>> cost, chosen = [1, 2, 1, 2, 1, 2], [1, 0, 1, 0, 0, 1]
+    >>> mf.choice(cost, chosen, case=[0, 0, 1, 1, 2, 2]).coef.round(3)
+    array([-0.693])
+    """
+    if link not in ("logit", "probit") or counts not in (True, False):
+        raise ValueError(
+            f"link is {link!r} and counts {counts!r}; pass 'logit' or 'probit', and True or False."
+        )
+    if case is None:
+        raise TypeError("choice needs case=, each row's occasion.")
+    if link == "probit" and (alternative is None or random or counts):
+        raise ValueError("A probit needs alternative=, and takes no random= or counts=.")
+    quasi_random(draws, seed, 0)
+    settings = Options.of(SPEC, options, case=case, alternative=alternative, panel=panel)
+    y, labels = (
+        (y, None)
+        if isinstance(X, str | FormulaCoding) and settings.dim is None
+        else as_numbers(y, "y")
+    )
+    sample = read_sample(X, y, settings)
+    names, levels = sample.source.names, sample.source.levels if labels is None else labels.levels
+    check_parameters(len(names))
+    chosen = as_yes_or_no(sample.data.response, levels, sample.source.response_name)
+    data = prepared(sample.replace(data=sample.data.replace(response=chosen)), *sample.levels)
+    data = data.adding({name: as_ids(data.named[name]) for name in sample.levels})
+    varying, offered = _random_columns(random, names), np.zeros(0, np.int64)
+    described: dict[str, Any] = {"link": link}
+    terms = [*names, *(f"sd:{names[k]}" for k in varying)]
+    if link == "probit":
+        offered = distinct_values(sample.runner, data.named["alternative"]).astype(np.int64)
+        if not 2 <= len(offered) <= _MOST_FOR_PROBIT and not in_part.get():
+            raise ValueError(
+                f"A probit takes from 2 to {_MOST_FOR_PROBIT} alternatives, and got {len(offered)}."
+            )
+        spelt = list(map(str, plain_keys(sample.levels["alternative"].values)[offered]))
+        terms += [f"chol:{a}:{b}" for j, a in enumerate(spelt[1:]) for b in spelt[1 : j + 2]][1:]
+        places = np.searchsorted(offered, codes := data.named["alternative"].floats()) + 0 * codes
+        data, described = (
+            data.adding({"alternative": Block(places)}),
+            described | {"alternatives": spelt},
+        )
+    model = Choices(len(names), varying, len(offered), bool(counts), int(draws), int(seed))
+    fit = functools.partial(fit_choices, model, read_covariance(sample), check_max_iter(max_iter))
+    tables = fit_densely(sample.runner, data, fit, 4)
+    return conclude(
+        sample,
+        tables,
+        terms,
+        names,
+        **described,
+        varying=list(varying),
+        draws=[int(draws), int(seed)],
+    )

@@ -1,0 +1,234 @@
+import functools
+from typing import Literal, Unpack
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.tracing.likelihood import Sketch
+from ..._engine.tracing.symbols import (
+    exp,
+    log,
+    log_density,
+    log_ndtr,
+    maximum,
+    minimum,
+    ndtri,
+    sqrt,
+    where,
+)
+from ..._inputs.containers.source import INTERCEPT
+from ..._inputs.further import SECOND_RESPONSE, read_second
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import Sample, read_sample
+from ..._kernels.batch.results import BOUNDARY, SEPARATED
+from ..._kernels.optimise.likelihood import Likelihood
+from ..._pipelines.dispatch import estimator
+from ..._results.fit import Fit
+from ..._spec import ITERATIONS, LIKELIHOOD, Output, Spec
+from ..._types import Design, PerRow, Values
+from ..common import check_max_iter
+from .outcomes import as_yes_or_no
+from .shared import (
+    DEFINED,
+    NEARLY_ONE,
+    IndexPredictor,
+    LikelihoodTest,
+    allow_for_scale,
+    conclude,
+    design_names,
+    maximise,
+    prepared,
+    read_covariance,
+    settle_correlation,
+)
+from .two_step import fit_two_steps
+
+_SELECTED = "selected"
+_OTHER_STARTS = -0.75, 0.75  # for ρ, in which the likelihood may have several peaks
+
+
+class _SelectionPredictor(IndexPredictor):
+    keywords = "kind", "selection"
+
+    @np.errstate(all="ignore")
+    def predict(self) -> np.ndarray:
+        from scipy.special import log_ndtr
+
+        kind, rows, statistics = (
+            self.choice_of("kind", "latent", "selected", "probability"),
+            self.rows,
+            self.statistics,
+        )
+        columns, coef = self.columns(), self.coef()
+        if kind == "latent":
+            return self.index(coef, columns)
+        assert rows.source is not None
+        if rows.source.second is None and "selection" not in rows.own:
+            raise ValueError("Pass the rows' selection= regressors too.")
+        given = (
+            rows.own.get("selection"),
+            "selection",
+            rows.shapes,
+            statistics.description.memory["intercept"],
+        )
+        blocks = list(read_second(rows.source, *given).values())
+        second = self.columns(blocks, rows.source.second.intercept)  # type: ignore[union-attr]
+        if len(second) != (
+            wanted := sum(term.startswith("selection:") for term in statistics.description.terms)
+        ):
+            raise ValueError(f"selection gives {len(second)} terms, and the fit has {wanted}.")
+        chance = self.index(coef[len(columns) :], second)
+        if kind == "probability":
+            return np.exp(log_ndtr(chance))
+        ratio = np.exp(-0.5 * chance**2 - log_ndtr(chance)) / np.sqrt(2 * np.pi)
+        return self.index(coef, columns) + rows.per_row(statistics.rho * statistics.sigma) * ratio
+
+
+SPEC = Spec(
+    "heckman",
+    "Heckman selection model",
+    DEFINED | {"residuals", "sigma"},
+    (
+        Output("rho", "The correlation of the two equations' errors.", headline=True),
+        Output("selected", "The rows whose outcome is seen.", headline=True),
+        ITERATIONS,
+    ),
+    {"selection": "equation", "selected": "row"},
+    without=(),
+    counts=True,
+    predictor=_SelectionPredictor,
+    comparison=LikelihoodTest,
+    example={
+        "selection": lambda x, y: np.sin(np.nan_to_num(x, posinf=0) * 1e3),
+        "selected": lambda x, y: (
+            np.sin((z := np.nan_to_num(x, posinf=0)) * 1e3) + np.sin(z * 777) > -0.6
+        ),
+        "method": "twostep",
+    },
+)
+
+
+@functools.lru_cache(16)
+def _likelihood(regressors: int, intercepts: tuple[bool, bool], named: tuple) -> Likelihood:
+    """The outcome and its regressors are ignored where a row is not selected."""
+    sketch = Sketch(regressors, named)
+    seen, z = (
+        sketch.named[_SELECTED],
+        [v for k, v in sketch.named.items() if k.startswith("selection ")],
+    )
+    own = [where(seen, value, 0) for value in (*sketch.x, sketch.y)]
+    sketch.usable = functools.reduce(np.multiply, (v == v for v in (*own, *sketch.named.values())))
+    sketch.invalid = sketch.any_infinite([*own, *z]) + (seen * (1 - seen) != 0)
+    y = sketch.y = sketch.derive(own[-1])
+    outcome, chooser = (
+        sketch.basis([*[seen] * intercepts[0], *own[:-1], y]),
+        sketch.basis([None] * intercepts[1] + z),
+    )
+    *starts, spread = (sketch.mean(column * y) for column in outcome.columns)
+    share = minimum(maximum(sketch.mean(seen), 1e-13), 1 - 1e-13)
+    level, steepness = ndtri(share), exp(-log_density(ndtri(share)))
+    slopes = [
+        steepness * sketch.mean(column * (seen if intercepts[1] else seen - 0.5))
+        for column in chooser.columns[intercepts[1] :]
+    ]
+    mean, chance = (
+        sketch.linear(outcome, starts),
+        sketch.linear(chooser, [level] * intercepts[1] + slopes),
+    )
+    rho, sigma = (
+        sketch.parameter(0, -NEARLY_ONE, NEARLY_ONE),
+        sketch.parameter(spread / sqrt(share), 0),
+    )
+    residual = (y - mean) / sigma
+    chosen = log_ndtr(where(seen, (chance + rho * residual) / sqrt(1 - rho * rho), -chance))
+    sketch.count(seen)
+    others = [[*sketch.starts[:-2], start, sketch.starts[-1]] for start in _OTHER_STARTS]
+    return sketch.build(chosen + seen * (log_density(residual) - log(sigma)), starts=others)
+
+
+def _with_selected(sample: Sample) -> Sample:
+    data, second = sample.data, sample.source.second
+    assert second is not None
+    if second.response is not None:
+        if _SELECTED in data.named:
+            raise ValueError(
+                "The formula in selection= says which rows are selected; do not pass selected=."
+            )
+        seen = as_yes_or_no(data.named[SECOND_RESPONSE], second.levels, "selection's response")
+    else:
+        seen = data.named.get(_SELECTED) or Block(~data.response.missing())
+    return sample.replace(data=data.adding({_SELECTED: seen}))
+
+
+@estimator(SPEC)
+def heckman(
+    X: Design,
+    y: Values | None = None,
+    *,
+    selection: Design,
+    selected: PerRow | None = None,
+    method: Literal["ml", "twostep"] = "ml",
+    max_iter: int = 200,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """A regression whose outcome is seen only where a probit, with correlated errors, says yes.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `censored`. They are ignored in rows that are not selected.
+    selection : formula, or regressors shaped like X
+        Such as "works ~ age + kids". It should have a regressor that the outcome lacks.
+    selected : yes or no for each row, optional
+        For regressors as `selection`. By default the rows in which y is not missing.
+    method : {"ml", "twostep"}
+        Maximum likelihood, from three starts; or a probit and then least squares with its inverse
+        Mills ratio, with Heckman's corrected errors.
+    max_iter : int
+
+    Returns
+    -------
+    Fit
+        Its terms are the outcome's, "selection:term", and then "rho" and "sigma", or for two steps
+        "inverse_mills". Both have `rho` and `sigma`. `predict` gives xβ; with kind="selected" the
+        mean of the selected rows, and with kind="probability" their chance. At ρ = ±1 the fit is
+        `BOUNDARY`, and has no errors.
+
+    Examples
+    --------
+    >>> x, z, u, e = np.random.default_rng(0).normal(size=(4, 5000))
+    >>> y = np.where(x + z + u > 0, 1 + 2 * x + 0.6 * u + 0.8 * e, np.nan)
+    >>> mf.heckman(x, y, selection=np.c_[x, z]).coef[[0, 1, -2]].round(1)
+    array([1. , 2. , 0.6])
+    """
+    if method not in ("ml", "twostep"):
+        raise ValueError(f"method is {method!r}; pass 'ml' or 'twostep'.")
+    if selection is None:
+        raise TypeError("heckman needs selection=, a formula or regressors.")
+    sample = _with_selected(
+        read_sample(X, y, Options.of(SPEC, options, selection=selection, selected=selected))
+    )
+    names, second = design_names(sample), sample.source.second
+    assert second is not None
+    data = prepared(sample, _SELECTED, *(f"selection {k}" for k in range(len(second.names))))
+    terms = names + [f"selection:{name}" for name in [INTERCEPT] * second.intercept + second.names]
+    if method == "twostep":
+        tables = fit_two_steps(
+            sample.runner, data, second.intercept, read_covariance(sample), check_max_iter(max_iter)
+        )
+        undefined = sorted(LIKELIHOOD)
+        return conclude(
+            sample, tables, [*terms, "inverse_mills"], names, undefined=undefined, method=method
+        )
+    model = _likelihood(data.width, (data.intercept, second.intercept), tuple(data.named))
+    found = maximise(sample, data, model, len(terms) + 2, max_iter)
+    tables, count = found.tables, np.rint(found.means[:, -2] * found.weight)
+    settle_correlation(tables, len(terms))
+    edge = tables.has(BOUNDARY)
+    tables.stderr[edge] = tables.outputs["error_scale"][edge] = np.nan
+    allow_for_scale(tables, count)
+    rho = np.where(
+        tables.has(SEPARATED) & np.isnan(tables.stderr[:, -2]), np.nan, tables.coef[:, -2]
+    )
+    tables.outputs |= {"rho": rho, "sigma": tables.coef[:, -1].copy(), "selected": count}
+    return conclude(sample, tables, [*terms, "rho", "sigma"], names, method=method)

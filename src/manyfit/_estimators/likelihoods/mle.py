@@ -1,0 +1,168 @@
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from ..._engine.tracing.functions import as_argument, trace
+from ..._engine.tracing.graph import UntraceableError
+from ..._engine.tracing.likelihood import Sketch
+from ..._engine.tracing.symbols import operate
+from ..._inputs.containers.frames import library_of
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample
+from ..._kernels.optimise.likelihood import Likelihood
+from ..._pipelines.dispatch import estimator
+from ..._results.fit import Fit
+from ..._results.rows.matching import read_new_rows
+from ..._spec import ITERATIONS, Spec
+from ..._types import Design, Values
+from ..curve_fit.compiling import Frozen
+from ..curve_fit.reading import read_model, read_starts
+from .shared import (
+    DEFINED,
+    IndexPredictor,
+    LikelihoodTest,
+    allow_for_scale,
+    conclude,
+    maximise,
+    prepared,
+)
+
+
+class _Means(IndexPredictor):
+    def apply(self, function: Callable | None, *first: Any) -> np.ndarray:
+        if function is None:
+            raise ValueError("A saved fit holds no code; pass its logpdf to mf.load as model=.")
+        columns = self.columns(intercept=False)
+        split = len(first), len(first) + len(columns)
+
+        def value(*inputs: Any) -> list:
+            return [
+                trace(
+                    function,
+                    *inputs[: split[0]],
+                    as_argument(inputs[split[0] : split[1]]),
+                    *inputs[split[1] :],
+                )
+            ]
+
+        return self.evaluate_symbols(value, *first, *columns, *self.per_row(self.statistics.coef))[
+            0
+        ]
+
+    def predict(self) -> np.ndarray:
+        coding: Any = self.statistics.description.coding
+        if coding.mean is None:
+            raise ValueError("A saved fit holds no code; pass its mean to mf.load as mean=.")
+        return self.apply(coding.mean)
+
+
+def _predictor(x: Any, y: Any) -> Any:
+    if x is not None:
+        return x
+    return 0 * y.notnull() if library_of(y) == "xarray" else np.broadcast_to(0.0, np.shape(y))
+
+
+def score_rows(fit: Fit, x: Design, y: Values, *, by: Values | None = None) -> Any:
+    """Each row's log-likelihood under its fit."""
+    rows = read_new_rows(fit._statistics, _predictor(x, y), y, with_response=True, by=by)
+    coding: Any = fit._statistics.description.coding
+    return rows.label(_Means(rows).apply(coding.model, rows.as_given(rows.data.response)))
+
+
+def _mean(x: Any, level: float, rate: float) -> Any:
+    return np.exp(level + rate * x)
+
+
+def _counts(y: Any, x: Any, level: float, rate: float) -> Any:
+    return y * (level + rate * x) - np.exp(level + rate * x)
+
+
+SPEC = Spec(
+    "mle",
+    "Maximum likelihood",
+    DEFINED,
+    (ITERATIONS,),
+    {"p0": "start"},
+    without=("intercept",),
+    counts=True,
+    vector=True,
+    predictor=_Means,
+    comparison=LikelihoodTest,
+    methods={"log_density": score_rows},
+    example={"logpdf": _counts, "p0": [1, 0], "mean": _mean},
+)
+
+
+@functools.lru_cache(64)
+def _likelihood(logpdf: Frozen, inputs: int, bounds: tuple, named: tuple) -> Likelihood:
+    sketch = Sketch(inputs, named)
+    parameters = [sketch.parameter(None, *limits) for limits in bounds]
+    try:
+        value = trace(logpdf.function, sketch.y, as_argument(sketch.x), *parameters)
+        first, second = ([operate("finite", d) for d in own] for own in sketch.derivatives(value))
+    except UntraceableError as error:
+        raise TypeError(
+            f"mle needs logpdf's derivatives, but {error}. It may use arithmetic, if, and the "
+            "elementwise functions of math, NumPy and scipy.special, on one row."
+        ) from None
+    return sketch.build(value, (first, second))
+
+
+@estimator(SPEC)
+def mle(
+    logpdf: Callable,
+    x: Design | None,
+    y: Values,
+    p0: Values | Mapping[str, float],
+    bounds: tuple[Any, Any] | None = None,
+    *,
+    mean: Callable | None = None,
+    max_iter: int = 500,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Maximise any likelihood of independent rows, with exact derivatives.
+
+    Parameters
+    ----------
+    logpdf : function
+        ``logpdf(y, x, a, b, ...)`` of one row. It may use arithmetic, `if`, the elementwise
+        functions of `math`, NumPy and `scipy.special`, and the commonest laws of `scipy.stats`.
+    x, y, p0, bounds
+        As for `curve_fit`. With `x` None, each fit is a last axis of `y`.
+    mean : function, optional
+        ``mean(x, a, b, ...)``, for `predict`.
+    max_iter : int
+    **options
+        Those of `ols`, without `intercept`. Weights multiply the rows' log-likelihoods, and `cov`
+        is "classical", "HC0", "HC1" or a `Cluster`.
+
+    Returns
+    -------
+    Fit
+        Its terms are named after the parameters, and `log_density(x, y)` scores rows. The optimum
+        is the one that `p0` leads to. A parameter that has no finite estimate, or that the data do
+        not determine, is NaN, and its fit `SEPARATED`. Tests are t, as if one parameter is a scale.
+
+    Examples
+    --------
+    >>> def logpdf(y, x, rate):
+    ...     return np.log(rate) - rate * y
+    >>> mf.mle(logpdf, None, [[1, 2, 3], [2, 4, 6]], p0=[1], bounds=(0, np.inf)).coef.round(3)
+    array([[0.5 ],
+           [0.25]])
+    """
+    if p0 is None:
+        raise TypeError("mle needs p0, a start at which the likelihood is positive.")
+    settings = Options.of(SPEC, options)
+    coding, names = read_model(logpdf, p0, bounds, None, settings, takes_y=True)
+    coding.mean = mean
+    sample = read_sample(_predictor(x, y), y, settings, coding)
+    data, starts = prepared(sample), read_starts(sample, p0, coding.bounds, names)
+    model = _likelihood(
+        Frozen.of(logpdf), coding.inputs, tuple(map(tuple, coding.bounds.T)), tuple(data.named)
+    )
+    tables = maximise(sample, data, model, len(names), max_iter, starts).tables
+    allow_for_scale(tables, tables.nobs)
+    return conclude(sample, tables, names, undefined=["predict"] * (mean is None))

@@ -1,0 +1,158 @@
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from ..._engine.tracing.likelihood import Sketch, check_parameters, summed
+from ..._engine.tracing.symbols import (
+    absolute,
+    exp,
+    expit,
+    given,
+    log,
+    log_between,
+    log_expit,
+    log_ndtr,
+    maximum,
+    minimum,
+    ndtri,
+    where,
+)
+from ..._inputs.options import Keywords, Options
+from ..._kernels.optimise.likelihood import Likelihood
+from ..._pipelines.dispatch import estimator
+from ..._results.fit import Fit
+from ..._spec import ITERATIONS, Spec
+from ..._types import Design, Values
+from .multinomial import levels_in
+from .outcomes import Outcome, read_levels
+from .shared import DEFINED, IndexPredictor, LikelihoodTest, conclude, maximise, prepared
+
+_FAR = {"logit": 1e4, "probit": 200.0}  # stands for the outer cuts, which are infinite
+_TAILS: dict[str, Callable] = {"logit": log_expit, "probit": log_ndtr}
+_RAREST = 1e-13
+
+
+def cut_indices(sketch: Sketch, chosen: list, link: str) -> tuple[Any, Any]:
+    """The cuts below and above a row's level, where it has them.
+
+    The parameters are the first cut and the gaps, which close where a fit lacks a level.
+    """
+    past = [sketch.derive(summed(chosen[j:])) for j in range(1, len(chosen))]
+    shares = [minimum(maximum(1 - sketch.mean(own), _RAREST), 1 - _RAREST) for own in past]
+    cuts = [log(p / (1 - p)) if link == "logit" else ndtri(p) for p in shares]
+    first, gaps = sketch.free(cuts[0]), [sketch.free(b - a, 0) for a, b in itertools.pairwise(cuts)]
+    below = sketch.index([(first, None), *zip(gaps, past[1:], strict=True)])
+    return below, sketch.index([(first, None), *zip(gaps, past, strict=False)])
+
+
+def within_cuts(sketch: Sketch, chosen: list, below: Any, above: Any, link: str) -> tuple[Any, Any]:
+    lowest, highest = sketch.derive(chosen[0]), sketch.derive(chosen[-1])
+    return where(lowest, -_FAR[link], below), where(highest, _FAR[link], above)
+
+
+def level_shares(predictor: IndexPredictor, link: str, cuts: np.ndarray, index: Any) -> np.ndarray:
+    def shares(*points: Any) -> list:
+        pairs = itertools.pairwise([0 * points[0] - _FAR[link], *points, _FAR[link]])
+        return [
+            where(low >= high, 0, exp(log_between(_TAILS[link], low, high))) for low, high in pairs
+        ]
+
+    return np.moveaxis(predictor.evaluate_symbols(shares, *(cut - index for cut in cuts)), 0, -1)
+
+
+def _log_logistic_between(low: Any, high: Any) -> Any:
+    """The chance is F(high)·F(−low)·(1 − e^(low − high)), which takes one logarithm."""
+    odds, gap = exp(low - high), low - high
+    outer = (1 + exp(-absolute(high))) * (1 + exp(-absolute(low)))
+    value = minimum(high, 0) - maximum(low, 0) + log((1 - odds) / outer)
+    ratio = odds / (1 - odds)
+    closing = given(-ratio, (gap, -ratio * (1 + ratio)))
+    return given(value, (high, 1 - expit(high)), (low, -expit(low)), (gap, closing))
+
+
+class _Probabilities(IndexPredictor):
+    @np.errstate(all="ignore")
+    def predict(self) -> np.ndarray:
+        columns, coef = self.columns(intercept=False), self.coef()
+        link = self.statistics.description.settings["link"]
+        return level_shares(self, link, coef[len(columns) :], self.index(coef, columns))
+
+
+SPEC = Spec(
+    "ordered",
+    "Ordered regression",
+    DEFINED | {"anova"},
+    (ITERATIONS,),
+    without=("intercept",),
+    counts=True,
+    labelled=True,
+    predictor=_Probabilities,
+    comparison=LikelihoodTest,
+    properties={"levels": levels_in},
+    example={"y": lambda y: np.where(y < np.inf, np.clip(y // 3, 3, 5), y), "levels": [3, 4, 5]},
+)
+
+
+@functools.lru_cache(16)
+def ordered_likelihood(regressors: int, link: str, outcome: Outcome, named: tuple) -> Likelihood:
+    sketch = Sketch(regressors, named)
+    chosen = outcome.indicators(sketch, sketch.y)
+    index = sketch.linear(sketch.basis([None, *sketch.x]), [0] * regressors, skip=1)
+    below, above = cut_indices(sketch, chosen, link)
+    low, high = within_cuts(sketch, chosen, below - index, above - index, link)
+    value = (
+        _log_logistic_between(low, high) if link == "logit" else log_between(log_ndtr, low, high)
+    )
+    mixing = np.eye(sketch.raw)[1:]
+    mixing[regressors:, regressors + 1 :] = np.tri(len(chosen) - 1)
+    mixing[regressors:, 0] = -1  # the centred regressors' constant
+    return sketch.build(value, mixing=mixing)
+
+
+@estimator(SPEC)
+def ordered(
+    X: Design,
+    y: Values | None = None,
+    link: Literal["logit", "probit"] = "logit",
+    *,
+    levels: Sequence | None = None,
+    max_iter: int = 200,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Ordered logit or probit: P(y ≤ j) = F(cutⱼ − xβ).
+
+    Parameters
+    ----------
+    X, **options
+        As for `multinomial`. The cuts take the intercept's place.
+    y : numbers, or an ordered categorical; or text, with `levels`
+    link : {"logit", "probit"}
+    levels : list, optional
+        From lowest to highest.
+    max_iter : int
+
+    Returns
+    -------
+    Fit
+        Its terms are the slopes and then the cuts, such as "low|high". `predict` gives the
+        probabilities of `levels` on a last axis. If a fit lacks a middle level, the cuts about it
+        meet, and it is `BOUNDARY`; the cut of an outer one is NaN, and the fit `SEPARATED`.
+
+    Examples
+    --------
+    >>> fit = mf.ordered([0, 0, 0, 0, 1, 1, 1, 1], [1, 1, 2, 3, 1, 2, 3, 3])
+    >>> fit.terms, fit.coef.round(3) + 0
+    (('x1', '1|2', '2|3'), array([1.099, 0.   , 1.099]))
+    """
+    if not isinstance(link, str) or link not in _TAILS:
+        raise ValueError(f"link is {link!r}; pass 'logit' or 'probit'.")
+    sample, outcome = read_levels(X, y, Options.of(SPEC, options), levels, True)
+    names, data = sample.source.names, prepared(sample)
+    terms = [*names, *map("|".join, itertools.pairwise(outcome.labels))]
+    check_parameters(len(terms))
+    model = ordered_likelihood(data.width, link, outcome, tuple(data.named))
+    tables = maximise(sample, data, model, len(terms), max_iter).tables
+    return conclude(sample, tables, terms, names, link=link, levels=list(outcome.labels))
