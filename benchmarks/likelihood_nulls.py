@@ -50,7 +50,7 @@ def heckman(method):
         y = np.where(0.7 + z + u > 0, d.signal + 0.5 * u + d.noise(), np.nan)
         return d.fit(mf.heckman, y, selection=(z + d.gaps)[..., None], method=method)
 
-    return Null(fit, effect=0.25, designs=UNWEIGHTED, tested_from=200)
+    return Null(fit, effect=0.25, designs=UNWEIGHTED, tested_from=200 if method == "ml" else 50)
 
 
 def _normal_line(y, x, level, slope, log_scale):

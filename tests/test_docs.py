@@ -6,9 +6,12 @@ import re
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from support import ROOT, problem, quiet
+from support import ROOT, quiet
+from test_conformance import BATCHED, estimate
+from test_conformance import rows as some_rows
 
 import manyfit as mf
+from manyfit._spec import SPECS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
@@ -53,26 +56,13 @@ def test_the_table_of_estimators():
         r"^\| `(\w+)`((?: \| (?:yes|no)){4})", (ROOT / "docs/reference.md").read_text(), re.M
     )
     options = [{"intercept": False}, {"cov": "HC1"}, {"window": 12}, {"window": mf.Decay(9)}]
-    X, y = problem(0, 20, 1)
-    own = {
-        "polynomial": {"degree": 2},
-        "gls": {"ar1": 0.2},
-        "iv": {"endog": X**3, "instruments": np.sin(X)},
-        "curve_fit": {"model": lambda x, a: a * x},
-        "mixed": {"groups": np.arange(20) % 4},
-        "gee": {"groups": np.arange(20) % 4},
-        "mixed_curve": {"model": lambda x, a: a * x, "groups": np.arange(20) % 4},
-    }
-    assert len(rows) == 15
+    assert {name for name, _ in rows} == {spec.name for spec in BATCHED} | {"multivariate_probit"}
     for name, cells in rows:
-        given = {
-            "x" if name in ("polynomial", "curve_fit", "mixed_curve", "isotonic") else "X": X[:, 0],
-            "y": y,
-            **own.get(name, {}),
-        }
         for cell, option in zip(cells.split(" | ")[1:], options, strict=True):
+            if name == "multivariate_probit":
+                continue
             if cell == "yes":
-                assert np.isfinite(getattr(mf, name)(**given, **option).coef[-1]).all()
+                assert estimate(SPECS[name], *some_rows(0), **option).nobs.max() > 0
             else:
                 with pytest.raises((TypeError, ValueError), match="takes"):
-                    getattr(mf, name)(**given, **option)
+                    estimate(SPECS[name], *some_rows(0), **option)

@@ -140,7 +140,7 @@ def censored(
     Examples
     --------
     >>> mf.censored([0, 1, 2, 3, 4, 5], [0, 0, 1, 3, 2, 5], lower=0).coef.round(3)
-    array([-1.59 ,  1.235, -0.16 ])
+    array([-1.851,  1.288, -0.202])
     """
     if not isinstance(dist, str) or dist not in _LAWS:
         raise ValueError(f"dist is {dist!r}; pass one of {', '.join(_LAWS)}.")

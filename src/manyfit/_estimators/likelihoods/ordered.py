@@ -92,7 +92,10 @@ SPEC = Spec(
     predictor=_Probabilities,
     comparison=LikelihoodTest,
     properties={"levels": levels_in},
-    example={"y": lambda y: np.where(y < np.inf, np.clip(y // 3, 3, 5), y), "levels": [3, 4, 5]},
+    example={
+        "y": lambda y: np.where(np.isfinite(y), np.floor(y / 3).clip(3, 5), y),
+        "levels": [3, 4, 5],
+    },
 )
 
 
