@@ -21,7 +21,7 @@ import manyfit as mf
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from benchmarks import grouped_nulls, likelihood_nulls
+from benchmarks import grouped_nulls, likelihood_nulls, shape_nulls
 from benchmarks.draws import DESIGNS, LIMITS, ONE_REGRESSOR, UNWEIGHTED, Draw, Null
 
 SIZES = (5, 6, 8, 12, 20, 50, 200)
@@ -297,6 +297,7 @@ NULLS = {
     "quantile 0.01": normal(mf.quantile, q=0.01)._replace(least_power=0.35),
     **grouped_nulls.NULLS,
     **likelihood_nulls.NULLS,
+    **shape_nulls.NULLS,
 }
 
 

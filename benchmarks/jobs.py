@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     likelihood_jobs,
     panel_jobs,
     scan_jobs,
+    shape_jobs,
     startup_jobs,
     table_jobs,
 )

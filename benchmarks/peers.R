@@ -1,4 +1,4 @@
-# Times R on the jobs of grouped_jobs.py and likelihood_jobs.py, in seconds. Loops are scaled from a sample.
+# Times R on the jobs of the grouped, likelihood and shape jobs, in seconds. Loops are scaled from a sample.
 suppressMessages({library(lme4); library(geepack)})
 set.seed(0)
 g <- rep(1:30, each = 4)
@@ -19,6 +19,8 @@ levels <- function(y) cut(y + 2 * rnorm(200), c(-Inf, -1.5, 1.5, Inf))
 stacked("nnet", function(y) nnet::multinom(levels(y) ~ X, Hess = TRUE, trace = FALSE))
 stacked("ordinal", function(y) ordinal::clm.fit(levels(y), cbind(`(Intercept)` = 1, X)))
 stacked("survival", function(y) survival::survreg(survival::Surv(pmax(y, -1), y > -1, type = "left") ~ X, dist = "gaussian"))
+z <- X[, 1]
+stacked("mgcv", function(y) mgcv::bam(y + sin(2 * z) ~ s(z, bs = "ps") + X[, 2]))
 if (length(commandArgs(TRUE))) quit()  # any argument leaves out two minutes
 a <- sample(5000, 1e5, TRUE)
 b <- sample(2000, 1e5, TRUE)

@@ -35,7 +35,9 @@ def rows(seed, *shape, effect=0.4):
 
 
 def own_arguments(spec, x, y):
-    given = {k: v for k, v in spec.example.items() if k not in ("repeats", "copies", "x", "y")}
+    given = {
+        k: v for k, v in spec.example.items() if k not in ("repeats", "copies", "null", "x", "y")
+    }
     per_row = spec.row_arguments()
     return {name: value(x, y) if name in per_row else value for name, value in given.items()}
 
@@ -60,7 +62,7 @@ def estimate(spec, x, y, design=None, response=None, rowwise=lambda values: valu
     x, design = spec.example.get("x", lambda x: x)(x), recoded(spec, design)
     design = (x if spec.vector else x[..., None]) if design is None else design
     name = "x" if "x" in inspect.signature(function).parameters else "X"
-    return function(**{name: design}, y=y if response is None else response(y), **own, **options)
+    return function(**{name: design}, y=y if response is None else response(y), **own | options)
 
 
 def answers(spec, fit):
@@ -244,7 +246,7 @@ def test_tables_hold_what_the_spec_allows_and_no_more(spec):
 def test_a_true_null_is_seldom_rejected(spec):
     x, y = rows(0, 2000, effect=0)
     fits = (
-        estimate(spec, x, y)
+        estimate(spec, x, y, **spec.example.get("null", {}))
         if "offset" not in spec.example
         else estimate(spec, x, y, rowwise=np.zeros_like)
     )
@@ -253,5 +255,5 @@ def test_a_true_null_is_seldom_rejected(spec):
         for k, term in enumerate(fits.terms)
         if term.split(":")[-1] in ("x1", "x", "slope", "rate", "rho")
     ]
-    pvalue = fits.pvalue[:, slopes]
+    pvalue = fits.pvalue[:, slopes or 0]
     assert np.mean(pvalue < 0.05) < 0.075 and np.mean(pvalue >= 0) > 0.9

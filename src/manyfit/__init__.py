@@ -3,14 +3,18 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._estimators.bayes import NormalInverseGamma, bayes
+from ._estimators.bayes import bayes
+from ._estimators.bayes.priors import MatrixNormalInverseWishart, NormalInverseGamma
 from ._estimators.curve_fit import curve_fit
 from ._estimators.fama_macbeth import fama_macbeth
+from ._estimators.gam import gam
 from ._estimators.gee import gee
 from ._estimators.glm import glm
 from ._estimators.gls import gls
+from ._estimators.interval_predictor import interval_predictor
 from ._estimators.isotonic import isotonic
 from ._estimators.iv import iv
+from ._estimators.kernel_regression import kernel_regression
 from ._estimators.likelihoods.censored import censored
 from ._estimators.likelihoods.choice import choice
 from ._estimators.likelihoods.correlations import polychoric, polyserial
@@ -24,12 +28,20 @@ from ._estimators.loess import loess
 from ._estimators.lstsq import lstsq
 from ._estimators.mixed import mixed
 from ._estimators.mixed.curve import mixed_curve
+from ._estimators.moments.components import pcr, pls
+from ._estimators.moments.constrained import constrained, nnls
+from ._estimators.moments.descent import gradient_descent
+from ._estimators.moments.lasso import lars, lasso
+from ._estimators.moments.stepwise import stepwise
+from ._estimators.necessity import necessity
 from ._estimators.ols import ols
 from ._estimators.polynomial import polynomial
 from ._estimators.quantile import quantile
 from ._estimators.ridge import ridge
 from ._estimators.robust import robust
 from ._estimators.scan import scan
+from ._estimators.segmented import segmented
+from ._estimators.spectrum import spectrum
 from ._estimators.theil_sen import theil_sen
 from ._estimators.tls import tls
 from ._extras import require
@@ -57,6 +69,7 @@ __all__ = [
     "Expanding",
     "Fit",
     "FitWarning",
+    "MatrixNormalInverseWishart",
     "Nearest",
     "NormalInverseGamma",
     "Rolling",
@@ -67,14 +80,21 @@ __all__ = [
     "choice",
     "compare",
     "concat",
+    "constrained",
     "curve_fit",
     "fama_macbeth",
+    "gam",
     "gee",
     "glm",
     "gls",
+    "gradient_descent",
     "heckman",
+    "interval_predictor",
     "isotonic",
     "iv",
+    "kernel_regression",
+    "lars",
+    "lasso",
     "linregress",
     "load",
     "loess",
@@ -84,8 +104,12 @@ __all__ = [
     "mle",
     "multinomial",
     "multivariate_probit",
+    "necessity",
+    "nnls",
     "ols",
     "ordered",
+    "pcr",
+    "pls",
     "polychoric",
     "polynomial",
     "polyserial",
@@ -95,6 +119,9 @@ __all__ = [
     "robust",
     "sample_size",
     "scan",
+    "segmented",
+    "spectrum",
+    "stepwise",
     "theil_sen",
     "tls",
     "warmup",

@@ -91,7 +91,8 @@ class Spec:
     kernels: bool = False  # it can weigh rows by age or distance
     counts: bool = False  # it takes frequencies as weights; otherwise it is given the copies
     absorbs: bool = False  # it takes `absorb`
-    streams: bool = False  # totals of its rows are enough, under classical errors
+    # From a call's arguments: whether totals of its rows are enough, under classical errors.
+    streams: Callable[[dict], bool] | None = None
     squares: bool = False  # its sums of squares give its F test
     labelled: bool = False  # its response may be text or categories
     joint: bool = False  # the last axis of responses makes one fit
@@ -109,8 +110,11 @@ class Spec:
     properties: Mapping[str, Callable] = dataclasses.field(default_factory=dict)  # the same
     # From the settings: which responses are out of range, and what to say of one.
     response_range: Callable[[dict], tuple[Callable, str] | None] | None = None
+    # From a formula with terms of its own, to a plain one and the arguments that those stand for.
+    rewrites: Callable[[str], tuple[str, dict]] | None = None
     # For the conformance test: keywords of a call, or functions from its rows to them. The key
-    # "repeats" says whether a whole weight acts as that many copies of a row.
+    # "repeats" says whether a whole weight acts as that many copies of a row, and "null" has
+    # other keywords for the test of its level.
     example: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -156,6 +160,6 @@ LEAST_SQUARES = Spec(
     kernels=True,
     counts=True,
     absorbs=True,
-    streams=True,
+    streams=lambda _: True,
     squares=True,
 )

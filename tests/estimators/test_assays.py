@@ -141,3 +141,21 @@ def test_inversion_and_its_coverage():
     assert np.isnan(fits.invert(0)).all()
     found = fits.invert_interval(decays(3, 3000)[:, 5:6])
     assert 0.935 < np.mean((found.lower < T[5]) & (T[5] < found.upper)) < 0.965
+
+
+@pytest.mark.parametrize("loss", ["huber", "tukey"])
+def test_one_wild_row_anywhere(loss):
+    y = mf.curves.logistic4(T, 1, 5, 2, 4) + np.random.default_rng(0).normal(0, 0.1, 40)
+    fits = mf.curve_fit(mf.curves.logistic4, T[None], y + 1000 * np.eye(40), loss=loss)
+    assert not fits.status.any() and abs(fits.coef / [1, 5, 2, 4] - 1).max() < 0.2
+
+
+def test_each_fit_is_inverted_in_its_own_range():
+    x = np.linspace(0, 100, 900) + np.c_[[0, 1000, 1.7e9]]
+    y = mf.curves.gaussian(x[0], 4, 50.7, 0.2, 1) + np.random.default_rng(0).normal(0, 0.01, 900)
+    fits = mf.curve_fit(
+        mf.curves.gaussian, x, np.tile(y, (3, 1)), x[:, :1] * [0, 1, 0, 0] + [4, 50.6, 0.3, 1]
+    )
+    found = fits.invert_interval(3)
+    close(found.estimate - x[:, 0], np.full(3, 50.7 - 0.2 * np.log(4) ** 0.5), 1e-4)
+    close(found.stderr, found.stderr[0], 1e-3)

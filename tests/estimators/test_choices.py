@@ -2,6 +2,7 @@
 
 import json
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,9 +68,11 @@ def test_heckman_at_the_edges():
     x, z, u = np.random.default_rng(0).normal(size=(3, 200))
     fit = mf.heckman(x, np.where(z + u > 0, x + u, np.nan), selection=z)
     assert fit.status == mf.Status.BOUNDARY and fit.rho == 1 and np.isnan(fit.stderr).all()
+    x, Z, y = selected(0, 60)
+    assert np.abs(mf.heckman(x, y, selection=Z).conf_int(0.9999)[-2]).max() < 1
     for method in "ml", "twostep":
-        for y in x + u, x + np.nan:
-            fit = mf.heckman(x, y, selection=z, method=method)
+        for y in x + u[:60], x + np.nan:
+            fit = mf.heckman(x, y, selection=z[:60], method=method)
             assert fit.status and np.isnan(fit.pvalue[2:4]).all()
 
 
@@ -80,6 +83,8 @@ def test_travel_gives_what_r_gives():
         close(getattr(fit, name), expected, 1e-7)
     shares = pd.Series(np.asarray(fit.predict(frame)), frame.index).groupby(frame["mode"]).sum()
     close(shares, frame.choice.eq("yes").groupby(frame["mode"]).sum(), 1e-7)
+    lazy = mf.choice("choice ~ mode + gcost + wait", dd.from_pandas(frame, 3), case="individual")
+    close(lazy.compute().coef, fit.coef)
     keys = {"case": "individual", "alternative": "mode"}
     probit = mf.choice("choice ~ mode * income + gcost + wait", frame, link="probit", **keys)
     close(probit.loglik, -190.09, 0, 0.1)  # as in the manual of Stata's cmmprobit
@@ -128,6 +133,7 @@ def test_mixed_logit_matches_quadrature():
     fit = mf.choice("y ~ a + b", frame, case="turn", panel="person", random="a", draws=2048)
     is_maximum(fit, loglik, 0.02)
     assert fit.terms[-1] == "sd:a"
+    assert mf.compare(mf.choice("y ~ a + b", frame, case="turn", panel="person"), fit).pvalue < 1e-6
     close(np.reshape(fit.predict(frame), y.shape).sum(axis=2), 1)
 
 

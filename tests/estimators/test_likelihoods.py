@@ -230,3 +230,20 @@ def test_levels_as_users_hold_them():
         mf.multinomial(X[:, 0], text, levels=names[:2])
     with pytest.raises(ValueError, match="more than 200 levels"):
         mf.multinomial(*latent(0, 999))
+
+
+def test_limits_and_levels_in_single_precision():
+    X, y = latent(8, 200)
+    fit = mf.censored(X, np.maximum(y, 0.1).astype("f4"), lower=0.1)
+    close(fit.coef, mf.censored(X, y, lower=0.1).coef, 1e-5)
+    with pytest.raises(ValueError, match="differ"):
+        mf.compare(mf.censored(X[:, :1], y, lower=-1), mf.censored(X, y, lower=0))
+    tenths = (np.digitize(y, [0, 1]) / 10).astype("f4")
+    assert mf.ordered(X, tenths, levels=[0, 0.1, 0.2]).terms[2:] == ("0|0.1", "0.1|0.2")
+
+
+def test_an_unused_row_adds_no_level_and_a_constant_has_no_correlation():
+    X, y = latent(9, 90)
+    y, X[0] = np.r_[-1, np.digitize(y[1:], [0, 1])], np.nan
+    close(mf.multinomial(X, y).coef, mf.multinomial(X[1:], y[1:]).coef)
+    assert np.isnan([mf.polychoric(y, 0 * y).coef, mf.polyserial(X[:, 0], 0 * y).coef]).all()

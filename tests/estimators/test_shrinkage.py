@@ -3,6 +3,7 @@
 import mpmath
 import numpy as np
 import pytest
+import scipy.stats
 import sklearn.linear_model
 from support import I6, Y6, close, fit_in, problem, same_bits, some_weights, usable, with_ones
 
@@ -144,3 +145,29 @@ def test_tls_hard_cases(layout):
         close([fit.coef[1], fit.stderr[1]], [base.coef[1], base.stderr[1]])
     assert tls(I6, 2 * I6).status == mf.Status.PERFECT_FIT
     assert tls([1, -1, 1, -1], [5, 5, -5, -5]).status == mf.Status.NOT_CONVERGED
+
+
+def test_a_joint_prior_gives_the_textbook_posterior():
+    rng = np.random.default_rng(0)
+    X, Y, mean = rng.normal(size=(4, 12, 2)), rng.normal(size=(4, 12, 3)), rng.normal(size=(3, 3))
+    precision, scale, Y[2, 0, 1] = np.diag([0.5, 1, 2]), np.eye(3) + 0.3, np.nan
+    fit = mf.bayes(X, Y, mf.MatrixNormalInverseWishart(mean, precision, 6, scale))[2]
+    Z, Y = with_ones(X[2, 1:]), Y[2, 1:]
+    information = Z.T @ Z + precision
+    coef = np.linalg.solve(information, Z.T @ Y + precision @ mean)
+    posterior = scale + Y.T @ Y + mean.T @ precision @ mean - coef.T @ information @ coef
+    close([fit.coef, fit.error_cov], [coef.T, posterior / 13])
+    close(fit.stderr**2, np.outer(np.diag(posterior), np.diag(np.linalg.inv(information))) / 15)
+    point = coef, fit.error_cov  # Bayes's rule gives the evidence at any point
+
+    def density(mean, precision, df, scale):
+        normal = scipy.stats.matrix_normal(mean, np.linalg.inv(precision), point[1]).logpdf(
+            point[0]
+        )
+        return normal + scipy.stats.invwishart(df, scale).logpdf(point[1])
+
+    likelihood = scipy.stats.multivariate_normal(cov=point[1]).logpdf(Y - Z @ coef).sum()
+    close(
+        fit.log_evidence,
+        likelihood + density(mean, precision, 6, scale) - density(coef, information, 17, posterior),
+    )

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._jit.lanes import WIDTH
+from .._kernels.batch.extent import find_extent
+from .._kernels.batch.lines import spread_knots
 from .._kernels.batch.problems import BLOCK, Work
 from .._kernels.batch.results import POSTPONED
 from .._spec import Output, Spec
@@ -14,6 +16,7 @@ from .data import Data
 from .describe import describe
 from .frequencies import recount, uncounted
 from .least_squares import fit_separately
+from .machine import check_memory
 from .runner import Runner, call
 from .schedule import for_each, members
 from .tables import Tables, allocate
@@ -103,3 +106,36 @@ def iterate(
 
 def new_meats(data: Data) -> np.ndarray:
     return np.empty((data.count, (data.width + 1) * (data.width + 2) // 2))
+
+
+def extents(runner: Runner, data: Data) -> np.ndarray:
+    """The least and the greatest value of the first regressor, over each fit's usable rows."""
+    found, problems = np.empty((data.count, 2)), describe(data, runner.stop)
+    for_each(runner, data, lambda work: call(find_extent, problems, work, found))
+    return found
+
+
+def collect_knots(
+    runner: Runner, data: Data, kernel: Callable, method: Any, sums: np.ndarray, effort: float
+) -> np.ndarray:
+    """For a kernel that finds points (x, y) for each fit, and returns the most. They come as (2,
+    fits, points), padded with NaN. Each task keeps its own until the widest is known.
+    """
+    problems, parts = describe(data, runner.stop), []
+
+    def find(work: Work) -> int:
+        work = work._replace(spread=False)
+        room = capacity(data, work)
+        found = np.empty((2, work.stop - work.first, room))
+        width = call(kernel, problems, work, room, method, sums, *found)
+        parts.append((members(work), found[..., :width].copy()))
+        return 0
+
+    for_each(runner, data, find, effort=effort)
+    width = max((found.shape[2] for _, found in parts), default=0)
+    check_memory(16 * data.count * width, f"The knots of {data.count:,} fits")
+    points = np.empty((2, data.count, width))
+    runner.map(
+        lambda part: [spread_knots(part[1][k], part[0], sums, points[k]) for k in (0, 1)], parts
+    )
+    return points

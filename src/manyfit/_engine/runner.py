@@ -77,6 +77,8 @@ class Runner:
         self._threads, self._progress = threads, progress
         self.stop = np.zeros(1, np.int64)
 
+    asked = property(lambda self: self._threads)
+
     @property
     def threads(self) -> int:
         return int(self._threads or default_threads())
@@ -91,7 +93,7 @@ class Runner:
         """The results of all tasks, in order. `cycles` is the length of the longest."""
         if len(tasks) <= 1 and cycles < _BLOCKING_CYCLES and not self._progress:
             return [work(task) for task in tasks]
-        return self._share(work, tasks, joins_in=cycles < _BLOCKING_CYCLES)
+        return self._share(work, tasks, joins_in=bool(cycles < _BLOCKING_CYCLES))
 
     def split(
         self, work: Callable[[int, int], Any], count: int, cycles: float, unit: int = 8

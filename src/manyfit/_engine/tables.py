@@ -169,6 +169,26 @@ def one_term(count: int) -> Tables:
     return Tables(Results(coef, stderr, summary, flags, factors, np.zeros(count, np.int64)), {})
 
 
+def without_factors(count: int, regressors: int, intercept: bool) -> Tables:
+    """Room for fits that have no errors. They share a factor, of an origin at zero."""
+    results = allocate(count, regressors, intercept, False, slots=1)
+    results.slots[:], results.factors[0] = 0, 0
+    results.factors[:, regressors:] = packed(np.eye(regressors + 1)[None], True)
+    return Tables(results, {})
+
+
+def without_terms(
+    nobs: np.ndarray, status: np.ndarray, outputs: dict[str, Any], rank: Any = 0
+) -> Tables:
+    tables, rank = without_factors(len(nobs), 0, False), np.asarray(rank, np.int32)
+    tables.results.summary[:], tables.outputs = np.nan, outputs
+    tables.nobs[:], tables.flags[:] = (
+        nobs,
+        status.astype(np.int32) | rank << RANK_SHIFT | CENTRED * (rank > 0),
+    )
+    return tables
+
+
 def concatenate(parts: Sequence[Tables]) -> Tables:
     width = max(part.results.summary.shape[1] for part in parts)  # unit weights have zero logs
     summaries = [

@@ -1,7 +1,7 @@
 """The steps that estimators share: check their arguments, and run a solver in any layout."""
 
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._engine.frequencies import as_copies, as_weights
 from .._engine.panels.absorbed import FitChunk, fit_absorbing
 from .._engine.tables import Tables
 from .._engine.windows.neighbourhoods import on_neighbourhoods
+from .._inputs.containers.arrays import as_block
 from .._inputs.containers.frames import is_frame, library_of, wrap
 from .._inputs.containers.shapes import broadcast, resolve
 from .._inputs.containers.source import read_block
@@ -38,6 +39,25 @@ def check_positive(value: Any, name: str) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < np.inf:
         raise ValueError(f"{name} is {value!r}; pass a positive number.")
     return float(value)
+
+
+def check_choice(value: Any, name: str, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} is {value!r:.60}; pass one of {', '.join(allowed)}.")
+    return value
+
+
+def read_penalties(alpha: Any, shape: tuple[int, ...]) -> tuple[np.ndarray, bool]:
+    """And whether they are a grid, as a list is, and any 1-D array that is not one for each fit."""
+    values = np.array(as_block(alpha, "alpha").floats())
+    if not ((values >= 0) & (values < np.inf)).all():
+        raise ValueError(f"alpha is {alpha!r:.40}; a penalty must be finite and 0 or more.")
+    listed = isinstance(alpha, list | tuple) or (
+        values.shape != shape and not hasattr(alpha, "loc")
+    )
+    if values.ndim == 1 and listed and not values.size:
+        raise ValueError("The grid of penalties is empty.")
+    return values, values.ndim == 1 and listed
 
 
 def in_order_of_fits(sample: Sample, value: Any, name: str) -> Any:
@@ -89,6 +109,42 @@ def in_order_of_terms(value: Any, terms: tuple[str, ...], name: str, default: An
     return pick([labels.index(term) for term in terms])
 
 
+def read_bounds(bounds: Any, names: tuple[str, ...], may_meet: bool = False) -> np.ndarray:
+    """As (2, names). None is no bound."""
+    pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    sides = (-np.inf, np.inf) if pair is None else pair
+    if isinstance(sides, tuple | list) and len(sides) == 2:
+        ends = zip(sides, (-np.inf, np.inf), strict=True)
+        sides = [
+            in_order_of_terms(free if side is None else side, names, "A bound", free)
+            for side, free in ends
+        ]
+    try:
+        lower, upper = table = np.array(
+            [np.broadcast_to(np.asarray(s, float), len(names)) for s in sides]
+        )
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"bounds must be (lower, upper), each a number or one for each of {', '.join(names)}."
+        ) from None
+    if not (proper := (lower < upper) | (may_meet & (lower == upper) & np.isfinite(lower))).all():
+        raise ValueError(
+            f"The lower bound of {names[proper.argmin()]} must be less than its upper bound."
+        )
+    return table
+
+
+def semidefinite_root(matrix: np.ndarray, name: str) -> np.ndarray:
+    """Independent rows R with RᵀR the matrix."""
+    if matrix.shape[0] == matrix.shape[1] and np.allclose(matrix, matrix.T, 1e-10, 0):
+        lengths = np.sqrt(np.abs(np.diagonal(matrix)))
+        unit = np.where(lengths > 0, lengths, 1)
+        values, vectors = np.linalg.eigh(matrix / unit / unit[:, None])
+        if values.min(initial=0) > -1e-13:
+            return (vectors * np.sqrt(values.clip(0))).T[values > 1e-13] * lengths
+    raise ValueError(f"{name} must be a symmetric, positive semi-definite matrix.")
+
+
 def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:
     """A number for all fits, or one for each, as a new flat array."""
     values = read_block(in_order_of_fits(sample, value, name), name, "D").floats()
@@ -100,9 +156,12 @@ def per_fit(sample: Sample, value: Any, name: str) -> np.ndarray:
     return np.broadcast_to(values, axes).flatten()
 
 
-def require_one_regressor(sample: Sample) -> None:
+def require_one_regressor(sample: Sample, with_intercept: bool = False) -> None:
+    name = sample.options.spec.name
     if (count := len(sample.source.names)) != 1:
-        raise ValueError(f"mf.{sample.options.spec.name} takes one regressor, and got {count}.")
+        raise ValueError(f"mf.{name} takes one regressor, and got {count}.")
+    if with_intercept and not sample.data.intercept:
+        raise ValueError(f"mf.{name} always has an intercept; leave '- 1' out of the formula.")
 
 
 def unpenalised(data: Data) -> Data:

@@ -16,7 +16,7 @@ from .._results.finish import finish
 from .._results.fit import Fit
 from .._spec import PREDICTS, SQUARES, Output, Spec
 from .._types import Design, Values
-from .common import per_fit, run, unpenalised
+from .common import per_fit, read_penalties, run, unpenalised
 from .shrinkage import fit_shrunk
 
 
@@ -88,19 +88,9 @@ def ridge(
     if alpha is not None and grid is not None:
         raise TypeError("Pass alpha= or grid=, not both.")
     given = grid if grid is not None else 1.0 if alpha is None else alpha
-    values = np.array(as_block(given, "alpha").floats())
-    if not ((values >= 0) & (values < np.inf)).all() or (grid is not None and not values.size):
-        raise ValueError(f"alpha is {given!r:.40}; a penalty must be finite and 0 or more.")
+    given = np.ravel(as_block(given, "grid").floats()).tolist() if grid is not None else given
     sample = read_sample(X, y, Options.of(SPEC, options))
-    searches = grid is not None or (
-        values.ndim == 1
-        and (
-            isinstance(given, list | tuple)
-            or (values.shape != sample.data.axes and not hasattr(given, "loc"))
-        )
-    )
-    if searches and not values.size:
-        raise ValueError("The grid of penalties is empty.")
+    values, searches = read_penalties(given, sample.data.axes)
     penalties = values.ravel() if searches else per_fit(sample, given, "alpha")
 
     def solve(data: Data, fits: np.ndarray | None) -> Tables:

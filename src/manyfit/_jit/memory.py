@@ -22,10 +22,11 @@ from .lanes import (
     call_llvm,
     choose,
     lane_numbers,
+    maximum,
     repeat,
     shuffle,
 )
-from .views import Floats, Int32s, Ints, Table, Vector
+from .views import Floats, Int32s, Ints, Table, Vector, as_floats
 
 F32 = ir.FloatType()
 
@@ -275,6 +276,12 @@ def take_ints(source: Ints, positions: Integers) -> Integers:
 @inlined
 def take_floats(source: Floats, positions: Integers) -> Lanes:
     return _read_float(_elements(source.address, source.size, 8, positions), 0)
+
+
+@inlined
+def own_element(vector: Vector, index: Integers) -> Lanes:
+    """Each lane's own element; the first for −1."""
+    return take_floats(as_floats(vector), (maximum(index, 0) << 3) + lane_numbers())
 
 
 @inlined

@@ -22,7 +22,7 @@ Parameters = ParamSpec("Parameters")
 
 
 def is_lazy(value: Any) -> bool:
-    if isinstance(value, tuple):
+    if type(value) is tuple:
         return any(map(is_lazy, value[:64]))
     return library_of(value) in ("dask", "xarray") and sys.modules["dask"].is_dask_collection(value)
 
@@ -57,6 +57,9 @@ def estimator(spec: Spec) -> Callable[[Callable[Parameters, Fit]], Estimator[Par
     def decorate(function: Callable[Parameters, Fit]) -> Any:
         @functools.wraps(function)
         def dispatch(*arguments: Any, **keywords: Any) -> Any:
+            if spec.rewrites and arguments and isinstance(arguments[0], str):
+                formula, own = spec.rewrites(arguments[0])
+                arguments, keywords = (formula, *arguments[1:]), dict(**keywords, **own)
             if len(arguments) > 1 and "y" in keywords and isinstance(arguments[0], str):
                 if not is_one_sided(arguments[0]):
                     raise TypeError(

@@ -49,6 +49,7 @@ class Statistics:
     """A solver's output takes the place of the derivation of the same name."""
 
     family = LINEAR  # whose scores a sandwich takes
+    shrinks = False  # some terms are always `untestable`
 
     def __init__(
         self, tables: Tables, description: Description, threads: int | None = None

@@ -9,7 +9,6 @@ import numpy as np
 from .symbols import (
     FUNCTIONS,
     Symbol,
-    absolute,
     exp,
     log,
     log1p,
@@ -51,7 +50,6 @@ LAWS: dict[str, tuple[Callable, ...]] = {
     "norm": (log_density, log_ndtr, lambda z: log_ndtr(-z)),
     "logistic": (lambda z: 2 * log_expit(z) - z, log_expit, lambda z: log_expit(-z)),
     "gumbel_l": (lambda z: z - exp(z), log_extreme_cdf, lambda z: -exp(z)),
-    "laplace": (lambda z: -absolute(z) - math.log(2),),
     "cauchy": (lambda z: -log1p(z * z) - math.log(math.pi),),
     "expon": (lambda z: where(z < 0, -math.inf, -z), lambda z: log(-np.expm1(-z)), lambda z: -z),
     "t": (_student,),

@@ -277,8 +277,9 @@ def _clusters(data: Data, covariance: Covariance | None) -> Clusters:
 
 
 @np.errstate(all="ignore")
-def _use_meat(runner: Runner, tables: Tables, covariance: Covariance, clusters: np.ndarray) -> None:
+def _use_meat(runner: Runner, tables: Tables, covariance: Covariance, own: np.ndarray) -> None:
     """With the factors that a GLM's have."""
+    clusters, weight = own[:, fitting.CLUSTER_COUNT], own[:, fitting.WEIGHT_SUM] / tables.nobs
     outputs, spare = tables.outputs, tables.nobs - tables.outputs["parameters"]
     factor = {kinds.HC0: spare, kinds.HC1: tables.nobs}.get(
         covariance.kind, tables.nobs - 1
@@ -288,7 +289,7 @@ def _use_meat(runner: Runner, tables: Tables, covariance: Covariance, clusters: 
     )
     if covariance.columns:
         outputs |= {"clusters": clusters, "df_test": np.where(clusters > 1, clusters - 1, np.nan)}
-    model = tables.stderr.copy()
+    model = tables.stderr * np.sqrt(weight)[:, None]
     errors_from_meat(runner, tables)
     tables.stderr[np.isnan(model) | (tables.stderr < 1e-6 * model)] = np.nan
     undefined = (np.isnan(tables.stderr) > np.isnan(model)).any(axis=1)
@@ -338,7 +339,7 @@ def fit_likelihood(
     tables = Tables(results, outputs, seen)
     if covariance is not None:
         outputs["meat"] = meat
-        _use_meat(runner, tables, covariance, own[:, fitting.CLUSTER_COUNT])
+        _use_meat(runner, tables, covariance, own)
     return Maximised(
         tables,
         means,

@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple, Unpack
 import numpy as np
 
 from ..._engine.data import Data
+from ..._engine.iteration import extents
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._pipelines.dispatch import estimator
@@ -12,7 +13,7 @@ from ..._results.fit import Fit
 from ..._spec import ITERATIONS, LIKELIHOOD, NEW_ROW, PREDICTS, SQUARES, WALD, Output, Spec
 from ..._types import Design, Values
 from ..common import check_positive, counted, covariance_of
-from .inversion import RANGE, ROW_NUMBER, invert, invert_interval
+from .inversion import EXTENT, ROW_NUMBER, invert, invert_interval
 from .losses import ROBUST
 from .reading import CurveCall, read_curve
 from .refits import fit_poisson, fit_robustly, with_covariance, with_known_scale
@@ -34,6 +35,7 @@ SPEC = Spec(
         Output("deviance", "A Poisson fit's.", headline=True),
         Output("scale", "A robust fit's MAD."),
         Output(ROW_NUMBER),
+        Output(EXTENT, per=2),
     ),
     {"p0": "start"},
     without=("intercept",),
@@ -93,15 +95,16 @@ def _read_criterion(loss: Any, f_scale: Any, family: Any, absolute: Any, cov: An
     return _Criterion(loss if robust else None, threshold, poisson, bool(absolute))
 
 
-def _remember(call: CurveCall, data: Data, tables: Tables) -> dict[str, Any]:
+def _remember(call: CurveCall, data: Data, tables: Tables) -> None:
     """The range of x, and for a small call a copy of the rows."""
     if sum(block.values.size for _, block in data.columns()) <= _KEPT_CELLS and not in_part.get():
         call.coding._rows = data.using().map(lambda block: block.map(np.array))
     tables.outputs[ROW_NUMBER] = np.arange(float(data.count))
-    some = data.regressors[0].at((..., slice(None, None, max(data.rows >> 12, 1)), 0))
-    x = some.at(slice(64) if some.values.ndim > 1 else ...).floats()
-    x = x[np.isfinite(x)]
-    return {RANGE: [float(x.min()), float(x.max())] if x.size else None}
+    if data.starts is None and (x := data.regressors[0]).values.size == data.rows:
+        ends = np.fmin.reduce(x.floats().reshape(-1, 1) * [1, -1], initial=np.inf) * [1, -1]
+        tables.outputs[EXTENT] = np.tile(ends, (data.count, 1))
+    else:
+        tables.outputs[EXTENT] = extents(call.sample.runner, data.using())
 
 
 @estimator(SPEC)
@@ -170,5 +173,5 @@ def curve_fit(
     call = read_curve(model, x, y, p0, bounds, jac, settings, max_iter, fixed)
     data = counted(call.sample, call.sample.data)
     tables = criterion.solve(call, data)
-    memory = _remember(call, data, tables)
-    return finish(call.sample, tables, call.names, memory=memory, **criterion.settings())
+    _remember(call, data, tables)
+    return finish(call.sample, tables, call.names, **criterion.settings())

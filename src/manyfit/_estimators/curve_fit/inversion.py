@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -22,9 +23,10 @@ from .coding import CurveCoding
 from .driver import apply_curves
 from .losses import as_key, poisson_likelihood, squares_likelihood
 
-ROW_NUMBER, RANGE = "row_number", "range"
+ROW_NUMBER, EXTENT = "row_number", "extent"
 _PROFILE_STEPS, _FARTHEST = 60, 1e6  # beyond so many standard errors an interval has no end
 _GRID, _HALVINGS = 65, 80
+_NOT_KEPT = "This fit has not kept its rows; pass them, as in conf_int(method='profile', X=x, y=y)."
 
 
 def _fitted_rows(statistics: Statistics, X: Any, y: Any, rows: dict) -> tuple[Data, np.ndarray]:
@@ -32,10 +34,7 @@ def _fitted_rows(statistics: Statistics, X: Any, y: Any, rows: dict) -> tuple[Da
     coding: Any = statistics.description.coding
     if X is None:
         if coding._rows is None:
-            raise ValueError(
-                "This fit has not kept its rows; pass them again, as in conf_int(method='profile', "
-                "X=x, y=y)."
-            )
+            raise ValueError(_NOT_KEPT)
         return coding._rows, np.nan_to_num(statistics.row_number).astype(np.int64) % max(
             coding._rows.count, 1
         )
@@ -86,7 +85,9 @@ def profile_bounds(statistics: Statistics, level: float, X: Any, y: Any, **rows:
         own, coef = runner.within_task(False), statistics.coef[fits]
         if (np.abs(rise(own, fits, 0, coef)[0]) > 1e-3).any():
             raise ValueError(
-                "These are not the rows that were fitted; pass the same x, y and weights."
+                _NOT_KEPT
+                if X is None
+                else "These are not the rows that were fitted; pass the same x, y and weights."
             )
         for k, side in np.ndindex(model.count, 2):
             if coding.bounds[0, k] < coding.bounds[1, k]:
@@ -174,16 +175,24 @@ def _curves(statistics: Statistics, x: np.ndarray, derivatives: bool = False) ->
     )
 
 
-def _grids(low: float, high: float) -> list[np.ndarray]:
-    """Over the fitted range, then below it and above it, each going outwards."""
-    shares, doubling = np.linspace(0, 1, _GRID), np.append(0, 2.0 ** np.arange(-8, 40))
-    within = np.sort(low + (high - low) * np.append(shares, 2.0 ** -np.arange(7, 60)))
-    below = low - (high - low) * doubling
-    return [
-        within,
-        np.append(low * 2.0 ** -np.arange(60), below[below <= 0]) if low > 0 else below,
-        high + (high - low) * doubling,
+def _extent(statistics: Statistics) -> np.ndarray:
+    """The ends of the fitted range, each as a column."""
+    known = statistics.tables.outputs.get(EXTENT)
+    return (np.tile([0.0, 1.0], (len(statistics.tables), 1)) if known is None else known).T[
+        ..., None
     ]
+
+
+def _grids(statistics: Statistics) -> Iterator[np.ndarray]:
+    """Over the fitted range, then below it and above it, each going outwards. A narrow peak is
+    where one of the parameters says.
+    """
+    (low, high), doubling = _extent(statistics), np.append(0, 2.0 ** np.arange(-8, 40))
+    shares = np.append(np.linspace(0, 1, _GRID), 2.0 ** -np.arange(7, 60))
+    yield np.sort(np.hstack([low + (high - low) * shares, statistics.tables.coef.clip(low, high)]))
+    below = low - (high - low) * doubling
+    yield -np.sort(-np.hstack([below, np.minimum(low * 2.0 ** -np.arange(60), low)]))
+    yield high + (high - low) * doubling
 
 
 @np.errstate(all="ignore")
@@ -198,25 +207,16 @@ def _solve(fit: Any, y: Any) -> tuple[np.ndarray, tuple]:
             f"y has shape {y.shape}; pass a number, a list, or a list for each fit: {shape}."
         )
     count = len(statistics.tables)
-    check_memory(200 * count * max(math.prod(y.shape[-1:]), 10), "That many inversions")
+    check_memory(200 * count * max(math.prod(y.shape[-1:]), 20), "That many inversions")
     y = np.broadcast_to(y, shape).reshape(count, math.prod(y.shape[-1:]))
-    found, limits = np.full(y.shape, np.nan), statistics.description.memory.get(RANGE)
-    for grid in _grids(*((0.0, 1.0) if limits is None else limits)):
-        if not (
-            wanted := np.isnan(found)
-            & ~np.isnan(y)
-            & ~statistics.has(FAILED | NOT_CONVERGED)[:, None]
-        ).any():
+    found, settled = np.full(y.shape, np.nan), ~statistics.has(FAILED | NOT_CONVERGED)[:, None]
+    for grid in _grids(statistics):
+        if not (wanted := np.isnan(found) & ~np.isnan(y) & settled).any():
             break
-        values, ends = (
-            _curves(statistics, np.broadcast_to(grid, (count, len(grid))))[:, 0],
-            np.full((2, *y.shape), np.nan),
-        )
-        for k in reversed(range(len(grid) - 1)):
-            crosses = wanted & (
-                np.sign(values[:, k, None] - y) * np.sign(values[:, k + 1, None] - y) <= 0
-            )
-            ends[:, crosses] = grid[k : k + 2, None]
+        values, ends = _curves(statistics, grid)[:, 0], np.full((2, *y.shape), np.nan)
+        for k in reversed(range(grid.shape[1] - 1)):
+            signs = np.sign(values[:, k, None] - y) * np.sign(values[:, k + 1, None] - y)
+            np.copyto(ends, grid.T[k : k + 2, :, None], where=wanted & (signs <= 0))
         first, last = (_curves(statistics, own)[:, 0] - y for own in ends)
         for _ in range(_HALVINGS):
             miss = _curves(statistics, middle := ends.mean(axis=0))[:, 0] - y
@@ -244,8 +244,10 @@ def invert_interval(fit: Any, y: Any, level: float = 0.95, *, replicates: float 
     statistics, (x, shape) = fit._statistics, _solve(fit, y)
     if not isinstance(replicates, numbers.Real) or not float(replicates) > 0:
         raise ValueError(f"replicates is {replicates!r}; pass a positive number, or np.inf.")
-    columns, step = _curves(statistics, x, True), 1e-6 * np.where(x != 0, np.abs(x), 1e-3)
-    slope = (_curves(statistics, x + step) - _curves(statistics, x - step))[:, 0] / (2 * step)
+    columns, (low, high) = _curves(statistics, x, True), _extent(statistics)
+    step = np.maximum(1e-6 * np.minimum(high - low, np.where(x, np.abs(x), 1)), 1e-15 * np.abs(x))
+    before, after = x - step, x + step
+    slope = (_curves(statistics, after) - _curves(statistics, before))[:, 0] / (after - before)
     variance = np.einsum(
         "fjm,fjk,fkm->fm", columns[:, 1:], np.nan_to_num(statistics.cov), columns[:, 1:]
     )

@@ -15,33 +15,11 @@ from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.source import PlainCoding, read_block
 from ..._inputs.options import Options
 from ..._inputs.sample import Sample, read_sample
-from ..common import check_max_iter, in_order_of_fits, in_order_of_terms
+from ..common import check_max_iter, in_order_of_fits, in_order_of_terms, read_bounds
 from .coding import CurveCoding, parameter_names
 from .driver import fit_curves
 
 _TRIAL_ROWS = 1000
-
-
-def _read_bounds(bounds: Any, names: tuple[str, ...]) -> np.ndarray:
-    pair = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
-    sides = (-np.inf, np.inf) if pair is None else pair
-    if isinstance(sides, tuple | list) and len(sides) == 2:
-        ends = zip(sides, (-np.inf, np.inf), strict=True)
-        sides = [in_order_of_terms(side, names, "A bound", free) for side, free in ends]
-    try:
-        lower, upper = table = np.array(
-            [np.broadcast_to(np.asarray(s, float), len(names)) for s in sides]
-        )
-    except (TypeError, ValueError):
-        raise ValueError(
-            f"bounds must be (lower, upper), each a number or one for each of {', '.join(names)}."
-        ) from None
-    if not (lower < upper).all():
-        raise ValueError(
-            f"The lower bound of {names[(lower < upper).argmin()]} must be less than its upper "
-            "bound."
-        )
-    return table
 
 
 def _count_parameters(model: Callable, p0: Any, fixed: Mapping) -> int:
@@ -144,7 +122,7 @@ def read_model(
         raise TypeError("fixed must map parameters' names to their values.")
     if not (names := parameter_names(model, _count_parameters(model, p0, fixed), takes_y)):
         raise ValueError("The model has no parameters after x.")
-    unit, limits = settings.time_unit, _read_bounds(bounds, names)
+    unit, limits = settings.time_unit, read_bounds(bounds, names)
     for name, value in fixed.items():
         if (
             name not in names

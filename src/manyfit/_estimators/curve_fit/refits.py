@@ -10,9 +10,10 @@ from ..._engine.data import Data
 from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
-from ..._engine.tracing.likelihood import fit_likelihood
+from ..._engine.tracing.likelihood import Maximised, fit_likelihood
 from ..._kernels.batch.results import (
     FAILED,
+    INVALID_DATA,
     LOG_WEIGHTS,
     NO_RESIDUAL_DF,
     NOT_CONVERGED,
@@ -23,6 +24,7 @@ from .driver import apply_curves
 from .losses import ROBUST, as_key, poisson_likelihood, robust_likelihood
 from .reading import CurveCall
 
+_CLIPPED = 0.1  # the share of the responses at each end
 _LOST_LEVERAGE = 5.0  # what 1/df gains when rows that decide a parameter lose their weight
 
 
@@ -66,27 +68,50 @@ def _lift(call: CurveCall, starts: np.ndarray, runner: Runner, dense: Dense) -> 
     ).fit(data)
 
 
+def _clipped(call: CurveCall, runner: Runner, dense: Dense) -> Tables:
+    """Least squares with the responses pulled in to their inner range."""
+    usable = dense.usable()
+    ordered, count = np.sort(np.where(usable, dense.y, np.nan)), usable.sum(axis=1, keepdims=True)
+    outer, y = np.ceil(_CLIPPED * count).astype(np.int64) * (count > 4), dense.y
+    if y.size:
+        y = y.clip(*(np.take_along_axis(ordered, k, 1) for k in (outer, count - 1 - outer)))
+    own = call._replace(sample=call.sample.replace(runner=runner), starts=call.starts[dense.fits])
+    return own.fit(dense.data(y=y))
+
+
 @np.errstate(all="ignore")
 def fit_robustly(
     call: CurveCall, data: Data, squares: Tables, loss: str, threshold: float | None
 ) -> Tables:
-    """Huber's loss finds the scale, and is the start of one that redescends."""
+    """Huber's loss finds the scale, and is the start of one that redescends. It has two starts
+    itself, since one outlier can bend least squares into a step.
+    """
     runner, model, bounds = call.sample.runner, call.coding.prepared(), as_key(call.coding.bounds)
-    data = (
-        data.using()
-        if data.weights is None
-        else data.using().adding({"precision": data.weights}).replace(weights=None)
-    )
-    point = np.column_stack(
-        [_continued(call, squares), squares.residual_norm / np.sqrt(squares.nobs)]
-    )
-    for stage, own in enumerate(dict.fromkeys(["huber", loss])):
+    data, points, merits = data.using(), [], []
+    clipped = fit_densely(runner, data, functools.partial(_clipped, call))
+    if data.weights is not None:
+        data = data.adding({"precision": data.weights}).replace(weights=None)
+
+    def descend(own: str, rescales: bool, point: np.ndarray) -> Maximised:
         point[:, -1] = point[:, -1] if threshold is None else threshold / ROBUST[own][0]
-        likelihood = robust_likelihood(
-            model, bounds, own, threshold is None and not stage, tuple(data.named)
+        likelihood = robust_likelihood(model, bounds, own, rescales, tuple(data.named))
+        return fit_likelihood(runner, data, likelihood, model.count, call.max_iter, None, point)
+
+    for start in squares, clipped:
+        scale = start.residual_norm / np.sqrt(start.nobs)
+        found = descend(
+            "huber", threshold is None, np.column_stack([_continued(call, start), scale])
         )
-        found = fit_likelihood(runner, data, likelihood, model.count, call.max_iter, None, point)
-        point = np.hstack([found.tables.coef, found.further])
+        merit = found.further[:, 0] if threshold is None else found.deviance
+        points.append(np.hstack([found.tables.coef, found.further]))
+        merits.append(np.where(found.tables.has(NOT_CONVERGED), np.inf, merit))
+    point = np.where((merits[1] < (1 - 1e-4) * merits[0])[:, None], points[1], points[0])
+    found = descend(loss, False, point)
+    found.tables.fail(squares.has(INVALID_DATA), INVALID_DATA)
+    lost = np.isinf(np.minimum(*merits)) & ~found.tables.has(FAILED)
+    found.tables.flags[lost] |= NOT_CONVERGED
+    found.tables.outputs["error_scale"][lost] = np.nan
+    found.tables.seen |= NOT_CONVERGED * bool(lost.any())
     tables, (pulls, slope, squared, share) = _without_fixed(call, found.tables), found.closing.T[:4]
     second, fourth = np.split(found.closing[:, 4:], 2, axis=1)
     lost = np.fmax.reduce(fourth / second**2, axis=1, initial=0) / tables.nobs

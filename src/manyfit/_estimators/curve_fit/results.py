@@ -10,10 +10,11 @@ from ..._engine.data import NO_INTS, Block, Data
 from ..._engine.grouping import number_integers, order_by_group, take_rows
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
+from ..._inputs.further import single_columns
 from ..._inputs.sample import with_ranges
 from ..._results.description import Description
 from ..._results.inference.comparison import Comparison
-from ..._results.rows.prediction import Predictor
+from ..._results.rows.prediction import LinearisedPredictor
 from ..._results.statistics import Statistics
 from .coding import CurveCoding
 from .driver import apply_curves
@@ -22,16 +23,12 @@ from .inversion import profile_bounds
 _MOST_SETTINGS = 50_000
 
 
-class CurvePredictor(Predictor):
-    def evaluate(self, wanted: list[str], interval: Any = None) -> dict[str, np.ndarray]:
-        rows, columns = self.rows, self._columns(derivatives=interval is not None)
-        found = {"fitted": rows.as_given(Block(columns[..., :1]))}
-        if interval is not None:  # errors are those of the linear model of the curve's derivatives
-            linear = rows.data.replace(regressors=[Block(columns[..., 1:])])
-            found |= rows.evaluate(["stderr", "leverage"], interval, linear)
-            margin = found["stderr"] * rows.per_row(interval[1])
-            found |= {"lower": found["fitted"] - margin, "upper": found["fitted"] + margin}
-        return found
+class CurvePredictor(LinearisedPredictor):
+    def linearise(self, derivatives: bool) -> tuple[np.ndarray, list]:
+        value, *slopes = map(
+            self.rows.as_given, single_columns([Block(self._columns(derivatives))])
+        )
+        return value, slopes
 
     def _columns(self, derivatives: bool) -> np.ndarray:
         """As (*axes, rows, the value and then each derivative).

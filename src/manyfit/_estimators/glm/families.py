@@ -95,3 +95,14 @@ def bounds_of(family: Family) -> tuple[float, float]:
     if family.family == known.BINOMIAL:
         return 0.0, 1.0
     return 0.0 if 1 <= family.power < 2 and family.link == known.LOG else -np.inf, np.inf
+
+
+CANONICAL = "gaussian", "binomial", "poisson"  # for estimators that take only these, at their links
+
+
+def canonical_family(settings: dict) -> Family:
+    return family_of(check_family(settings["family"], None, None, None))
+
+
+def canonical_range(settings: dict) -> tuple[Callable, str] | None:
+    return response_range(check_family(settings["family"], None, None, None))

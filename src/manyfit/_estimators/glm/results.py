@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._engine import models
 from ..._engine.pvalues import tails
-from ..._kernels.math.families import BINOMIAL, NEGATIVE_BINOMIAL, Family, Means
+from ..._kernels.math.families import BINOMIAL, LINKS, NEGATIVE_BINOMIAL, Family, Means
 from ..._results.inference.comparison import Comparison
 from ..._results.many.moderation import Moderation
 from ..._results.rows.prediction import Predictor
@@ -83,7 +83,7 @@ class FamilyPredictor(Predictor):
     def interval(self, new_observation: bool, level: float) -> tuple[np.ndarray, ...]:
         eta, low, high, stderr, leverage = super().interval(False, level)
         means, lower, upper = self._means(eta), self._means(low).mean, self._means(high).mean
-        if "inverse" in self.statistics.description.settings["link"]:  # they swap, or pass the pole
+        if "inverse" in LINKS[self.statistics.family.link]:  # they swap, or pass the pole
             lower, upper = upper, np.where((low <= 0) & (high > 0), np.inf, lower)
         stderr = stderr * np.abs(means.slope)
         if new_observation:

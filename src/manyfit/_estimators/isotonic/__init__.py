@@ -3,15 +3,11 @@ from typing import Unpack
 import numpy as np
 
 from ..._engine.data import Data
-from ..._engine.describe import describe
-from ..._engine.iteration import capacity
-from ..._engine.machine import check_memory
-from ..._engine.runner import Runner, call
-from ..._engine.schedule import for_each, members
-from ..._engine.tables import Tables, from_arrays
+from ..._engine.iteration import collect_knots
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables, without_terms
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
-from ..._kernels.batch.problems import Work
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
@@ -58,34 +54,11 @@ SPEC = Spec(
 
 
 def _solve(runner: Runner, data: Data, sign: float) -> Tables:
-    """Each task keeps its own knots until the widest is known."""
-    problems, sums, parts = (
-        describe(data, runner.stop),
-        np.empty((data.count, len(kernel.SUMS))),
-        [],
-    )
-
-    def pool(work: Work) -> int:
-        work = work._replace(spread=False)
-        room = capacity(data, work)
-        found = np.empty((2, work.stop - work.first, room))
-        width = call(kernel.fit_isotonic, problems, work, room, sign, sums, *found)
-        parts.append((members(work), found[..., :width].copy()))
-        return 0
-
-    for_each(runner, data, pool, effort=3)
-    width = max((found.shape[2] for _, found in parts), default=0)
-    check_memory(16 * data.count * width, f"The knots of {data.count:,} fits")
-    knots, levels = tables = np.empty((2, data.count, width))
-    runner.map(
-        lambda part: [kernel.spread_out(part[1][k], part[0], sums, tables[k]) for k in (0, 1)],
-        parts,
-    )
-    numbers, none = dict(zip(kernel.SUMS, sums.T, strict=True)), np.empty((data.count, 0))
-    numbers |= {"coef": none, "stderr": none, "origin": none, "level": np.zeros(data.count)}
-    numbers |= {"status": numbers["status"].astype(np.uint16), "centred": numbers["rank"] > 0}
-    numbers["inverse_factor"] = np.zeros((data.count, 1))
-    return from_arrays(numbers, {"knots": knots, "levels": levels})
+    sums = np.empty((data.count, len(kernel.SUMS)))
+    knots, levels = collect_knots(runner, data, kernel.fit_isotonic, sign, sums, effort=3)
+    tables = without_terms(sums[:, 0], sums[:, 1], {"knots": knots, "levels": levels}, sums[:, 2])
+    tables.residual_norm[:], tables.explained_norm[:] = sums[:, 3:5].T
+    return tables
 
 
 @estimator(SPEC)

@@ -15,11 +15,10 @@ from ..._jit.views import (
     new_table,
     overdrawn,
 )
-from ..._kernels.batch.lines import Lines, line, load_lines, new_lines
+from ..._kernels.batch.lines import Lines, line, load_lines, new_lines, put_in_order
 from ..._kernels.batch.problems import Problems, Work, locate
 from ..._kernels.batch.results import INVALID_DATA, TOO_FEW_ROWS
 from ..._kernels.math.elementary import NAN
-from ..._kernels.math.sorting import number_rows, sort_plainly
 
 SUMS = "nobs", "status", "rank", "residual_norm", "explained_norm", "width"
 _NOBS, _STATUS, _RANK, _RESIDUAL, _EXPLAINED, _WIDTH = range(len(SUMS))
@@ -85,18 +84,6 @@ def _fit(
     return width
 
 
-@inlined
-def _arrange(x: Floats, count: int, last: int, order: Ints, spare: Ints) -> None:
-    """The last problem's order is kept if a stable sort would give it again."""
-    suits = count == last
-    for i in range(1, count if suits else 0):
-        a, b = x[order[i - 1]], x[order[i]]
-        suits &= (a < b) | ((a == b) & (order[i - 1] < order[i]))
-    if not suits:
-        number_rows(order, count)
-        sort_plainly(x, order, spare, 0, count)
-
-
 @entry
 def fit_isotonic(
     arena: Arena,
@@ -128,22 +115,10 @@ def fit_isotonic(
             own[_NOBS], own[_STATUS], width = count, INVALID_DATA if invalid[lane] else few, 0
             own[_RANK], own[_RESIDUAL], own[_EXPLAINED] = 0, NAN, NAN
             if not own[_STATUS]:
-                _arrange(line(lines, lane, 1), count, last, order, spare)
+                put_in_order(line(lines, lane, 1), count, last, order, spare)
                 width, last = (
                     _fit(lines, lane, order, sign, pools, own, knots[row], levels[row]),
                     count,
                 )
             own[_WIDTH], widest = width, max(widest, width)
     return widest
-
-
-@entry
-def spread_out(source: Table, fits: Ints, sums: Table, target: Table) -> int:
-    """Copy each row to its fit's, and pad it with NaN."""
-    for k in range(fits.size):
-        row, width = target[fits[k]], int(sums[fits[k], _WIDTH])
-        for i in range(width):
-            row[i] = source[k, i]
-        for i in range(width, row.size):
-            row[i] = NAN
-    return 0

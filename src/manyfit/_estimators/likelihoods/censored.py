@@ -6,7 +6,16 @@ import numpy as np
 
 from ..._engine.tracing.laws import LAWS
 from ..._engine.tracing.likelihood import Sketch
-from ..._engine.tracing.symbols import absolute, exp, log, log_between, maximum, minimum, where
+from ..._engine.tracing.symbols import (
+    absolute,
+    exp,
+    log,
+    log_between,
+    maximum,
+    minimum,
+    operate,
+    where,
+)
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
 from ..._kernels.optimise.likelihood import Likelihood
@@ -68,13 +77,14 @@ def _log_chance(dist: str, low: Any, high: Any) -> Any:
 
 @functools.lru_cache(16)
 def _likelihood(
-    regressors: int, intercept: bool, dist: str, truncated: bool, named: tuple
+    regressors: int, intercept: bool, dist: str, truncated: bool, rounding: float, named: tuple
 ) -> Likelihood:
     sketch, (density, below, above) = Sketch(regressors, named), LAWS[_LAWS[dist]]
     lower, upper = sketch.named.get("lower", -np.inf), sketch.named.get("upper", np.inf)
     y = sketch.derive(minimum(maximum(sketch.y, lower), upper))
-    side = sketch.derive((sketch.y <= lower) - (sketch.y >= upper))
-    outside = (sketch.y < lower) + (sketch.y > upper) if truncated else 0
+    slack = rounding * minimum(absolute(sketch.y), 1e300)  # a float32 0.1 is at the limit 0.1
+    side = sketch.derive((sketch.y - slack <= lower) - (sketch.y + slack >= upper))
+    outside = (sketch.y + slack < lower) + (sketch.y - slack > upper) if truncated else 0
     sketch.invalid = (
         sketch.any_infinite([*sketch.x, minimum(maximum(sketch.y, lower), upper)])
         + (lower >= upper)
@@ -101,6 +111,8 @@ def _likelihood(
             where(side > 0, below(z), above(z)) if dist == "extreme" else below(side * z),
             value,
         )
+    limits = operate("finite", lower) + operate("finite", upper)
+    sketch.y = y + (limits if truncated else side)  # so that `compare` sees other limits
     return sketch.build(value)
 
 
@@ -150,7 +162,11 @@ def censored(
         raise ValueError(f"lower is {lower}, which is not less than upper, {upper}.")
     sample = read_sample(X, y, Options.of(SPEC, options, lower=lower, upper=upper))
     names, data = design_names(sample), prepared(sample, "lower", "upper")
-    model = _likelihood(data.width, data.intercept, dist, bool(truncated), tuple(data.named))
+    kinds = [b.values.dtype for b in (data.response, *data.using("lower", "upper").named.values())]
+    rounding = max((float(np.finfo(k).eps) for k in kinds if k in ("f2", "f4")), default=0.0)
+    model = _likelihood(
+        data.width, data.intercept, dist, bool(truncated), rounding, tuple(data.named)
+    )
     found = maximise(sample, data, model, len(names) + 1, max_iter)
     tables, hidden = found.tables, np.rint(found.means[:, -2] * found.weight) * (not truncated)
     allow_for_scale(tables, tables.nobs - (1 - _CENSORED_ROW) * hidden)

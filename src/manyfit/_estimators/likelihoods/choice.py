@@ -85,7 +85,7 @@ class _ChoicePredictor(IndexPredictor):
 
 
 class _ChoiceTest(LikelihoodTest):
-    free_settings = ("varying",)
+    free_settings = "varying", "draws"
 
 
 SPEC = Spec(
@@ -183,6 +183,11 @@ def choice(
     )
     sample = read_sample(X, y, settings)
     names, levels = sample.source.names, sample.source.levels if labels is None else labels.levels
+    if not names and in_part.get():  # a lazy call's trial, whose factors have no levels yet
+        names, sample = (
+            ("x",),
+            sample.replace(data=sample.data.replace(regressors=[sample.data.constant(0.0)])),
+        )
     check_parameters(len(names))
     chosen = as_yes_or_no(sample.data.response, levels, sample.source.response_name)
     data = prepared(sample.replace(data=sample.data.replace(response=chosen)), *sample.levels)

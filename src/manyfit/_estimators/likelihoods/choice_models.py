@@ -241,7 +241,10 @@ def fit_choices(
         tables = fit_likelihood(
             runner, data, likelihood, start.shape[1], max_iter, errors, start
         ).tables
+        if own == simple:  # by cases, so that `compare` knows the rows of a panel again
+            rows_seen = tables.outputs["response_checksum"], tables.results.summary
         starts = np.where(np.isnan(tables.stderr), 0, tables.coef)[:, : model.regressors]
+    tables.outputs["response_checksum"], tables.results.summary[:] = rows_seen
     copies = dense.named[FREQUENCY][fits, rows, 0] if FREQUENCY in dense.named else 1
     tables.nobs[:] = np.bincount(fits, dense.y[fits, rows] * copies, len(dense.y))
     least = tables.coef.shape[1] if dense.like.min_obs is None else dense.like.min_obs

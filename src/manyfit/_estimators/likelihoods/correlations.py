@@ -30,6 +30,7 @@ from ..._inputs.containers.labels import Label
 from ..._inputs.containers.source import array_names
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import Sample
+from ..._kernels.batch.results import SEPARATED, STATUS_BITS
 from ..._kernels.optimise.likelihood import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
@@ -53,7 +54,7 @@ from .shared import (
 )
 
 _MOST_LEVELS = 24
-_RAN_OFF = 7.0  # a cut so far out has no rows beyond it
+_RAN_OFF = 6.0  # a cut so far out has no rows beyond it
 _THRESHOLDS = Output("thresholds", "The cuts of each ordered variable's standard normal.", "any")
 
 
@@ -193,6 +194,11 @@ def _choric_likelihood(levels: int, named: tuple) -> Likelihood:
 def _close(found: Maximised, cuts: np.ndarray) -> Tables:
     """A cut that has run off is infinite."""
     settle_correlation(found.tables, 0)
+    tables = found.tables
+    constant = (np.abs(cuts) > _RAN_OFF).all(axis=-1).any(axis=tuple(range(1, cuts.ndim - 1)))
+    tables.coef[constant] = tables.stderr[constant] = np.nan
+    tables.flags[constant] = tables.flags[constant] & ~STATUS_BITS | SEPARATED
+    tables.seen |= SEPARATED * bool(constant.any())
     allow_for_scale(found.tables, found.tables.nobs, 2)
     found.tables.outputs["thresholds"] = np.where(
         np.abs(cuts) > _RAN_OFF, np.copysign(np.inf, cuts), cuts

@@ -33,6 +33,7 @@ from .shared import (
     NEARLY_ONE,
     IndexPredictor,
     LikelihoodTest,
+    WithCorrelations,
     allow_for_scale,
     conclude,
     design_names,
@@ -96,6 +97,7 @@ SPEC = Spec(
     {"selection": "equation", "selected": "row"},
     without=(),
     counts=True,
+    derives=WithCorrelations,
     predictor=_SelectionPredictor,
     comparison=LikelihoodTest,
     example={

@@ -1,5 +1,6 @@
 """A response of levels: numbers, text or categories."""
 
+import functools
 import math
 import sys
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.data import Block
+from ..._engine.data import FREQUENCY, Block
 from ..._engine.runner import Runner
 from ..._engine.tracing.likelihood import Sketch, summed
 from ..._inputs.containers import frames
@@ -99,8 +100,31 @@ def distinct_values(runner: Runner, block: Block) -> np.ndarray:
     return known[np.isfinite(known)]
 
 
+def _in_use(sample: Sample, block: Block, known: np.ndarray, numeric: bool) -> list:
+    """Without those that only rows with a gap or no weight have."""
+    data = sample.data
+    lost = [own.missing().any(axis=-1, keepdims=True) for own in data.regressors if own.has_gaps()]
+    weights = filter(None, [data.weights, data.named.get(FREQUENCY)])
+    lost += [~(own.floats() > 0) for own in weights]
+    if not lost or in_part.get() or len(known) > _MOST_LEVELS:
+        return known.tolist()
+    block = (
+        data.replace(response=block).without_rows(functools.reduce(np.logical_or, lost)).response
+    )
+    used = np.isin(
+        known if numeric else np.arange(len(known)), distinct_values(sample.runner, block)
+    )
+    return known[used].tolist()
+
+
 def _spell(level: Any) -> str:
-    return f"{level:.15g}" if isinstance(level, float | np.floating) else str(level)
+    if not isinstance(level, float):
+        return str(level)
+    return (
+        f"{level:.7g}"
+        if abs(level) < 1e6 and float(np.float32(level)) == level
+        else f"{level:.15g}"
+    )
 
 
 def labels_of(sample: Sample) -> Labels | None:
@@ -139,13 +163,15 @@ def read_outcome(
             f"categorical. It has {', '.join(map(str, labels.levels[:12]))}."
         )
     known = distinct_values(sample.runner, block) if labels is None else labels.levels
-    listed = known.tolist() if levels is None else levels
+    if levels is not None and labels is None and known.dtype.kind == "f":
+        levels = [k if isinstance(k, str) else known.dtype.type(k).item() for k in levels]
+    listed = _in_use(sample, block, known, labels is None) if levels is None else levels
     if len(listed) > _MOST_LEVELS:
         raise ValueError(
             f"{name} has more than {_MOST_LEVELS} levels. If it is a measurement, use mf.ols."
         )
     if (
-        strangers := [level for level in known.tolist() if level not in listed]
+        strangers := [level for level in known.tolist() if levels and level not in levels]
     ) and not in_part.get():
         raise ValueError(f"{name} has the value {strangers[0]!r}, which is not among levels.")
     if labels is None and any(isinstance(level, str) for level in listed) and not in_part.get():

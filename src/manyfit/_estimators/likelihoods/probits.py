@@ -13,7 +13,7 @@ from ..._inputs.sample import read_sample
 from ..._kernels.optimise.likelihood import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
-from ..._results.statistics import Statistics, derived
+from ..._results.statistics import derived
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, Values
 from .shared import (
@@ -21,6 +21,7 @@ from .shared import (
     NEARLY_ONE,
     IndexPredictor,
     LikelihoodTest,
+    WithCorrelations,
     conclude,
     design_names,
     maximise,
@@ -32,7 +33,7 @@ from .shared import (
 _MOST_RESPONSES = 8
 
 
-class _ProbitStatistics(Statistics):
+class _ProbitStatistics(WithCorrelations):
     @derived
     def correlation(self) -> np.ndarray:
         size = len(self.description.settings["outcomes"])

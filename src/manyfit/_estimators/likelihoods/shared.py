@@ -82,6 +82,9 @@ def conclude(
         raise ValueError(f"Two terms would be named {twice!r}; rename the column.")
     owners = [None if name == INTERCEPT else name for name in sources]
     memory = {SOURCES: owners + [None] * (len(terms) - len(owners)), **settings.pop("memory", {})}
+    memory["correlations"] = [
+        k for k, term in enumerate(terms) if k >= len(owners) and term[:3] == "rho"
+    ]
     memory["intercept"] = sample.data.intercept
     return finish(sample, tables, tuple(terms), memory=memory, **settings)
 
@@ -105,6 +108,17 @@ def settle_correlation(tables: Tables, term: int) -> None:
     tables.flags[edge] |= BOUNDARY
     tables.flags[alone] &= ~SEPARATED
     tables.results.factors[edge, tables.regressors + (term + 2) * (term + 3) // 2 - 1] = 0
+
+
+class WithCorrelations(Statistics):
+    """The intervals of the terms that are named for ρ are on Fisher's scale."""
+
+    @np.errstate(all="ignore")
+    def bounds(self, level: float) -> np.ndarray:
+        bounds, places = super().bounds(level), self.description.memory["correlations"]
+        rho = self.coef[:, places]
+        bounds[..., places] = np.tanh(np.arctanh(rho) + (bounds[..., places] - rho) / (1 - rho**2))
+        return bounds
 
 
 def quasi_random(draws: Any, seed: Any, dimensions: int) -> np.ndarray:

@@ -2,10 +2,11 @@
 
 from typing import NamedTuple
 
-from ..._jit.decorators import inlined, kernel
+from ..._jit.decorators import entry, inlined, kernel
 from ..._jit.lanes import WIDTH, Mask
 from ..._jit.views import Arena, Floats, Ints, Table, as_floats, new_ints, new_table
-from ..math.elementary import INF
+from ..math.elementary import INF, NAN
+from ..math.sorting import number_rows, sort_plainly
 from .moments import pack_weighed
 from .pack import Tile, new_tile
 from .problems import Batch, Problems
@@ -54,3 +55,27 @@ def load_lines(problems: Problems, batch: Batch, lines: Lines) -> Mask:
                     count += whole[lane] or weights[i] != 0.0
             lines.counts[lane] = count
     return invalid
+
+
+@inlined
+def put_in_order(x: Floats, count: int, last: int, order: Ints, spare: Ints) -> None:
+    """The last problem's order is kept if a stable sort would give it again."""
+    suits = count == last
+    for i in range(1, count if suits else 0):
+        a, b = x[order[i - 1]], x[order[i]]
+        suits &= (a < b) | ((a == b) & (order[i - 1] < order[i]))
+    if not suits:
+        number_rows(order, count)
+        sort_plainly(x, order, spare, 0, count)
+
+
+@entry
+def spread_knots(source: Table, fits: Ints, sums: Table, target: Table) -> int:
+    """Copy each row to its fit's, and pad it with NaN. The last of its sums is its width."""
+    for k in range(fits.size):
+        row, width = target[fits[k]], int(sums[fits[k], sums.width - 1])
+        for i in range(width):
+            row[i] = source[k, i]
+        for i in range(width, row.size):
+            row[i] = NAN
+    return 0

@@ -203,7 +203,7 @@ def split_arrays(call: Call) -> Blocks:
             pieces_of_rows = [
                 task(tasks.to_accumulator, numbers | {rows: k}) for k in range(len(chunks[rows]))
             ]
-            parts[index] = tasks.merge_and_fit(pieces_of_rows, positions)
+            parts[index] = tasks.merge_and_fit(call, pieces_of_rows, positions)
     fixed_rows = call.arguments.keys() & call.spec.with_role("pairs") or isinstance(
         call.arguments[call.design], OneSided
     )

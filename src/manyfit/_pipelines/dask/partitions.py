@@ -208,7 +208,7 @@ def split_frames(call: Call) -> Blocks:
         coding, unknown_terms = _shared_coding(trial, call.arguments["y"])
     unpack = _Unpacker(call)
     frame, shared = unpack.pack(call), delayed(unpack, traverse=False)
-    many = np.ndim(call.arguments["y"]) > 1 if trial is None else len(trial.responses) > 1
+    many = np.ndim(call.arguments.get("y", 0)) > 1 if trial is None else len(trial.responses) > 1
     listed = _by_position(call, len(unpack.keys), many)
     example = _for_groups(unpack(frame._meta, copy.deepcopy(trial)), listed, np.arange(0), None)
     if trial is not None and unknown_terms:  # the trial then has an intercept alone
@@ -217,7 +217,7 @@ def split_frames(call: Call) -> Blocks:
             example.arguments.pop(name, None)
     if call.accumulates and not (trial and trial.calls("lag")):
         pieces = [delayed(_accumulate)(shared, part, coding) for part in frame.to_delayed()]
-        parts = [tasks.merge_and_fit(pieces, {})]
+        parts = [tasks.merge_and_fit(call, pieces, {})]
     else:
         keys = shuffle.all_keys(frame, unpack.keys) if listed else None
         frame = shuffle.numbered(frame)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from dask import delayed
 from ..._engine.machine import task_threads
 from ..._inputs.containers.frames import library_of
 from ..._inputs.formula.parts import OneSided, split_formula
+from ..._inputs.options import Keywords
 from ..._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
 from ..._results.finish import in_part
 from ..._results.fit import Fit
@@ -76,6 +78,11 @@ class Call:
             arguments[name] = value
         return Call(self.estimator, arguments)
 
+    def own(self) -> dict[str, Any]:
+        """The arguments that are neither data nor shared options."""
+        shared = {"X", "y", *Keywords.__annotations__}
+        return {name: value for name, value in self.arguments.items() if name not in shared}
+
     @property
     def accumulates(self) -> bool:
         """Whether its rows may stay apart."""
@@ -84,7 +91,8 @@ class Call:
         absorbs = isinstance(formula, str) and split_formula(formula).effects
         plain = window is None and not absorbs and self.arguments.get("absorb") is None
         plain &= not isinstance(design, OneSided)
-        return self.spec.streams and plain and isinstance(cov, str) and cov == "classical"
+        streams = self.spec.streams is not None and self.spec.streams(self.arguments)
+        return streams and plain and isinstance(cov, str) and cov == "classical"
 
 
 @contextlib.contextmanager
@@ -105,7 +113,7 @@ def fit_part(call: Call, positions: dict[str, np.ndarray]) -> Part:
 
 @as_task()
 def to_accumulator(call: Call) -> Accumulator:
-    options = {k: v for k, v in call.arguments.items() if k not in _NOT_STREAMED}
+    options = {k: v for k, v in call.arguments.items() if k not in {*_NOT_STREAMED, *call.own()}}
     X, y = options.pop("X"), options.pop("y", None)
     rows = {name: options.pop(name, None) for name in ("by", "weights", "freq_weights")}
     if library_of(y) == "pandas" and hasattr(X, "formula"):
@@ -122,16 +130,17 @@ def _merge(*parts: Accumulator) -> Accumulator:
 
 
 @as_task()
-def _fit_accumulated(whole: Accumulator, positions: dict[str, np.ndarray]) -> Part:
-    return Part(whole.fit(), positions)
+def _fit_accumulated(whole: Accumulator, fit: Callable, positions: dict[str, np.ndarray]) -> Part:
+    return Part(fit(whole), positions)
 
 
-def merge_and_fit(accumulators: list, positions: dict[str, np.ndarray]) -> Any:
+def merge_and_fit(call: Call, accumulators: list, positions: dict[str, np.ndarray]) -> Any:
     """From delayed accumulators to a delayed part."""
     while len(accumulators) > 1:
         starts = range(0, len(accumulators), _MERGED_AT_ONCE)
         accumulators = [delayed(_merge)(*accumulators[k : k + _MERGED_AT_ONCE]) for k in starts]
-    return delayed(_fit_accumulated)(accumulators[0], positions)
+    fit = functools.partial(Accumulator.fit, estimator=call.estimator, **call.own())
+    return delayed(_fit_accumulated)(accumulators[0], fit, positions)
 
 
 def placed(part: Part) -> Fit:

@@ -1,6 +1,7 @@
 """Least squares on rows that come a chunk at a time."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -13,16 +14,17 @@ from ..._engine.runner import Runner
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.transforms import require_same_in_chunks
 from ..._inputs.keys.groups import take
-from ..._inputs.options import Options
+from ..._inputs.options import Keywords, Options
 from ..._inputs.reading import parse_formula
 from ..._inputs.sample import Sample, read_columns, refuse_gaps
 from ..._results.combine import check_alike
 from ..._results.finish import finish_tables
 from ..._results.fit import Fit
 from ..._results.saving import storage
+from ..._spec import LEAST_SQUARES, SPECS
 from ..._types import TimeUnit
 from .backlog import Backlog, layout_of
-from .stream import Stream, add_chunk, key_names, outline_of, unite_keys, with_rounding_of
+from .stream import Stream, Summed, add_chunk, key_names, outline_of, unite_keys, with_rounding_of
 
 _BACKLOG_ROWS = 16  # for each group: about twice the memory of its totals
 
@@ -238,8 +240,18 @@ class Accumulator:
         self._backlog = None
         return self
 
-    def fit(self) -> Fit:
-        """The fit of all rows so far, as `ols` would give it. More rows may follow."""
+    def fit(self, estimator: Any = None, **own: Any) -> Fit:
+        """The fit of all rows so far, as `ols` would give it. More rows may follow.
+
+        Or pass another estimator that streams and its own arguments, as in ``fit(mf.lasso,
+        alpha=1)``.
+        """
+        spec = LEAST_SQUARES if estimator is None else getattr(estimator, "spec", None)
+        if spec is None or spec.streams is None:
+            able = ", ".join(name for name, known in SPECS.items() if known.streams)
+            raise TypeError(f"An accumulator has only the rows' sums, which are enough for {able}.")
+        if wrong := [k for k in own if spec is LEAST_SQUARES or k in Keywords.__annotations__]:
+            raise TypeError(f"fit takes no {wrong[0]}=; shared options go to the Accumulator.")
         stream = self._current()
         if stream is None:
             raise ValueError("This accumulator has had no chunk; call update() first.")
@@ -257,15 +269,14 @@ class Accumulator:
             if stream.table is None
             else stream.table
         )
-        tables = streams.solve_totals(
-            self._runner(),
-            table,
-            stream.precision,
-            description.intercept,
-            self._options["min_obs"],
-            stream.floor,
+        runner, least = self._runner(), self._options["min_obs"]
+        solve = functools.partial(
+            streams.solve_totals, runner, table, stream.precision, floor=stream.floor
         )
-        return finish_tables(tables, description, self._options["threads"])
+        if spec is LEAST_SQUARES:
+            return finish_tables(solve(description.intercept, least), description, runner.asked)
+        with_level = functools.partial(solve, True, 1 if least is None else least)
+        return estimator(Summed(runner, description, with_level), **own)
 
     def save(self, path: Any) -> None:
         """Write a checkpoint for `mf.load`, atomically."""

@@ -1,5 +1,6 @@
 """What is kept of the rows that have passed."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..._engine import streams
 from ..._engine.data import FREQUENCY, Data
 from ..._engine.describe import describe
 from ..._engine.runner import Runner
+from ..._engine.tables import Tables
 from ..._inputs.containers.labels import Label
 from ..._inputs.keys.columns import concatenate_columns
 from ..._inputs.keys.groups import find_groups, take
@@ -82,6 +84,14 @@ class Stream(NamedTuple):
         """With an axis of groups, of length 1 if there are no keys."""
         shape, groups = self.description.shape, len(self.keys[0]) if self.keys else 1
         return (*shape[: self.axis], groups, *shape[self.axis :])
+
+
+class Summed(NamedTuple):
+    """Stands for the rows in a call of an estimator that streams."""
+
+    runner: Runner
+    description: Description
+    solve: Callable[[], Tables]  # least squares with an intercept, for which one row is enough
 
 
 def unite_keys(

@@ -107,9 +107,9 @@ def test(statistics: Statistics, R: Any, q: Any, alternative: str = "two-sided")
     estimate, stderr = tests.estimate, tests.stderr
     if seen & DEPENDENT:
         estimate[tests.identified == 0] = stderr[tests.identified == 0] = np.nan
-    if seen & BOUNDARY:
+    if seen & BOUNDARY or statistics.shrinks:
         held = np.column_stack([statistics.untestable(row != 0) for row in weights])
-        stderr[held & statistics.has(BOUNDARY)[:, None]] = np.nan
+        stderr[held & (statistics.has(BOUNDARY)[:, None] | statistics.shrinks)] = np.nan
     if len(weights) == 1:
         stat, tested = (estimate[:, 0] - targets[0]) / stderr[:, 0], np.broadcast_to(1.0, len(df))
         if seen & PERFECT_FIT:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._engine.data import Block
 from .new_rows import NewRows
 
 RESIDUAL_KINDS = ("response", "pearson", "deviance")
@@ -62,6 +63,27 @@ class Predictor:
     def residuals(self, kind: str) -> np.ndarray:
         values, weights = self.unit_residuals(kind), self.rows.data.weights
         return values if weights is None else values * np.sqrt(self.rows.as_given(weights))
+
+
+class LinearisedPredictor(Predictor):
+    """Its errors are those of the linear model of its derivatives."""
+
+    def linearise(self, derivatives: bool) -> tuple[np.ndarray, list]:
+        """The value and, if wanted, its derivative by each term but an intercept; as given."""
+        raise NotImplementedError
+
+    def evaluate(self, wanted: list[str], interval: Any = None) -> dict[str, np.ndarray]:
+        rows, (value, slopes) = self.rows, self.linearise(interval is not None)
+        if interval is None:
+            return {"fitted": value}
+        columns = np.moveaxis(
+            np.stack(np.broadcast_arrays(*slopes), -1), len(rows.shapes.batch), -2
+        )
+        found = rows.evaluate(
+            ["stderr", "leverage"], interval, rows.data.replace(regressors=[Block(columns)])
+        )
+        margin = found["stderr"] * rows.per_row(interval[1])
+        return found | {"fitted": value, "lower": value - margin, "upper": value + margin}
 
 
 def predictor_of(rows: NewRows) -> Predictor:

@@ -2,24 +2,22 @@ from typing import Unpack
 
 import numpy as np
 
-from ..._engine.data import FREQUENCY, Data
-from ..._engine.describe import describe
-from ..._engine.least_squares import least_squares
-from ..._engine.machine import check_memory
-from ..._engine.runner import Runner, call
-from ..._engine.schedule import for_each
-from ..._engine.tables import Tables
-from ..._inputs.containers.source import INTERCEPT
-from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
-from ..._options import is_count
-from ..._pipelines.dispatch import estimator
-from ..._results.finish import finish
-from ..._results.fit import Fit
-from ..._spec import NORMAL_MODEL, Spec
-from ..._types import Design, Values
-from ..common import run
-from .kernel import find_extent
+from .._engine.data import FREQUENCY, Data
+from .._engine.iteration import extents
+from .._engine.least_squares import least_squares
+from .._engine.machine import check_memory
+from .._engine.runner import Runner
+from .._engine.tables import Tables
+from .._inputs.containers.source import INTERCEPT
+from .._inputs.options import Keywords, Options
+from .._inputs.sample import read_sample
+from .._options import is_count
+from .._pipelines.dispatch import estimator
+from .._results.finish import finish
+from .._results.fit import Fit
+from .._spec import NORMAL_MODEL, Spec
+from .._types import Design, Values
+from .common import run
 
 # Converting back to powers of x cancels digits. For a low degree on a range that nearly reaches
 # zero it costs more than centring saves, so x is then only scaled.
@@ -32,8 +30,7 @@ def _choose_basis(runner: Runner, data: Data, degree: int) -> np.ndarray:
 
     They are round, so x − centre is exact and gaps seldom move them.
     """
-    basis, problems = np.empty((data.count, 2)), describe(data, runner.stop)
-    for_each(runner, data, lambda work: call(find_extent, problems, work, basis))
+    basis = extents(runner, data)
     middle, half = basis[:, 0] / 2 + basis[:, 1] / 2, basis[:, 1] / 2 - basis[:, 0] / 2
     shifts = (np.abs(middle) > (1 + 2 * _NEAR_ZERO) * half) | (degree > _LOW_DEGREE)
     unit = np.ldexp(

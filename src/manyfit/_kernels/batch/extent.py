@@ -4,10 +4,10 @@ from ..._jit.decorators import entry
 from ..._jit.lanes import lane_max, maximum, splat, where
 from ..._jit.memory import store_cells
 from ..._jit.views import ARENA_TOO_SMALL, Arena, Table, overdrawn
-from ..._kernels.batch.moments import pack_weighed
-from ..._kernels.batch.pack import new_tile
-from ..._kernels.batch.problems import Problems, Work, batch_size, locate
-from ..._kernels.math.elementary import INF
+from ..math.elementary import INF
+from .moments import pack_weighed
+from .pack import new_tile
+from .problems import Problems, Work, batch_size, locate
 
 
 @entry

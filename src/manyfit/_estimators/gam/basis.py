@@ -1,0 +1,80 @@
+"""Smooth terms: how a formula names them, and their columns."""
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..._inputs.formula.parts import split_outside
+from ..._options import is_count
+
+_USUAL, _FEWEST, _MOST = 10, 4, 100
+_MARGIN = 1e-3  # of the range, at each end
+_SMOOTH = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"|(?<![\w.])(s\s*\()|([()])")
+_WHOLE = re.compile(r"`[^`]*`|[\w.]+(\([^()]*(\([^()]*\)[^()]*)*\))?")
+
+
+def take_smooths(formula: str) -> tuple[str, dict[str, Any]]:
+    """The formula with each s(z, k=) as plain z, and the argument that says which those are."""
+    smooth, parts, depth, opened, done = {}, [], 0, None, 0
+    for mark in _SMOOTH.finditer(formula):
+        if mark[1] and not depth:
+            opened = mark
+        depth += bool(mark[1] or mark[2] == "(") - (mark[2] == ")")
+        if opened is None or depth:
+            continue
+        inner, *rest = split_outside(formula[opened.end() : mark.start()], ",")
+        size = re.fullmatch(r"\s*k\s*=\s*(\d{1,9})\s*", ",".join(rest) or f"k={_USUAL}")
+        before, after = formula[: opened.start()].rstrip()[-1:], formula[mark.end() :].lstrip()[:1]
+        if size is None or before not in "~+" or after not in "+-":
+            raise ValueError(
+                f"In {formula!r}, a smooth must be added by itself, as s(z) or s(z, k=20). For one "
+                "in "
+                "each group, pass by=."
+            )
+        name = inner.strip() if _WHOLE.fullmatch(inner.strip()) else f"I({inner.strip()})"
+        parts += [formula[done : opened.start()], name]
+        smooth[name], opened, done = int(size[1]), None, mark.end()
+    return "".join([*parts, formula[done:]]), {"smooth": smooth} if smooth else {}
+
+
+def read_smooths(smooth: Any, names: tuple[str, ...]) -> list[int]:
+    """Each column's number of splines, or 0 if it is linear."""
+    listed = (
+        smooth
+        if isinstance(smooth, Mapping)
+        else dict.fromkeys(np.array(smooth, object, ndmin=1).tolist(), _USUAL)
+    )
+    spelt, sizes = [re.sub(r"[ `]", "", name) for name in names], [0] * len(names)
+    for key, size in listed.items():
+        text = re.sub(r"[ `]", "", str(key))
+        if text not in spelt and not (is_count(key, 0) and key < len(names)):
+            raise ValueError(
+                f"The smooth {key!r} is not one of the numeric columns, {', '.join(names[:20])}."
+            )
+        if not is_count(size, _FEWEST) or size > _MOST:
+            raise ValueError(f"The smooth {key!r} has k={size!r}; pass from {_FEWEST} to {_MOST}.")
+        sizes[spelt.index(text) if text in spelt else key] = int(size)
+    return sizes
+
+
+@functools.lru_cache(16)
+def _wiggles(size: int) -> Any:
+    """Cubic B-splines on 0 to 1, mixed so that each has one second difference of 1."""
+    from scipy.interpolate import BSpline
+
+    return BSpline(
+        np.arange(-3, size + 1) / (size - 3), np.linalg.pinv(np.diff(np.eye(size), 2, axis=0)), 3
+    )
+
+
+@np.errstate(all="ignore")
+def smooth_columns(z: np.ndarray, low: np.ndarray, high: np.ndarray, size: int) -> np.ndarray:
+    """On a last axis: z, and then the penalised ones, which go straight on beyond the range."""
+    place = (np.where(high > low, (z - low) / (high - low), 0 * z) + _MARGIN) / (1 + 2 * _MARGIN)
+    spline, inside = _wiggles(size), place.clip(0, 1)
+    columns, outside = spline(inside), np.abs(place - 0.5) > 0.5
+    columns[outside] += (place - inside)[outside, None] * spline(inside[outside], 1)
+    return np.concatenate([np.broadcast_to(z, place.shape)[..., None], columns], axis=-1)

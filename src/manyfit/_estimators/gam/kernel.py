@@ -1,0 +1,268 @@
+"""Ridge penalties on blocks of columns, each chosen by REML on the working model."""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import entry, inlined, kernel
+from ..._jit.lanes import (
+    WIDTH,
+    Lanes,
+    Mask,
+    any_lane,
+    choose,
+    fma,
+    maximum,
+    minimum,
+    splat,
+    splat_int,
+    sqrt,
+    where,
+)
+from ..._jit.memory import load_rows
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Ints,
+    Table,
+    Triangle,
+    Vector,
+    copy,
+    dot,
+    fill,
+    new_matrix,
+    new_triangle,
+    new_vector,
+    overdrawn,
+    part,
+    rescale,
+)
+from ..._kernels.batch.problems import Problems, Work, locate
+from ..._kernels.batch.results import (
+    ALIASED,
+    CENTRED,
+    EXPLAINED,
+    INVALID_DATA,
+    NO_RESIDUAL_DF,
+    NOBS,
+    NOT_CONVERGED,
+    RANK_SHIFT,
+    RESIDUAL_NORM,
+    TOO_FEW_ROWS,
+    Results,
+    new_solution,
+)
+from ..._kernels.inference.model import new_plain_model
+from ..._kernels.linalg.triangular import invert_row, solve_factored, solve_lower
+from ..._kernels.math.elementary import INF, NAN, exp, log, log_of_product, multiply_in
+from ..._kernels.math.families import IDENTITY, rough_link
+from ..._kernels.optimise.driver import ARRIVED, Goal, Newton, advance, new_newton, start_newton
+from ..._kernels.refit.resident import close_fits, from_origin
+from ..._kernels.refit.reweigh import Held, find_loss, load_held, new_held, reweigh
+
+STATISTICS = "error_scale", "df_effective", "df_resid", "loss", "iterations"
+_REACH = 22.0  # of a penalty's logarithm, beside the information about the level
+_GRID, _GRID_STEP, _SEARCHES = 9, 3.0, 3  # where the logarithms start, in the first steps
+_NEW = 1e-12  # the least of its own that a free column needs
+
+
+class Smooths(NamedTuple):
+    owners: Ints  # each term's block, or −1 if it is free
+    blocks: int
+    link: int
+    max_iter: int
+    origins: Table  # of each fit's regressors
+
+
+class _Room(NamedTuple):
+    products: Triangle  # the information, and then the score
+    lower: Triangle
+    inverse: Triangle
+    coef: Vector
+    step: Vector
+    ridges: Vector
+    shares: Vector  # each term's of the hat matrix's trace
+
+
+@kernel
+def _criterion(
+    method: Smooths, room: _Room, logs: Vector, count: Lanes, slope: Vector
+) -> tuple[Lanes, Lanes]:
+    """Returns −2 × the restricted likelihood, and the penalised squares after the step."""
+    products, lower, terms, step = room.products, room.lower, room.coef.size, room.step
+    pivots, squares, spare = (splat(1.0), splat(0.0)), products[terms, terms], count
+    for j in range(terms):
+        owner = method.owners[j]
+        ridge = room.ridges[j] = products[0, 0] * exp(logs[owner]) if owner >= 0 else splat(0.0)
+        pivot = products[j, j] + ridge - solve_lower(lower, products[j], lower[j], j)
+        new = (pivot > _NEW * products[j, j]) | (owner >= 0)
+        lower[j, j], step[j] = (
+            where(new, 1.0 / sqrt(pivot), 0.0),
+            fma(-ridge, room.coef[j], products[terms, j]),
+        )
+        invert_row(lower, j, lower[j, j], room.inverse[j])
+        squares = fma(ridge * room.coef[j], room.coef[j], squares)
+        if owner >= 0:
+            pivots = multiply_in(pivots, pivot / ridge)
+        else:
+            pivots, spare = (
+                multiply_in(pivots, where(new, pivot / products[j, j], 1.0)),
+                spare - where(new, 1.0, 0.0),
+            )
+    squares = maximum(squares - solve_factored(lower, step), 1e-15 * squares + 1e-300)
+    normal = method.link == IDENTITY
+    fill(slope, 0.0)
+    for j in range(terms):
+        variance = splat(0.0)
+        for k in range(j, terms):
+            variance = fma(room.inverse[k, j], room.inverse[k, j], variance)
+        room.shares[j], value = (
+            where(lower[j, j] > 0.0, 1.0 - room.ridges[j] * variance, 0.0),
+            room.coef[j] + step[j],
+        )
+        if method.owners[j] >= 0:
+            pull = room.ridges[j] * value * value
+            slope[method.owners[j]] += (pull * spare / squares if normal else pull) - room.shares[j]
+    return log_of_product(pivots) + (spare * log(squares) if normal else squares), squares
+
+
+@inlined
+def _choose_penalties(
+    method: Smooths, room: _Room, newton: Newton, count: Lanes, active: Mask, search: bool
+) -> Mask:
+    """From the trial, into it. Returns where they are at an optimum."""
+    logs = newton.trial
+    for block in range(logs.size if search else 0):
+        best, least = logs[block], _criterion(method, room, logs, count, newton.slope)[0]
+        for k in range(_GRID + 1):
+            logs[block] = _REACH if k == _GRID else _GRID_STEP * (k - 6)
+            value = _criterion(method, room, logs, count, newton.slope)[0]
+            best, least = (
+                where(active & (value < least - 1e-6), logs[block], best),
+                minimum(least, value),
+            )
+        logs[block] = best
+    start_newton(newton, 2.0, False)
+    while any_lane(active) and logs.size:
+        value = _criterion(method, room, logs, count, newton.slope)[0]
+        active = advance(
+            newton, value, active, Goal(splat(1e-12), 1e-13 * (abs(value) + count), splat(1e3), 200)
+        )
+    return (newton.notes[ARRIVED] > 0.0) | (logs.size == 0)
+
+
+@inlined
+def _take_step(rows: Held, room: _Room, loss: Lanes, active: Mask, trial: Vector) -> Lanes:
+    """It is halved until the penalised loss is no worse. Returns the new loss."""
+    new = loss
+    for _ in range(40):
+        change = splat(0.0)
+        for j in range(trial.size):
+            trial[j] = room.coef[j] + where(active, room.step[j], 0.0)
+            change = fma(
+                0.5 * room.ridges[j] * (trial[j] + room.coef[j]), trial[j] - room.coef[j], change
+            )
+        new = find_loss(rows, trial, False)
+        worse = active & ~(new + change <= fma(1e-10, abs(loss) + room.products[0, 0], loss))
+        if not any_lane(worse):
+            break
+        rescale(where(worse, 0.5, 1.0), room.step)
+    copy(trial, room.coef)
+    return new
+
+
+@entry
+def fit_smooths(
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    capacity: int,
+    method: Smooths,
+    results: Results,
+    statistics: Table,
+) -> int:
+    """After its statistics come the terms' shares of the trace. The work must not be spread."""
+    terms, normal = results.coef.width, method.link == IDENTITY
+    held, newton = (
+        new_held(arena, problems, capacity, method.link),
+        new_newton(arena, method.blocks, False),
+    )
+    model, solution, out = (
+        new_plain_model(arena, terms),
+        new_solution(arena, terms),
+        new_vector(arena, statistics.width),
+    )
+    products, lower, v = (
+        new_triangle(arena, terms + 1),
+        new_triangle(arena, terms),
+        new_matrix(arena, 3, terms),
+    )
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    room = _Room(
+        products,
+        lower,
+        solution.inverse,
+        solution.coef,
+        v[0],
+        v[1],
+        part(out, out.size - terms, out.size),
+    )
+    fill(newton.region.lowest, -_REACH)
+    fill(newton.region.highest, _REACH)
+    seen, model.origin[0], summary, coef = 0, 0.0, solution.summary, solution.coef
+    for position in range(work.first, work.stop, WIDTH):
+        batch = locate(problems, work, position, held.tile.places)
+        load_rows(method.origins, batch.fits, 0, part(model.origin, 1, terms))
+        rows, invalid = load_held(problems, batch, model.origin, held)
+        count, total, free = splat(0.0), splat(0.0), 0
+        for i in range(rows.weights.size):
+            count, total = count + where(rows.weights[i] != 0.0, 1.0, 0.0), total + rows.weights[i]
+            invalid |= (rows.weights[i] < 0.0) | (rows.weights[i] == INF)
+        for j in range(terms):
+            free += method.owners[j] < 0
+        flags = choose(
+            invalid, INVALID_DATA, choose(count < max(problems.min_obs, free + 1), TOO_FEW_ROWS, 0)
+        )
+        fill(coef, 0.0)
+        fill(newton.trial, 0.0)
+        mean = dot(rows.weights, rows.columns[terms], rows.weights.size) / total
+        coef[0], out[4] = mean if normal else rough_link(method.link, mean), 0.0
+        loss, active = find_loss(rows, coef, False), (flags == 0) & (abs(coef[0]) < INF)
+        first, settled, floor = loss, active & ~active, 1e-28 * total * mean * mean
+        for turn in range(method.max_iter):
+            if not any_lane(active) or problems.stop[0]:
+                break
+            reweigh(rows, products)
+            found = _choose_penalties(method, room, newton, count, active, turn < _SEARCHES)
+            _criterion(method, room, newton.trial, count, newton.slope)
+            gain, unit = splat(0.0), 2.0 * loss / count if normal else splat(1.0)
+            for j in range(terms):
+                gain = fma(room.step[j], fma(-room.ridges[j], coef[j], products[terms, j]), gain)
+            loss, out[4] = (
+                _take_step(rows, room, loss, active, v[2]),
+                out[4] + where(active, 1.0, 0.0),
+            )
+            exact = normal & (loss <= fma(1e-14, first, floor))
+            done = active & (((gain <= 1e-9 * unit) & found & (turn > 0)) | exact)
+            settled, active = settled | done, active & ~done
+        reweigh(rows, products)
+        _criterion(method, room, newton.trial, count, newton.slope)
+        rank, out[1] = splat_int(0), 0.0
+        for j in range(terms):
+            lost = lower[j, j] == 0.0
+            invert_row(
+                lower,
+                j,
+                where(lost, -1e6 / sqrt(maximum(products[j, j], 1e-200)), lower[j, j]),
+                room.inverse[j],
+            )
+            rank, out[1] = rank + choose(lost, 0, 1), out[1] + room.shares[j]
+        out[2], out[3] = count - out[1], 2.0 * loss
+        spent = normal & (out[2] < 0.5)
+        out[0] = where(settled & ~spent, sqrt(out[3] / out[2]) if normal else splat(1.0), NAN)
+        summary[NOBS], summary[RESIDUAL_NORM] = count, sqrt(out[3]) if normal else splat(NAN)
+        summary[EXPLAINED] = sqrt(maximum(2.0 * first - out[3], 0.0)) if normal else splat(NAN)
+        flags |= CENTRED | (rank << RANK_SHIFT) | choose(rank < terms, ALIASED, 0)
+        flags |= choose(settled, choose(spent, NO_RESIDUAL_DF, 0), NOT_CONVERGED)
+        from_origin(model, out[0], model.coef, solution)
+        seen |= close_fits(results, batch.fits, model, flags, solution, out, statistics)
+    return seen

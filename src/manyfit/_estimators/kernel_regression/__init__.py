@@ -1,0 +1,180 @@
+import functools
+from typing import Any, Literal, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._engine.iteration import for_each_resident
+from ..._engine.panels.dense import Dense, fit_densely
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables, without_terms
+from ..._inputs.containers.source import read_block
+from ..._inputs.further import single_columns
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample
+from ..._jit.lanes import WIDTH
+from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, TOO_FEW_ROWS
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish, in_part
+from ..._results.fit import Fit
+from ..._results.rows.prediction import Predictor
+from ..._spec import PREDICTS, Output, Spec
+from ..._types import Design, Values
+from ..common import check_choice, check_max_iter, counted, semidefinite_root
+from .kernel import Metric, learn_metrics
+
+_MOST_WORK = 2e12  # pairs of rows, times what a search does with each: some minutes
+
+
+class _LocalMeans(Predictor):
+    def predict(self) -> np.ndarray:
+        rows, statistics = self.rows, self.statistics
+        fits, *columns = np.broadcast_arrays(
+            rows.fits(), *map(rows.as_given, single_columns(rows.data.regressors))
+        )
+        points, owners = np.stack(columns, axis=-1).reshape(-1, len(columns)), fits.ravel()
+        found = np.full(len(owners), np.nan)
+
+        @np.errstate(all="ignore")
+        def average(first: int, stop: int) -> None:
+            own = slice(first, stop)
+            kept = statistics.rows[owners[own]]
+            gaps = kept[..., 2:] - points[own, None]
+            distances = np.vecdot(gaps @ statistics.metric[owners[own]], gaps)
+            near = kept[..., 0] * np.exp(
+                0.5 * (np.fmin.reduce(distances, axis=1, keepdims=True) - distances)
+            )
+            found[own] = np.nansum(near * kept[..., 1], axis=1) / np.nansum(near, axis=1)
+
+        if statistics.rows.size:
+            statistics.runner().split(average, len(owners), 40 * statistics.rows[0].size, 1)
+        return np.where(owners < 0, np.nan, found).reshape(fits.shape)
+
+
+SPEC = Spec(
+    "kernel_regression",
+    "Kernel regression",
+    PREDICTS,
+    (
+        Output("metric", "M, by which a row at d from the point weighs exp(−dᵀMd / 2).", "any"),
+        Output("press", "The weighted sum of the squared leave-one-out errors.", headline=True),
+        Output("rows", per="any"),
+    ),
+    {"metric": "terms"},
+    without=("intercept", "cov"),
+    predictor=_LocalMeans,
+    example={"metric": 4.0, "repeats": False},
+)
+
+
+def _given_root(metric: Any, size: int) -> np.ndarray:
+    matrix = read_block(metric, "metric", "D").floats()
+    if matrix.shape not in ((), (size,), (size, size)) or not np.isfinite(matrix).all():
+        raise ValueError(
+            f"metric is 'learn', 'diagonal', a finite number, {size} of them, or their square "
+            "matrix."
+        )
+    matrix = matrix if matrix.ndim == 2 else np.eye(size) * matrix
+    root = semidefinite_root(matrix, "metric")
+    return np.pad(root, [(0, size - len(root)), (0, 0)])
+
+
+def _fit(method: Metric, root: np.ndarray | None, runner: Runner, dense: Dense) -> Tables:
+    usable, size = dense.usable(), dense.X.shape[2]
+    rows = np.where(usable[..., None], np.dstack([dense.weights, dense.y, dense.X]), np.nan)
+    count = usable.sum(axis=1)
+    rows = np.take_along_axis(rows, np.argsort(~usable, 1, "stable")[..., None], 1)[
+        :, : count.max(initial=1)
+    ]
+    invalid = np.isinf(rows).any(axis=(1, 2)) | (rows[..., 0] < 0).any(axis=1)
+    few = count < max(2, dense.like.min_obs or 0)
+    centred = rows[..., 1:] - rows[:, :1, 1:]
+    centred -= np.nansum(centred, axis=1, keepdims=True) / count[:, None, None]
+    spread = np.sqrt(np.nansum(centred**2, axis=1) / count[:, None])
+    over, weight = np.where(spread > 0, 1 / spread, 0), np.nansum(rows[..., 0], axis=1) / count
+    centred *= over[:, None] + np.where(invalid | few, np.nan, 0)[:, None, None]
+    data = dense.data(
+        X=centred[..., 1:], y=centred[..., 0], weights=rows[..., 0] / weight[:, None], named={}
+    )
+    table, (j, k) = np.zeros((len(rows), len(method.cells) + 2)), method.cells.T
+    if root is not None:
+        table[:, :-2] = root[j, k] * spread[:, 1 + k]
+    for_each_resident(
+        runner, data, learn_metrics, method, table, effort=30 * data.rows + 1, spreads=False
+    )
+    roots = np.zeros((len(rows), size, size))
+    roots[:, j, k] = table[:, :-2] * over[:, 1 + k] if root is None else root[j, k]
+    outputs = {
+        "metric": roots.mT @ roots,
+        "press": table[:, -2] * weight * spread[:, 0] ** 2,
+        "rows": rows,
+    }
+    tables = without_terms(count, np.where(table[:, -1] == 1, 0, NOT_CONVERGED), outputs)
+    tables.fail(few, TOO_FEW_ROWS)
+    tables.fail(np.asarray(invalid), INVALID_DATA)
+    return tables
+
+
+@estimator(SPEC)
+def kernel_regression(
+    X: Design,
+    y: Values | None = None,
+    metric: Literal["learn", "diagonal"] | ArrayLike = "learn",
+    *,
+    max_iter: int = 500,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Nadaraya–Watson: a mean of the rows, weighted by a Gaussian kernel about the point.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `intercept` and `cov`.
+    metric : "learn", "diagonal", or a number, a diagonal or a matrix
+        The first two descend the leave-one-out error, from the best common bandwidth, to the
+        nearest minimum. A bandwidth h is the number 1/h². The work grows as the square of the rows.
+    max_iter : int
+
+    Returns
+    -------
+    Fit
+        With `metric` and `press` in place of terms. Unlike other fits it holds a copy of its rows,
+        also when it is saved.
+
+    Examples
+    --------
+    >>> mf.kernel_regression([0, 1, 2], [1, 3, 2], metric=1).predict([1]).round(3)
+    array([2.178])
+    """
+    sample = read_sample(X, y, Options.of(SPEC, options), may_be_empty=True)
+    data, size, learns = (
+        counted(sample, sample.data),
+        len(sample.source.names),
+        isinstance(metric, str),
+    )
+    if not size and not in_part.get():
+        raise ValueError("mf.kernel_regression needs a regressor.")
+    root = None if learns else _given_root(metric, size)
+    kind = check_choice(metric, "metric", ("learn", "diagonal")) if learns else "given"
+    cells = np.argwhere(
+        {"learn": np.tri(size), "diagonal": np.eye(size)}.get(kind, np.ones((size, size)))
+    )
+    pairs = np.square(data.lengths(), dtype=float)
+    work = (
+        max(pairs.sum(), WIDTH * pairs.max(initial=0))
+        * (size + 5)
+        * (1 + learns * (20 + 3 * len(cells)))
+    )
+    if work > _MOST_WORK:
+        raise ValueError(
+            f"That takes too long, with {len(cells):,} parameters and up to "
+            f"{data.lengths().max():,} rows. "
+            "Learn the metric on a sample of the rows, or pass metric='diagonal'."
+        )
+    method = Metric(np.ascontiguousarray(cells), learns, check_max_iter(max_iter))
+    return finish(
+        sample,
+        fit_densely(sample.runner, data, functools.partial(_fit, method, root), 4),
+        (),
+        metric=kind,
+    )

@@ -1,0 +1,1 @@
+"""Estimators that need only the cross-products that least squares leaves."""

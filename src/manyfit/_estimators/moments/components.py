@@ -1,0 +1,109 @@
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from ..._inputs.options import Keywords, Options
+from ..._options import is_count
+from ..._pipelines.dispatch import estimator
+from ..._results.fit import Fit
+from ..._spec import Output, Spec
+from ..._types import Design, Values
+from .directions import Directions, fit_directions
+from .running import DEFINED, begin, check_flag, check_folds
+
+_MOST_TRIED = 30  # by default
+
+
+def _spec(name: str, title: str) -> Spec:
+    return Spec(
+        name,
+        title,
+        DEFINED,
+        (Output("components", "The number used.", whole=True, headline=True),),
+        {"components": "terms"},
+        streams=lambda arguments: is_count(arguments.get("components"), 0),
+    )
+
+
+PCR, PLS = _spec("pcr", "Principal component regression"), _spec("pls", "Partial least squares")
+
+
+def _fit(X: Any, y: Any, components: Any, standardize: Any, folds: Any, options: Options) -> Fit:
+    start = begin(X, y, options)
+    size = len(start.names)
+    listed = range(min(size, _MOST_TRIED) + 1) if components is None else components
+    listed = list(listed) if np.ndim(listed) == 1 else [listed]
+    if not listed or not all(is_count(count, 0) and count <= size for count in listed):
+        raise ValueError(
+            f"components is {components!r:.60}; pass a number from 0 to {size}, or a list."
+        )
+    counts, partial = np.unique(np.array(listed, np.int64)), options.spec is PLS
+    method = Directions(counts, partial, check_flag(standardize, "standardize"))
+    cycles, folds = (
+        size**2 * (counts[-1] if partial else 10 * size),
+        check_folds(folds) * (len(counts) > 1),
+    )
+    return start.finish(
+        start.run(fit_directions, method, names=["r2", "components"], cycles=cycles, folds=folds)
+    )
+
+
+@estimator(PCR)
+def pcr(
+    X: Design,
+    y: Values | None = None,
+    components: int | Sequence[int] | None = None,
+    *,
+    standardize: bool = False,
+    folds: int = 5,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Least squares on X's leading principal components.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. There may be more terms than rows. X is centred if there is an
+        intercept.
+    components : int or list, optional
+        From a list, each fit chooses by cross-validation. By default that is 0 to 30.
+    standardize : bool
+        Scale X's columns to one variance first.
+    folds : int
+        As for `lasso`.
+
+    Returns
+    -------
+    Fit
+        With `components`, which is fewer than asked if X's rank is. The slopes are in X's own
+        units, and have no errors or p-values.
+
+    Examples
+    --------
+    >>> mf.pcr([[0, 0], [1, 1], [2, 2]], [1, 3, 5], components=1).coef.round(3)
+    array([1., 1., 1.])
+    """
+    return _fit(X, y, components, standardize, folds, Options.of(PCR, options))
+
+
+@estimator(PLS)
+def pls(
+    X: Design,
+    y: Values | None = None,
+    components: int | Sequence[int] | None = None,
+    *,
+    standardize: bool = False,
+    folds: int = 5,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Partial least squares: as `pcr`, on the directions that covary most with y.
+
+    Each of several responses has its own directions.
+
+    Examples
+    --------
+    >>> mf.pls([[0, 0], [1, 1], [2, 2]], [1, 3, 5], components=1).coef.round(3)
+    array([1., 1., 1.])
+    """
+    return _fit(X, y, components, standardize, folds, Options.of(PLS, options))

@@ -1,0 +1,150 @@
+import warnings
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._inputs.options import Keywords, Options
+from ..._kernels.batch.results import FAILED, NOT_CONVERGED
+from ..._pipelines.dispatch import estimator
+from ..._results.fit import Fit
+from ..._results.inference.restrictions import read_restrictions
+from ..._spec import Spec
+from ..._status import FitWarning
+from ..._types import Design, Values
+from ..common import read_bounds
+from .penalties import fit_constrained
+from .running import DEFINED, Start, always, begin
+
+SPEC = Spec(
+    "constrained",
+    "Constrained least squares",
+    DEFINED,
+    arguments={"bounds": "terms", "equal": "terms"},
+    streams=always,
+    example={"bounds": (0, 5)},
+)
+
+
+def _read_equations(start: Start, equal: Any) -> np.ndarray:
+    """Independent rows of [R | q], over the slopes."""
+    description, size = start.description, len(start.names)
+    if equal is None:
+        return np.empty((0, size + 1))
+    spelt = isinstance(equal, str) or (
+        isinstance(equal, list) and all(isinstance(e, str) for e in equal)
+    )
+    if not spelt and not (isinstance(equal, tuple | list) and len(equal) == 2):
+        raise TypeError("equal is text such as 'a + b = 1', or a pair (R, q).")
+    R, q = (equal, 0) if spelt else equal
+    if not isinstance(R, str | dict) and not spelt and np.shape(R)[-1:] == (size,):
+        description = description.replace(terms=start.names, intercept=False)
+    matrix, targets, _ = read_restrictions(description, R, q)
+    if description.intercept and matrix[:, 0].any():
+        raise ValueError(
+            "equal restricts the slopes alone. For the intercept, add a column of ones."
+        )
+    rows = np.column_stack([matrix[:, -size:], targets])
+    kept: list[int] = []
+    for k in range(len(rows)):
+        unit = rows[[*kept, k]][:, :-1]
+        unit /= np.abs(unit).max(axis=1, keepdims=True)
+        kept += [k] * int(np.linalg.matrix_rank(unit) > len(kept))
+    return np.ascontiguousarray(rows[kept])
+
+
+def _feasible(bounds: np.ndarray, equations: np.ndarray) -> np.ndarray:
+    if not len(equations):
+        return np.clip(0, *bounds)
+    from scipy.optimize import linprog
+
+    rows = equations / np.abs(equations[:, :-1]).max(axis=1, keepdims=True)
+    found = linprog(0 * rows[0, :-1], A_eq=rows[:, :-1], b_eq=rows[:, -1], bounds=bounds.T)
+    if not found.success:
+        raise ValueError("No slopes within the bounds satisfy the equations.")
+    return np.clip(found.x, *bounds)
+
+
+@estimator(SPEC)
+def constrained(
+    X: Design,
+    y: Values | None = None,
+    bounds: tuple[Any, Any] | None = None,
+    equal: str | list[str] | tuple[Any, Any] | None = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Least squares with the slopes within bounds and on equations, exactly.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. There may be more terms than rows. The intercept is free.
+    bounds : (lower, upper), each a number, one per slope, or labelled
+    equal : text such as "a + b = 1", or (R, q)
+        As for `Fit.test`. R has a column for each slope.
+
+    Returns
+    -------
+    Fit
+        With no errors or p-values. If other slopes within the bounds fit as well, it is `ALIASED`.
+
+    Examples
+    --------
+    >>> X, y = np.array([[1, 0], [0, 1], [1, 1]]), [2, -1, 1]
+    >>> mf.constrained(X, y, (0, 1), "x1 + x2 = 1", intercept=False).coef
+    array([1., 0.])
+    """
+    start = begin(X, y, Options.of(SPEC, options))
+    limits, equations = read_bounds(bounds, start.names, True), _read_equations(start, equal)
+    limits, size = np.vstack([limits, _feasible(limits, equations)]), len(start.names) + 3
+    tables = start.run(fit_constrained, limits, equations, names=["r2"], cycles=size**3)
+    slopes = tables.coef[:, int(start.description.intercept) :]
+    for side in limits[:2]:  # which a change of units has rounded
+        if np.any(np.isfinite(side) & (side != 0)):
+            np.copyto(slopes, side, where=np.isclose(slopes, side, 1e-15, 0))
+    return start.finish(tables)
+
+
+class Nonnegative(NamedTuple):
+    """What `nnls` returns."""
+
+    x: np.ndarray
+    rnorm: Any
+
+
+def nnls(
+    A: ArrayLike, b: ArrayLike, *, maxiter: int | None = None, threads: int | None = None
+) -> Nonnegative:
+    """`scipy.optimize.nnls`, for one problem or millions: the x ≥ 0 with the least |Ax − b|.
+
+    Parameters
+    ----------
+    A : (*batch, m, n) array
+    b : (*batch, m, *responses) array
+    maxiter : int, optional
+        Has no effect.
+    threads : int, optional
+
+    Returns
+    -------
+    x : (*batch, *responses, n) array
+    rnorm : the residual's length
+
+    Examples
+    --------
+    >>> mf.nnls([[1, 0], [1, 0], [0, 1]], [2, 1, -1]).x
+    array([1.5, 0. ])
+    """
+    A, b = np.asanyarray(A), np.asanyarray(b)
+    if A.ndim < 2:
+        raise ValueError(f"A has shape {A.shape}; it needs rows and columns.")
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        b = b[:, 0] if A.ndim == 2 and b.shape[1:] == (1,) else b
+        fit = constrained(A, b, (0, np.inf), intercept=False, threads=threads)
+    if np.any(fit.status & (FAILED | NOT_CONVERGED)) or np.any(fit.nobs != A.shape[-2]):
+        if np.any(fit.status & NOT_CONVERGED):
+            raise RuntimeError("nnls did not converge; mf.constrained says for which problems.")
+        raise ValueError(
+            "A and b must have rows, and no NaN or infinity; mf.constrained takes those."
+        )
+    return Nonnegative(np.array(fit.coef), fit._statistics.residual_norm.reshape(fit.shape)[()])

@@ -1,0 +1,200 @@
+import numbers
+from typing import Any, Literal, Unpack
+
+import numpy as np
+
+from ..._engine.iteration import for_each_resident
+from ..._engine.least_squares import least_squares
+from ..._engine.tables import Tables
+from ..._inputs.options import Keywords, Options
+from ..._kernels.math.families import Family
+from ..._pipelines.dispatch import estimator
+from ..._results.fit import Fit
+from ..._results.statistics import Statistics, cached
+from ..._spec import Output, Spec
+from ..._types import Design, PerRow, Values
+from ..common import check_choice, per_fit, read_penalties
+from ..glm.families import CANONICAL, canonical_family, canonical_range
+from ..glm.results import FamilyPredictor
+from .likelihood_net import fit_likelihood_nets
+from .paths import follow_angles
+from .penalties import PENALISED, Penalty, fit_elastic_nets
+from .running import DEFINED, Start, always, begin, check_flag, check_folds
+
+_GRID = np.geomspace(1, 1e-3, 100)
+
+
+class _NetStatistics(Statistics):
+    @cached
+    def family(self) -> Family:  # type: ignore[override]
+        return canonical_family(self.description.settings)
+
+
+def _streams(arguments: dict) -> bool:
+    plain = arguments.get("family", "gaussian") == "gaussian" and arguments.get("offset") is None
+    alpha = arguments.get("alpha")
+    shared = alpha is None or isinstance(alpha, numbers.Real | list | tuple)
+    return plain and shared and (arguments.get("select") != "cv" or isinstance(alpha, numbers.Real))
+
+
+SPEC = Spec(
+    "lasso",
+    "Lasso and elastic net",
+    DEFINED,
+    (
+        Output("alpha", "The penalty used.", headline=True),
+        Output("df_effective", "The trace of the hat matrix.", headline=True),
+    ),
+    {"alpha": "grid", "offset": "row"},
+    streams=_streams,
+    derives=_NetStatistics,
+    predictor=FamilyPredictor,
+    response_range=canonical_range,
+    example={"alpha": 0.3, "l1_ratio": 0.7},
+)
+
+
+def _read_alphas(start: Start, alpha: Any) -> np.ndarray:
+    """One row for all fits, or one for each."""
+    if alpha is None:
+        return _GRID[None]
+    values, searches = read_penalties(alpha, start.description.shape)
+    if searches or not values.ndim:
+        return np.unique(values)[None, ::-1].copy()
+    if start.sample is None:
+        raise ValueError("From an accumulator, alpha is one number or a list.")
+    return per_fit(start.sample, alpha, "alpha")[:, None]
+
+
+def _fit_family(start: Start, penalty: Penalty, family: str, folds: int) -> Tables:
+    runner, data = start.runner, start.rows(f"The {family} family").using("offset")
+    sheet, ledger = start.room(least_squares(runner, data.using()), PENALISED)
+    arguments = ledger, penalty, canonical_family({"family": family}).link, folds
+    effort = 10 * (penalty.alphas.shape[1] + 5) * (folds + 1)
+    seen = for_each_resident(
+        runner, data, fit_likelihood_nets, *arguments, effort=effort, spreads=False
+    )
+    tables = sheet.close(seen)
+    del tables.outputs["r2"]
+    return tables
+
+
+@estimator(SPEC)
+def lasso(
+    X: Design,
+    y: Values | None = None,
+    alpha: Values | None = None,
+    *,
+    l1_ratio: float = 1.0,
+    standardize: bool = False,
+    family: Literal["gaussian", "binomial", "poisson"] = "gaussian",
+    select: Literal["bic", "aic", "cv"] = "bic",
+    folds: int = 5,
+    offset: PerRow | None = None,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """The exact minimum of deviance / (2·Σw) + alpha·(l1_ratio·|β|₁ + (1 − l1_ratio)·|β|² / 2).
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. There may be more terms than rows. The intercept is free.
+    alpha : float, array or list, optional
+        As for `ridge`. By default the grid is 100 steps from the least that makes a fit's slopes
+        zero, down to a thousandth of that.
+    l1_ratio : float
+        Under 1, an elastic net.
+    standardize : bool
+        Penalise the slopes per standard deviation. They are reported in X's own units.
+    family, offset
+        As for `glm`, with the logit or the log link.
+    select : {"bic", "aic", "cv"}
+        How each fit chooses from a grid. Without spare rows, a criterion adds 2·log(regressors) for
+        each term, takes the terms unshrunk, and allows at most half as many as rows.
+    folds : int
+        For "cv": runs of each fit's usable rows. Shuffle rows that are sorted by a regressor.
+
+    Returns
+    -------
+    Fit
+        With `alpha` and `df_effective`, and no errors or p-values. Of equally good answers, as
+        with repeated columns, it gives one.
+
+    Examples
+    --------
+    >>> X = np.array([[0, 1], [1, 0], [2, 1], [3, 0], [4, 0], [5, 1]])
+    >>> mf.lasso(X, [1, 3, 2, 5, 4, 7], alpha=0.5).coef.round(3)
+    array([1.524, 0.857, 0.   ])
+    """
+    if not isinstance(l1_ratio, numbers.Real) or not 0 <= l1_ratio <= 1:
+        raise ValueError(f"l1_ratio is {l1_ratio!r}; pass a number from 0 to 1.")
+    check_choice(family, "family", CANONICAL), check_choice(select, "select", ("bic", "aic", "cv"))
+    start, gaussian = begin(X, y, Options.of(SPEC, options, offset=offset)), family == "gaussian"
+    alphas, standardize = _read_alphas(start, alpha), check_flag(standardize, "standardize")
+    penalty = Penalty(alphas, alpha is None, float(l1_ratio), standardize, select == "bic")
+    folds = check_folds(folds) * (select == "cv" and alphas.shape[1] > 1)
+    if not gaussian:
+        tables = _fit_family(start, penalty, family, folds)
+        return start.finish(tables, ["rss", "r2"], family=family)
+    if start.sample is not None and "offset" in start.sample.data.named:
+        raise ValueError("For the gaussian family, subtract the offset from y.")
+    cycles = (alphas.shape[1] + len(start.names)) * (len(start.names) + 4) ** 2
+    return start.finish(
+        start.run(fit_elastic_nets, penalty, names=PENALISED, cycles=cycles, folds=folds),
+        family=family,
+    )
+
+
+LARS = Spec(
+    "lars",
+    "Least-angle regression",
+    DEFINED,
+    (
+        Output("path_alpha", "The penalty at each knot, padded with NaN.", "any"),
+        Output("path_coef", "The terms at each knot, as (knots, terms).", "any"),
+    ),
+    streams=always,
+)
+
+
+@estimator(LARS)
+def lars(
+    X: Design,
+    y: Values | None = None,
+    method: Literal["lar", "lasso"] = "lar",
+    *,
+    alpha: float = 0.0,
+    standardize: bool = False,
+    **options: Unpack[Keywords],
+) -> Fit:
+    """The whole path from no slopes to least squares. It is straight between its knots.
+
+    Parameters
+    ----------
+    X, y, standardize, **options
+        As for `lasso`.
+    method : {"lar", "lasso"}
+        With "lasso" a slope that reaches zero leaves, so each point is the lasso at its alpha.
+    alpha : float
+        Where the path ends.
+
+    Returns
+    -------
+    Fit
+        With `path_alpha` and `path_coef`. `coef` is the end of the path.
+
+    Examples
+    --------
+    >>> X = np.array([[0, 1], [1, 0], [2, 1], [3, 0], [4, 0], [5, 1]])
+    >>> mf.lars(X, [1, 3, 2, 5, 4, 7]).path_alpha.round(3)
+    array([3.   , 0.083, 0.   ])
+    """
+    check_choice(method, "method", ("lar", "lasso"))
+    if not isinstance(alpha, numbers.Real) or not 0 <= alpha < np.inf:
+        raise ValueError(f"alpha is {alpha!r}; pass one number, 0 or more.")
+    start, drops = begin(X, y, Options.of(LARS, options)), method == "lasso"
+    arguments = float(alpha), check_flag(standardize, "standardize"), drops
+    steps, width = (1 + 5 * drops) * (len(start.names) + 2), len(start.description.terms) + 1
+    tables, path = start.trace(follow_angles, *arguments, names=["r2"], steps=steps, width=width)
+    tables.outputs |= {"path_alpha": path[..., 0], "path_coef": path[..., 1:]}
+    return start.finish(tables, method=method)

@@ -1,0 +1,152 @@
+"""From a call, or from a stream's totals, to least squares; and from that through a kernel."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine.data import FREQUENCY, NO_INTS, NO_TABLE, Data
+from ..._engine.describe import describe
+from ..._engine.iteration import Sheet
+from ..._engine.least_squares import least_squares
+from ..._engine.machine import check_memory
+from ..._engine.runner import TASK_CYCLES, Runner, all_flags, call
+from ..._engine.schedule import fit_cycles
+from ..._engine.tables import Tables, without_factors
+from ..._inputs.options import Options
+from ..._inputs.sample import Sample, read_sample
+from ..._jit.lanes import WIDTH
+from ..._kernels.batch.problems import Work
+from ..._kernels.quadratic.folds import sum_folds
+from ..._kernels.quadratic.system import Ledger
+from ..._options import is_count
+from ..._pipelines.streams.stream import Summed
+from ..._results.description import Description
+from ..._results.finish import describe_sample, finish_tables
+from ..._results.fit import Fit
+from ..._spec import PREDICTS
+from ..common import counted, unpenalised
+from ..ols import solve_least_squares
+
+DEFINED = PREDICTS | {"rss", "r2"}
+_MOST_FOLDS = 1000
+_TASK_BYTES = 1 << 22
+
+
+class Start(NamedTuple):
+    """`rows` are None for a stream. Least squares always has an intercept, which tells
+    the weight.
+    """
+
+    runner: Runner
+    description: Description
+    sample: Sample | None
+    totals: Summed | None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.description.terms[self.description.intercept :]
+
+    def rows(self, purpose: str) -> Data:
+        if self.sample is None:
+            raise ValueError(f"{purpose} needs the rows, and an accumulator has only their sums.")
+        return counted(self.sample, unpenalised(self.sample.data)).replace(intercept=True)
+
+    def squares(self) -> Tables:
+        if self.sample is None:
+            assert self.totals is not None
+            return self.totals.solve()
+        data = unpenalised(self.sample.data).replace(intercept=True)
+        return solve_least_squares(self.sample.replace(data=data.using(FREQUENCY)))
+
+    def room(self, squares: Tables, names: Sequence[str]) -> tuple[Sheet, Ledger]:
+        tables = without_factors(len(squares), squares.regressors, self.description.intercept)
+        sheet = Sheet(self.description.spec, names, tables)
+        return sheet, Ledger(squares.results, NO_TABLE, tables.results, sheet.table)
+
+    def run(
+        self, kernel: Callable, *arguments: Any, names: Sequence[str], cycles: float, folds: int = 0
+    ) -> Tables:
+        """A kernel of (ledger, work, stop, ...) that writes these outputs. `cycles` is
+        for a fit.
+        """
+        runner, data = self.runner, self.rows("Cross-validation") if folds else None
+        squares = self.squares() if data is None else least_squares(runner, data)
+        (sheet, ledger), size = self.room(squares, names), squares.regressors + 2
+        problems, width = data and describe(data, runner.stop), folds * size * (size + 1) // 2
+        check_memory(8 * WIDTH * width * runner.threads, "The folds' cross-products")
+
+        def solve(first: int, stop: int) -> int:
+            work, table = Work(NO_INTS, first, stop, False), np.empty((stop - first, width))
+            if folds:
+                call(sum_folds, problems, work, squares.results, table)
+            return call(kernel, ledger._replace(folds=table), work, runner.stop, *arguments)
+
+        cycles = (cycles + size**3 / 4) * (folds + 1) + width
+        if data is not None:
+            cycles += fit_cycles(data.lengths().max(initial=0), size)
+        return sheet.close(all_flags(runner.split(solve, len(squares), cycles)))
+
+    def trace(
+        self, kernel: Callable, *arguments: Any, names: Sequence[str], steps: int, width: int
+    ) -> tuple[Tables, np.ndarray]:
+        """A kernel of (ledger, work, stop, trace, ...), and its steps, as (fits, steps, width).
+        Each task keeps its own until the longest is known.
+        """
+        runner, squares = self.runner, self.squares()
+        (sheet, ledger), kept = self.room(squares, [*names, "steps"]), [0]
+        check_memory(8 * WIDTH * steps * width * runner.threads, "The room for that many steps")
+
+        def solve(first: int, stop: int) -> tuple:
+            work, room = Work(NO_INTS, first, stop, False), np.empty((stop - first, steps, width))
+            seen = call(kernel, ledger, work, runner.stop, room.reshape(len(room), -1), *arguments)
+            lengths = np.nan_to_num(sheet.table[first:stop, -1:])
+            longest = kept[0] = max(int(lengths.max()), kept[0])
+            check_memory(16 * len(squares) * longest * width, f"The paths of {len(squares):,} fits")
+            own = room[:, : int(lengths.max())]
+            return (
+                seen,
+                first,
+                np.where((np.arange(own.shape[1]) < lengths)[..., None], own, np.nan),
+            )
+
+        cycles = max(squares.regressors**3, 8 * steps * width * TASK_CYCLES / _TASK_BYTES)
+        parts = runner.split(solve, len(squares), cycles)
+        whole = np.full(
+            (len(squares), max((p[2].shape[1] for p in parts), default=0), width), np.nan
+        )
+        for _, first, own in parts:
+            whole[first : first + len(own), : own.shape[1]] = own
+        tables = sheet.close(all_flags(part[0] for part in parts))
+        del tables.outputs["steps"]
+        return tables, whole
+
+    def finish(self, tables: Tables, undefined: Sequence[str] = (), **settings: Any) -> Fit:
+        description = self.description
+        description = description.replace(
+            settings=description.settings | settings, undefined=(*description.undefined, *undefined)
+        )
+        return finish_tables(tables, description, self.runner.asked, self.sample)
+
+
+def begin(X: Any, y: Any, options: Options) -> Start:
+    if isinstance(X, Summed):
+        return Start(X.runner, X.description.replace(estimator=options.spec.name), None, X)
+    sample = read_sample(X, y, options)
+    return Start(sample.runner, describe_sample(sample), sample, None)
+
+
+def check_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} is {value!r}; pass True or False.")
+    return bool(value)
+
+
+def check_folds(folds: Any) -> int:
+    if not is_count(folds, 2) or folds > _MOST_FOLDS:
+        raise ValueError(f"folds is {folds!r}; pass a whole number from 2 to {_MOST_FOLDS:,}.")
+    return int(folds)
+
+
+def always(arguments: dict) -> bool:
+    return True

@@ -1,0 +1,97 @@
+import itertools
+import math
+from typing import Literal, Unpack
+
+import numpy as np
+
+from ..._inputs.options import Keywords, Options
+from ..._jit.lanes import WIDTH
+from ..._pipelines.dispatch import estimator
+from ..._results.fit import Fit
+from ..._results.inference.restrictions import term_columns, term_factors
+from ..._results.statistics import Statistics, cached
+from ..._spec import Output, Spec
+from ..._types import Design, Values
+from ..common import check_choice
+from .running import DEFINED, always, begin
+from .subsets import DIRECTIONS, Subsets, choose_subsets
+
+_MOST_TERMS, _MOST_SUBSETS = 30, 2e11  # the second of all fits together, some minutes' work
+
+
+class _Selection(Statistics):
+    @cached
+    def selected(self) -> np.ndarray:
+        return self.chosen == 1
+
+
+SPEC = Spec(
+    "stepwise",
+    "Subset selection",
+    DEFINED,
+    (Output("selected", "True for the terms that are in.", "term"), Output("chosen", per="term")),
+    streams=always,
+    derives=_Selection,
+)
+
+
+@estimator(SPEC)
+def stepwise(
+    X: Design,
+    y: Values | None = None,
+    direction: Literal["both", "forward", "backward", "exhaustive"] = "both",
+    criterion: Literal["bic", "aic"] = "bic",
+    **options: Unpack[Keywords],
+) -> Fit:
+    """Least squares on the subset of the terms that each fit chooses.
+
+    Parameters
+    ----------
+    X, y, **options
+        As for `ols`, without `cov`. The intercept stays. A formula's term moves whole, and an
+        interaction is in only with its parts.
+    direction : {"both", "forward", "backward", "exhaustive"}
+        The first two start from no terms. "backward" starts from all, and needs a spare row.
+        "exhaustive" finds the best of all subsets, of at most 30 terms.
+    criterion : {"bic", "aic"}
+        As `lasso`'s `select`.
+
+    Returns
+    -------
+    Fit
+        With `selected`. The other terms are 0. The search invalidates errors and p-values, so it
+        has none; fit the chosen terms to other rows for those.
+
+    Examples
+    --------
+    >>> X = np.array([[0, 1], [1, 0], [2, 1], [3, 0], [4, 0], [5, 1]])
+    >>> mf.stepwise(X, [1, 3, 2, 5, 4, 7]).selected
+    array([ True,  True, False])
+    """
+    (
+        check_choice(direction, "direction", DIRECTIONS),
+        check_choice(criterion, "criterion", ("bic", "aic")),
+    )
+    start = begin(X, y, Options.of(SPEC, options))
+    description, size = start.description, len(start.names)
+    columns, factors = term_columns(description), term_factors(description)
+    if len(set(start.names)) < size:
+        raise ValueError("Two columns have the same name; rename one.")
+    parts = [factors[name] for name in columns]
+    pairs = (
+        itertools.product(enumerate(parts), repeat=2) if max(map(len, parts), default=0) > 1 else ()
+    )
+    needs = np.array([(j, k) for (j, a), (k, b) in pairs if a < b], np.int64).reshape(-1, 2)
+    edges, cycles = np.cumsum([0, *map(len, columns.values())]), float(size + 3) ** 3
+    if direction == "exhaustive":
+        count = max(math.prod(description.shape), WIDTH)
+        if len(columns) > _MOST_TERMS or count * 2 ** len(columns) > _MOST_SUBSETS:
+            raise ValueError(
+                f"All subsets of {len(columns)} terms are too many for "
+                f"{math.prod(description.shape):,} "
+                "fits. Use fewer terms, or direction='both'."
+            )
+        cycles += 10 * 2 ** len(columns)
+    method = Subsets(edges, needs, DIRECTIONS.index(direction), criterion == "bic")
+    tables = start.run(choose_subsets, method, names=["r2", "chosen"], cycles=cycles)
+    return start.finish(tables, direction=direction, criterion=criterion)

@@ -1,0 +1,131 @@
+import math
+from typing import Unpack
+
+import numpy as np
+
+from ..._engine.data import Data
+from ..._engine.iteration import Sheet, for_each_resident
+from ..._engine.pvalues import tails
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables, allocate
+from ..._inputs.containers.source import INTERCEPT
+from ..._inputs.options import Keywords, Options
+from ..._inputs.sample import read_sample
+from ..._jit.lanes import WIDTH
+from ..._options import is_count
+from ..._pipelines.dispatch import estimator
+from ..._results.finish import finish
+from ..._results.fit import Fit
+from ..._results.rows.prediction import LinearisedPredictor
+from ..._results.statistics import Statistics, derived
+from ..._spec import ERRORS, NEW_ROW, PREDICTS, SQUARES, Output, Spec
+from ..._types import Design, Values
+from ..common import require_one_regressor, run
+from .kernel import STATISTICS, fit_segments
+
+_MOST_CANDIDATES = 3e10  # over all fits: some minutes' work
+_MOST_BREAKS = 20
+
+
+class _BreakStatistics(Statistics):
+    @derived
+    def pvalue_break(self) -> np.ndarray:
+        """Hotelling's tube: the chance that a random direction comes so near to the hinges' arc."""
+        df, left = np.where(self.count > 4, self.count - 3, np.nan), self.one_break
+        at_one_place = tails(self.runner(), np.sqrt(df * np.maximum(1 / left - 1, 0)), df)
+        return np.minimum(at_one_place + self.arc / np.pi * left ** ((df - 1) / 2), 1)
+
+
+class _Hinges(LinearisedPredictor):
+    @np.errstate(all="ignore")
+    def linearise(self, derivatives: bool) -> tuple[np.ndarray, list]:
+        rows = self.rows
+        x, coef = (
+            rows.as_given(rows.data.regressors[0]),
+            np.moveaxis(rows.per_row(self.statistics.coef), -1, 0),
+        )
+        level, origin = (
+            rows.per_row(v)
+            for v in (self.statistics.tables.level, self.statistics.tables.origins()[:, 0])
+        )
+        value, columns = level + coef[1] * (x - origin), [x]
+        for change, place in zip(coef[2::2], coef[3::2], strict=True):
+            columns += [beyond := np.maximum(x - place, 0), -change * (beyond > 0)]
+            value = value + change * beyond
+        return value, columns
+
+
+SPEC = Spec(
+    "segmented",
+    "Segmented regression",
+    PREDICTS | ERRORS | SQUARES | {NEW_ROW},
+    (
+        Output(
+            "pvalue_break", "The test of a straight line, allowing for the search.", headline=True
+        ),
+        *map(Output, STATISTICS[1:]),
+    ),
+    without=("intercept", "cov"),
+    vector=True,
+    derives=_BreakStatistics,
+    predictor=_Hinges,
+)
+
+
+def _solve(runner: Runner, data: Data, breaks: int) -> Tables:
+    lengths, counts = np.unique(data.lengths(), return_counts=True)
+    candidates = [math.comb(2 * int(length), breaks) for length in lengths]
+    if (
+        sum(max(int(k), WIDTH) * c for k, c in zip(counts, candidates, strict=True))
+        > _MOST_CANDIDATES
+    ):
+        raise ValueError(
+            f"{breaks} breaks among {lengths[-1]:,} rows are too many to search, for "
+            f"{data.count:,} "
+            "fits. Use fewer, or average the rows in bins and pass their counts as weights."
+        )
+    results = allocate(data.count, 1 + 2 * breaks, True, False)
+    sheet, effort = (
+        Sheet(SPEC, STATISTICS, Tables(results, {})),
+        10 + 2 * max(candidates, default=0) / max(data.rows, 1),
+    )
+    return sheet.close(
+        for_each_resident(
+            runner, data, fit_segments, results, sheet.table, effort=effort, spreads=False
+        )
+    )
+
+
+@estimator(SPEC)
+def segmented(
+    x: Design, y: Values | None = None, breaks: int = 1, **options: Unpack[Keywords]
+) -> Fit:
+    """Straight lines that join at the breaks with the least squares of all.
+
+    Parameters
+    ----------
+    x, y, **options
+        As for `isotonic`.
+    breaks : int
+        The work grows as the rows to this power.
+
+    Returns
+    -------
+    Fit
+        Its terms are "intercept", "slope", and then "change1", "break1" and so on. Their errors and
+        intervals suppose that the breaks are real, so the terms have no p-values. `pvalue_break`
+        tests one line against the best single break. If too few rows lie beside a break to place
+        it, the fit is `COV_UNDEFINED`.
+
+    Examples
+    --------
+    >>> mf.segmented([0, 1, 2, 3, 4, 5], [1, 1.1, 0.9, 2, 4.1, 6]).coef.round(2)
+    array([ 1.05, -0.05,  2.05,  2.45])
+    """
+    if not is_count(breaks, 1) or breaks > _MOST_BREAKS:
+        raise ValueError(f"breaks is {breaks!r}; pass their number, from 1 to {_MOST_BREAKS}.")
+    sample = read_sample(x, y, Options.of(SPEC, options))
+    require_one_regressor(sample, with_intercept=True)
+    terms = [f"{name}{k + 1}" for k in range(breaks) for name in ("change", "break")]
+    tables = run(sample, lambda data, _: _solve(sample.runner, data, int(breaks)))
+    return finish(sample, tables, (INTERCEPT, "slope", *terms))

@@ -1,0 +1,321 @@
+"""The best breaks of all. Each is on a row's x, or inside a gap between two.
+
+Inside a gap a break is a hinge and a step, whose lines must meet there. So the search is finite,
+and each candidate adds a column to a Cholesky factor, from sums over the rows beyond it.
+"""
+
+import math
+from typing import NamedTuple
+
+from ..._jit.decorators import entry, inlined, kernel
+from ..._jit.lanes import (
+    WIDTH,
+    Lanes,
+    Mask,
+    any_lane,
+    choose,
+    fma,
+    greatest,
+    lane_numbers,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    to_float,
+    where,
+)
+from ..._jit.memory import take_ints
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Ints,
+    IntTable,
+    Matrix,
+    Table,
+    Triangle,
+    Vector,
+    as_floats,
+    as_triangle,
+    cells,
+    copy,
+    copy_where,
+    dot,
+    fill,
+    new_ints,
+    new_matrix,
+    new_pairs,
+    new_triangle,
+    new_vector,
+    overdrawn,
+    part,
+    submatrix,
+)
+from ..._kernels.batch.lines import line, load_lines, new_lines, put_in_order
+from ..._kernels.batch.problems import BLOCK, Problems, Work, locate
+from ..._kernels.batch.results import (
+    CENTRED,
+    COV_UNDEFINED,
+    EXPLAINED,
+    INVALID_DATA,
+    LOG_WEIGHTS,
+    NO_RESIDUAL_DF,
+    NOBS,
+    PERFECT_FIT,
+    RANK_SHIFT,
+    RESIDUAL_NORM,
+    TOO_FEW_ROWS,
+    Results,
+    Solution,
+    new_solution,
+)
+from ..._kernels.inference.model import new_plain_model
+from ..._kernels.linalg.qr import absorb, column_norm
+from ..._kernels.linalg.triangular import invert_row, solve_lower, solve_upper
+from ..._kernels.math.elementary import EPSILON, INF, NAN
+from ..._kernels.refit.resident import close_fits, from_origin
+
+STATISTICS = "error_scale", "one_break", "arc"
+_X, _Y, _WEIGHT, _PLACE, _S0, _S1, _S2, _Y0, _Y1, _SORTED = range(10)
+_NEW = 1e-11  # the least of its own that a column needs
+
+
+class _Search(NamedTuple):
+    rows: Matrix
+    lower: Triangle  # of the constant, x, and the columns so far
+    lines: Matrix  # for each column: its level at 0, its slope, y's coordinate, what y has left
+    path: IntTable  # for each break: twice its row, plus 1 in a gap; and its first column
+    breaks: Matrix  # the best, and a candidate's
+
+
+@inlined
+def _sum_beyond(rows: Matrix, count: int, search: _Search) -> Lanes:
+    """On x as a share of its range, and y less its line. Returns y's squares about that."""
+    x, y, w, place = rows[_X], rows[_Y], rows[_WEIGHT], rows[_PLACE]
+    total, centre, level, unit = splat(0.0), splat(0.0), splat(0.0), 1.0 / (x[count - 1] - x[0])
+    for i in range(count):
+        place[i], total = (x[i] - x[0]) * unit, total + w[i]
+        centre, level = fma(w[i], place[i], centre), fma(w[i], y[i] - y[0], level)
+    centre, level, spread, slope = centre / total, level / total, splat(0.0), splat(0.0)
+    for i in range(count):
+        gap = place[i] - centre
+        spread, slope = fma(w[i] * gap, gap, spread), fma(w[i] * gap, y[i] - y[0] - level, slope)
+    s0 = s1 = s2 = y0 = y1 = squares = splat(0.0)
+    slope /= spread
+    for i in range(count - 1, -1, -1):
+        rows[_S0, i], rows[_S1, i], rows[_S2, i], rows[_Y0, i], rows[_Y1, i] = s0, s1, s2, y0, y1
+        miss, step = (
+            y[i] - y[0] - level - slope * (place[i] - centre),
+            place[i] - place[max(i - 1, 0)],
+        )
+        s0, y0, squares = s0 + w[i], fma(w[i], miss, y0), fma(w[i] * miss, miss, squares)
+        s2, s1, y1 = fma(step, fma(step, s0, s1 + s1), s2), fma(step, s0, s1), fma(step, y0, y1)
+    lower, lines = search.lower, search.lines
+    lower[0, 0], lower[1, 0], lower[1, 1] = 1.0 / sqrt(total), 0.0, 1.0 / sqrt(spread)
+    lines[0, 0], lines[1, 0], lines[0, 1], lines[1, 1] = 1.0, 0.0, -centre, 1.0
+    lines[2, 0], lines[2, 1], lines[3, 1] = 0.0, 0.0, squares
+    return squares
+
+
+@inlined
+def _append(search: _Search, column: int, i: int, step: bool) -> Lanes:
+    """Returns what y has left, or NaN."""
+    rows, lines, row, here = search.rows, search.lines, search.lower[column], search.rows[_PLACE, i]
+    first, second = rows[_S1 - step, i], rows[_S2 - step, i]
+    for k in range(column):
+        row[k] = fma(fma(lines[1, k], here, lines[0, k]), first, lines[1, k] * second)
+    own = first if step else second
+    pivot = own - solve_lower(search.lower, row, row, column)
+    row[column] = where((pivot > _NEW * own) & (rows[_PLACE, i + 1] > here), 1.0 / sqrt(pivot), NAN)
+    along = lines[2, column] = (rows[_Y1 - step, i] - dot(row, lines[2], column)) * row[column]
+    lines[0, column], lines[1, column] = splat(1.0) if step else -here, float(not step)
+    lines[3, column] = fma(-along, along, lines[3, column - 1])
+    return lines[3, column]
+
+
+@inlined
+def _locate_breaks(search: _Search, depth: int, columns: int) -> Mask:
+    """Returns where they lie in their gaps."""
+    coef, x = search.lines[4], search.rows[_X]
+    copy(part(search.lines[2], 0, columns), coef)
+    solve_upper(search.lower, coef, columns)
+    inside = coef[0] == coef[0]
+    for k in range(depth + 1):
+        i, column = search.path[k, 0] >> 1, search.path[k, 1]
+        search.breaks[1, k] = x[i]
+        if search.path[k, 0] & 1:
+            share = (
+                -coef[column + 1]
+                / coef[column]
+                / (search.rows[_PLACE, i + 1] - search.rows[_PLACE, i])
+            )
+            search.breaks[1, k], inside = (
+                fma(share, x[i + 1] - x[i], x[i]),
+                inside & (share > 0.0) & (share < 1.0),
+            )
+    return inside
+
+
+@inlined
+def _turn(search: _Search, i: int) -> Lanes:
+    """The angle through which a hinge, less its line, turns across this gap; a little more."""
+    lower, gap = search.lower, search.rows[_PLACE, i + 1] - search.rows[_PLACE, i]
+    along, across = 1.0 / lower[2, 2] - gap * lower[3, 2], gap / lower[3, 3]
+    half = across / (along + sqrt(fma(along, along, across * across)))
+    return where(
+        half > 0.0,
+        minimum(half * (30.0 + 8.0 * half * half) / (15.0 + 9.0 * half * half), math.pi),
+        0.0,
+    )
+
+
+@inlined
+def _try_all(search: _Search, count: int, squares: Lanes, stop: Ints) -> tuple[Lanes, Lanes, Lanes]:
+    """Returns the least squares, those of one break, and the length of one break's arc."""
+    path, last, depth = search.path, search.path.size - 1, 0
+    least, single, arc = splat(INF), splat(INF), splat(0.0)
+    path[0, 0], path[0, 1] = 1, 2
+    while depth >= 0 and not stop[0]:
+        place = path[depth, 0] = path[depth, 0] + 1
+        if place >> 1 >= count - 1:
+            depth -= 1
+            continue
+        column = path[depth, 1] + (place & 1)
+        left = _append(search, column, place >> 1, (place & 1) == 1)
+        if depth == 0 and place & 1:
+            arc += _turn(search, place >> 1)
+        ahead = (left < single) & (depth == 0)
+        better = (left < fma(-1e-13, squares, least)) & (depth == last)
+        if any_lane(ahead | better):
+            inside = _locate_breaks(search, depth, column + 1)
+            single, least = where(ahead & inside, left, single), where(better & inside, left, least)
+            copy_where(better & inside, search.breaks[1], search.breaks[0])
+        if depth < last and any_lane(left == left):
+            depth += 1
+            path[depth, 0], path[depth, 1] = place | 1, column + 1
+    return least, single, arc
+
+
+@kernel
+def _factor(
+    rows: Matrix, count: int, breaks: Vector, changes: Vector, block: Matrix, lower: Triangle
+) -> None:
+    """Of the constant, x, each hinge, any derivative by its break, and y; from the first row."""
+    each, x = 2 if changes.size else 1, rows[_X]
+    fill(cells(lower), 0.0)
+    for start in range(0, count, BLOCK):
+        own = submatrix(block, 0, lower.size, min(BLOCK, count - start))
+        for i in range(own.width):
+            root = own[0, i] = sqrt(rows[_WEIGHT, start + i])
+            own[1, i], own[own.size - 1, i] = (
+                root * (x[start + i] - x[0]),
+                root * (rows[_Y, start + i] - rows[_Y, 0]),
+            )
+            for k in range(breaks.size):
+                beyond = maximum(x[start + i] - breaks[k], 0.0)
+                own[2 + each * k, i] = root * beyond
+                if changes.size:
+                    own[3 + 2 * k, i] = where(beyond > 0.0, -root * changes[k], 0.0)
+        absorb(lower, own, 0, lower.size, False)
+
+
+@inlined
+def _solve(
+    search: _Search, count: int, block: Matrix, lower: Triangle, solution: Solution
+) -> tuple[Lanes, Mask]:
+    """Returns the residuals' length, and where the data determine the breaks."""
+    breaks, coef, terms = search.breaks[0], search.lines[4], solution.coef.size
+    size = breaks.size + 2
+    small = as_triangle(cells(lower), size + 1)
+    _factor(search.rows, count, breaks, part(coef, 0, 0), block, small)
+    norm, solution.summary[EXPLAINED] = (
+        small[size, size],
+        sqrt(dot(part(small[size], 1, size), part(small[size], 1, size), size - 1)),
+    )
+    for j in range(size):
+        small[j, j], coef[j] = 1.0 / small[j, j], small[size, j]
+    solve_upper(small, coef, size)
+    solution.coef[0], solution.coef[1] = coef[0] + search.rows[_Y, 0], coef[1]
+    for k in range(breaks.size):
+        solution.coef[2 + 2 * k], solution.coef[3 + 2 * k] = coef[2 + k], breaks[k]
+    _factor(search.rows, count, breaks, part(coef, 2, size), block, lower)
+    known = norm == norm
+    for j in range(terms):
+        own = lower[j, j] > 1e-9 * column_norm(lower, j)
+        known, lower[j, j] = known & own, where(own, 1.0 / lower[j, j], 0.0)
+        invert_row(lower, j, lower[j, j], solution.inverse[j])
+    return norm, known
+
+
+@entry
+def fit_segments(
+    arena: Arena, problems: Problems, work: Work, capacity: int, results: Results, statistics: Table
+) -> int:
+    """The work must not be spread."""
+    terms = results.coef.width
+    count, lines = terms // 2 - 1, new_lines(arena, problems, capacity)
+    rows, block = new_matrix(arena, _SORTED, capacity), new_matrix(arena, terms + 1, BLOCK)
+    search = _Search(
+        rows,
+        new_triangle(arena, terms),
+        new_matrix(arena, 5, terms),
+        new_pairs(arena, count),
+        new_matrix(arena, 2, count),
+    )
+    model, solution, lower = (
+        new_plain_model(arena, terms),
+        new_solution(arena, terms),
+        new_triangle(arena, terms + 1),
+    )
+    order, spare, out = (
+        new_ints(arena, capacity),
+        new_ints(arena, capacity),
+        new_vector(arena, statistics.width),
+    )
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    seen, last, summary = 0, -1, solution.summary
+    fill(model.origin, 0.0)
+    for position in range(work.first, work.stop, WIDTH):
+        batch = locate(problems, work, position, lines.tile.places)
+        invalid = load_lines(problems, batch, lines)
+        counts = take_ints(lines.counts, lane_numbers())
+        longest = max(greatest(counts), 1)
+        for lane in range(WIDTH):
+            x, y, w, own = (
+                line(lines, lane, 1),
+                line(lines, lane, 2),
+                line(lines, lane, 0),
+                lines.counts[lane],
+            )
+            put_in_order(x, own, last, order, spare)
+            last = own
+            for i in range(longest):
+                row, cell = order[min(i, own - 1)] if own else 0, i * WIDTH + lane
+                as_floats(rows[_X])[cell], as_floats(rows[_Y])[cell] = x[row], y[row]
+                as_floats(rows[_WEIGHT])[cell] = w[row] if i < own else 0.0
+        squares = _sum_beyond(rows, longest, search)
+        least, single, out[2] = _try_all(search, longest, squares, problems.stop)
+        norm, known = _solve(search, longest, block, lower, solution)
+        size, summary[LOG_WEIGHTS] = splat(0.0), 0.0
+        for i in range(longest):
+            size = fma(rows[_WEIGHT, i] * rows[_Y, i], rows[_Y, i], size)
+        noise, spare_rows = 8.0 * EPSILON * sqrt(size), to_float(counts) - terms
+        few = (least == INF) | (counts < (terms if problems.min_obs < 0 else problems.min_obs))
+        flags = choose(
+            invalid, INVALID_DATA, choose(few, TOO_FEW_ROWS, CENTRED | terms << RANK_SHIFT)
+        )
+        straight, exact = sqrt(squares) <= noise, norm <= noise
+        flags |= choose(spare_rows <= 0.0, NO_RESIDUAL_DF, choose(exact, PERFECT_FIT, 0))
+        flags |= choose(straight | ~known, COV_UNDEFINED, 0)
+        out[0] = where(
+            known & ~straight & (spare_rows > 0.0), where(exact, 0.0, norm) / sqrt(spare_rows), NAN
+        )
+        out[1] = where(straight, NAN, maximum(single, 0.0) / squares)
+        summary[NOBS], summary[RESIDUAL_NORM], model.origin[1] = (
+            to_float(counts),
+            where(exact, -noise, norm),
+            rows[_X, 0],
+        )
+        from_origin(model, out[0], model.coef, solution)
+        seen |= close_fits(results, batch.fits, model, flags, solution, out, statistics)
+    return seen

@@ -1,0 +1,1 @@
+"""Least squares under penalties and constraints, from the cross-products alone."""

@@ -1,0 +1,211 @@
+"""Minimises ½|y − Xb|² + Σ (price·|b| + ½·ridge·b²), within bounds and on equations, exactly.
+
+The swept coefficients are free, and the others are on a bound or at zero. The equations'
+multipliers are further coefficients. Each gradient is taken anew from the triangle, so the
+tableau's rounding does not reach the answer.
+"""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import (
+    Integers,
+    Lanes,
+    Mask,
+    any_lane,
+    choose,
+    fma,
+    maximum,
+    splat,
+    splat_int,
+    where,
+)
+from ..._jit.memory import own_element
+from ..._jit.views import (
+    Arena,
+    Ints,
+    Matrix,
+    Vector,
+    add_multiple,
+    dot,
+    fill,
+    new_matrix,
+    overdrawn,
+)
+from ..math.elementary import INF
+from .system import Standard, find_gradient
+from .tableau import (
+    DEPENDENT_PIVOT,
+    Tableau,
+    load_tableau,
+    new_tableau,
+    newton_step,
+    sweep,
+    sweep_in,
+    take_column,
+)
+
+_NO_PULL = 1e-14  # a gradient that is rounding, beside a y of length 1
+_SETTLED = 1e-11  # a step this short leaves nothing to refine
+
+
+class Quadratic(NamedTuple):
+    tableau: Tableau
+    point: Vector
+    prices: Vector
+    ridges: Vector
+    lowest: Vector
+    highest: Vector
+    extra: Vector  # added to the gradient
+    equations: Matrix  # a row of length 1, and then its target
+    signs: Vector  # the side of zero that a free coefficient is on
+    gradient: Vector
+    step: Vector
+
+
+@inlined
+def new_quadratic(arena: Arena, regressors: int, equations: int) -> Quadratic:
+    size = regressors + equations
+    tableau, v = new_tableau(arena, size), new_matrix(arena, 9, size)
+    rows = new_matrix(arena, equations, regressors + 1)
+    for k in range(0 if overdrawn(arena) else v.size):
+        fill(v[k], -INF if k == 3 else INF if k == 4 else 0.0)
+    return Quadratic(tableau, v[0], v[1], v[2], v[3], v[4], v[5], rows, v[6], v[7], v[8])
+
+
+@kernel
+def restart_quadratic(system: Standard, problem: Quadratic) -> None:
+    """From the point, which must be feasible, after the system or the ridges have changed."""
+    tableau, size, rows = problem.tableau, system.root.size - 1, problem.equations
+    load_tableau(system.root, size, tableau)
+    for j in range(size):
+        tableau.matrix[j, j] += problem.ridges[j]
+        for m in range(rows.size):  # their squares are added, which only makes pivots positive
+            tableau.matrix[size + m, j] = rows[m, j]
+            add_multiple(rows[m, j], rows[m], tableau.matrix[j], j + 1)
+    for j in range(problem.point.size):
+        here = problem.point[j]
+        inside = (here != 0.0) & (here > problem.lowest[j]) & (here < problem.highest[j])
+        problem.signs[j] = where(here < 0.0, -1.0, 1.0)
+        sweep_in(tableau, j, inside | (rows.size > 0))
+
+
+@inlined
+def _find_pulls(system: Standard, problem: Quadratic) -> None:
+    """Minus the gradient, with the prices of the free coefficients alone."""
+    point, gradient, size = problem.point, problem.gradient, system.root.size - 1
+    find_gradient(system, point, gradient)
+    for j in range(size):
+        price = problem.tableau.swept[j] * problem.signs[j] * problem.prices[j]
+        gradient[j] += fma(-problem.ridges[j], point[j], problem.extra[j]) - price
+    for m in range(problem.equations.size):
+        row = problem.equations[m]
+        gradient[size + m] = row[size] - dot(row, point, size)
+        add_multiple(gradient[size + m] - point[size + m], row, gradient, size)
+
+
+@inlined
+def _wall(problem: Quadratic, j: int, rising: Mask) -> Lanes:
+    """The bound, or the zero, that a coefficient meets first."""
+    bound = where(rising, problem.highest[j], problem.lowest[j])
+    towards = (problem.signs[j] < 0.0) ^ ~rising
+    return where(towards & (problem.prices[j] > 0.0), 0.0, bound)
+
+
+@kernel
+def _move(problem: Quadratic, length: Lanes, entering: Integers) -> tuple[Integers, Lanes]:
+    """Along the step, up to that length. Returns the coefficient that stops it or −1, and the
+    farthest that one has moved.
+    """
+    tableau, point, step, stop, farthest = (
+        problem.tableau,
+        problem.point,
+        problem.step,
+        splat_int(-1),
+        splat(0.0),
+    )
+    for j in range(point.size):
+        moves = (tableau.swept[j] != 0.0) | (entering == j)
+        step[j] = where(moves & (length > 0.0), step[j], 0.0)
+        room, speed = abs(_wall(problem, j, step[j] > 0.0) - point[j]), abs(step[j])
+        pinned = (abs(tableau.matrix[j, j]) < DEPENDENT_PIVOT) & (problem.equations.size > 0)
+        nearer = (room < length * speed) & ~(pinned & ((entering < 0) | (speed < _SETTLED)))
+        if any_lane(nearer):
+            length, stop = where(nearer, room / speed, length), choose(nearer, j, stop)
+    length = where(length < INF, length, 0.0)
+    for j in range(point.size):
+        point[j] = where(
+            stop == j, _wall(problem, j, step[j] > 0.0), fma(length, step[j], point[j])
+        )
+        farthest = maximum(farthest, abs(length * step[j]) / (1.0 + abs(point[j])))
+    return stop, farthest
+
+
+@inlined
+def _most_pulled(problem: Quadratic, size: int, ready: Mask) -> tuple[Integers, Lanes]:
+    """The held coefficient that gains most by moving, or −1; and its pull."""
+    point, entering, best, scale = problem.point, splat_int(-1), splat(0.0), splat(1.0)
+    for j in range(size):
+        scale += abs(point[j])
+    least = _NO_PULL * scale
+    for j in range(size):
+        pull, price = problem.gradient[j] - problem.step[j], problem.prices[j]
+        up = where(point[j] < problem.highest[j], pull - where(point[j] < 0.0, -price, price), 0.0)
+        down = where(
+            point[j] > problem.lowest[j], -pull - where(point[j] > 0.0, -price, price), 0.0
+        )
+        gain = maximum(up, down)
+        better = ready & (problem.tableau.swept[j] == 0.0) & (gain > least)
+        entering, least = choose(better, j, entering), where(better, gain, least)
+        best = where(better, where(up > down, up, -down), best)
+    return entering, best
+
+
+@inlined
+def _swap_pinned(problem: Quadratic, size: int, leaving: Integers, entering: Integers) -> Mask:
+    """A coefficient that the equations pin can leave only while they are set aside. Returns where
+    one has.
+    """
+    tableau = problem.tableau
+    take_column(tableau, leaving)
+    pinned = (leaving >= 0) & (entering >= 0) & (abs(own_element(tableau.column, leaving)) < 1e-6)
+    for j in range(size, problem.point.size):
+        sweep(tableau, choose(pinned & (tableau.swept[j] != 0.0), j, -1))
+    sweep(tableau, choose(pinned, leaving, -1))
+    for j in range(problem.point.size):
+        sweep_in(tableau, j, pinned & ((entering == j) | (j >= size)))
+    return pinned
+
+
+@kernel
+def solve_quadratic(system: Standard, problem: Quadratic, active: Mask, stop: Ints) -> Mask:
+    """Returns where it has failed to end."""
+    tableau, point, size, idle = problem.tableau, problem.point, system.root.size - 1, splat(0.0)
+    for _ in range(20 * point.size + 50):
+        if not any_lane(active) or stop[0]:
+            break
+        _find_pulls(system, problem)
+        newton_step(tableau, problem.gradient, problem.step)
+        entering, pull = _most_pulled(problem, size, active)
+        leaving, farthest = _move(problem, where(active, 1.0, 0.0), splat_int(-1))
+        entering = choose(leaving < 0, entering, -1)
+        changes = (entering >= 0) | (leaving >= 0)
+        if any_lane(entering >= 0):
+            take_column(tableau, entering)
+            pivot, sign = own_element(tableau.column, entering), where(pull < 0.0, -1.0, 1.0)
+            for j in range(point.size):
+                side = where(point[j] == 0.0, sign, where(point[j] < 0.0, -1.0, 1.0))
+                problem.signs[j] = where(entering == j, side, problem.signs[j])
+                problem.step[j] = where(entering == j, sign, -sign * tableau.column[j])
+            dependent = pivot <= DEPENDENT_PIVOT
+            length = where(entering >= 0, abs(pull) / maximum(pivot, DEPENDENT_PIVOT), 0.0)
+            blocked = _move(problem, length, entering)[0]
+            leaving = choose(entering < 0, leaving, choose(blocked == entering, -1, blocked))
+            if problem.equations.size:
+                leaving = choose(_swap_pinned(problem, size, leaving, entering), -1, leaving)
+            changes &= ~((entering >= 0) & (blocked < 0) & dependent)
+            leaving = choose((entering >= 0) & (blocked < 0) & ~dependent, entering, leaving)
+        sweep(tableau, leaving)
+        idle = where(changes, 0.0, idle + 1.0)
+        active &= changes | ((farthest > _SETTLED) & (idle < 4.0))
+    return active

@@ -1,0 +1,90 @@
+"""The sweep operator, with a pivot of its own in each lane.
+
+With the columns S of a symmetric A swept, it holds −A_SS⁻¹, the regressions of the others on those,
+and what they leave of the others.
+"""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import Integers, Mask, all_lanes, any_lane, choose, fma, maximum, where
+from ..._jit.memory import own_element
+from ..._jit.views import Arena, Triangle, Vector, cells, dot, fill, new_triangle, new_vector
+from ..linalg.triangular import symmetric
+
+DEPENDENT_PIVOT = 1e-13  # what is left of a column of length 1 that the swept ones explain
+
+
+class Tableau(NamedTuple):
+    matrix: Triangle
+    swept: Vector  # 1 or 0
+    column: Vector  # the last that was taken
+
+
+@inlined
+def new_tableau(arena: Arena, size: int) -> Tableau:
+    return Tableau(new_triangle(arena, size), new_vector(arena, size), new_vector(arena, size))
+
+
+@kernel
+def load_tableau(root: Triangle, size: int, tableau: Tableau) -> None:
+    """With the products of the first columns, and none swept."""
+    fill(tableau.swept, 0.0)
+    fill(cells(tableau.matrix), 0.0)
+    for j in range(size):
+        for k in range(j + 1):
+            tableau.matrix[j, k] = dot(root[j], root[k], k + 1)
+
+
+@kernel
+def take_column(tableau: Tableau, index: Integers) -> None:
+    index = maximum(index, 0)
+    start, same = (index * (index + 1)) >> 1, all_lanes(index == index[0])
+    for j in range(tableau.column.size):
+        if same:
+            tableau.column[j] = symmetric(tableau.matrix, j, index[0])
+        else:
+            cell = choose(index > j, start + j, index + j * (j + 1) // 2)
+            tableau.column[j] = own_element(cells(tableau.matrix), cell)
+
+
+@kernel
+def sweep(tableau: Tableau, index: Integers) -> None:
+    """In or out. A lane whose index is −1 does not change."""
+    if not any_lane(index >= 0):
+        return
+    take_column(tableau, index)
+    column, matrix = tableau.column, tableau.matrix
+    inverse = where(index >= 0, 1.0 / own_element(column, index), 0.0)
+    sign = where(own_element(tableau.swept, index) != 0.0, 1.0, -1.0)
+    for j in range(column.size):
+        here, row = index == j, matrix[j]
+        tableau.swept[j] = where(here, 1.0 - tableau.swept[j], tableau.swept[j])
+        column[j] = where(here, sign, where(index >= 0, column[j], 0.0))
+        share = -column[j] * inverse
+        for k in range(j + 1):
+            row[k] = fma(share, column[k], where(here | (index == k), 0.0, row[k]))
+
+
+@inlined
+def sweep_in(tableau: Tableau, j: int, wanted: Mask) -> None:
+    """Unless the swept columns explain it."""
+    free = (tableau.swept[j] == 0.0) & (abs(tableau.matrix[j, j]) > DEPENDENT_PIVOT)
+    sweep(tableau, choose(wanted & free, j, -1))
+
+
+@kernel
+def newton_step(tableau: Tableau, gradient: Vector, step: Vector) -> None:
+    """To where the swept columns' gradient is zero. In the other places it gives the loss of
+    theirs.
+    """
+    source = tableau.column
+    for j in range(source.size):
+        source[j] = where(tableau.swept[j] != 0.0, gradient[j], 0.0)
+    for j in range(source.size):
+        row, total = tableau.matrix[j], tableau.matrix[j, j] * source[j]
+        for k in range(j):
+            total, step[k] = fma(row[k], source[k], total), fma(row[k], source[j], step[k])
+        step[j] = total
+    for j in range(source.size):
+        step[j] = where(tableau.swept[j] != 0.0, -step[j], step[j])

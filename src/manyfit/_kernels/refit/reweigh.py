@@ -1,0 +1,106 @@
+"""Resident rows under a canonical link: their deviance, and the products of a Newton step."""
+
+from typing import NamedTuple
+
+from ..._jit.decorators import inlined, kernel
+from ..._jit.lanes import Lanes, Mask, any_lane, fma, splat, sqrt, where
+from ..._jit.views import (
+    Arena,
+    Matrix,
+    Triangle,
+    Vector,
+    add_multiple,
+    cells,
+    copy,
+    fill,
+    new_matrix,
+    part,
+    submatrix,
+)
+from ..batch.moments import weigh_rows
+from ..batch.pack import Tile, new_tile
+from ..batch.problems import BLOCK, Batch, Problems
+from ..linalg.products import add_cross_products
+from ..math.elementary import INF
+from ..math.families import IDENTITY, LOGIT, cumulant, inverse_link
+from .grouped import load_columns
+
+
+class Held(NamedTuple):
+    """An absent row is all zeros."""
+
+    columns: Matrix  # the weight, the regressors less their origins, y, and any offset
+    weights: Vector  # those in use, which may leave out a fold
+    etas: Vector
+    block: Matrix
+    tile: Tile
+    link: int
+
+
+@inlined
+def new_held(arena: Arena, problems: Problems, capacity: int, link: int) -> Held:
+    columns, vectors = new_matrix(arena, problems.columns, capacity), new_matrix(arena, 2, capacity)
+    block = new_matrix(arena, problems.regressors + 2, BLOCK)
+    return Held(columns, vectors[0], vectors[1], block, new_tile(arena, problems), link)
+
+
+@kernel
+def load_held(problems: Problems, batch: Batch, origin: Vector, room: Held) -> tuple[Held, Mask]:
+    """Also returns where a response is out of range. The origin's first place is not read."""
+    columns, invalid = load_columns(problems, batch, room.tile, 0, room.columns), batch.fits < 0
+    weigh_rows(columns, problems.weighted)
+    y, rows = columns[problems.regressors + 1], columns.width
+    for j in range(1, columns.size):
+        shift = origin[j] if j <= problems.regressors else splat(0.0)
+        for i in range(rows):
+            columns[j, i] = where(columns[0, i] != 0.0, columns[j, i] - shift, 0.0)
+            invalid |= abs(columns[j, i]) == INF
+    for i in range(rows if room.link != IDENTITY else 0):
+        invalid |= (y[i] < 0.0) | ((y[i] > 1.0) & (room.link == LOGIT))
+    weights, etas = part(room.weights, 0, rows), part(room.etas, 0, rows)
+    copy(columns[0], weights)
+    return Held(columns, weights, etas, room.block, room.tile, room.link), invalid
+
+
+@kernel
+def find_loss(rows: Held, coef: Vector, held_out: bool) -> Lanes:
+    """Half the deviance, but for a constant: of the rows in use, or of the others. It keeps the
+    linear predictor.
+    """
+    columns, etas, terms, total = rows.columns, rows.etas, coef.size, splat(0.0)
+    for i in range(etas.size):
+        etas[i] = coef[0] + columns[terms + 1, i] if columns.size > terms + 1 else coef[0]
+    for j in range(1, terms):
+        if any_lane(coef[j] != 0.0):
+            add_multiple(coef[j], columns[j], etas, etas.size)
+    for i in range(etas.size):
+        weight, y = (
+            columns[0, i] - rows.weights[i] if held_out else rows.weights[i],
+            columns[terms, i],
+        )
+        if rows.link == IDENTITY:
+            loss = 0.5 * (y - etas[i]) * (y - etas[i])
+        else:
+            loss = fma(-y, etas[i], cumulant(rows.link, etas[i]))
+        total += where(weight != 0.0, weight * loss, 0.0)
+    return total
+
+
+@kernel
+def reweigh(rows: Held, products: Triangle) -> None:
+    """After `find_loss`: the information, and as a last row the score and Pearson's statistic."""
+    terms = products.size - 1
+    fill(cells(products), 0.0)
+    for start in range(0, rows.etas.size, BLOCK):
+        block = submatrix(rows.block, 0, terms + 1, min(BLOCK, rows.etas.size - start))
+        for i in range(block.width):
+            eta, weight = rows.etas[start + i], rows.weights[start + i]
+            mean = inverse_link(rows.link, eta)
+            y, root = rows.columns[terms, start + i], sqrt(weight * mean.slope)
+            gap = where((y == 1.0) & (rows.link == LOGIT), mean.complement, y - mean.value)
+            block[0, i] = where(weight != 0.0, root, 0.0)
+            block[terms, i] = where(block[0, i] != 0.0, weight * gap / root, 0.0)
+        for j in range(1, terms):
+            for i in range(block.width):
+                block[j, i] = block[0, i] * rows.columns[j, start + i]
+        add_cross_products(block, 0, products, rows.tile.ahead)
