@@ -11,6 +11,7 @@ from test_conformance import BATCHED, estimate
 from test_conformance import rows as some_rows
 
 import manyfit as mf
+from docs import layouts
 from manyfit._spec import SPECS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -50,19 +51,24 @@ def test_links_lead_somewhere():
                 assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
+def test_the_table_of_layouts_is_current_and_leads_to_every_estimator():
+    questions, table = layouts.PAGE.read_text().split("## What each takes")
+    assert table.endswith(layouts.table()), "run docs/layouts.py"
+    assert {name for name in SPECS if f"`{name}`" not in questions} <= {
+        "gradient_descent",
+        "linregress",
+    }
+
+
 @quiet
-def test_the_table_of_estimators():
-    rows = re.findall(
-        r"^\| `(\w+)`((?: \| (?:yes|no)){4})", (ROOT / "docs/reference.md").read_text(), re.M
-    )
-    options = [{"intercept": False}, {"cov": "HC1"}, {"window": 12}, {"window": mf.Decay(9)}]
-    assert {name for name, _ in rows} == {spec.name for spec in BATCHED} | {"multivariate_probit"}
-    for name, cells in rows:
-        for cell, option in zip(cells.split(" | ")[1:], options, strict=True):
-            if name == "multivariate_probit":
-                continue
-            if cell == "yes":
-                assert estimate(SPECS[name], *some_rows(0), **option).nobs.max() > 0
-            else:
-                with pytest.raises((TypeError, ValueError), match="takes"):
-                    estimate(SPECS[name], *some_rows(0), **option)
+@pytest.mark.parametrize("spec", BATCHED, ids=lambda spec: spec.name)
+def test_each_estimator_takes_what_the_table_says(spec):
+    options = {"intercept": False}, {"cov": "HC1"}, {"window": mf.Decay(9)}
+    for option, takes in zip(
+        options, (spec.takes("intercept"), spec.takes("cov"), spec.kernels), strict=True
+    ):
+        if takes:
+            assert estimate(spec, *some_rows(0), **option).nobs.max() > 0
+        else:
+            with pytest.raises((TypeError, ValueError), match="takes"):
+                estimate(spec, *some_rows(0), **option)

@@ -221,7 +221,7 @@ def test_selection_matches_a_plain_search(direction, criterion):
 
 def test_selection_with_more_columns_than_rows_and_too_many_subsets():
     X, y = sparse(9, 50, 40, 120)
-    for fits in mf.stepwise(X, y), mf.lasso(X, y):
+    for fits in mf.stepwise(X, y), mf.lasso(X, y, standardize=True):
         assert np.mean(fits.coef[:, 1] != 0) > 0.7 and np.mean(fits.rank) < 6
     assert (mf.stepwise(X, y, "backward").status == mf.Status.TOO_FEW_ROWS).all()
     with pytest.raises(ValueError, match="too many"):

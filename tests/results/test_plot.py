@@ -126,3 +126,22 @@ def test_pictures_of_a_scans_hits_count_all_its_tests():
                 expected
             }
         assert np.isclose(plot.qq(fit).collections[-1].get_offsets()[0, 0], np.log10(3600))
+
+
+def test_pictures_of_paths_spectra_and_bands():
+    X, y = problem(0, 40, 3)
+    path = mf.lars(X, y)
+    close(mf.plot.path(path).lines[1].get_ydata(), path.path_coef[:, 2])
+    assert mf.plot.path(mf.gradient_descent(X, y)).get_xlabel() == "step"
+    waves = mf.spectrum(X[:, 0], y, [0.3, 0.1, 0.2])
+    close(mf.plot.spectrum(waves).lines[0].get_ydata(), waves.power[[1, 2, 0]])
+    for estimator in (
+        mf.segmented,
+        mf.interval_predictor,
+        mf.necessity,
+        mf.kernel_regression,
+        mf.lasso,
+    ):
+        x, line = mf.plot.fit(fit := estimator(X[:, 0], y), X[:, 0], y).lines[0].get_data()
+        close(line, fit.predict(x))
+    close(mf.plot.fit(path, X, y).collections[0].get_offsets().data, np.c_[path.predict(X), y])

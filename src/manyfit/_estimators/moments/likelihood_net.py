@@ -120,7 +120,7 @@ def _propose(
         state.reaches[j] = state.scales[j] / system.units[j]
     set_penalty(ratio, strength, 1.0, state.reaches, problem)
     restart_quadratic(system, problem)
-    solve_quadratic(system, problem, active, stop)
+    solve_quadratic(system, problem, active, stop, 0)
     shift = score / information if system.intercept else splat(0.0)
     state.trial[0] = coef[0] + shift
     for j in range(size):

@@ -24,6 +24,7 @@ from ..._jit.views import (
     Table,
     Vector,
     add_multiple,
+    copy,
     copy_where,
     dot,
     fill,
@@ -169,7 +170,7 @@ def fit_elastic_nets(arena: Arena, ledger: Ledger, work: Work, stop: Ints, penal
                 set_penalty(penalty.ratio, alpha, price_unit(system), reaches, problem)
                 if k == 0 or penalty.ratio < 1.0:
                     restart_quadratic(system, problem)
-                lost = solve_quadratic(system, problem, live, stop)
+                lost = solve_quadratic(system, problem, live, stop, 3 * (count == 1))
                 if fold < folds:
                     errors[k] += held_out_error(system, problem.point, held)
                     continue
@@ -191,8 +192,13 @@ def fit_elastic_nets(arena: Arena, ledger: Ledger, work: Work, stop: Ints, penal
                     where(better, alpha, out[1]),
                     where(better, df + float(system.intercept), out[2]),
                 )
+        if count > 1:
+            copy(best, problem.point)
+            set_penalty(penalty.ratio, out[1], price_unit(system), reaches, problem)
+            restart_quadratic(system, problem)
+            solve_quadratic(system, problem, live, stop, 3)
         seen |= store_point(
-            system, best, solution, ledger.results, fits, flags, out, ledger.statistics
+            system, problem.point, solution, ledger.results, fits, flags, out, ledger.statistics
         )
     return seen
 
@@ -228,7 +234,7 @@ def fit_constrained(
                 add_multiple(-dot(row, earlier, size), earlier, row, size + 1)
             rescale(1.0 / sqrt(dot(row, row, size)), row)
         restart_quadratic(system, problem)
-        flags |= choose(solve_quadratic(system, problem, flags == 0, stop), NOT_CONVERGED, 0)
+        flags |= choose(solve_quadratic(system, problem, flags == 0, stop, 3), NOT_CONVERGED, 0)
         for j in range(size):
             point[j] = minimum(maximum(point[j], problem.lowest[j]), problem.highest[j])
             inside = (point[j] > problem.lowest[j]) & (point[j] < problem.highest[j])

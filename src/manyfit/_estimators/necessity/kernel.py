@@ -103,6 +103,18 @@ def _empty_share(own: _Corners, count: int, straight: bool) -> tuple[float, floa
     return low + (high - low) * (1.0 - start - 0.5 * slope * (low + high)), start, slope
 
 
+@inlined
+def _shuffled_share(records: Ints, own: _Corners, straight: bool) -> float:
+    """Ties add nothing to the steps' area, so that needs no corners."""
+    if straight:
+        return _empty_share(own, _find_corners(records, own), True)[0]
+    area, last = 0.0, 0.0
+    for k in range(records[0]):
+        y = own.ys[records[2 * k + 2]]
+        area, last = area + own.xs[records[2 * k + 1]] * (y - last), y
+    return area
+
+
 @entry
 def find_ceilings(
     arena: Arena,
@@ -121,7 +133,7 @@ def find_ceilings(
         new_int_table(arena, 5, capacity),
     )
     shuffles, records = (
-        new_int_table(arena, method.draws, 2 * min(_MOST_RECORDS, capacity) + 1),
+        new_int_table(arena, method.draws, 2 * min(_MOST_RECORDS, capacity) + 3),
         new_ints(arena, 2 * capacity + 1),
     )
     if overdrawn(arena):
@@ -200,9 +212,7 @@ def find_ceilings(
                     state = _shuffle(ranks, count, state)
                     _note_records(ranks, count, shuffles[draw])
                 if not problems.stop[0]:
-                    share = _empty_share(own, _find_corners(shuffles[draw], own), method.straight)[
-                        0
-                    ]
+                    share = _shuffled_share(shuffles[draw], own, method.straight)
                     extreme += share >= out[_EFFECT] - 1e-12
             out[_PVALUE], shuffled = extreme / (method.draws + 1) if method.draws else NAN, count
     return widest

@@ -280,16 +280,24 @@ def sweep_shared_times(
             usual = lines.counts[lane] == rows and not invalid[lane] and 1e-280 < squares < 1e280
             scales[lane], peaks[lane, 0] = 1.0 / squares if usual else NAN, -1.0
         for block in range(0 if problems.stop[0] else solvers.size):
-            for lane in range(0, WIDTH, 3):
-                third, at = min(lane + 2, WIDTH - 1), solvers[block].address
-                u, v, w = line(lines, lane, 2), line(lines, lane + 1, 2), line(lines, third, 2)
-                a0 = b0 = a1 = b1 = a2 = b2 = splat(0.0)
-                for i in range(rows):
+            for lane in range(0, WIDTH, 2):
+                u, v, at = line(lines, lane, 2), line(lines, lane + 1, 2), solvers[block].address
+                a = b = c = d = splat(0.0)
+                for i in range(1, rows):
                     cosine, sine = load_lanes(at + 128 * i), load_lanes(at + 128 * i + 64)
-                    a0, a1, a2 = fma(u[i], cosine, a0), fma(v[i], cosine, a1), fma(w[i], cosine, a2)
-                    b0, b1, b2 = fma(u[i], sine, b0), fma(v[i], sine, b1), fma(w[i], sine, b2)
-                for own, a, b in ((lane, a0, b0), (lane + 1, a1, b1), (third, a2, b2)):
-                    _keep(sweep, fits[own], WIDTH * block, a, b, products, scales[own], peaks[own])
+                    a, b = fma(u[i], cosine, a), fma(u[i], sine, b)
+                    c, d = fma(v[i], cosine, c), fma(v[i], sine, d)
+                _keep(sweep, fits[lane], WIDTH * block, a, b, products, scales[lane], peaks[lane])
+                _keep(
+                    sweep,
+                    fits[lane + 1],
+                    WIDTH * block,
+                    c,
+                    d,
+                    products,
+                    scales[lane + 1],
+                    peaks[lane + 1],
+                )
         for lane in range(WIDTH):
             best = peaks[lane, 0]
             place = first_lane(best == lane_max(best))

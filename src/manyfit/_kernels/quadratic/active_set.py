@@ -16,8 +16,10 @@ from ..._jit.lanes import (
     choose,
     fma,
     maximum,
+    minimum,
     splat,
     splat_int,
+    to_bits,
     where,
 )
 from ..._jit.memory import own_element
@@ -46,6 +48,7 @@ from .tableau import (
 )
 
 _NO_PULL = 1e-14  # a gradient that is rounding, beside a y of length 1
+_HUGE = 1e200  # times a distance, it stands for a condition
 _SETTLED = 1e-11  # a step this short leaves nothing to refine
 
 
@@ -113,52 +116,65 @@ def _wall(problem: Quadratic, j: int, rising: Mask) -> Lanes:
 
 
 @kernel
+def _first_wall(problem: Quadratic, length: Lanes, entering: Integers) -> tuple[Integers, Lanes]:
+    """The coefficient that stops a step of that length or −1, and the length up to there."""
+    point, step, stop = problem.point, problem.step, splat_int(-1)
+    for j in range(point.size):
+        room, speed = abs(_wall(problem, j, step[j] > 0.0) - point[j]), abs(step[j])
+        nearer = room < length * speed
+        if problem.equations.size:  # one that they pin moves only by rounding
+            pinned = abs(problem.tableau.matrix[j, j]) < DEPENDENT_PIVOT
+            nearer &= ~(pinned & ((entering < 0) | (speed < _SETTLED)))
+        if any_lane(nearer):
+            length, stop = where(nearer, room / speed, length), choose(nearer, j, stop)
+    return stop, length
+
+
+@kernel
 def _move(problem: Quadratic, length: Lanes, entering: Integers) -> tuple[Integers, Lanes]:
     """Along the step, up to that length. Returns the coefficient that stops it or −1, and the
-    farthest that one has moved.
+    farthest that one has moved. Most steps meet no wall, which arithmetic alone can show.
     """
-    tableau, point, step, stop, farthest = (
-        problem.tableau,
+    point, step, stop, beyond, farthest = (
         problem.point,
         problem.step,
         splat_int(-1),
         splat(0.0),
+        splat(0.0),
     )
     for j in range(point.size):
-        moves = (tableau.swept[j] != 0.0) | (entering == j)
-        step[j] = where(moves & (length > 0.0), step[j], 0.0)
-        room, speed = abs(_wall(problem, j, step[j] > 0.0) - point[j]), abs(step[j])
-        pinned = (abs(tableau.matrix[j, j]) < DEPENDENT_PIVOT) & (problem.equations.size > 0)
-        nearer = (room < length * speed) & ~(pinned & ((entering < 0) | (speed < _SETTLED)))
-        if any_lane(nearer):
-            length, stop = where(nearer, room / speed, length), choose(nearer, j, stop)
-    length = where(length < INF, length, 0.0)
+        new = fma(length, step[j], point[j])
+        outside = maximum(new - problem.highest[j], problem.lowest[j] - new)
+        beyond = maximum(beyond, maximum(outside, -problem.signs[j] * new * problem.prices[j]))
+        farthest = maximum(farthest, abs(step[j]))
+    if any_lane(beyond > 0.0):
+        stop, length = _first_wall(problem, length, entering)
     for j in range(point.size):
-        point[j] = where(
-            stop == j, _wall(problem, j, step[j] > 0.0), fma(length, step[j], point[j])
-        )
-        farthest = maximum(farthest, abs(length * step[j]) / (1.0 + abs(point[j])))
-    return stop, farthest
+        point[j] = fma(length, step[j], point[j])
+    for j in range(point.size if any_lane(stop >= 0) else 0):
+        point[j] = where(stop == j, _wall(problem, j, step[j] > 0.0), point[j])
+    return stop, farthest * length
 
 
 @inlined
-def _most_pulled(problem: Quadratic, size: int, ready: Mask) -> tuple[Integers, Lanes]:
-    """The held coefficient that gains most by moving, or −1; and its pull."""
-    point, entering, best, scale = problem.point, splat_int(-1), splat(0.0), splat(1.0)
+def _most_pulled(problem: Quadratic, size: int, ready: Mask) -> tuple[Integers, Lanes, Lanes]:
+    """The held coefficient that gains most by moving, or −1; its pull; and the point's size. The
+    step is left for the free ones alone.
+    """
+    point, pulls, most, scale = problem.point, problem.gradient, splat(0.0), splat(1.0)
     for j in range(size):
-        scale += abs(point[j])
-    least = _NO_PULL * scale
-    for j in range(size):
-        pull, price = problem.gradient[j] - problem.step[j], problem.prices[j]
-        up = where(point[j] < problem.highest[j], pull - where(point[j] < 0.0, -price, price), 0.0)
-        down = where(
-            point[j] > problem.lowest[j], -pull - where(point[j] > 0.0, -price, price), 0.0
-        )
-        gain = maximum(up, down)
-        better = ready & (problem.tableau.swept[j] == 0.0) & (gain > least)
-        entering, least = choose(better, j, entering), where(better, gain, least)
-        best = where(better, where(up > down, up, -down), best)
-    return entering, best
+        held, here, price = 1.0 - problem.tableau.swept[j], point[j], problem.prices[j]
+        pull, side = pulls[j] - problem.step[j], minimum(maximum(here * _HUGE, -1.0), 1.0)
+        pull, slack = fma(-side, price, pull), fma(-abs(side), price, price)
+        up = minimum(maximum(pull - slack, 0.0), (problem.highest[j] - here) * _HUGE)
+        down = minimum(maximum(-pull - slack, 0.0), (here - problem.lowest[j]) * _HUGE)
+        pulls[j], scale = held * (maximum(up, 0.0) - maximum(down, 0.0)), scale + abs(here)
+        most, problem.step[j] = maximum(most, abs(pulls[j])), problem.step[j] * (1.0 - held)
+    entering, best, wanted = splat(-1.0), splat(0.0), ready & (most > _NO_PULL * scale)
+    for j in range(size - 1 if any_lane(wanted) else -1, -1, -1):
+        found = abs(pulls[j]) == most
+        entering, best = where(found, float(j), entering), where(found, pulls[j], best)
+    return choose(wanted, to_bits(entering + 2.0**52) & 0xFFFFFFF, -1), best, scale
 
 
 @inlined
@@ -178,15 +194,17 @@ def _swap_pinned(problem: Quadratic, size: int, leaving: Integers, entering: Int
 
 
 @kernel
-def solve_quadratic(system: Standard, problem: Quadratic, active: Mask, stop: Ints) -> Mask:
-    """Returns where it has failed to end."""
+def solve_quadratic(
+    system: Standard, problem: Quadratic, active: Mask, stop: Ints, refinements: int
+) -> Mask:
+    """Returns where it has failed to end. A point that is only scored needs no refinements."""
     tableau, point, size, idle = problem.tableau, problem.point, system.root.size - 1, splat(0.0)
     for _ in range(20 * point.size + 50):
         if not any_lane(active) or stop[0]:
             break
         _find_pulls(system, problem)
         newton_step(tableau, problem.gradient, problem.step)
-        entering, pull = _most_pulled(problem, size, active)
+        entering, pull, scale = _most_pulled(problem, size, active)
         leaving, farthest = _move(problem, where(active, 1.0, 0.0), splat_int(-1))
         entering = choose(leaving < 0, entering, -1)
         changes = (entering >= 0) | (leaving >= 0)
@@ -196,7 +214,9 @@ def solve_quadratic(system: Standard, problem: Quadratic, active: Mask, stop: In
             for j in range(point.size):
                 side = where(point[j] == 0.0, sign, where(point[j] < 0.0, -1.0, 1.0))
                 problem.signs[j] = where(entering == j, side, problem.signs[j])
-                problem.step[j] = where(entering == j, sign, -sign * tableau.column[j])
+                problem.step[j] = where(
+                    entering == j, sign, -sign * tableau.column[j] * tableau.swept[j]
+                )
             dependent = pivot <= DEPENDENT_PIVOT
             length = where(entering >= 0, abs(pull) / maximum(pivot, DEPENDENT_PIVOT), 0.0)
             blocked = _move(problem, length, entering)[0]
@@ -207,5 +227,5 @@ def solve_quadratic(system: Standard, problem: Quadratic, active: Mask, stop: In
             leaving = choose((entering >= 0) & (blocked < 0) & ~dependent, entering, leaving)
         sweep(tableau, leaving)
         idle = where(changes, 0.0, idle + 1.0)
-        active &= changes | ((farthest > _SETTLED) & (idle < 4.0))
+        active &= changes | ((farthest > _SETTLED * scale) & (idle <= refinements))
     return active
