@@ -1,12 +1,13 @@
-"""100M shuffled rows in 250k groups, streamed from Parquet and then fitted in memory.
+"""100M shuffled rows in 250k groups, fitted from Parquet, and read and then fitted in memory.
 
 python benchmarks/parquet_stream.py [rows]
 
 It writes 4 GB to a temporary folder, and the fit in memory takes 10 GB. Each step has a process of
-its own, so that its peak memory is its own. The times leave out reading.
+its own, so that its peak memory is its own. The times include reading.
 """
 
 import concurrent.futures
+import itertools
 import multiprocessing
 import resource
 import sys
@@ -14,8 +15,11 @@ import tempfile
 import time
 from pathlib import Path
 
+import duckdb
 import numpy as np
+import polars as pl
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 import manyfit as mf
@@ -48,20 +52,29 @@ def peak_bytes():
     )
 
 
-def streamed(path):
-    mf.Accumulator(FORMULA).update(make_batch(0)).fit()  # imports and kernels are not timed
-    stream, file = mf.Accumulator(FORMULA, by="g"), pq.ParquetFile(path)
-    seconds = sum(
-        timed(stream.update, file.read_row_group(k))[1] for k in range(file.num_row_groups)
-    )
-    fit, last = timed(stream.fit)
-    return fit.stderr, seconds + last, peak_bytes()
+SCANS = {
+    "Arrow": ds.dataset,
+    "Polars": pl.scan_parquet,
+    "DuckDB": lambda path: duckdb.read_parquet(str(path)),
+}
 
 
-def in_memory(path):
-    table = pq.read_table(path).combine_chunks()
-    runs = [timed(lambda: mf.ols(FORMULA, table, by="g").stderr) for _ in range(2)]
-    return runs[0][0], min(seconds for _, seconds in runs), peak_bytes()
+def streamed(path, engine, by):
+    mf.ols(FORMULA, make_batch(0), by=by), mf.Accumulator(FORMULA).update(make_batch(0)).fit()
+    stderr, seconds = timed(lambda: mf.ols(FORMULA, SCANS[engine](path), by=by).stderr)
+    return stderr, seconds, peak_bytes()
+
+
+def in_memory(path, engine, by):
+    mf.ols(FORMULA, make_batch(0), by=by)  # imports and kernels are not timed
+    names = [*"abcy", *filter(None, [by])]
+    read = {
+        "Arrow": lambda: ds.dataset(path).to_table(names),
+        "Polars": lambda: pl.read_parquet(path, columns=names),
+        "DuckDB": lambda: pa.table(duckdb.read_parquet(str(path)).select(*names)),
+    }[engine]
+    stderr, seconds = timed(lambda: mf.ols(FORMULA, read(), by=by).stderr)
+    return stderr, seconds, peak_bytes()
 
 
 def alone(run, *arguments):
@@ -70,17 +83,24 @@ def alone(run, *arguments):
 
 
 def main():
-    alone(mf.warmup)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "rows.parquet")
         alone(write, path, int(sys.argv[1]) if sys.argv[1:] else 100_000_000)
-        ours, whole = alone(streamed, path), alone(in_memory, path)
-    for name, (_, seconds, peak) in ("streamed", ours), ("in memory", whole):
-        print(f"{name}: {seconds:.2f} s, peak {peak / 1e6:,.0f} MB")
-    print(
-        f"speed ratio {whole[1] / ours[1]:.2f}; errors agree to "
-        f"{np.abs(ours[0] / whole[0] - 1).max():.0e}"
-    )
+        print(
+            "| source | groups | time | peak | read and fitted in memory | its peak | ratio |\n"
+            + "| --- " * 7
+            + "|"
+        )
+        for engine, by in itertools.product(SCANS, [None, "g"]):
+            ours, whole = (alone(run, path, engine, by) for run in (streamed, in_memory))
+            assert np.allclose(ours[0], whole[0], 1e-9, 0)
+            cells = " | ".join(
+                f"{seconds:.1f} s | {peak / 1e6:,.0f} MB" for _, seconds, peak in (ours, whole)
+            )
+            print(
+                f"| {engine} | {GROUPS if by else 1:,} | {cells} | {ours[1] / whole[1]:.2f} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

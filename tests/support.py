@@ -99,6 +99,30 @@ def problem(seed, *shape, gaps=0.0):
     return X, y
 
 
+def sales():
+    """With a gap, a null key, a level that comes late, and a name that needs quoting."""
+    x, other, noise = np.random.default_rng(0).normal(size=(3, 600))
+    frame = pd.DataFrame({"x": x, "price": np.exp(1.6 + (other + noise) / 4), 'odd "name".': other})
+    frame["y"] = np.where(np.arange(600) == 7, np.nan, 1 + x + np.roll(noise, 1))
+    frame["store"], frame["day"] = (
+        np.resize(["a", "b", "c", "d", None], 600),
+        pd.date_range("2020", periods=600),
+    )
+    return frame.assign(season=np.r_[np.resize(["winter", "spring"], 400), ["autumn"] * 200])
+
+
+def same_tables(ours, expected):
+    """In any order of the rows, and from any library."""
+    ours = ours if isinstance(ours, pd.DataFrame) else ours.to_pandas()
+    assert list(ours) == list(expected)
+    keys = [name for name in ("store", "season", "row", "term") if name in expected]
+    tables = [
+        own.fillna(dict.fromkeys({"store"} & {*keys}, "")).sort_values(keys).reset_index(drop=True)
+        for own in (ours, expected)
+    ]
+    pd.testing.assert_frame_equal(*tables, check_dtype=False, rtol=1e-6, atol=1e-9)
+
+
 def some_weights(seed, *shape):
     rng = np.random.default_rng(seed)
     return rng.uniform(0.2, 3, shape) * (rng.random(shape) > 0.1)

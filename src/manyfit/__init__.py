@@ -44,8 +44,8 @@ from ._estimators.segmented import segmented
 from ._estimators.spectrum import spectrum
 from ._estimators.theil_sen import theil_sen
 from ._estimators.tls import tls
-from ._extras import require
 from ._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
+from ._pipelines.lazy import LazyFit
 from ._pipelines.loading import load
 from ._pipelines.streams.accumulator import Accumulator
 from ._pipelines.warmup import warmup
@@ -53,11 +53,11 @@ from ._results.combine import compare, concat
 from ._results.fit import Fit
 from ._results.inference.multiple import adjust_pvalues
 from ._results.inference.power import power, sample_size
+from ._results.side_by_side import table
 from ._status import FitWarning, Status
 
 if TYPE_CHECKING:
     from . import curves as curves
-    from ._pipelines.dask.lazy import LazyFit as LazyFit
 
 __version__ = "0.1.0"
 
@@ -69,6 +69,7 @@ __all__ = [
     "Expanding",
     "Fit",
     "FitWarning",
+    "LazyFit",
     "MatrixNormalInverseWishart",
     "Nearest",
     "NormalInverseGamma",
@@ -122,6 +123,7 @@ __all__ = [
     "segmented",
     "spectrum",
     "stepwise",
+    "table",
     "theil_sen",
     "tls",
     "warmup",
@@ -129,12 +131,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """`LazyFit` needs Dask and `curves` SciPy, so they are imported on first use."""
-    if name == "curves":
-        return importlib.import_module(".curves", __name__)
-    if name != "LazyFit":
+    """`curves` needs SciPy, so it is imported on first use."""
+    if name != "curves":
         raise AttributeError(f"module 'manyfit' has no attribute {name!r}")
-    require("dask", "dask")
-    from ._pipelines.dask.lazy import LazyFit
-
-    return LazyFit
+    return importlib.import_module(".curves", __name__)

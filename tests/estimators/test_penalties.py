@@ -72,9 +72,11 @@ def test_each_fit_chooses_its_alpha(ratio):
     y[1, :7] = np.nan
     fits, by_bic = (mf.lasso(X, y, l1_ratio=ratio, select=how) for how in ("cv", "bic"))
     for k, rows in enumerate(~np.isnan(y)):
-        model = sk.ElasticNetCV(l1_ratio=ratio, **EXACT).fit(X[k, rows], y[k, rows])
-        close(fits.alpha[k], model.alpha_)
-        close(fits.coef[k], terms(model), 1e-6, 1e-9)
+        top = abs((y[k, rows] - y[k, rows].mean()) @ X[k, rows]).max() / rows.sum() / ratio
+        grid = top * np.r_[np.geomspace(1, 1e-3, 100), np.geomspace(10**-3.5, 1e-9, 12)]
+        model = sk.ElasticNetCV(l1_ratio=ratio, alphas=grid, **EXACT).fit(X[k, rows], y[k, rows])
+        close(fits.alpha[k], model.alpha_, 1e-9, 1e-6)  # smaller ones tie
+        close(fits.coef[k], terms(model), 1e-6, 1e-6)
     each = [mf.lasso(X[3], y[3], alpha, l1_ratio=ratio) for alpha in model.alphas_]
     merits = [53 * np.log(fit.rss) + np.log(53) * fit.df_effective for fit in each]
     close(by_bic.alpha[3], model.alphas_[np.argmin(merits)])
@@ -288,3 +290,44 @@ def test_streams_and_dask_need_only_the_sums(formula, estimator, own):
         close(found.predict(frame), expected.predict(frame), 1e-8)
     with pytest.raises(ValueError, match="needs the rows"):
         stream.fit(mf.lasso, select="cv")
+
+
+@pytest.mark.parametrize("high", [1, np.inf])
+@pytest.mark.parametrize("kind", ["alike", "peaks", "wide", "units"])
+def test_shares_of_awkward_columns(kind, high):
+    rng = np.random.default_rng(0)
+    X, y = (
+        rng.normal(size=(300, 10, 30) if kind == "wide" else (300, 50, 12)),
+        rng.normal(size=(300, 50)),
+    )
+    peaks = np.exp(-((np.linspace(0, 1, 50)[:, None] - np.linspace(0, 1, 12)) ** 2) / 0.05)
+    if kind == "peaks":
+        X, y = 0 * X + peaks, rng.dirichlet(np.ones(12), 300) @ peaks.T + y / 100
+    X = {"alike": X[..., :1] + X / 100, "units": X * np.geomspace(1, 1e4, X.shape[2])}.get(kind, X)
+    y = y[:, : X.shape[1]]
+    fits = mf.constrained(X, y, (0, high), (np.ones(X.shape[2]), 1), intercept=False)
+    assert not (fits.status & ~mf.Status.ALIASED).any() and fits.coef.min() >= 0
+    close(fits.coef.sum(axis=1), 1)
+    pulls = np.einsum("fnp,fn->fp", X, fits.residuals(X, y))
+    gap = pulls.max(axis=1) - np.vecdot(pulls, fits.coef)  # bounds what any other shares gain
+    assert (gap < 1e-7 * (1 + fits.rss)).all()
+
+
+def test_paths_through_ties_and_near_dependences():
+    rng = np.random.default_rng(0)
+    X, y = np.eye(8)[rng.integers(0, 8, (500, 30))], rng.integers(0, 3, (500, 30))
+    path = mf.lars(X, y, "lasso")
+    knots = path.path_alpha[:, 1:3].mean(axis=1), path.path_coef[:, 1:3, 1:].mean(axis=1)
+    exact = mf.lasso(X, y, np.nan_to_num(knots[0]))
+    long = knots[0] > 0
+    close(abs(knots[1][long]).sum(axis=1), abs(exact.coef[long, 1:]).sum(axis=1), 1e-6, 1e-7)
+    assert long.mean() > 0.9 and not path.status.any()
+    x = rng.uniform(size=(50, 50, 1))
+    X, y = x ** np.arange(1, 9), np.sin(6 * x[..., 0]) + rng.normal(0, 0.3, (50, 50))
+    close(mf.lars(X, y, "lasso").r2, mf.ols(X, y).r2, 1e-7)
+
+
+def test_a_large_term_hides_no_other_and_an_empty_one_is_not_chosen():
+    X, y = sparse(13, 200, 3)
+    assert mf.lasso(X * [1000, 1, 1], y + 1000 * X[:, 0]).coef[2] < -0.3
+    assert not mf.stepwise(np.c_[0 * y, X], y, "exhaustive").selected[1]

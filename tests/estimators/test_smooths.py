@@ -236,3 +236,21 @@ def test_necessity_matches_areas_on_a_grid_and_all_shuffles(ceiling):
         3e-3,
     )
     assert mf.necessity(x, 0 * y).status == mf.Status.ALIASED
+
+
+def test_mirrors_aliases_and_extreme_units():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(0, 3, (300, 40))
+    y = 20 * np.minimum(x, 0.05) + rng.normal(0, 0.2, x.shape)
+    for breaks in 1, 2:
+        close(mf.segmented(x, y, breaks).rss, mf.segmented(-x, y, breaks).rss, 1e-4)
+    t, grid = np.arange(40.0), np.linspace(0, 1, 41)
+    shared, own = (mf.spectrum(times, y * 1e170, grid) for times in (t[None], t + 0 * x))
+    assert (
+        mf.spectrum(t[None], y, grid).frequency == own.frequency
+    ).all() and own.frequency.max() <= 0.5
+    close(shared.r2, mf.spectrum(t[None], y, grid).r2)
+    for estimator in mf.gam, mf.kernel_regression, mf.pls:
+        assert estimator(t, 1e170 * y[0]).status == mf.Status.NOT_CONVERGED
+    band = mf.interval_predictor(x[..., None], y).predict_interval(x[..., None])
+    assert ((band.lower <= y) & (y <= band.upper)).all()

@@ -123,3 +123,59 @@ def test_a_labelled_mask_and_a_slice_of_one(cube):
     same_bits(fit[mask.T.isel(lat=slice(None, None, -1))], fit[mask.values])
     xr.testing.assert_identical(mf.concat([fit[:1], fit[1:]]).to_xarray(), fit.to_xarray())
     assert fit[:0].to_xarray()["coef"].sizes == {"lat": 0, "lon": 5, "term": 2}
+
+
+def weather():
+    rng, times = np.random.default_rng(0), pd.date_range("2020", periods=40, freq="MS")
+    rain, ndvi = rng.uniform(1, 5, (2, 40, 3, 4))
+    ndvi[3, 1, 2] = np.nan
+    variables = {
+        "rain": (("time", "lat", "lon"), rain),
+        "ndvi": (("lon", "time", "lat"), ndvi.transpose(2, 0, 1)),
+    }
+    variables |= {
+        "heat": ("time", rng.normal(size=40)),
+        "w": (("time", "lat"), rng.uniform(1, 2, (40, 3))),
+    }
+    return xr.Dataset(
+        variables,
+        {"time": times, "lat": [10, 20, 30], "season": ("time", np.resize(list("abc"), 40))},
+    )
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "ndvi ~ time + rain",
+        "log(ndvi) ~ season * log(rain)",
+        "ndvi ~ poly(heat, 2) + rain:heat - 1",
+        "ndvi ~ lag(heat) + offset(rain)",
+        "ndvi ~ 1",
+    ],
+)
+@pytest.mark.parametrize("chunks", [None, {"lat": 2, "time": 20}])
+def test_a_formula_on_a_dataset_equals_each_cells_frame(formula, chunks, tmp_path):
+    cube = weather()
+    fits = mf.ols(formula, cube.chunk(chunks) if chunks else cube, dim="time", weights="w")
+    if chunks:
+        close(fits.to_xarray().coef, fits.compute().coef)
+        fits = fits.compute()
+    frame = cube.isel(lat=1, lon=2).to_dataframe().reset_index()
+    alone = mf.ols(formula, frame, weights="w")
+    assert fits.terms == alone.terms and fits.shape == (4, 3)
+    close(fits.to_xarray().stderr.sel(lat=20, lon=2), alone.stderr)
+    fits.save(tmp_path / "fit.mf")
+    close(mf.load(tmp_path / "fit.mf").predict(cube).sel(lat=20, lon=2), alone.predict(frame))
+    close(fits[2, 1].residuals(cube.isel(lat=1, lon=2)), alone.residuals(frame))
+    close(fits.anova().pvalue[2, 1], alone.anova().pvalue)
+
+
+def test_what_a_formula_on_a_dataset_refuses():
+    for formula, message in (
+        ("ndvi ~ scale(rain)", "would mix the cells"),
+        ("ndvi ~ snow", "names 'snow'"),
+        ("ndvi ~ rain | season", "no bars"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            mf.ols(formula, weather(), dim="time")
+    assert mf.gam("ndvi ~ s(rain)", weather(), dim="time").df_smooths.shape == (4, 3, 1)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 
 import dask
 import dask.array as da
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster
-from support import close, problem, quiet, same_results, some_weights
+from support import close, problem, quiet, sales, same_results, same_tables, some_weights
 from test_keys import CODES, SPELLINGS, spelt_twice
 from test_keys import X as KEYED_X
 from test_keys import Y as KEYED_Y
@@ -284,8 +285,8 @@ def test_parquet_files_with_keys_in_different_units(tmp_path):
 def test_a_shuffle_that_loses_rows_or_splits_groups_is_refused(table, monkeypatch):
     frame, shuffle = dd.from_pandas(table, 3), dd.DataFrame.shuffle
     for broken, message in [
-        (lambda rows, on: shuffle(rows[rows.iloc[:, 0] > -1], on), "lost or repeated"),
-        (lambda rows, on: rows, "groups were split"),
+        (lambda rows, on, npartitions: shuffle(rows[rows.iloc[:, 0] > -1], on), "lost or repeated"),
+        (lambda rows, on, npartitions: rows, "groups were split"),
     ]:
         monkeypatch.setattr(dd.DataFrame, "shuffle", broken)
         with pytest.raises((RuntimeError, ValueError), match=message):
@@ -308,3 +309,37 @@ def test_parquet_with_unused_columns(table, tmp_path):
         lazy.tidy().to_parquet(tmp_path / "out", overwrite=True)
         found = pd.read_parquet(tmp_path / "out")["coef"]
         close(np.sort(found), np.sort(mf.ols("y ~ x", table, by="g").coef, None))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"by": "store"}, {"by": "store", "cov": "HC1"}, {"by": "store", "window": 40}]
+)
+def test_lazy_tests_intervals_predictions_and_files(options, tmp_path):
+    with warnings.catch_warnings(action="ignore", category=mf.FitWarning):
+        lazy, fit = (
+            mf.ols("y ~ x + season", rows, **options)
+            for rows in (dd.from_pandas(sales(), 4), sales())
+        )
+    for hypothesis in "x = 1", "season":
+        same_tables(lazy.test(hypothesis).compute(), fit.test(hypothesis).tidy())
+    same_tables(
+        lazy.conf_int().compute(),
+        fit.tidy().drop(columns=["coef", "stderr", "tstat", "pvalue", "estimable"]),
+    )
+    for rows in None, sales(), dd.from_pandas(sales(), 7):
+        close(lazy.predict(rows).compute().sort_index().prediction, fit.predict(sales()), 1e-7)
+    lazy.to_parquet(tmp_path, wide=True)
+    same_tables(pd.read_parquet(tmp_path), fit.tidy(wide=True))
+
+
+def test_lazy_predictions_of_arrays_and_cubes():
+    X, y = problem(0, 7, 20, 2)
+    Y = np.dstack([y, -y, y * y])
+    lazy, fit = mf.ols(da.from_array(X, (3, -1, -1)), da.from_array(Y, (3, -1, 2))), mf.ols(X, Y)
+    for rows in X[0, :5], X, da.from_array(X, 4):
+        close(lazy.predict(rows).compute(), fit.predict(np.asarray(rows)))
+    cube = xr.DataArray(Y, {"t": np.arange(20.0), "a": list("abcdefg")}, ["a", "t", "b"])
+    xr.testing.assert_allclose(
+        mf.ols("t", cube.chunk(a=2), dim="t").predict(cube.t[:4]).compute(),
+        mf.ols("t", cube, dim="t").predict(cube.t[:4]),
+    )

@@ -1,16 +1,19 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_array
 from sklearn import linear_model
 from sklearn.compose import make_column_transformer
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 from support import close, problem, quiet, reference, some_weights
 
 import manyfit as mf
+import manyfit.sklearn
 from manyfit.sklearn import GroupedRegression, LinearRegression
 
 
@@ -86,3 +89,43 @@ def test_celsius_beside_kelvin():
     close(model.coef_, mf.ols(X, y).coef[1] / 2)
     close(model.predict(frame), mf.ols(X, y).predict(X))
     assert model.result_.terms == ("intercept", "celsius", "kelvin")
+
+
+WRAPPED = [
+    getattr(manyfit.sklearn, name)
+    for name in manyfit.sklearn.__all__
+    if "Regression" not in name or "Kernel" in name
+]
+
+
+@pytest.mark.parametrize("kind", WRAPPED)
+def test_each_estimator_works_in_a_search_as_its_function_does(kind):
+    rng, spec = np.random.default_rng(0), kind._function.spec
+    X = pd.DataFrame(rng.normal(size=(90, 2)), columns=["a", "b"]).iloc[
+        :, : 1 if spec.vector else 2
+    ]
+    y = X.sum(axis=1) + rng.normal(size=90) / 2
+    y = np.digitize(y, [-0.5, 0.5]) if spec.labelled else y
+    search = GridSearchCV(
+        make_pipeline(FunctionTransformer(), kind()),
+        {f"{kind.__name__.lower()}__threads": [1, 2]},
+        cv=3,
+        error_score="raise",
+    )
+    model = pickle.loads(pickle.dumps(search.fit(X, y).best_estimator_))
+    expected = kind._function(X.a if spec.vector else X, y).predict(X.a if spec.vector else X)
+    close(model.predict_proba(X) if spec.labelled else model.predict(X), expected)
+    assert search.best_score_ > 0.5
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["Lasso", "PLS", "Constrained", "Multinomial"])
+def test_the_wrappers_pass_the_checks_of_the_interface(name):
+    check_estimator(getattr(manyfit.sklearn, name)(), legacy=False)
+
+
+def test_parameters_reach_the_function():
+    X, y = problem(0, 50, 3)
+    model = manyfit.sklearn.Lasso(alpha=0.1, fit_intercept=False).fit(X, y, np.arange(50))
+    close(model.coef_, mf.lasso(X, y, 0.1, intercept=False, weights=np.arange(50)).coef)
+    assert model.intercept_ == 0 and repr(model) == "Lasso(alpha=0.1, fit_intercept=False)"

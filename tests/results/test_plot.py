@@ -40,8 +40,6 @@ def test_other_estimators_draw_the_bands_that_they_have():
         (mf.polynomial(dates, y, 2), dates, 2),
     ]:
         assert len(plot.fit(fit, X, y).get_legend().texts) == 1 + bands
-    with pytest.raises(ValueError, match="one variable"):
-        plot.fit(mf.ols(np.c_[x, x**2], y), np.c_[x, x**2], y)
 
 
 def test_residual_panels():

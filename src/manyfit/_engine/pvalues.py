@@ -1,6 +1,7 @@
 """Tail probabilities for a batch."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -90,3 +91,26 @@ def tails(
 
     runner.split(work, len(df), 12 * rows.shape[1])
     return out
+
+
+def check_level(level: Any) -> float:
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise ValueError(f"level is {level!r}; pass a probability between 0 and 1, such as 0.95.")
+    return float(level)
+
+
+def critical_values(df: np.ndarray, level: float) -> np.ndarray:
+    """Two-sided quantiles of t, from SciPy, once for each distinct degrees of freedom."""
+    from scipy.special import stdtrit
+
+    tail = (1 - check_level(level)) / 2
+    if not len(df) or df.min() == df.max():
+        return np.broadcast_to(-stdtrit(df[:1], tail), len(df))
+    whole = np.nan_to_num(df, posinf=0).astype(np.int64)
+    if 0 <= whole.min() <= whole.max() <= len(df) and np.array_equal(whole, np.nan_to_num(df)):
+        used = np.flatnonzero(np.bincount(whole))
+        table = np.empty(used[-1] + 1)
+        table[used] = -stdtrit(used.astype(float), tail)
+        return table[whole]
+    distinct, which = np.unique(df, return_inverse=True)
+    return -stdtrit(distinct, tail)[which]

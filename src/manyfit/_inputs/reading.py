@@ -1,5 +1,6 @@
 """Chooses how the caller's X and y are read, and reads them."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Callable
@@ -11,9 +12,11 @@ from .._engine.data import FREQUENCY
 from .._engine.runner import Runner
 from .._options import Nearest
 from .containers.cubes import CubeCoding
-from .containers.frames import check_indexes, library_of
-from .containers.source import SLOPE, Coding, PlainCoding, Source
+from .containers.frames import check_indexes, get_column, library_of, wrap
+from .containers.lazy_tables import as_lazy_table, collected
+from .containers.source import SLOPE, Coding, PlainCoding, Source, is_expression
 from .formula.coding import FormulaCoding, alone
+from .formula.cubes import outline_of_cube, read_cube
 from .formula.layout import Layout
 from .formula.parts import OneSided, split_outside
 from .formula.random import at_place
@@ -27,7 +30,28 @@ def named_columns(value: Any) -> list[str]:
     """Those that an argument may name, alone or inside an expression or an effect."""
     listed = value[:64] if isinstance(value, list | tuple) else [value]
     texts = [text for text in listed if isinstance(text, str)]
+    texts += [name for own in listed if is_expression(own) for name in own.meta.root_names()]
     return [*texts, *(a or b for text in texts for a, b in re.findall(r"`([^`]*)`|(\w+)", text))]
+
+
+def columns_wanted(coding: FormulaCoding, options: Options) -> set:
+    """The names of all that a call may use."""
+    holders = [
+        getattr(own, field, None)
+        for own in (options.cov, options.window)
+        for field in ("ids", "ids2", "on", "within", "coords")
+    ]
+    given = options.by, options.weights, options.freq_weights, options.absorb, *options.own.values()
+    named = (
+        name for value in (coding.key_columns(), *given, *holders) for name in named_columns(value)
+    )
+    return {*named, *coding.columns_used()}
+
+
+def require_columns(coding: FormulaCoding, empty: Any) -> None:
+    """While the frame still has all its others, which the message may suggest."""
+    for name in coding.columns_used():
+        get_column(wrap(empty, "The frame"), name, "The formula")
 
 
 def _with_expressions(resolve: Callable, frame: Any, time_unit: str) -> Callable:
@@ -56,6 +80,8 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
         return formula
     if not options.intercept:
         raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
+    if (table := as_lazy_table(frame)) is not None:
+        frame = table.empty()
     ids = [getattr(options.cov, field, None) for field in ("ids", "ids2", "on", "within")]
     used = [options.by, options.weights, options.freq_weights, options.absorb, options.on, *ids]
     used += options.given("row", "key", "level", "factors").values()
@@ -63,6 +89,8 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
     second = next((v for v in options.given("equation").values() if isinstance(v, str)), None)
     coding = FormulaCoding.parse(formula, frame, options.time_unit, reserved, second=second)
     coding.labelled = options.spec.labelled
+    if table is not None:
+        require_columns(coding, frame)
     if coding.random and not options.spec.has_random_effects:
         raise ValueError(
             f"The formula {formula!r} has random effects, which mf.{options.spec.name} does not "
@@ -126,23 +154,51 @@ def refuse_looking_ahead(coding: FormulaCoding, options: Options) -> None:
         )
 
 
+def is_formula(X: Any) -> bool:
+    """Rather than the name of a cube's coordinate."""
+    return isinstance(X, FormulaCoding) or (isinstance(X, str) and "~" in X)
+
+
 def choose_coding(X: Any, y: Any, options: Options) -> tuple[Coding, Any, Any]:
     """The coding, and the X and y to give it."""
+    if options.dim is not None and is_formula(X) and library_of(y) == "xarray":
+        coding = parse_formula(X, outline_of_cube(y), options)
+        return (
+            dataclasses.replace(
+                copy.deepcopy(coding), reader=CubeCoding(options.time_unit, options.dim)
+            ),
+            y,
+            None,
+        )
     if options.dim is not None:
         return CubeCoding(options.time_unit, options.dim), X, y
     if type(X) is np.ndarray is type(y):
         return PlainCoding(options.time_unit, vector=options.spec.vector), X, y
-    if isinstance(X, OneSided):
-        return parse_formula(X.formula, X.frame, options), X.frame, y
-    if "xarray" in (library_of(X), library_of(y)):
+    if not isinstance(X, OneSided) and "xarray" in (library_of(X), library_of(y)):
         raise ValueError("With xarray input, pass dim=, the dimension that holds the observations.")
-    if isinstance(X, str | FormulaCoding):
-        return parse_formula(X, y, options), y, None
-    return PlainCoding(options.time_unit, vector=options.spec.vector), X, y
+    if not isinstance(X, OneSided | str | FormulaCoding):
+        return (
+            PlainCoding(options.time_unit, vector=options.spec.vector),
+            collected(X),
+            collected(y),
+        )
+    formula, frame, y = (X.formula, X.frame, y) if isinstance(X, OneSided) else (X, y, None)
+    coding = parse_formula(formula, frame, options)
+    return (
+        coding,
+        collected(frame, lambda _: {*columns_wanted(coding, options), *named_columns(y)}),
+        collected(y),
+    )
 
 
 def read_source(coding: Coding, X: Any, y: Any, with_response: bool, layout: Callable) -> Source:
-    source = coding.read(X, y, with_response, layout)
+    if (
+        isinstance(coding, FormulaCoding)
+        and coding.reader is not None
+        and library_of(X) == "xarray"
+    ):
+        return read_cube(coding, X, with_response)
+    source = coding.read(collected(X), y, with_response, layout)
     if source.frame is not None:
         source.resolve = _with_expressions(source.resolve, source.frame, coding.time_unit)
     if source.indexed:

@@ -81,7 +81,7 @@ class Sample(NamedTuple):
         response is the first. Also gives their names.
         """
         data, name = self.data, self.options.spec.name
-        if not self.response_axes:
+        if not self.response_axes or not data.axes[-1]:
             raise ValueError(
                 f"mf.{name} needs several responses: a last axis of y, or y1 + y2 ~ x."
             )

@@ -1,4 +1,4 @@
-"""Sends a call on Dask collections to the lazy drivers, without importing Dask for the others."""
+"""Sends a call on lazy data to its engine, and imports none for the others."""
 
 import functools
 import inspect
@@ -9,22 +9,43 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, overload
 import numpy as np
 
 from .._inputs.containers.frames import library_of
+from .._inputs.containers.lazy_tables import is_lazy_table
 from .._inputs.formula.parts import OneSided, is_one_sided
 from .._inputs.options import Keywords, Options
 from .._results.fit import Fit
 from .._spec import Spec
 from .._types import DaskCollection
+from .parts import Call
+from .streams.tables import fit_table
 
 if TYPE_CHECKING:
-    from .dask.lazy import LazyFit
+    from .lazy import LazyFit
 
 Parameters = ParamSpec("Parameters")
+_PLAIN = frozenset({np.ndarray, str, type(None)})
 
 
 def is_lazy(value: Any) -> bool:
     if type(value) is tuple:
         return any(map(is_lazy, value[:64]))
-    return library_of(value) in ("dask", "xarray") and sys.modules["dask"].is_dask_collection(value)
+    return (
+        "dask" in sys.modules
+        and library_of(value) in ("dask", "xarray")
+        and sys.modules["dask"].is_dask_collection(value)
+    )
+
+
+def _engine_of(value: Any) -> Callable[[Call, Any], Any] | None:
+    """It may still leave the call to be run in memory, by returning None."""
+    if is_lazy(value):
+        from .dask.lazy import fit_on_dask
+
+        return lambda call, _: fit_on_dask(call)
+    if library_of(value) == "pyspark":
+        from .spark.lazy import fit_on_spark
+
+        return fit_on_spark
+    return fit_table if is_lazy_table(value) else None
 
 
 class Estimator(Protocol[Parameters]):
@@ -66,14 +87,12 @@ def estimator(spec: Spec) -> Callable[[Callable[Parameters, Fit]], Estimator[Par
                         "With y=, leave the response out of the formula, as in '~ a + b'."
                     )
                 arguments = OneSided(*arguments[:2]), keywords.pop("y"), *arguments[2:]
-            if "dask" in sys.modules:
-                for value in (*arguments, keywords.get("X"), keywords.get("x"), keywords.get("y")):
-                    if type(value) is not np.ndarray and value is not None and is_lazy(value):
-                        from .dask.lazy import fit_lazily
-
-                        named = inspect.signature(function).bind(*arguments, **keywords).arguments
-                        shared = named.pop("options", {})
-                        return fit_lazily(dispatch, named | shared)
+            for value in (*arguments, keywords.get("X"), keywords.get("x"), keywords.get("y")):
+                if type(value) not in _PLAIN and (engine := _engine_of(value)) is not None:
+                    named = inspect.signature(function).bind(*arguments, **keywords).arguments
+                    shared = named.pop("options", {})
+                    if (fit := engine(Call(dispatch, named | shared), value)) is not None:
+                        return fit
             return function(*arguments, **keywords)
 
         vars(dispatch).update(spec=spec, __signature__=_with_options(function, spec))

@@ -2,7 +2,7 @@
 
 import os
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,19 +10,18 @@ from numba import cloudpickle
 from numpy.typing import ArrayLike
 
 from .._engine.tables import Tables
-from .._spec import NEW_COUNT, NEW_ROW, SPECS
-from .._types import Design, PerRow, Values
+from .._spec import SPECS
+from .._types import Design, Values
 from . import display, selection, tables
 from .description import Description
 from .inference import hypotheses
-from .inference.diagnostics import Diagnostics, diagnose
+from .inference.functions import Estimate, derive
 from .inference.hypotheses import Anova, Test
 from .many.methods import ManyTests
 from .rows.effects import effects_table
-from .rows.matching import read_new_rows
-from .rows.prediction import RESIDUAL_KINDS, Prediction, predictor_of
+from .rows.methods import RowMethods
 from .saving import schema, storage
-from .statistics import Statistics, check_level
+from .statistics import Statistics
 from .term import Term
 
 
@@ -58,7 +57,7 @@ class _Statistic:
         return fit._shaped(self._name)
 
 
-class Fit(ManyTests):
+class Fit(RowMethods, ManyTests):
     """The results of one regression or of millions. Estimators return it.
 
     Per-fit statistics have the shape `fit.shape`, and per-term ones a last axis over `fit.terms`.
@@ -223,122 +222,6 @@ class Fit(ManyTests):
         )
         return np.moveaxis(bounds.reshape(2, *self.shape, len(self.terms)), 0, -1)
 
-    def predict(
-        self,
-        X: Design,
-        *,
-        weights: PerRow | None = None,
-        offset: PerRow | None = None,
-        by: Values | None = None,
-        ahead: bool = False,
-        absorb: Any = None,
-        **own: Any,
-    ) -> Any:
-        """The fitted mean at new rows.
-
-        `X` of (m, p) or (*batch, m, p) gives (*batch, m, *responses). With groups each row gets
-        its own group's model. With windows, `X` is the fitted rows, and each gets its own window's
-        model or, if `ahead`, that of the last window that ended strictly before it. Absorbed
-        effects are added; the result is NaN for a level that the fit dropped or never saw.
-        Further keywords are the estimator's own, such as a mixed model's `effects=False`.
-        """
-        self._statistics.description.require("predict")
-        rows = read_new_rows(
-            self._statistics, X, offset=offset, by=by, ahead=ahead, absorb=absorb, **own
-        )
-        return rows.label(predictor_of(rows).predict())
-
-    def predict_interval(
-        self,
-        X: Design,
-        kind: Literal["prediction", "confidence"] | None = None,
-        level: float = 0.95,
-        *,
-        weights: PerRow | None = None,
-        offset: PerRow | None = None,
-        by: Values | None = None,
-        ahead: bool = False,
-    ) -> Prediction:
-        """`predict`, with bounds for a new observation ("prediction") or the mean ("confidence").
-
-        The default is "prediction" if the estimator models a row's noise, as least squares does. A
-        GLM's is "confidence"; one of counts or of successes also has "prediction".
-        """
-        description = self._statistics.description
-        if kind not in (None, "prediction", "confidence"):
-            raise ValueError(f"kind is {kind!r}; pass 'prediction' or 'confidence'.")
-        description.require("predict_interval")
-        new = kind == "prediction" or (kind is None and not description.lacks(NEW_ROW))
-        if new:
-            description.require(NEW_COUNT if NEW_COUNT in description.spec.statistics else NEW_ROW)
-        level = check_level(level)
-        rows = read_new_rows(
-            self._statistics,
-            X,
-            weights=weights,
-            needs_weights=new or weights is not None,
-            offset=offset,
-            by=by,
-            ahead=ahead,
-        )
-        return Prediction(*map(rows.label, predictor_of(rows).interval(new, level)))
-
-    def residuals(
-        self,
-        X: Design,
-        y: Values | None = None,
-        *,
-        kind: Literal["response", "pearson", "deviance"] = "response",
-        weights: PerRow | None = None,
-        offset: PerRow | None = None,
-        by: Values | None = None,
-        ahead: bool = False,
-        absorb: Any = None,
-        **own: Any,
-    ) -> Any:
-        """y less `predict(X)`. The kinds "pearson" and "deviance" are scaled by √weight."""
-        self._statistics.description.require("residuals")
-        if kind not in RESIDUAL_KINDS:
-            raise ValueError(f"kind is {kind!r}; pass one of {', '.join(RESIDUAL_KINDS)}.")
-        rows = read_new_rows(
-            self._statistics,
-            X,
-            y,
-            with_response=True,
-            weights=weights,
-            needs_weights=kind != "response",
-            offset=offset,
-            by=by,
-            ahead=ahead,
-            absorb=absorb,
-            **own,
-        )
-        return rows.label(predictor_of(rows).residuals(kind))
-
-    def diagnostics(
-        self,
-        X: Design,
-        y: Values | None = None,
-        *,
-        weights: PerRow | None = None,
-        offset: PerRow | None = None,
-        by: Values | None = None,
-    ) -> Diagnostics:
-        """Leverage, influence and tests of the residuals, given the rows that were fitted."""
-        self._statistics.description.require("diagnostics")
-        return diagnose(
-            read_new_rows(
-                self._statistics,
-                X,
-                y,
-                with_response=True,
-                weights=weights,
-                needs_weights=True,
-                offset=offset,
-                by=by,
-            )
-        )
-
     def test(
         self,
         R: str | Mapping[str, float] | Values,
@@ -354,6 +237,13 @@ class Fit(ManyTests):
         """
         self._statistics.description.require("test")
         return hypotheses.test(self._statistics, R, q, alternative)
+
+    def derive(self, function: Callable, terms: Sequence[str | int] | None = None) -> Estimate:
+        """A function of the coefficients, such as ``lambda a, b: a / b``, by the delta method.
+
+        Its parameters are named after terms, or are all the terms in order, or are these `terms`.
+        """
+        return derive(self._statistics, function, terms)
 
     def anova(self, type: Literal[1, 2, 3] = 2) -> Anova:
         """Test each term after the earlier ones (type 1), after those that do not contain it
@@ -371,9 +261,12 @@ class Fit(ManyTests):
         """
         return effects_table(self._statistics, name)
 
-    def tidy(self, level: float = 0.95) -> Any:
-        """A row per fit and term, in the input's frame library, or in pandas for arrays."""
-        return tables.tidy(self._statistics, level)
+    def tidy(self, level: float = 0.95, *, wide: bool = False) -> Any:
+        """A row per fit and term, in the input's frame library, or in pandas for arrays.
+
+        If `wide`, a row per fit, with columns such as "coef_x" and then those of `glance`.
+        """
+        return (tables.wide if wide else tables.tidy)(self._statistics, level)
 
     def glance(self) -> Any:
         """A row per fit, in the same library."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._engine import models
 from .._engine.covariance import LINEAR, residual_scale
-from .._engine.pvalues import tails
+from .._engine.pvalues import critical_values, tails
 from .._engine.runner import Runner
 from .._engine.tables import Tables
 from .._kernels.batch import results as fields
@@ -37,12 +37,6 @@ class cached:
 def derived(compute: Callable[[Any], Any]) -> cached:
     """`cached` arithmetic, in which a NaN is an answer and never a warning."""
     return cached(np.errstate(all="ignore")(compute))
-
-
-def check_level(level: Any) -> float:
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise ValueError(f"level is {level!r}; pass a probability between 0 and 1, such as 0.95.")
-    return float(level)
 
 
 class Statistics:
@@ -262,20 +256,8 @@ class Statistics:
         return cov
 
     def critical(self, level: float, df: np.ndarray | None = None) -> np.ndarray:
-        """Each fit's two-sided quantile, from SciPy, once for each distinct degrees of freedom."""
-        from scipy.special import stdtrit
-
-        df, tail = self.df_test if df is None else df, (1 - check_level(level)) / 2
-        if not len(df) or df.min() == df.max():
-            return np.broadcast_to(-stdtrit(df[:1], tail), len(df))
-        whole = np.nan_to_num(df, posinf=0).astype(np.int64)
-        if 0 <= whole.min() <= whole.max() <= len(df) and np.array_equal(whole, np.nan_to_num(df)):
-            used = np.flatnonzero(np.bincount(whole))
-            table = np.empty(used[-1] + 1)
-            table[used] = -stdtrit(used.astype(float), tail)
-            return table[whole]
-        distinct, which = np.unique(df, return_inverse=True)
-        return -stdtrit(distinct, tail)[which]
+        """Each fit's two-sided quantile."""
+        return critical_values(self.df_test if df is None else df, level)
 
     def bounds(self, level: float) -> np.ndarray:
         """The lower and the upper confidence limits."""

@@ -114,13 +114,39 @@ def tidy(statistics: Statistics, level: float, terms: slice = slice(None)) -> An
     return build(statistics.description, columns, statistics.description.terms[terms])
 
 
-def glance(statistics: Statistics) -> Any:
+def wide(statistics: Statistics, level: float) -> Any:
+    """A row for each fit: each term's columns, and then those of `glance`."""
+    columns, terms = estimate_columns(statistics, level), statistics.description.terms
+    del columns["estimable"]
+    named: dict[str, Any] = {}
+    for name, values in columns.items():
+        for term, own in zip(terms, values.T, strict=True):
+            named[free_name(f"{name}_{term}", named)] = own
+    return glance(statistics, named)
+
+
+def by_row(description: Description, fits: np.ndarray, axis: int, columns: dict[str, Any]) -> Any:
+    """A row for each of the rows along this axis and each of its fits, if it has any."""
+    fits, *arrays = np.broadcast_arrays(fits, *map(np.asarray, columns.values()))
+    rows = np.broadcast_to(
+        np.arange(fits.shape[axis]).reshape(-1, *[1] * (fits.ndim - axis - 1)), fits.shape
+    )
+    kept = fits >= 0
+    named = {"row": rows[kept]} | {
+        name: own[kept] for name, own in zip(columns, arrays, strict=True)
+    }
+    return build(description, named, fits=fits[kept])
+
+
+def glance(statistics: Statistics, first: dict[str, Any] | None = None) -> Any:
     names = np.array(
         [status_name(status) for status in range(int(statistics.status.max(initial=0)) + 1)], object
     )
     return build(
         statistics.description,
-        fit_columns(statistics) | {"status": (names, statistics.status.astype(np.int64))},
+        (first or {})
+        | fit_columns(statistics)
+        | {"status": (names, statistics.status.astype(np.int64))},
     )
 
 

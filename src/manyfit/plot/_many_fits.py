@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.pvalues import check_level
 from .._engine.runner import Runner
 from .._inputs.containers import frames
 from .._inputs.containers.source import read_block
@@ -13,7 +14,6 @@ from .._results.description import TESTS, name_fit
 from .._results.fit import Fit
 from .._results.inference.multiple import adjust_pvalues
 from .._results.records import Keyed
-from .._results.statistics import check_level
 from .._results.term import Term
 from ._drawing import FEW_POINTS, GUIDE, LINE, POINTS, STRESS, new_axes, plain_text, scatter
 

@@ -38,6 +38,12 @@ class Dense(NamedTuple):
             like.min_obs,
         )
 
+    def overflows(self) -> np.ndarray:
+        """The fits with a column whose squares are beyond a float's range."""
+        cells = np.abs(np.dstack([self.X, self.y]))
+        sizes = np.max(cells, axis=1, initial=0, where=self.usable()[..., None])
+        return ((sizes > 1e140) | ((sizes > 0) & (sizes < 1e-140))).any(axis=1)
+
     def usable(self) -> np.ndarray:
         return (
             (self.weights != 0)

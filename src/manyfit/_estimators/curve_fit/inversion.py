@@ -11,6 +11,7 @@ from ..._engine.data import Block, Data
 from ..._engine.grouping import take_rows
 from ..._engine.machine import check_memory
 from ..._engine.panels.dense import gather
+from ..._engine.pvalues import check_level
 from ..._engine.runner import Runner
 from ..._engine.tracing.likelihood import fit_likelihood
 from ..._inputs.containers.shapes import broadcast
@@ -18,7 +19,7 @@ from ..._inputs.containers.source import read_block
 from ..._inputs.sample import with_ranges
 from ..._kernels.batch.results import FAILED, NOT_CONVERGED
 from ..._results.rows.matching import read_new_rows
-from ..._results.statistics import Statistics, check_level
+from ..._results.statistics import Statistics
 from .coding import CurveCoding
 from .driver import apply_curves
 from .losses import as_key, poisson_likelihood, squares_likelihood

@@ -14,7 +14,7 @@ from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.further import single_columns
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
-from ..._kernels.batch.results import INVALID_DATA
+from ..._kernels.batch.results import FAILED, INVALID_DATA, NOT_CONVERGED
 from ..._kernels.math.families import Family
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish, in_part
@@ -142,6 +142,7 @@ def _fit(sizes: list[int], link: int, max_iter: int, runner: Runner, dense: Dens
     shares = np.where(members, tables.outputs.pop("shares")[..., None], 0).sum(axis=1)
     tables.outputs |= {"df_smooths": shares, "ranges": ranges, "centres": centres}
     del tables.outputs["loss"]
+    tables.fail(dense.overflows() & ~tables.has(FAILED), NOT_CONVERGED)
     tables.fail((usable & np.isinf(dense.X)).any(axis=(1, 2)), INVALID_DATA)
     return tables
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._engine.data import Data
 from ..._engine.iteration import Sheet, first_pass, for_each_resident
+from ..._engine.pvalues import check_level
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
@@ -13,7 +14,6 @@ from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
 from ..._results.rows.prediction import Predictor
-from ..._results.statistics import check_level
 from ..._spec import NEW_ROW, PREDICTS, Output, Spec
 from ..._types import Design, Values
 from ..common import run

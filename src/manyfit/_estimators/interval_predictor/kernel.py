@@ -32,7 +32,7 @@ from ..._jit.views import (
 from ..._kernels.batch.problems import Problems, Work, locate
 from ..._kernels.batch.results import FAILED, NO_RESIDUAL_DF, NOT_CONVERGED, PERFECT_FIT, Results
 from ..._kernels.inference.model import new_plain_model
-from ..._kernels.math.elementary import INF, NAN
+from ..._kernels.math.elementary import EPSILON, INF, NAN
 from ..._kernels.refit.resident import (
     RESIDUAL,
     STATE,
@@ -134,6 +134,10 @@ def fit_bands(
             column[terms] = 1.0
             _exchange(inverse, column, out[0] - state[2, terms], active, state)
         rebase(model, solver, False, prices, splat(NAN))
+        size = abs(model.coef[0]) + out[0]
+        for j in range(1, terms):  # the most that a slope adds to a row is about its root squares
+            size += where(model.inverse[j, j] > 0.0, abs(model.coef[j] / model.inverse[j, j]), 0.0)
+        out[0] += 8.0 * EPSILON * size  # so that it holds the rows after rounding too
         flags = (flags & ~(PERFECT_FIT | NO_RESIDUAL_DF)) | choose(active, NOT_CONVERGED, 0)
         seen |= close_fits(results, batch.fits, model, flags, solver.solution, out, statistics)
     return seen

@@ -110,6 +110,7 @@ def _fit(method: Metric, root: np.ndarray | None, runner: Runner, dense: Dense) 
         "rows": rows,
     }
     tables = without_terms(count, np.where(table[:, -1] == 1, 0, NOT_CONVERGED), outputs)
+    tables.fail(dense.overflows(), NOT_CONVERGED)
     tables.fail(few, TOO_FEW_ROWS)
     tables.fail(np.asarray(invalid), INVALID_DATA)
     return tables

@@ -59,10 +59,13 @@ def _feasible(bounds: np.ndarray, equations: np.ndarray) -> np.ndarray:
     from scipy.optimize import linprog
 
     rows = equations / np.abs(equations[:, :-1]).max(axis=1, keepdims=True)
-    found = linprog(0 * rows[0, :-1], A_eq=rows[:, :-1], b_eq=rows[:, -1], bounds=bounds.T)
+    unit = np.abs(rows[:, -1]).max() or np.abs(np.clip(0, *bounds)).max() or 1.0
+    found = linprog(
+        0 * rows[0, :-1], A_eq=rows[:, :-1], b_eq=rows[:, -1] / unit, bounds=bounds.T / unit
+    )
     if not found.success:
         raise ValueError("No slopes within the bounds satisfy the equations.")
-    return np.clip(found.x, *bounds)
+    return np.clip(found.x * unit, *bounds)
 
 
 @estimator(SPEC)

@@ -25,7 +25,7 @@ from ..._jit.views import (
     rescale,
 )
 from ..._kernels.batch.problems import Work
-from ..._kernels.batch.results import new_solution
+from ..._kernels.batch.results import NOT_CONVERGED, new_solution
 from ..._kernels.inference.model import new_plain_model
 from ..._kernels.linalg.qr import column_norm
 from ..._kernels.linalg.triangular import multiply_lower, multiply_upper
@@ -40,6 +40,7 @@ from ..._kernels.quadratic.system import (
     hold_out,
     new_standard,
     open_system,
+    overflows,
     store_point,
 )
 
@@ -151,6 +152,7 @@ def fit_directions(arena: Arena, ledger: Ledger, work: Work, stop: Ints, method:
     for position in range(work.first, work.stop, WIDTH):
         fits, least = fits_at(work, position), splat(INF)
         flags = open_system(ledger.squares, fits, model, system)
+        flags |= choose(overflows(system) & (folds > 0), NOT_CONVERGED, 0)
         fill(errors, 0.0)
         for fold in range(0 if stop[0] else folds + 1):
             if fold < folds:

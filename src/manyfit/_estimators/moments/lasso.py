@@ -22,6 +22,7 @@ from .penalties import PENALISED, Penalty, fit_elastic_nets
 from .running import DEFINED, Start, always, begin, check_flag, check_folds
 
 _GRID = np.geomspace(1, 1e-3, 100)
+_FURTHER = np.geomspace(10**-3.5, 1e-9, 12)  # for terms that a far larger one overshadows
 
 
 class _NetStatistics(Statistics):
@@ -54,10 +55,10 @@ SPEC = Spec(
 )
 
 
-def _read_alphas(start: Start, alpha: Any) -> np.ndarray:
+def _read_alphas(start: Start, alpha: Any, gaussian: bool) -> np.ndarray:
     """One row for all fits, or one for each."""
     if alpha is None:
-        return _GRID[None]
+        return np.append(_GRID, _FURTHER[: 12 * gaussian])[None]
     values, searches = read_penalties(alpha, start.description.shape)
     if searches or not values.ndim:
         return np.unique(values)[None, ::-1].copy()
@@ -101,7 +102,7 @@ def lasso(
         As for `ols`, without `cov`. There may be more terms than rows. The intercept is free.
     alpha : float, array or list, optional
         As for `ridge`. By default the grid is 100 steps from the least that makes a fit's slopes
-        zero, down to a thousandth of that.
+        zero, down to a thousandth of that; for the gaussian family, 12 more go on to a billionth.
     l1_ratio : float
         Under 1, an elastic net.
     standardize : bool
@@ -130,7 +131,10 @@ def lasso(
         raise ValueError(f"l1_ratio is {l1_ratio!r}; pass a number from 0 to 1.")
     check_choice(family, "family", CANONICAL), check_choice(select, "select", ("bic", "aic", "cv"))
     start, gaussian = begin(X, y, Options.of(SPEC, options, offset=offset)), family == "gaussian"
-    alphas, standardize = _read_alphas(start, alpha), check_flag(standardize, "standardize")
+    alphas, standardize = (
+        _read_alphas(start, alpha, gaussian),
+        check_flag(standardize, "standardize"),
+    )
     penalty = Penalty(alphas, alpha is None, float(l1_ratio), standardize, select == "bic")
     folds = check_folds(folds) * (select == "cv" and alphas.shape[1] > 1)
     if not gaussian:
@@ -194,7 +198,7 @@ def lars(
         raise ValueError(f"alpha is {alpha!r}; pass one number, 0 or more.")
     start, drops = begin(X, y, Options.of(LARS, options)), method == "lasso"
     arguments = float(alpha), check_flag(standardize, "standardize"), drops
-    steps, width = (1 + 5 * drops) * (len(start.names) + 2), len(start.description.terms) + 1
+    steps, width = (1 + 11 * drops) * (len(start.names) + 2), len(start.description.terms) + 1
     tables, path = start.trace(follow_angles, *arguments, names=["r2"], steps=steps, width=width)
     tables.outputs |= {"path_alpha": path[..., 0], "path_coef": path[..., 1:]}
     return start.finish(tables, method=method)

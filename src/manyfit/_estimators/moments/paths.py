@@ -35,7 +35,12 @@ from ..._kernels.batch.results import NOT_CONVERGED, new_solution
 from ..._kernels.inference.model import new_plain_model
 from ..._kernels.linalg.triangular import symmetric
 from ..._kernels.math.elementary import INF
-from ..._kernels.quadratic.active_set import Quadratic, new_quadratic, restart_quadratic
+from ..._kernels.quadratic.active_set import (
+    Quadratic,
+    new_quadratic,
+    restart_quadratic,
+    solve_quadratic,
+)
 from ..._kernels.quadratic.system import (
     TOTAL_SQUARES,
     TOTAL_WEIGHT,
@@ -54,15 +59,16 @@ from ..._kernels.quadratic.tableau import (
     newton_step,
     sweep,
 )
-from .penalties import find_reaches, price_unit
+from .penalties import find_reaches, price_unit, set_penalty
 
 _ARRIVED = 1e-17  # the share of y's squares that descent may leave above the least
+_DIP = 1e-8  # knots nearer than this share of their alpha are one
 _LAST_ALPHA = 1e-13  # of the first: under it the correlations are rounding
 
 
 @inlined
 def _next_event(
-    problem: Quadratic, reaches: Vector, level: Lanes, drops: bool, banned: Integers
+    problem: Quadratic, reaches: Vector, level: Lanes, drops: bool
 ) -> tuple[Lanes, Integers]:
     """How far the level falls before a column joins or leaves, and which does."""
     tableau, fall, index = problem.tableau, level, splat_int(-1)
@@ -70,10 +76,7 @@ def _next_event(
         pull, speed, bound = problem.gradient[j], problem.step[j], reaches[j] * level
         up = where(reaches[j] > speed, (bound - pull) / (reaches[j] - speed), INF)
         down = where(reaches[j] > -speed, (bound + pull) / (reaches[j] + speed), INF)
-        joins = minimum(
-            where(banned == j, where(pull > 0.0, INF, up), up),
-            where(banned == j, where(pull < 0.0, INF, down), down),
-        )
+        joins = minimum(up, down)
         joins = where(tableau.matrix[j, j] > 10.0 * DEPENDENT_PIVOT, maximum(joins, 0.0), INF)
         leaves = where((problem.point[j] * speed < 0.0) & drops, -problem.point[j] / speed, INF)
         own = where(tableau.swept[j] != 0.0, leaves, joins)
@@ -97,6 +100,7 @@ def follow_angles(
     system, problem = new_standard(arena, size, terms > size), new_quadratic(arena, size, 0)
     model, solution = new_plain_model(arena, size + 1), new_solution(arena, size + 1)
     reaches, out, knot = new_vector(arena, size), new_vector(arena, 2), new_vector(arena, size + 2)
+    pulls = new_vector(arena, size)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     seen, tableau, point = 0, problem.tableau, problem.point
@@ -112,6 +116,7 @@ def follow_angles(
             own = abs(problem.gradient[j]) / reaches[j]
             level, index = maximum(level, own), choose(own > level, j, index)
         end, floor, out[1] = last * unit, _LAST_ALPHA * level, 0.0
+        fall, dip = splat(1.0), splat(0.0)
         for step in range(trace.width // (terms + 1)):
             to_terms(system, point, part(knot, 1, size + 2))
             knot[size + 1 - terms], out[1] = level / unit, out[1] + where(active, 1.0, 0.0)
@@ -119,23 +124,41 @@ def follow_angles(
             active &= level > end
             if not any_lane(active) or stop[0]:
                 break
-            sweep(tableau, choose(active, index, -1))
+            if drops:  # the lasso a little further on knows which of several ties are in
+                dip = where(fall > 0.0, _DIP * level, 10.0 * dip)
+                level, index = where(active, maximum(level - dip, end), level), splat_int(-1)
+                set_penalty(1.0, level, 1.0, reaches, problem)
+                solve_quadratic(system, problem, active, stop, 1)
+            else:
+                sweep(tableau, choose(active, index, -1))
+            find_gradient(system, point, problem.gradient)
             for j in range(size):
-                problem.signs[j] = where(problem.gradient[j] < 0.0, -reaches[j], reaches[j])
-            newton_step(tableau, problem.signs, problem.step)
-            fall, joining = _next_event(problem, reaches, level, drops, index)
+                problem.signs[j] = where(
+                    index == j, where(problem.gradient[j] < 0.0, -1.0, 1.0), problem.signs[j]
+                )
+                pulls[j] = problem.signs[j] * reaches[j]
+            newton_step(tableau, pulls, problem.step)
+            fall, joining = _next_event(problem, reaches, level, drops)
             ends = level - fall <= maximum(end, floor)
             fall, index = where(ends, level - end, fall), choose(ends, -1, joining)
             for j in range(size):
-                moves = active & (tableau.swept[j] != 0.0)
-                point[j] = where(
-                    moves, where(index == j, 0.0, fma(fall, problem.step[j], point[j])), point[j]
+                moves, new = (
+                    active & (tableau.swept[j] != 0.0),
+                    fma(fall, problem.step[j], point[j]),
                 )
+                gone = (index == j) | (drops & (new * problem.signs[j] < 0.0))
+                point[j] = where(moves, where(gone, 0.0, new), point[j])
             level = where(active, where(ends, end, level - fall), level)
+            if drops:
+                set_penalty(1.0, level, 1.0, reaches, problem)
+                flags |= choose(
+                    solve_quadratic(system, problem, active & ends, stop, 3), NOT_CONVERGED, 0
+                )
+                continue
             find_gradient(system, point, problem.gradient)
             for j in range(size):  # a step of refinement
-                problem.extra[j] = fma(-level, problem.signs[j], problem.gradient[j])
-            newton_step(tableau, problem.extra, problem.step)
+                pulls[j] = fma(-level, pulls[j], problem.gradient[j])
+            newton_step(tableau, pulls, problem.step)
             for j in range(size):
                 point[j] += where(active & (point[j] != 0.0), problem.step[j], 0.0)
         flags |= choose(active, NOT_CONVERGED, 0)

@@ -57,6 +57,7 @@ from ..._kernels.quadratic.system import (
     new_standard,
     normal_deviance,
     open_system,
+    overflows,
     store_point,
 )
 from ..._kernels.quadratic.tableau import DEPENDENT_PIVOT, newton_step
@@ -65,6 +66,7 @@ PENALISED = "r2", "alpha", "df_effective"
 _LEAST_RATIO = (
     1e-3  # a ridge has no penalty that zeroes all slopes, so its grid starts as this one's
 )
+_TIE = 1e-4  # of criteria, which the larger penalty wins
 
 
 class Penalty(NamedTuple):
@@ -150,6 +152,7 @@ def fit_elastic_nets(arena: Arena, ledger: Ledger, work: Work, stop: Ints, penal
         fits, largest = fits_at(work, position), splat(0.0)
         flags = open_system(ledger.squares, fits, model, system)
         live, least = flags == 0, splat(INF)
+        unsafe = choose(live & (folds > 0) & overflows(system), NOT_CONVERGED, 0)
         find_reaches(system, penalty.standardised, reaches)
         for j in range(size if penalty.relative else 0):
             pull = abs(dot(system.root[j], system.root[size], j + 1))
@@ -179,10 +182,8 @@ def fit_elastic_nets(arena: Arena, ledger: Ledger, work: Work, stop: Ints, penal
                     left = find_misses(system.root, problem.point, system.spare)
                     cost = shrinkage_cost(system, problem)
                     deviance = normal_deviance(system, left - cost)
-                    merit = (
-                        information_criterion(system, deviance, df, penalty.bayesian) + 1e-6 * cost
-                    )
-                better = (merit < least) | (k == 0)
+                    merit = information_criterion(system, deviance, df, penalty.bayesian) + cost
+                better = (merit < (least * (1.0 - 1e-7) if folds else least - _TIE)) | (k == 0)
                 copy_where(better, problem.point, best)
                 least, flags = (
                     where(better, merit, least),
@@ -198,7 +199,14 @@ def fit_elastic_nets(arena: Arena, ledger: Ledger, work: Work, stop: Ints, penal
             restart_quadratic(system, problem)
             solve_quadratic(system, problem, live, stop, 3)
         seen |= store_point(
-            system, problem.point, solution, ledger.results, fits, flags, out, ledger.statistics
+            system,
+            problem.point,
+            solution,
+            ledger.results,
+            fits,
+            flags | unsafe,
+            out,
+            ledger.statistics,
         )
     return seen
 
@@ -242,6 +250,11 @@ def fit_constrained(
                 problem.tableau.matrix[j, j] <= DEPENDENT_PIVOT
             )
             flags |= choose(inside & idle, ALIASED, 0)
+        for m in range(equations.size):
+            miss = problem.equations[m, size] - dot(problem.equations[m], point, size)
+            flags |= choose(
+                abs(miss) > 1e-9 * (1.0 + sqrt(dot(point, point, size))), NOT_CONVERGED, 0
+            )
         seen |= store_point(
             system, point, solution, ledger.results, fits, flags, out, ledger.statistics
         )

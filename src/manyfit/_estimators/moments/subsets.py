@@ -50,6 +50,7 @@ from ..._kernels.quadratic.tableau import (
 DIRECTIONS = "both", "forward", "backward", "exhaustive"
 _BOTH, _FORWARD, _BACKWARD, _EXHAUSTIVE = range(4)
 _NEW = 100 * DEPENDENT_PIVOT  # the least of its own that a column needs, to enter
+_IDLE = 1e-7  # what a term costs beyond its rank, so that one that adds nothing stays out
 _BETTER = 1e-9  # ties go to the earlier term, whatever the rounding
 
 
@@ -179,7 +180,11 @@ def _try_all(system: Standard, method: Subsets, search: _Search, stop: Ints) -> 
                 fresh = fresh and (
                     method.needs[k, 1] != depth or depths[method.needs[k, 0], 1] == 1
                 )
-            source, ranks[depth + 1], depths[depth, 1] = depths[depth, 0], ranks[depth], int(fresh)
+            source, ranks[depth + 1], depths[depth, 1] = (
+                depths[depth, 0],
+                ranks[depth] + _IDLE * fresh,
+                int(fresh),
+            )
             for j in range(method.edges[depth], method.edges[depth + 1] if fresh else 0):
                 old, new = (
                     as_triangle(stack[source], size - j),

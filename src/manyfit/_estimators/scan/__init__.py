@@ -32,7 +32,7 @@ from .kinship import read_kinship, related_fits
 from .pairs import WholeFits
 
 if TYPE_CHECKING:
-    from ..._pipelines.dask.lazy import LazyFit
+    from ..._pipelines.lazy import LazyFit
 
 TERM, PREDICTOR = "x", "predictor"
 

@@ -7,8 +7,8 @@ import dask
 import numpy as np
 
 from ..._pipelines.dask.blocks import Blocks
-from ..._pipelines.dask.lazy import LazyFit
-from ..._pipelines.dask.tasks import Part, as_task
+from ..._pipelines.dask.lazy import DaskFit
+from ..._pipelines.parts import Part, as_task
 
 
 class _Shared:
@@ -23,7 +23,7 @@ class _Shared:
         return Part(fit, {"predictor": first + np.arange(G.shape[1])})
 
 
-def scan_lazily(scan: Callable, G: Any, keywords: dict[str, Any]) -> LazyFit:
+def scan_lazily(scan: Callable, G: Any, keywords: dict[str, Any]) -> DaskFit:
     if not hasattr(G, "chunks") or G.ndim != 2 or np.isnan(G.shape).any():
         raise TypeError(
             "A lazy G must be a Dask array of (rows, predictors), with known chunk sizes."
@@ -39,4 +39,4 @@ def scan_lazily(scan: Callable, G: Any, keywords: dict[str, Any]) -> LazyFit:
     ]
     trial = shared.part(np.zeros((G.shape[0], 1), G.dtype), 0).fit
     grid = np.fromiter(parts, object)
-    return LazyFit(Blocks(grid, ["predictor"], {"predictor": G.chunks[1]}, None, {}), trial)
+    return DaskFit(Blocks(grid, ["predictor"], {"predictor": G.chunks[1]}, None, {}), trial)

@@ -1,7 +1,7 @@
 """The best breaks of all. Each is on a row's x, or inside a gap between two.
 
 Inside a gap a break is a hinge and a step, whose lines must meet there. So the search is finite,
-and each candidate adds a column to a Cholesky factor, from sums over the rows beyond it.
+and each candidate adds a column to a Cholesky factor, from sums over the rows to one side.
 """
 
 import math
@@ -76,20 +76,24 @@ from ..._kernels.refit.resident import close_fits, from_origin
 
 STATISTICS = "error_scale", "one_break", "arc"
 _X, _Y, _WEIGHT, _PLACE, _S0, _S1, _S2, _Y0, _Y1, _SORTED = range(10)
+_LEVEL, _SLOPE, _ALONG, _LEFT, _COEF, _AT, _FIRST, _SECOND, _LINES = range(9)
 _NEW = 1e-11  # the least of its own that a column needs
 
 
 class _Search(NamedTuple):
     rows: Matrix
     lower: Triangle  # of the constant, x, and the columns so far
-    lines: Matrix  # for each column: its level at 0, its slope, y's coordinate, what y has left
+    lines: Matrix  # for each column: its line, y's part along it and after it, its place and sums
     path: IntTable  # for each break: twice its row, plus 1 in a gap; and its first column
     breaks: Matrix  # the best, and a candidate's
 
 
 @inlined
 def _sum_beyond(rows: Matrix, count: int, search: _Search) -> Lanes:
-    """On x as a share of its range, and y less its line. Returns y's squares about that."""
+    """On x as a share of its range, and y less its line. Returns y's squares about that.
+
+    The sums are over the rows on the far side from x's mean, where a hinge is least like a line.
+    """
     x, y, w, place = rows[_X], rows[_Y], rows[_WEIGHT], rows[_PLACE]
     total, centre, level, unit = splat(0.0), splat(0.0), splat(0.0), 1.0 / (x[count - 1] - x[0])
     for i in range(count):
@@ -99,20 +103,27 @@ def _sum_beyond(rows: Matrix, count: int, search: _Search) -> Lanes:
     for i in range(count):
         gap = place[i] - centre
         spread, slope = fma(w[i] * gap, gap, spread), fma(w[i] * gap, y[i] - y[0] - level, slope)
-    s0 = s1 = s2 = y0 = y1 = squares = splat(0.0)
     slope /= spread
-    for i in range(count - 1, -1, -1):
-        rows[_S0, i], rows[_S1, i], rows[_S2, i], rows[_Y0, i], rows[_Y1, i] = s0, s1, s2, y0, y1
-        miss, step = (
-            y[i] - y[0] - level - slope * (place[i] - centre),
-            place[i] - place[max(i - 1, 0)],
-        )
-        s0, y0, squares = s0 + w[i], fma(w[i], miss, y0), fma(w[i] * miss, miss, squares)
-        s2, s1, y1 = fma(step, fma(step, s0, s1 + s1), s2), fma(step, s0, s1), fma(step, y0, y1)
+    for backwards in (True, False):
+        s0 = s1 = s2 = y0 = y1 = squares = splat(0.0)
+        for turn in range(count):
+            i = count - 1 - turn if backwards else turn
+            miss = y[i] - y[0] - level - slope * (place[i] - centre)
+            if not backwards:
+                s0, y0 = s0 + w[i], fma(w[i], miss, y0)
+            wanted, sums = (place[i] < centre) | backwards, (s0, s1, s2, y0, y1)
+            for k in range(5):
+                rows[_S0 + k, i] = where(wanted, sums[k], rows[_S0 + k, i])
+            if backwards:
+                s0, y0 = s0 + w[i], fma(w[i], miss, y0)
+            step = place[i] - place[max(i - 1, 0) if backwards else min(i + 1, count - 1)]
+            s2, s1, y1 = fma(step, fma(step, s0, s1 + s1), s2), fma(step, s0, s1), fma(step, y0, y1)
+            squares = fma(w[i] * miss, miss, squares)
     lower, lines = search.lower, search.lines
+    lines[_AT, 0] = centre
     lower[0, 0], lower[1, 0], lower[1, 1] = 1.0 / sqrt(total), 0.0, 1.0 / sqrt(spread)
-    lines[0, 0], lines[1, 0], lines[0, 1], lines[1, 1] = 1.0, 0.0, -centre, 1.0
-    lines[2, 0], lines[2, 1], lines[3, 1] = 0.0, 0.0, squares
+    lines[_LEVEL, 0], lines[_SLOPE, 0], lines[_LEVEL, 1], lines[_SLOPE, 1] = 1.0, 0.0, -centre, 1.0
+    lines[_ALONG, 0], lines[_ALONG, 1], lines[_LEFT, 1] = 0.0, 0.0, squares
     return squares
 
 
@@ -121,22 +132,33 @@ def _append(search: _Search, column: int, i: int, step: bool) -> Lanes:
     """Returns what y has left, or NaN."""
     rows, lines, row, here = search.rows, search.lines, search.lower[column], search.rows[_PLACE, i]
     first, second = rows[_S1 - step, i], rows[_S2 - step, i]
+    level, slope, centre = splat(1.0) if step else -here, float(not step), lines[_AT, 0]
     for k in range(column):
-        row[k] = fma(fma(lines[1, k], here, lines[0, k]), first, lines[1, k] * second)
+        row[k] = fma(
+            fma(lines[_SLOPE, k], here, lines[_LEVEL, k]), first, lines[_SLOPE, k] * second
+        )
+        if k > 1:  # one that faces left has the fewer rows, or none in common
+            within = fma(
+                fma(slope, lines[_AT, k], level), lines[_FIRST, k], slope * lines[_SECOND, k]
+            )
+            row[k] = where(lines[_AT, k] < centre, where(here < centre, within, 0.0), row[k])
+    lines[_AT, column], lines[_FIRST, column], lines[_SECOND, column] = here, first, second
     own = first if step else second
     pivot = own - solve_lower(search.lower, row, row, column)
     row[column] = where((pivot > _NEW * own) & (rows[_PLACE, i + 1] > here), 1.0 / sqrt(pivot), NAN)
-    along = lines[2, column] = (rows[_Y1 - step, i] - dot(row, lines[2], column)) * row[column]
-    lines[0, column], lines[1, column] = splat(1.0) if step else -here, float(not step)
-    lines[3, column] = fma(-along, along, lines[3, column - 1])
-    return lines[3, column]
+    along = lines[_ALONG, column] = (rows[_Y1 - step, i] - dot(row, lines[_ALONG], column)) * row[
+        column
+    ]
+    lines[_LEVEL, column], lines[_SLOPE, column] = level, slope
+    lines[_LEFT, column] = fma(-along, along, lines[_LEFT, column - 1])
+    return lines[_LEFT, column]
 
 
 @inlined
 def _locate_breaks(search: _Search, depth: int, columns: int) -> Mask:
     """Returns where they lie in their gaps."""
-    coef, x = search.lines[4], search.rows[_X]
-    copy(part(search.lines[2], 0, columns), coef)
+    coef, x = search.lines[_COEF], search.rows[_X]
+    copy(part(search.lines[_ALONG], 0, columns), coef)
     solve_upper(search.lower, coef, columns)
     inside = coef[0] == coef[0]
     for k in range(depth + 1):
@@ -223,7 +245,7 @@ def _solve(
     search: _Search, count: int, block: Matrix, lower: Triangle, solution: Solution
 ) -> tuple[Lanes, Mask]:
     """Returns the residuals' length, and where the data determine the breaks."""
-    breaks, coef, terms = search.breaks[0], search.lines[4], solution.coef.size
+    breaks, coef, terms = search.breaks[0], search.lines[_COEF], solution.coef.size
     size = breaks.size + 2
     small = as_triangle(cells(lower), size + 1)
     _factor(search.rows, count, breaks, part(coef, 0, 0), block, small)
@@ -257,7 +279,7 @@ def fit_segments(
     search = _Search(
         rows,
         new_triangle(arena, terms),
-        new_matrix(arena, 5, terms),
+        new_matrix(arena, _LINES, terms),
         new_pairs(arena, count),
         new_matrix(arena, 2, count),
     )

@@ -10,14 +10,15 @@ from ..._jit.lanes import (
     Mask,
     choose,
     exact_fma,
-    first_lane,
     fma,
     lane_max,
+    lane_numbers,
     maximum,
     minimum,
     splat,
     splat_int,
     sqrt,
+    to_float,
     union,
     where,
 )
@@ -61,12 +62,13 @@ from ..._kernels.batch.results import (
 )
 from ..._kernels.linalg.products import add_cross_products
 from ..._kernels.linalg.triangular import solve_lower, solve_upper
-from ..._kernels.math.elementary import INF, NAN, power_series
+from ..._kernels.math.elementary import INF, NAN, power_series, reciprocal_scale
 from ..._kernels.refit.grouped import load_columns
 
 STATISTICS = "frequency", "r2", "time_spread"
 _RESTART = 32  # on an even grid each frequency turns the last, for so many before rounding shows
 _NEW = 1e-11  # the least of its own that a sinusoid needs, as a share of the weights
+_TIED = 1e-10  # of aliases, the first is the peak
 _ROUNDER = 1.5 * 2.0**52
 _half_sine = power_series(
     [(-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(11)]
@@ -139,17 +141,21 @@ def _load(
     mean, middle, squares, spread = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
     for i in range(rows.width):
         mean, middle = fma(w[i], y[i] - first, mean), fma(w[i], t[i] - early, middle)
+    largest = splat(1e-300)
+    for i in range(rows.width):
+        largest = maximum(largest, sqrt(w[i]) * abs(y[i] - first))
+    unit = reciprocal_scale(largest)
     mean, middle, centred = mean / total, early + middle / total, waves[waves.size - 1]
     for i in range(rows.width):
         waves[0, i] = sqrt(w[i])
-        centred[i] = waves[0, i] * (y[i] - first - mean)
+        centred[i] = waves[0, i] * (y[i] - first - mean) * unit
         squares, spread = (
             fma(centred[i], centred[i], squares),
             fma(w[i] * (t[i] - middle), t[i] - middle, spread),
         )
     rescale(1.0 / sqrt(maximum(squares, 1e-300)), centred)
     out[2] = sqrt(spread / total)
-    return count, first + mean, sqrt(squares), invalid
+    return count, first + mean, sqrt(squares) / unit, invalid
 
 
 @entry
@@ -198,7 +204,8 @@ def fit_spectra(
             else:
                 _set_waves(splat(sweep.frequencies[k]), rows[1], waves[0], waves[1], waves[2])
             power = _regress(waves, tile, lower, coef)
-            best, peak = maximum(best, power), where(power > best, sweep.frequencies[k], peak)
+            higher = power > best + _TIED
+            best, peak = where(higher, power, best), where(higher, sweep.frequencies[k], peak)
             if sweep.power.width:
                 store_cells(sweep.power, fits, k, where(length > 0.0, power + blank, NAN))
             if sweep.sines.width:
@@ -240,7 +247,8 @@ def _keep(
     """Of eight frequencies. `peak` has the best power in each lane, and the first of its eight."""
     own, count = products[first // WIDTH], min(WIDTH, sweep.frequencies.size - first)
     power = minimum(fma(a, fma(a, own[0], b * own[1]), b * b * own[2]) * scale, 1.0)
-    peak[0], peak[1] = maximum(peak[0], power), where(power > peak[0], float(first), peak[1])
+    higher = power > peak[0] + _TIED
+    peak[0], peak[1] = where(higher, power, peak[0]), where(higher, float(first), peak[1])
     if sweep.power.width:
         store_lanes(sweep.power[fit].address + 8 * first, count, power)
     if sweep.sines.width:
@@ -300,9 +308,13 @@ def sweep_shared_times(
                 )
         for lane in range(WIDTH):
             best = peaks[lane, 0]
-            place = first_lane(best == lane_max(best))
+            places = where(
+                best >= lane_max(best) - _TIED, peaks[lane, 1] + to_float(lane_numbers()), INF
+            )
             found = (
-                sweep.frequencies[int(peaks[lane, 1][place]) + place] if scales[lane] > 0.0 else NAN
+                sweep.frequencies[int(-lane_max(-places)[0])]
+                if scales[lane] > 0.0 and not problems.stop[0]
+                else NAN
             )
             sweep.peaks[fits[lane]] = found
     return 0

@@ -5,7 +5,7 @@ import numpy as np
 
 from ..._engine.data import Data
 from ..._engine.iteration import first_pass, for_each_resident
-from ..._engine.pvalues import tails
+from ..._engine.pvalues import check_level, tails
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
@@ -14,7 +14,7 @@ from ..._kernels.batch.results import ALIASED, FAILED, NO_RESIDUAL_DF, PERFECT_F
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
-from ..._results.statistics import Statistics, cached, check_level
+from ..._results.statistics import Statistics, cached
 from ..._spec import PREDICTS, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..common import require_one_regressor, run

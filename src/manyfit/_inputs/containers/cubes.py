@@ -85,7 +85,7 @@ class CubeCoding:
             else columns
         )
 
-    def _learn(self, regressors: dict, y: Any) -> "CubeCoding":
+    def learn(self, regressors: dict, y: Any) -> "CubeCoding":
         """Dimensions keep y's order. Those after the last that a regressor has share its design."""
         dims = [dim for dim in y.dims if dim != self.dim]
         varying = [
@@ -130,10 +130,10 @@ class CubeCoding:
                 f"dim is {self.dim!r}; pass the one of {list(y.dims)} that holds the observations."
             )
         regressors = self._regressors(X, y)
-        coding = self._learn(regressors, y) if self.batch is None else self
-        return coding._source(regressors, y if with_response else None)
+        coding = self.learn(regressors, y) if self.batch is None else self
+        return coding.source_of(regressors, y if with_response else None)
 
-    def _source(self, regressors: dict, y: Any) -> Source:
+    def source_of(self, regressors: dict, y: Any) -> Source:
         assert self.batch is not None
         arrays = [*regressors.values(), *([] if y is None else [y])]
         _align([*arrays, self.coords])

@@ -11,6 +11,7 @@ import numpy as np
 from ..._engine.data import Block
 from ..._extras import require
 from .arrays import as_array, narrow_objects, to_block
+from .lazy_tables import collected
 
 LIBRARIES = ("pandas", "polars", "pyarrow")
 
@@ -19,7 +20,8 @@ LIBRARIES = ("pandas", "polars", "pyarrow")
 def _library_of_class(kind: type) -> str | None:
     roots = (base.__module__.partition(".")[0] for base in kind.__mro__)
     return next(
-        (root for root in roots if root in (*LIBRARIES, "narwhals", "xarray", "dask")), None
+        (root for root in roots if root in (*LIBRARIES, "narwhals", "xarray", "dask", "pyspark")),
+        None,
     )
 
 
@@ -49,6 +51,7 @@ def _plain_arrow(column: Any) -> Any:
 
 def wrap(value: Any, name: str) -> Any:
     """A narwhals Series or DataFrame."""
+    value = collected(value)
     nw, library = narwhals(), library_of(value)
     module = sys.modules[library or "builtins"]
     if library == "pyarrow" and isinstance(value, module.Array):

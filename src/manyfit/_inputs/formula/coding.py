@@ -18,6 +18,7 @@ from ..._engine.data import Block
 from ..._engine.runner import Runner
 from ..._extras import require
 from ..containers import frames
+from ..containers.cubes import CubeCoding
 from ..containers.labels import Label
 from ..containers.source import (
     DATES,
@@ -47,9 +48,9 @@ def caller_variables() -> dict[str, Any]:
 
 
 def _as_frame(table: Any) -> Any:
-    if frames.library_of(table) == "dask":
+    if frames.library_of(table) in ("dask", "pyspark"):
         raise TypeError(
-            "This needs a frame in memory; compute() the Dask frame, or use its map_partitions."
+            "This needs a frame in memory; collect the lazy one, or use a lazy fit of it."
         )
     if isinstance(table, dict):
         table = require("pandas", "frames").DataFrame(
@@ -104,6 +105,7 @@ class FormulaCoding:
     random: list[RandomTerm] = dataclasses.field(default_factory=list)
     labelled: bool = False  # the response may be text or categories
     second: Equation | None = None
+    reader: CubeCoding | None = None  # if it was fitted to a Dataset
 
     @classmethod
     def parse(
@@ -288,7 +290,7 @@ class FormulaCoding:
         count = self.learned_groups
         return Partition(np.where(layout.owners < 0, count, layout.owners), count + 1)
 
-    def _evaluators(self, table: FrameColumns, layout: Layout) -> list[Evaluator]:
+    def evaluators(self, table: FrameColumns, layout: Layout) -> list[Evaluator]:
         """One for each factor."""
         modules = {name: importlib.import_module(module) for name, module in self.modules.items()}
         scope = expressions.functions() | self.variables | modules
@@ -316,7 +318,7 @@ class FormulaCoding:
     def rows_of_levels(self, runner: Runner, table: Any) -> np.ndarray:
         """Rows with each level of each factor, and each time that a lag steps through."""
         layout = alone(frame := _as_frame(table))
-        evaluators = self._evaluators(FrameColumns(frame, self.time_unit), layout)
+        evaluators = self.evaluators(FrameColumns(frame, self.time_unit), layout)
         values = [factor.value(own) for factor, own in zip(self.factors, evaluators, strict=True)]
         columns = [value.column for value in values if isinstance(value, expressions.Categories)]
         rows = [find_groups(runner, [column], sort=False).rows for column in columns]
@@ -342,7 +344,7 @@ class FormulaCoding:
         table, resolve = FrameColumns(frame, self.time_unit), column_resolver(frame)
         columns = Source([], None, (), self, resolve=resolve, indexed=indexed, frame=frame)
         layout = groups(columns, len(frame))
-        evaluators = self._evaluators(table, layout)
+        evaluators = self.evaluators(table, layout)
         used = sorted(self._needed(with_response))
         terms = self.terms + self.instruments + self._random_terms()
         in_products = {k for term in terms if len(term) > 1 for k in term}

@@ -49,6 +49,7 @@ from .tableau import (
 
 _NO_PULL = 1e-14  # a gradient that is rounding, beside a y of length 1
 _HUGE = 1e200  # times a distance, it stands for a condition
+_PINNED = 1e-12
 _SETTLED = 1e-11  # a step this short leaves nothing to refine
 
 
@@ -64,21 +65,21 @@ class Quadratic(NamedTuple):
     signs: Vector  # the side of zero that a free coefficient is on
     gradient: Vector
     step: Vector
+    wanted: Vector  # 1 for those that are to be swept
 
 
 @inlined
 def new_quadratic(arena: Arena, regressors: int, equations: int) -> Quadratic:
     size = regressors + equations
-    tableau, v = new_tableau(arena, size), new_matrix(arena, 9, size)
+    tableau, v = new_tableau(arena, size), new_matrix(arena, 10, size)
     rows = new_matrix(arena, equations, regressors + 1)
     for k in range(0 if overdrawn(arena) else v.size):
         fill(v[k], -INF if k == 3 else INF if k == 4 else 0.0)
-    return Quadratic(tableau, v[0], v[1], v[2], v[3], v[4], v[5], rows, v[6], v[7], v[8])
+    return Quadratic(tableau, v[0], v[1], v[2], v[3], v[4], v[5], rows, v[6], v[7], v[8], v[9])
 
 
 @kernel
-def restart_quadratic(system: Standard, problem: Quadratic) -> None:
-    """From the point, which must be feasible, after the system or the ridges have changed."""
+def _rebuild(system: Standard, problem: Quadratic) -> None:
     tableau, size, rows = problem.tableau, system.root.size - 1, problem.equations
     load_tableau(system.root, size, tableau)
     for j in range(size):
@@ -87,10 +88,17 @@ def restart_quadratic(system: Standard, problem: Quadratic) -> None:
             tableau.matrix[size + m, j] = rows[m, j]
             add_multiple(rows[m, j], rows[m], tableau.matrix[j], j + 1)
     for j in range(problem.point.size):
+        sweep_in(tableau, j, (problem.wanted[j] != 0.0) | (j >= size))
+
+
+@inlined
+def restart_quadratic(system: Standard, problem: Quadratic) -> None:
+    """From the point, which must be feasible, after the system or the ridges have changed."""
+    for j in range(problem.point.size):
         here = problem.point[j]
         inside = (here != 0.0) & (here > problem.lowest[j]) & (here < problem.highest[j])
-        problem.signs[j] = where(here < 0.0, -1.0, 1.0)
-        sweep_in(tableau, j, inside | (rows.size > 0))
+        problem.signs[j], problem.wanted[j] = where(here < 0.0, -1.0, 1.0), where(inside, 1.0, 0.0)
+    _rebuild(system, problem)
 
 
 @inlined
@@ -123,8 +131,7 @@ def _first_wall(problem: Quadratic, length: Lanes, entering: Integers) -> tuple[
         room, speed = abs(_wall(problem, j, step[j] > 0.0) - point[j]), abs(step[j])
         nearer = room < length * speed
         if problem.equations.size:  # one that they pin moves only by rounding
-            pinned = abs(problem.tableau.matrix[j, j]) < DEPENDENT_PIVOT
-            nearer &= ~(pinned & ((entering < 0) | (speed < _SETTLED)))
+            nearer &= speed > _PINNED * where(entering < 0, 1.0 + abs(point[j]), 1.0)
         if any_lane(nearer):
             length, stop = where(nearer, room / speed, length), choose(nearer, j, stop)
     return stop, length
@@ -178,19 +185,23 @@ def _most_pulled(problem: Quadratic, size: int, ready: Mask) -> tuple[Integers, 
 
 
 @inlined
-def _swap_pinned(problem: Quadratic, size: int, leaving: Integers, entering: Integers) -> Mask:
-    """A coefficient that the equations pin can leave only while they are set aside. Returns where
-    one has.
+def _enter(problem: Quadratic, size: int, entering: Integers, pull: Lanes) -> tuple[Integers, Mask]:
+    """Move it, with the free ones following. Returns the one that stops it or −1, and where it
+    cannot be told from those.
     """
-    tableau = problem.tableau
-    take_column(tableau, leaving)
-    pinned = (leaving >= 0) & (entering >= 0) & (abs(own_element(tableau.column, leaving)) < 1e-6)
-    for j in range(size, problem.point.size):
-        sweep(tableau, choose(pinned & (tableau.swept[j] != 0.0), j, -1))
-    sweep(tableau, choose(pinned, leaving, -1))
-    for j in range(problem.point.size):
-        sweep_in(tableau, j, pinned & ((entering == j) | (j >= size)))
-    return pinned
+    tableau, point, sign = problem.tableau, problem.point, where(pull < 0.0, -1.0, 1.0)
+    take_column(tableau, entering)
+    pivot, moves = own_element(tableau.column, entering), entering >= 0
+    for j in range(point.size):
+        side = where(point[j] == 0.0, sign, where(point[j] < 0.0, -1.0, 1.0))
+        problem.signs[j] = where(entering == j, side, problem.signs[j])
+        problem.step[j] = where(entering == j, sign, -sign * tableau.column[j] * tableau.swept[j])
+    for j in range(size, point.size):  # an equation that no free one could keep
+        moves &= (tableau.swept[j] != 0.0) | (abs(tableau.column[j]) < 1e-10)
+    blocked = _move(
+        problem, where(moves, abs(pull) / maximum(pivot, DEPENDENT_PIVOT), 0.0), entering
+    )[0]
+    return blocked, moves & (blocked < 0) & (pivot <= DEPENDENT_PIVOT)
 
 
 @kernel
@@ -198,7 +209,8 @@ def solve_quadratic(
     system: Standard, problem: Quadratic, active: Mask, stop: Ints, refinements: int
 ) -> Mask:
     """Returns where it has failed to end. A point that is only scored needs no refinements."""
-    tableau, point, size, idle = problem.tableau, problem.point, system.root.size - 1, splat(0.0)
+    tableau, point, size = problem.tableau, problem.point, system.root.size - 1
+    idle, unsure = splat(0.0), active & ~active
     for _ in range(20 * point.size + 50):
         if not any_lane(active) or stop[0]:
             break
@@ -206,26 +218,28 @@ def solve_quadratic(
         newton_step(tableau, problem.gradient, problem.step)
         entering, pull, scale = _most_pulled(problem, size, active)
         leaving, farthest = _move(problem, where(active, 1.0, 0.0), splat_int(-1))
-        entering = choose(leaving < 0, entering, -1)
-        changes = (entering >= 0) | (leaving >= 0)
+        entering, dependent = choose(leaving < 0, entering, -1), active & ~active
         if any_lane(entering >= 0):
-            take_column(tableau, entering)
-            pivot, sign = own_element(tableau.column, entering), where(pull < 0.0, -1.0, 1.0)
-            for j in range(point.size):
-                side = where(point[j] == 0.0, sign, where(point[j] < 0.0, -1.0, 1.0))
-                problem.signs[j] = where(entering == j, side, problem.signs[j])
-                problem.step[j] = where(
-                    entering == j, sign, -sign * tableau.column[j] * tableau.swept[j]
+            blocked, dependent = _enter(problem, size, entering, pull)
+            leaving = choose(entering < 0, leaving, blocked)
+        changes = ((entering >= 0) & ~dependent) | (leaving >= 0)
+        unsure = (unsure & ~active) | (dependent & (abs(pull) > _SETTLED * scale))
+        if point.size == size:
+            sweep(
+                tableau,
+                choose(
+                    leaving < 0,
+                    choose(dependent, -1, entering),
+                    choose(leaving == entering, -1, leaving),
+                ),
+            )
+        elif any_lane(changes):  # sweeping out of a saddle point would lose its digits
+            for j in range(size):
+                wanted = where(changes & (entering == j), 1.0, tableau.swept[j])
+                problem.wanted[j] = where(
+                    leaving == j, 0.0, where(changes, wanted, problem.wanted[j])
                 )
-            dependent = pivot <= DEPENDENT_PIVOT
-            length = where(entering >= 0, abs(pull) / maximum(pivot, DEPENDENT_PIVOT), 0.0)
-            blocked = _move(problem, length, entering)[0]
-            leaving = choose(entering < 0, leaving, choose(blocked == entering, -1, blocked))
-            if problem.equations.size:
-                leaving = choose(_swap_pinned(problem, size, leaving, entering), -1, leaving)
-            changes &= ~((entering >= 0) & (blocked < 0) & dependent)
-            leaving = choose((entering >= 0) & (blocked < 0) & ~dependent, entering, leaving)
-        sweep(tableau, leaving)
+            _rebuild(system, problem)
         idle = where(changes, 0.0, idle + 1.0)
         active &= changes | ((farthest > _SETTLED * scale) & (idle <= refinements))
-    return active
+    return active | unsure

@@ -7,6 +7,7 @@ from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import (
     Integers,
     Lanes,
+    Mask,
     choose,
     fma,
     maximum,
@@ -153,6 +154,15 @@ def factor_semidefinite(products: Triangle) -> None:
         row[j] = where(pivot > _CANCELLED * diagonal, 1.0 / sqrt(pivot), 0.0 * pivot)
     for j in range(products.size):
         products[j, j] = where(products[j, j] > 0.0, 1.0 / products[j, j], products[j, j])
+
+
+@inlined
+def overflows(system: Standard) -> Mask:
+    """Where the folds' plain products would."""
+    found = system.units[0] < 0.0
+    for j in range(system.units.size):
+        found |= (system.units[j] > 1e140) | (system.units[j] < 1e-140)
+    return found
 
 
 @inlined

@@ -12,9 +12,11 @@ from dask import delayed
 from ..._extras import require
 from ..._inputs.containers.frames import is_tabular, library_of
 from ..._inputs.containers.labels import position_labels
+from ..._inputs.formula.cubes import outline_of_cube, with_variables
 from ..._inputs.formula.parts import OneSided
+from ..._inputs.reading import is_formula
+from ..parts import Call, Path, fit_part, to_accumulator
 from . import tasks
-from .tasks import Call, Path
 
 _ROWS = "row"
 _FEWEST_ACCUMULATED = 64  # a block with fewer rows is smaller than its totals would be
@@ -26,6 +28,8 @@ class Blocks(NamedTuple):
     chunks: dict[Any, tuple[int, ...]]
     trial: Any  # a small call in memory that has the same kind of result
     coords: Any
+    rows: Any = None  # the frame that was fitted, if one was
+    unknown_terms: bool = False  # the trial has none of a factor's
 
 
 class _Piece(NamedTuple):
@@ -177,7 +181,19 @@ def _run(assemble: _Assembler, then: Callable, slices: dict, *blocks: Any) -> An
     return then(assemble(slices, *blocks))
 
 
+def _parsed(call: Call) -> Call:
+    """With only the variables that its formula uses."""
+    dataset = with_variables(call.arguments["y"])
+    coding, used = call.parse(outline_of_cube(dataset))
+    kept = dataset[[name for name in dataset.data_vars if name in used]]
+    return call.replace({(call.design, None): coding, ("y", None): kept})
+
+
 def split_arrays(call: Call) -> Blocks:
+    formula = (
+        is_formula(call.arguments[call.design]) and library_of(call.arguments.get("y")) == "xarray"
+    )
+    call = _parsed(call) if formula else call
     is_cube = any(library_of(value) == "xarray" for _, value in call.leaves())
     pieces, dims = _cube_pieces(call) if is_cube else _array_pieces(call)
     dims = dims[:-1] if call.spec.joint else dims
@@ -197,17 +213,17 @@ def split_arrays(call: Call) -> Blocks:
         positions = {dim: np.arange(*edges[dim][k : k + 2]) for dim, k in numbers.items()}
         if len(chunks[rows]) == 1:
             parts[index] = task(
-                functools.partial(tasks.fit_part, positions=positions), numbers | {rows: 0}
+                functools.partial(fit_part, positions=positions), numbers | {rows: 0}
             )
         else:
             pieces_of_rows = [
-                task(tasks.to_accumulator, numbers | {rows: k}) for k in range(len(chunks[rows]))
+                task(to_accumulator, numbers | {rows: k}) for k in range(len(chunks[rows]))
             ]
             parts[index] = tasks.merge_and_fit(call, pieces_of_rows, positions)
     fixed_rows = call.arguments.keys() & call.spec.with_role("pairs") or isinstance(
         call.arguments[call.design], OneSided
     )
-    first = dict.fromkeys(dims, slice(2)) | {rows: slice(None if fixed_rows else 8)}
+    first = dict.fromkeys(dims, slice(2)) | {rows: slice(None if fixed_rows or formula else 8)}
     y = call.arguments["y"]
     coords = {name: c for name, c in y.coords.items() if rows not in c.dims} if is_cube else {}
     return Blocks(parts, dims, chunks, assemble(first, *_trial(pieces, first)), coords)

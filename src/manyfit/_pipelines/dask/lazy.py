@@ -1,4 +1,4 @@
-"""The result of an estimator on Dask collections."""
+"""Fits on Dask collections."""
 
 import dataclasses
 import functools
@@ -10,68 +10,16 @@ import numpy as np
 from dask.delayed import Delayed
 
 from ..._engine.runner import Runner
-from ..._engine.tables import Tables
 from ..._extras import require
 from ..._inputs.containers.frames import library_of
 from ..._inputs.keys.groups import as_key_column, find_groups
-from ..._results.combine import concat
 from ..._results.description import Description
-from ..._results.finish import TROUBLE
-from ..._results.fit import Fit, is_of_some_fit
-from ..._results.selection import along_keyed_axis
-from ..._results.trouble import warn_of_trouble
+from ..._results.fit import Fit
+from ..assembly import assemble_parts
+from ..lazy import LazyFit
+from ..parts import Call, fit_part
 from . import tasks
 from .blocks import Blocks, split_arrays
-from .tasks import GROUPS, Call, Part
-
-
-def _join(fits: np.ndarray, axes: list[int]) -> Fit:
-    if not axes:
-        return fits.item()
-    return concat([_join(fits[k, ...], axes[1:]) for k in range(len(fits))], axes[0])
-
-
-def _check_shuffle(rows: np.ndarray, distinct: int, groups: int) -> None:
-    if (np.bincount(rows) != 1).any():
-        raise RuntimeError(
-            f"Dask's shuffle lost or repeated rows: it delivered {len(rows):,}, numbered up to "
-            f"{rows.max() + 1:,}. Does the frame change each time that it is computed?"
-        )
-    if distinct != groups:
-        raise ValueError(
-            f"{groups - distinct:,} groups were split, because their keys have different types in "
-            "different partitions. Convert by= to one dtype."
-        )
-
-
-def _in_input_order(fit: Fit, parts: list[Part]) -> Fit:
-    """Undo a shuffle."""
-    statistics, rows = fit._statistics, np.concatenate([part.positions["row"] for part in parts])
-    description = statistics.description
-    if description.row_order is None:
-        keys = [along_keyed_axis(description, label) for label in description.varying("group")]
-        order = find_groups(Runner(), keys).rows
-        _check_shuffle(rows, len(order), len(keys[0]))
-        if GROUPS in parts[0].positions:
-            order = np.argsort(np.concatenate([part.positions[GROUPS] for part in parts]))
-        return fit[order]
-    _check_shuffle(rows, 0, 0)
-    within = description.row_order.order
-    row_order = description.row_order._replace(order=rows if within is None else rows[within])
-    description = tasks.placed(Part(fit, {"row": rows}))._statistics.description
-    fitted = along_keyed_axis(description, description.varying("row")[0])
-    return Fit(statistics.tables, description.replace(row_order=row_order))[np.argsort(fitted)]
-
-
-def _assemble(parts: list[Part], shape: tuple, axes: list[int], shuffled: bool) -> Fit:
-    """The whole call's Fit, and its one warning."""
-    fit = _join(np.fromiter((part.fit for part in parts), object).reshape(shape[: len(axes)]), axes)
-    if shuffled:
-        fit = _in_input_order(fit, parts)
-    tables, description = fit._statistics.tables, fit._statistics.description
-    outputs = dict(tables.outputs)
-    warn_of_trouble(description, outputs.pop(TROUBLE))
-    return Fit(Tables(tables.results, outputs, tables.seen), description)
 
 
 def _block_axes(blocks: Blocks, description: Description) -> list[int]:
@@ -88,9 +36,7 @@ def _outline(dataset: Any) -> tuple[Any, dict]:
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class LazyFit:
-    """Fits that Dask has yet to compute. Estimators return it for Dask input."""
-
+class DaskFit(LazyFit):
     _blocks: Blocks
     _trial: Fit
 
@@ -105,12 +51,13 @@ class LazyFit:
         )
 
     def compute(self, **options: Any) -> Fit:
-        """Bring all the fits to this process. The options are those of `dask.compute`."""
-        return _assemble(list(dask.compute(*self._blocks.parts.flat, **options)), *self._layout())
+        return assemble_parts(
+            list(dask.compute(*self._blocks.parts.flat, **options)), *self._layout()
+        )
 
     @functools.cached_property
     def _whole(self) -> Any:
-        return dask.delayed(_assemble)(list(self._blocks.parts.flat), *self._layout())
+        return dask.delayed(assemble_parts)(list(self._blocks.parts.flat), *self._layout())
 
     # Dask's protocol for collections, so that `dask.compute` and `Client.compute` take it.
     def __dask_graph__(self) -> Any:
@@ -134,27 +81,41 @@ class LazyFit:
     __dask_scheduler__ = staticmethod(Delayed.__dask_scheduler__)
     __dask_optimize__ = staticmethod(Delayed.__dask_optimize__)
 
-    def persist(self, **options: Any) -> "LazyFit":
-        """Compute the fits and keep them on the workers, so that several tables can share them."""
+    def persist(self, **options: Any) -> "DaskFit":
         parts = self._blocks.parts
         kept = np.fromiter(dask.persist(*parts.flat, **options), object).reshape(parts.shape)
-        return LazyFit(self._blocks._replace(parts=kept), self._trial)
+        return DaskFit(self._blocks._replace(parts=kept), self._trial)
 
     def _each(self, task: Callable, *arguments: Any) -> list:
         return [dask.delayed(task)(part, *arguments) for part in self._blocks.parts.flat]
 
-    def _table(self, method: str, *arguments: Any) -> Any:
-        meta = getattr(self._trial, method)(*arguments)[:0]
-        parts = self._each(tasks.table, method, list(meta.select_dtypes("category")), *arguments)
+    @functools.cached_property
+    def _with_terms(self) -> Fit:
+        """Where only the rows know a factor's levels, the first part is computed for them."""
+        if not self._blocks.unknown_terms:
+            return self._trial
+        return self._blocks.parts.flat[0].compute().fit
+
+    def _table(self, make: Callable[[Fit], Any], needs_terms: bool = False) -> Any:
+        meta = make(self._with_terms if needs_terms else self._trial)[:0]
+        parts = self._each(tasks.table, make, list(meta.select_dtypes("category")))
         return require("dask.dataframe", "dask").from_delayed(parts, meta, verify_meta=False)
 
-    def tidy(self, level: float = 0.95) -> Any:
-        """`Fit.tidy` as a Dask frame. Its rows come part by part."""
-        return self._table("tidy", level)
+    def predict(self, X: Any = None, **options: Any) -> Any:
+        from .prediction import predict_array, predict_frame
 
-    def glance(self) -> Any:
-        """`Fit.glance` as a Dask frame."""
-        return self._table("glance")
+        if self._blocks.rows is not None:
+            return predict_frame(
+                self._blocks, self._with_terms, self._blocks.rows if X is None else X, options
+            )
+        if X is None:
+            raise TypeError("Fits of arrays need the rows to predict at.")
+        return predict_array(self._blocks, self._trial, X, options)
+
+    def to_parquet(
+        self, path: Any, level: float = 0.95, *, wide: bool = False, **options: Any
+    ) -> None:
+        self.tidy(level, wide=wide).to_parquet(path, **{"write_index": False} | options)
 
     def to_xarray(self, level: float = 0.95) -> Any:
         """`Fit.to_xarray` with Dask arrays.
@@ -211,18 +172,13 @@ class LazyFit:
         ).rows
         return whole.isel({whole[names[0]].dims[0]: order})
 
-    def __getattr__(self, name: str) -> Any:
-        advice = "; call compute() for a Fit" * (is_of_some_fit(name) and not name.startswith("_"))
-        raise AttributeError(f"A lazy fit has no {name}{advice}.")
-
     def __repr__(self) -> str:
         estimator = self._trial._statistics.description.estimator
         return f"<LazyFit: {estimator}, {self._blocks.parts.size:,} parts>"
 
 
-def fit_lazily(estimator: Callable, arguments: dict[str, Any]) -> LazyFit:
+def fit_on_dask(call: Call) -> DaskFit:
     """A trial on a few made-up rows raises any mistake in the call now."""
-    call = Call(estimator, arguments)
     if any(
         library_of(value) == "dask" and hasattr(value, "divisions") for _, value in call.leaves()
     ):
@@ -232,6 +188,6 @@ def fit_lazily(estimator: Callable, arguments: dict[str, Any]) -> LazyFit:
     else:
         blocks = split_arrays(call)
     trial = blocks.trial.replace(
-        {("missing", None): "drop"} if arguments.get("missing") == "raise" else {}
+        {("missing", None): "drop"} if call.arguments.get("missing") == "raise" else {}
     )
-    return LazyFit(blocks, tasks.fit_part(trial, {}).fit)
+    return DaskFit(blocks, fit_part(trial, {}).fit)

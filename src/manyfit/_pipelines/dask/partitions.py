@@ -1,7 +1,6 @@
 """Dask frames: accumulate each partition, or shuffle so that each group's rows come together."""
 
 import copy
-import itertools
 from typing import Any
 
 import dask.dataframe as dd
@@ -9,16 +8,23 @@ import numpy as np
 import pandas as pd
 from dask import delayed
 
-from ..._engine.runner import Runner
 from ..._inputs.containers.frames import check_indexes
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.transforms import require_same_in_chunks
-from ..._inputs.options import Keywords, Options
-from ..._inputs.reading import named_columns, parse_formula
+from ..parts import (
+    GROUPS,
+    ROW,
+    Call,
+    Part,
+    Path,
+    examples_of,
+    fit_part,
+    learn_from,
+    listed_by_position,
+    to_accumulator,
+)
 from . import shuffle, tasks
 from .blocks import Blocks
-from .shuffle import ROW
-from .tasks import GROUPS, Call, Path
 
 
 def is_dask_frame(value: Any) -> bool:
@@ -36,34 +42,6 @@ def _check_arguments(call: Call) -> None:
                 f"{name} is in memory or an array, beside a Dask frame. Pass one of its columns, "
                 "or a name."
             )
-
-
-def _is_labelled(value: Any, keys: int) -> bool:
-    """Whether an estimator matches it to the groups by its index."""
-    if isinstance(value, pd.Series | pd.DataFrame):
-        return not isinstance(value.index, pd.RangeIndex) and value.index.nlevels == keys
-    return bool(getattr(value, "indexes", None))
-
-
-def _by_position(call: Call, keys: int, responses: bool) -> list[str]:
-    """The arguments that list a value for each of the whole frame's groups."""
-    names = []
-    for name, trailing in call.per_fit.items():
-        value = call.arguments.get(name)
-        if is_dask_frame(value) or (
-            name in call.spec.with_role("grid") and isinstance(value, list | tuple)
-        ):
-            continue
-        if np.ndim(value) != 1 + responses + trailing or len(value) == 1:  # type: ignore[arg-type]
-            continue
-        if call.arguments.get("window") is not None:
-            raise TypeError(
-                f"With a Dask frame and a window, pass {name} as one value or a column of the "
-                "frame."
-            )
-        if keys and not _is_labelled(value, keys):
-            names.append(name)
-    return names
 
 
 def _for_groups(call: Call, names: list[str], places: np.ndarray, groups: int | None) -> Call:
@@ -146,45 +124,26 @@ class _Unpacker:
         return self.call.replace(leaves)
 
 
-def _fit(unpack: _Unpacker, frame: Any, coding: Any, listed: list[str], keys: Any) -> tasks.Part:
+def _fit(unpack: _Unpacker, frame: Any, coding: Any, listed: list[str], keys: Any) -> Part:
     frame = frame.sort_values(ROW)
     call, positions = unpack(frame, coding), {"row": frame[ROW].to_numpy()}
     if listed:
         positions[GROUPS] = shuffle.places_among(keys, frame, unpack.keys)
         call = _for_groups(call, listed, positions[GROUPS], len(keys[0]))
-    return tasks.fit_part(call, positions)
+    return fit_part(call, positions)
 
 
 def _accumulate(unpack: _Unpacker, frame: Any, coding: Any) -> Any:
-    return tasks.to_accumulator(unpack(frame, coding))
-
-
-@tasks.as_task()
-def _examples(coding: FormulaCoding, frame: Any) -> Any:
-    """Rows that show every level of every factor."""
-    return (
-        frame.iloc[copy.deepcopy(coding).rows_of_levels(Runner(), frame)] if len(frame) else frame
-    )
-
-
-def _learn(coding: FormulaCoding, *frames: Any) -> FormulaCoding:
-    coding = copy.deepcopy(coding)
-    coding.outline(pd.concat(frames))
-    return coding
+    return to_accumulator(unpack(frame, coding))
 
 
 def _parse(call: Call) -> tuple[Call, FormulaCoding]:
     """The call with only the columns that it uses, which spares reading and shuffling the
     others.
     """
-    frame, arguments = call.arguments["y"], call.arguments
-    shared = {name: arguments[name] for name in arguments.keys() & Keywords.__annotations__}
-    own = {name: arguments.get(name) for name in call.spec.row_arguments()}
-    options = Options.of(call.spec, shared, **own)
-    coding = parse_formula(arguments["X"], frame._meta, options)
+    frame = call.arguments["y"]
+    coding, used = call.parse(frame._meta)
     require_same_in_chunks(coding, lags=True)
-    named = [coding.key_columns(), *(value for (name, _), value in call.leaves() if name != "X")]
-    used = {*itertools.chain(*map(named_columns, named)), *coding.columns_used()}
     return call.replace(
         {("y", None): frame[[name for name in frame.columns if name in used]]}
     ), coding
@@ -192,24 +151,26 @@ def _parse(call: Call) -> tuple[Call, FormulaCoding]:
 
 def _shared_coding(blank: FormulaCoding, frame: Any) -> tuple[Any, bool]:
     """One delayed coding for all partitions, and whether its terms must wait for their levels."""
-    learned = _learn(blank, frame._meta)
+    learned = learn_from(blank, frame._meta)
     if not learned.needs_examples:
         return delayed(learned, traverse=False), False
     unlearned = delayed(blank, traverse=False)
-    examples = [delayed(_examples)(unlearned, part) for part in frame.to_delayed()]
-    return delayed(_learn)(unlearned, *examples), True
+    examples = [delayed(examples_of)(unlearned, part) for part in frame.to_delayed()]
+    return delayed(learn_from)(unlearned, *examples), True
 
 
 def split_frames(call: Call) -> Blocks:
     _check_arguments(call)
     coding = trial = None
+    given, unknown_terms = call.arguments[call.design], False
     if isinstance(call.arguments.get("X"), str):
+        given = call.arguments["y"]
         call, trial = _parse(call)
         coding, unknown_terms = _shared_coding(trial, call.arguments["y"])
     unpack = _Unpacker(call)
     frame, shared = unpack.pack(call), delayed(unpack, traverse=False)
     many = np.ndim(call.arguments.get("y", 0)) > 1 if trial is None else len(trial.responses) > 1
-    listed = _by_position(call, len(unpack.keys), many)
+    listed = listed_by_position(call, len(unpack.keys), many)
     example = _for_groups(unpack(frame._meta, copy.deepcopy(trial)), listed, np.arange(0), None)
     if trial is not None and unknown_terms:  # the trial then has an intercept alone
         example.arguments["X"].terms = [()]
@@ -225,4 +186,6 @@ def split_frames(call: Call) -> Blocks:
             shuffle.by_keys(frame, unpack.keys) if unpack.keys else frame.repartition(npartitions=1)
         )
         parts = [delayed(_fit)(shared, part, coding, listed, keys) for part in frame.to_delayed()]
-    return Blocks(np.fromiter(parts, object, len(parts)), [], {}, example, None)
+    return Blocks(
+        np.fromiter(parts, object, len(parts)), [], {}, example, None, given, unknown_terms
+    )

@@ -11,9 +11,9 @@ from ..._engine.runner import Runner
 from ..._inputs.containers.frames import get_column, wrap
 from ..._inputs.keys.columns import concatenate_columns, match_keys
 from ..._inputs.keys.groups import as_key_column, find_groups, quantity_array, take
-from .tasks import as_task
+from ..parts import ROW, as_task
 
-ROW, _HOME = "\0row", "\0home"  # names that no caller's column has
+HOME = "\0home"  # a name that no caller's column has
 
 
 def _key_columns(frame: Any, names: list[str]) -> list[Any]:
@@ -50,7 +50,7 @@ def _with_homes(frame: Any, names: list[str], usual: dict[str, Any]) -> Any:
         if getattr(dtype, "tz", None) and getattr(frame[name].dtype, "tz", None)
     }
     frame = frame.astype(dict.fromkeys(mixed, object))
-    return frame.assign(**zoned, **{_HOME: homes[groups.codes()]})
+    return frame.assign(**zoned, **{HOME: homes[groups.codes()]})
 
 
 def numbered(frame: Any) -> Any:
@@ -58,10 +58,12 @@ def numbered(frame: Any) -> Any:
     return frame.assign(**{ROW: frame[ROW].cumsum() - 1})
 
 
-def by_keys(frame: Any, names: list[str]) -> Any:
+def by_keys(frame: Any, names: list[str], parts: int | None = None) -> Any:
     usual = {name: frame.dtypes[name] for name in names if name in frame.columns}
     meta = _with_homes(frame._meta, names, usual)
-    return frame.map_partitions(_with_homes, names, usual, meta=meta).shuffle(on=_HOME)
+    return frame.map_partitions(_with_homes, names, usual, meta=meta).shuffle(
+        on=HOME, npartitions=parts
+    )
 
 
 def _distinct(columns: list[Any]) -> list[Any]:

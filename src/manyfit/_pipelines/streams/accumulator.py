@@ -68,7 +68,7 @@ class Accumulator:
 
     def __init__(
         self,
-        formula: str | None = None,
+        formula: str | FormulaCoding | None = None,
         by: str | Sequence[str] | None = None,
         **options: Unpack[_Keywords],
     ) -> None:

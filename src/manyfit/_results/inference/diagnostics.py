@@ -16,6 +16,7 @@ from ..._kernels.inference.scores import LEVERAGE_ONE
 from ..records import plain_repr
 from ..rows.new_rows import NewRows
 from ..statistics import Statistics, derived
+from ..tables import build, by_row
 
 _PER_ROW = "residuals", "leverage", "standardized", "studentized", "cooks_distance", "dffits"
 
@@ -201,6 +202,18 @@ class Diagnostics:
             least_squares(self._statistics.runner(), data), self._statistics.description
         )
         return self._chi_squared(fit.count * fit.r2, fit.df_model)
+
+    def tidy(self) -> Any:
+        """The per-row measures, as a table of each `row` and fit, with the fits' keys."""
+        columns, rows = {name: getattr(self, name) for name in _PER_ROW}, self._rows
+        return by_row(self._statistics.description, rows.fits(), len(rows.shapes.batch), columns)
+
+    def glance(self) -> Any:
+        """The others, as a table with a row for each fit."""
+        columns = {"press": self.press, "durbin_watson": self.durbin_watson}
+        for name in "jarque_bera", "breusch_pagan":
+            columns[name], columns[f"{name}_pvalue"] = getattr(self, name)
+        return build(self._statistics.description, {k: np.ravel(v) for k, v in columns.items()})
 
     def __repr__(self) -> str:
         names = [name for name in vars(Diagnostics) if not name.startswith("_")]

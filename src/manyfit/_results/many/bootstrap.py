@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine.machine import check_memory
-from ..._engine.pvalues import tails
+from ..._engine.pvalues import check_level, tails
 from ..._engine.runner import Runner
 from ..._inputs.recall import CLUSTERS
 from ..._kernels.batch.results import PERFECT_FIT
@@ -15,7 +15,6 @@ from ..description import Description
 from ..inference.hypotheses import shaped
 from ..records import Keyed
 from ..rows.new_rows import NewRows
-from ..statistics import check_level
 from .bundles import Bundle, add_ids, bundles, check_draws, for_each_bundle, refit_checked, uniforms
 from .resamples import Pairs, Residuals, Wild
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.pvalues import check_level
 from ..description import Description
 from ..inference.hypotheses import shaped
 from ..records import Keyed
-from ..statistics import Statistics, check_level
+from ..statistics import Statistics
 
 _GRID = np.append(0, np.logspace(-8, 0, 9))  # shares of the greatest variance that can be right
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from ..._engine.data import Block, Data
 from ..._engine.runner import Runner
 from ..._inputs.containers.labels import Label
+from ..._inputs.containers.lazy_tables import LazyTable, collected
 from ..._inputs.containers.shapes import Shapes, broadcast, design_shape, fit_rows, read_rows
 from ..._inputs.containers.source import Source, no_frame
 from ..._inputs.formula.coding import FormulaCoding
@@ -18,7 +20,7 @@ from ..._inputs.formula.layout import Layout
 from ..._inputs.keys.by import read_keys
 from ..._inputs.keys.columns import match_keys
 from ..._inputs.keys.groups import as_key_column, find_groups, plain_keys, take
-from ..._inputs.reading import read_source
+from ..._inputs.reading import named_columns, read_source
 from ..._inputs.recall import (
     UNCHECKED,
     check_dates,
@@ -252,6 +254,16 @@ def _match_shapes(description: Description, source: Source, keyed: bool, regress
     return Shapes(joint, rows, shape[split:])
 
 
+def _columns_wanted(description: Description, named: tuple, table: LazyTable) -> Collection:
+    coding = description.coding
+    if not isinstance(coding, FormulaCoding):
+        return table.names
+    return {
+        *coding.columns_used(),
+        *(name for own in (coding.key_columns(), *named) for name in named_columns(own)),
+    }
+
+
 def read_new_rows(
     statistics: Statistics,
     X: Any,
@@ -279,7 +291,11 @@ def read_new_rows(
         raise ValueError(f"offset= was passed, but mf.{description.estimator} takes none.")
     if absorb is not None and "absorb" not in description.used:
         raise ValueError("absorb= was passed, but the fit has no absorbed effects.")
-    matcher = _Matcher(description, runner, by)
+    named = *description.used.values(), by, weights, offset, absorb, *own.values()
+    X, matcher = (
+        collected(X, functools.partial(_columns_wanted, description, named)),
+        _Matcher(description, runner, by),
+    )
     source = read_source(description.coding, X, y, with_response, matcher.layout)
     _chosen_responses(description, source)
     regressors = statistics.tables.regressors if description.inputs is None else description.inputs

@@ -5,19 +5,35 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.data import Block
+from ..tables import by_row
 from .new_rows import NewRows
 
 RESIDUAL_KINDS = ("response", "pearson", "deviance")
 
 
-class Prediction(NamedTuple):
-    """What `Fit.predict_interval` returns. Each field has the shape of `Fit.predict`'s answer."""
-
+class _Fields(NamedTuple):
     mean: Any
     lower: Any
     upper: Any
     stderr: Any
     leverage: Any  # of the new point; above the fitted rows' largest, it is an extrapolation
+
+
+class Prediction(_Fields):
+    """What `Fit.predict_interval` returns. Each field has the shape of `Fit.predict`'s answer."""
+
+    _places: tuple
+
+    @classmethod
+    def of(cls, rows: NewRows, fields: tuple) -> "Prediction":
+        found = cls(*map(rows.label, fields))
+        found._places = rows.statistics.description, rows.fits(), len(rows.shapes.batch), fields
+        return found
+
+    def tidy(self) -> Any:
+        """A table of each `row` and fit, with the fits' keys. A row with no fit is left out."""
+        description, fits, axis, fields = self._places
+        return by_row(description, fits, axis, dict(zip(self._fields, fields, strict=True)))
 
 
 class Predictor:

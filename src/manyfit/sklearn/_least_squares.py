@@ -1,4 +1,4 @@
-"""Regressors for scikit-learn's pipelines and searches."""
+"""Least squares for scikit-learn, plain and by group."""
 
 import warnings
 from typing import Any
@@ -6,25 +6,19 @@ from typing import Any
 import numpy as np
 from scipy.optimize import nnls
 from scipy.sparse import issparse
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from ._engine.machine import check_memory
-from ._estimators.ols import ols
-from ._extras import require
-from ._inputs.containers import frames
-from ._results.collinearity import design_factors
-from ._status import FitWarning
-
-require("sklearn", "sklearn")
-
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin  # noqa: E402
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data  # noqa: E402
-
-__all__ = ["GroupedRegression", "LinearRegression"]
+from .._engine.machine import check_memory
+from .._estimators.ols import ols
+from .._inputs.containers import frames
+from .._results.collinearity import design_factors
+from .._status import FitWarning
 
 _SPARSE = ["csr", "csc", "coo"]
 
 
-def _read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+def read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
     given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
@@ -97,7 +91,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 type(given)(X, columns=given.columns, copy=False) if named else X,
                 y,
                 intercept=self.fit_intercept,
-                weights=_read_weights(sample_weight, len(X)),
+                weights=read_weights(sample_weight, len(X)),
                 min_obs=1,
                 cov=self.cov,
                 threads=self.threads,
@@ -208,7 +202,7 @@ class GroupedRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             raise ValueError("GroupedRegression requires y to be passed, but the target y is None.")
         regressors, keys = self._split(X, reset=True)
         y = check_array(y, ensure_2d=False, input_name="y")
-        weights = _read_weights(sample_weight, len(keys[0]))
+        weights = read_weights(sample_weight, len(keys[0]))
         self.result_ = fit = ols(
             regressors,
             y,

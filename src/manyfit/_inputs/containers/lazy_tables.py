@@ -1,0 +1,109 @@
+"""Tables that are read on demand in this process: Polars', DuckDB's and Arrow's."""
+
+import functools
+import sys
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
+
+from ..._extras import require
+
+_BATCH_ROWS = 1 << 19
+
+
+class LazyTable(NamedTuple):
+    """The functions take the names of columns, and give frames in memory."""
+
+    empty: Callable[[], Any]
+    whole: Callable[[list[str]], Any]
+    batches: Callable[[list[str]], Iterable]
+    names: list[str]
+    repeats: bool = True  # it can be read again
+
+    def among(self, wanted: Collection) -> list[str]:
+        """At least one, to keep the number of rows."""
+        return [name for name in self.names if name in wanted] or self.names[:1]
+
+
+def _of_polars(frame: Any) -> LazyTable:
+    return LazyTable(
+        lambda: sys.modules["polars"].DataFrame(schema=frame.collect_schema()),
+        lambda names: frame.select(sys.modules["polars"].selectors.by_name(names)).collect(),
+        lambda names: frame.select(sys.modules["polars"].selectors.by_name(names)).collect_batches(
+            chunk_size=_BATCH_ROWS
+        ),
+        frame.collect_schema().names(),
+    )
+
+
+def _of_duckdb(relation: Any) -> LazyTable:
+    read = require("pyarrow", "frames").RecordBatchReader.from_stream
+
+    def batches(names: list[str]) -> Any:
+        return read(
+            relation.project(", ".join('"{}"'.format(name.replace('"', '""')) for name in names))
+        )
+
+    return LazyTable(
+        lambda: read(relation.limit(0)).read_all(),
+        lambda names: batches(names).read_all(),
+        batches,
+        relation.columns,
+    )
+
+
+def _of_dataset(dataset: Any) -> LazyTable:
+    def batches(names: list[str]) -> Any:
+        """Arrow would otherwise read far ahead, and keep each file's bytes until its end."""
+        options = sys.modules["pyarrow.dataset"].ParquetFragmentScanOptions(pre_buffer=False)
+        parquet = getattr(getattr(dataset, "format", None), "default_extname", "") == "parquet"
+        ahead = {
+            "batch_readahead": 2,
+            "fragment_readahead": 1,
+            "fragment_scan_options": options if parquet else None,
+        }
+        return dataset.to_batches(names, batch_size=_BATCH_ROWS, **ahead)
+
+    return LazyTable(dataset.schema.empty_table, dataset.to_table, batches, dataset.schema.names)
+
+
+def _of_reader(reader: Any) -> LazyTable:
+    def batches(names: list[str]) -> Iterable:
+        return (batch.select(names) for batch in reader)
+
+    def whole(names: list[str]) -> Any:
+        return sys.modules["pyarrow"].Table.from_batches(
+            batches(names), reader.schema.empty_table().select(names).schema
+        )
+
+    return LazyTable(reader.schema.empty_table, whole, batches, reader.schema.names, False)
+
+
+_KINDS: dict[tuple[str, str], Callable[[Any], LazyTable]] = {
+    ("polars", "LazyFrame"): _of_polars,
+    ("duckdb", "DuckDBPyRelation"): _of_duckdb,
+    ("pyarrow", "Dataset"): _of_dataset,
+    ("pyarrow", "Scanner"): lambda scanner: _of_reader(scanner.to_reader()),
+    ("pyarrow", "RecordBatchReader"): _of_reader,
+}
+
+
+@functools.cache
+def _opener(kind: type) -> Callable[[Any], LazyTable] | None:
+    keys = ((base.__module__.partition(".")[0].lstrip("_"), base.__name__) for base in kind.__mro__)
+    return next((_KINDS[key] for key in keys if key in _KINDS), None)
+
+
+def is_lazy_table(value: Any) -> bool:
+    return _opener(value.__class__) is not None
+
+
+def as_lazy_table(value: Any) -> LazyTable | None:
+    opener = _opener(value.__class__)
+    return None if opener is None else opener(value)
+
+
+def collected(value: Any, wanted: Callable[[LazyTable], Collection] | None = None) -> Any:
+    """A lazy table in memory, with the wanted columns or all. Anything else stays as it is."""
+    if (table := as_lazy_table(value)) is None:
+        return value
+    return table.whole(table.names if wanted is None else table.among(wanted(table)))

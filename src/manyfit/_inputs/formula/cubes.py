@@ -1,0 +1,151 @@
+"""A formula on an xarray Dataset. Each factor is evaluated on its own variables' dimensions, so a
+term that all cells share is never repeated for each.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._engine.data import Block
+from ..._engine.runner import Runner
+from ..._extras import require
+from ..containers import frames
+from ..containers.source import Source
+from .coding import FormulaCoding
+from .columns import column_blocks, lay_out
+from .evaluator import FrameColumns
+from .factors import Evaluated, Factor
+from .layout import Layout
+from .transforms import learning_terms, unknown_terms
+
+
+def with_variables(cube: Any) -> Any:
+    return cube if hasattr(cube, "data_vars") else cube.to_dataset(name=cube.name or "y")
+
+
+def outline_of_cube(dataset: Any) -> Any:
+    """A frame with its variables' names and no rows, to parse a formula against."""
+    dataset = with_variables(dataset)
+    names = [name for name in {**dataset.variables, **dataset.sizes} if isinstance(name, str)]
+    return require("pandas", "xarray").DataFrame(columns=names)
+
+
+def _variables(factor: Factor, dataset: Any) -> list:
+    names = [factor.text] if factor.is_column else list(dict.fromkeys(factor.columns))
+    for name in names:
+        if name not in dataset.variables and name not in dataset.sizes:
+            raise ValueError(
+                f"The formula names {name!r}, and the Dataset has {list(dataset.variables)}."
+            )
+    return [dataset[name] for name in names]
+
+
+def _evaluate(
+    coding: FormulaCoding, k: int, dataset: Any, dim: Any, in_product: bool
+) -> tuple[Evaluated, tuple]:
+    """With the dimensions that its rows run over."""
+    factor, arrays = coding.factors[k], _variables(coding.factors[k], dataset)
+    dims = tuple(dict.fromkeys([*(own for array in arrays for own in array.dims), dim]))
+    if len(dims) > 1 and factor.text in (
+        *learning_terms(coding),
+        *unknown_terms(coding),
+        *coding.calls("lag"),
+    ):
+        raise ValueError(
+            f"{factor.text} may depend on other rows, and would mix the cells along {dims[0]!r}. "
+            "Compute it as a variable first."
+        )
+    sizes = {own: dataset.sizes[own] for own in dims}
+    flat = {array.name: array.variable.set_dims(sizes).values.ravel() for array in arrays}
+    frame = frames.wrap(
+        require("pandas", "xarray").DataFrame(flat, range(math.prod(sizes.values())), copy=False),
+        "",
+    )
+    source: Any = None
+    layout = Layout(Runner(), source, len(frame), lambda *_: None, "groups", settles=False)
+    return factor.evaluate(
+        coding.evaluators(FrameColumns(frame, coding.time_unit), layout)[k], in_product
+    ), dims
+
+
+def _spread(value: Evaluated, own: tuple, sizes: dict, dataset: Any) -> Evaluated:
+    def widen(array: Any) -> np.ndarray:
+        shaped = np.reshape(array, [dataset.sizes[dim] for dim in own])
+        return require("xarray", "xarray").Variable(own, shaped).set_dims(sizes).values.ravel()
+
+    return Evaluated(
+        [block.map(widen) for block in value.blocks],
+        None if value.codes is None else widen(value.codes),
+    )
+
+
+@np.errstate(all="ignore")
+def read_cube(coding: FormulaCoding, dataset: Any, with_response: bool) -> Source:
+    xr, reader = require("xarray", "xarray"), coding.reader
+    assert reader is not None
+    dataset = with_variables(dataset)
+    if (
+        coding.effects
+        or coding.random
+        or coding.instruments
+        or coding.second
+        or len(coding.responses) != 1
+    ):
+        raise ValueError(
+            "A formula on a Dataset has one response and no bars. Pass effects, groups or "
+            "instruments "
+            "as arguments."
+        )
+    if reader.dim not in dataset.sizes:
+        raise ValueError(
+            f"dim is {reader.dim!r}; pass the one of {list(dataset.sizes)} that holds the "
+            "observations."
+        )
+    in_products = {k for term in coding.terms if len(term) > 1 for k in term}
+    used = {k for term in (*coding.terms, coding.offsets) for k in term}
+    found = {k: _evaluate(coding, k, dataset, reader.dim, k in in_products) for k in sorted(used)}
+    coding.columns = (
+        lay_out(coding.factors, coding.terms) if coding.columns is None else coding.columns
+    )
+
+    def as_array(block: Block, dims: Any) -> Any:
+        values = block.floats().reshape([dataset.sizes[dim] for dim in dims])
+        coords = {name: own for name, own in dataset.coords.items() if {*own.dims} <= {*dims}}
+        return xr.DataArray(values, coords, tuple(dims))
+
+    regressors = {}
+    for column in coding.columns:
+        parts = [k for k, _, _ in column.parts]
+        sizes = {dim: dataset.sizes[dim] for k in parts for dim in found[k][1]}
+        wide = {k: _spread(*found[k], sizes, dataset) for k in parts}
+        regressors[column.name] = as_array(
+            column_blocks(coding.factors, [column], wide, math.prod(sizes.values()))[0], sizes
+        )
+    offsets = [as_array(found[k][0].blocks[0], found[k][1]) for k in coding.offsets]
+    y, response = None, coding.factors[coding.responses[0]]
+    if (
+        with_response
+        and response.is_column
+        and _variables(response, dataset)[0].dtype.kind in "fiub"
+    ):
+        y = dataset[response.text]
+    elif with_response:
+        value, dims = _evaluate(coding, coding.responses[0], dataset, reader.dim, False)
+        if len(value.blocks) != 1:
+            raise TypeError(f"The response {response.text!r} must be one number for each row.")
+        y = as_array(value.blocks[0], dims).rename(response.text)
+    if y is not None and reader.dim not in y.dims:
+        raise ValueError(f"The response has the dimensions {y.dims}, and needs {reader.dim!r}.")
+    coding.reader = reader.learn(regressors, y) if reader.batch is None else reader
+    times = as_array(Block(np.zeros(dataset.sizes[reader.dim])), [reader.dim])
+    source = coding.reader.source_of(regressors or {"": times}, y)
+    if not regressors:
+        source.regressors, source.names = [source.regressors[0].at((..., slice(0)))], ()
+    resolve = source.resolve
+    source.resolve = lambda value, name: resolve(
+        dataset.get(value, value) if isinstance(value, str) else value, name
+    )
+    source.coding, source.intercept = coding, () in coding.terms
+    source.offset = Block(resolve(sum(offsets), "offset")) if offsets else None
+    return source

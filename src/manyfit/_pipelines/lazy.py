@@ -1,0 +1,107 @@
+"""The result of an estimator on Dask or Spark."""
+
+import abc
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._engine.pvalues import check_level
+from .._inputs.containers.frames import library_of, narwhals, wrap
+from .._inputs.containers.labels import free_name
+from .._results.fit import Fit, is_of_some_fit
+from .._results.tables import build
+from .._status import FitWarning
+
+
+def _tidy(level: float, wide: bool, fit: Fit) -> Any:
+    return fit.tidy(level, wide=wide)
+
+
+def _intervals(level: float, fit: Fit) -> Any:
+    description, bounds = fit._statistics.description, fit.conf_int(level).reshape(-1, 2)
+    return build(description, {"lower": bounds[:, 0], "upper": bounds[:, 1]}, fit.terms)
+
+
+def _test(R: Any, q: Any, alternative: Any, fit: Fit) -> Any:
+    return fit.test(R, q, alternative=alternative).tidy()
+
+
+def with_predictions(options: dict, fit: Fit, frame: Any) -> Any:
+    """Several for a row are named for their responses or levels."""
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        values = np.asarray(fit.predict(frame, **options), float)
+    table, library = wrap(frame, "X"), library_of(frame)
+    names = ["prediction"]
+    if values.ndim > 1:
+        values = values.reshape(len(values), math.prod(values.shape[1:]))
+        labels = (
+            getattr(fit, "levels", None)
+            if "levels" in fit._statistics.description.settings
+            else fit.responses
+        )
+        labels = (
+            labels if labels and len(labels) == values.shape[1] else range(1, values.shape[1] + 1)
+        )
+        names = [f"prediction_{label}" for label in labels]
+    for name, column in zip(names, values.reshape(len(values), len(names)).T, strict=True):
+        series = narwhals().new_series(free_name(name, table.columns), column, backend=library)
+        table = table.with_columns(series if library == "pandas" else series.fill_nan(None))
+    return table.to_native()
+
+
+class LazyFit(abc.ABC):
+    """Fits that Dask or Spark has yet to compute. Its tables are that engine's frames, whose rows
+    come part by part, and nothing but `compute` brings the fits to this process.
+    """
+
+    _trial: Fit  # of a few rows or none
+
+    @abc.abstractmethod
+    def compute(self, **options: Any) -> Fit:
+        """Bring all the fits to this process. For Dask, the options are those of `dask.compute`."""
+
+    @abc.abstractmethod
+    def persist(self, **options: Any) -> "LazyFit":
+        """Keep the fits on the workers, so that several tables can share them."""
+
+    @abc.abstractmethod
+    def predict(self, X: Any = None, **options: Any) -> Any:
+        """A frame, by default the fitted one, with a column "prediction". Its rows go to their
+        groups' fits, so their order changes. For arrays and cubes, an array as from `Fit.predict`.
+        """
+
+    @abc.abstractmethod
+    def to_parquet(
+        self, path: Any, level: float = 0.95, *, wide: bool = False, **options: Any
+    ) -> None:
+        """Write `tidy` to a folder, from the workers. The options are those of the
+        engine's writer.
+        """
+
+    @abc.abstractmethod
+    def _table(self, make: Callable[[Fit], Any], needs_terms: bool = False) -> Any:
+        """`needs_terms` if its columns, or whether it can be made, depend on them."""
+
+    def tidy(self, level: float = 0.95, *, wide: bool = False) -> Any:
+        """`Fit.tidy`, as a lazy frame."""
+        return self._table(functools.partial(_tidy, check_level(level), wide), wide)
+
+    def glance(self) -> Any:
+        """`Fit.glance`, as a lazy frame."""
+        return self._table(Fit.glance)
+
+    def conf_int(self, level: float = 0.95) -> Any:
+        """A row for each fit and term, with its `lower` and `upper` limits."""
+        return self._table(functools.partial(_intervals, level))
+
+    def test(self, R: Any, q: Any = 0, *, alternative: str = "two-sided") -> Any:
+        """The table of `Fit.test`, as a lazy frame."""
+        return self._table(functools.partial(_test, R, q, alternative), True)
+
+    def __getattr__(self, name: str) -> Any:
+        advice = "; call compute() for a Fit" * (is_of_some_fit(name) and not name.startswith("_"))
+        raise AttributeError(f"A lazy fit has no {name}{advice}.")

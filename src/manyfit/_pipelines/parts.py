@@ -1,0 +1,225 @@
+"""A call, and what runs on the workers of Dask or Spark for a part of it.
+
+A task may run twice, so none changes its inputs.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import numbers
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._engine.machine import task_threads
+from .._engine.runner import Runner
+from .._inputs.containers.frames import library_of, narwhals, wrap
+from .._inputs.formula.coding import FormulaCoding
+from .._inputs.formula.parts import OneSided, split_formula
+from .._inputs.options import Keywords, Options
+from .._inputs.reading import columns_wanted, is_formula, parse_formula, require_columns
+from .._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
+from .._results.finish import in_part
+from .._results.fit import Fit
+from .._spec import Spec
+from .streams.accumulator import Accumulator
+
+Path = tuple[str, Any]  # an argument's name, and the field or position inside it, if any
+_HOLDERS = HAC, Cluster, Decay, Expanding, Nearest, Rolling
+_FIELDS_WITH_ROWS = "ids", "ids2", "on", "within", "coords"
+GROUPS = "\0groups"  # among a part's positions, those of its groups
+_NOT_STREAMED = "cov", "window", "absorb", "progress"
+ROW = "\0row"  # a name that no caller's column has
+
+
+class Part(NamedTuple):
+    fit: Fit
+    positions: dict[str, np.ndarray]  # by label, where its fits or rows lie in the whole call
+
+
+class Call:
+    """An estimator's arguments, whose data can be replaced by a block of it."""
+
+    def __init__(self, estimator: Callable, arguments: dict[str, Any]) -> None:
+        self.estimator, self.arguments = estimator, arguments
+        self.spec: Spec = estimator.spec  # type: ignore[attr-defined]
+        shared = "y", "weights", "freq_weights", "absorb", "by", "cov", "window"
+        self.with_rows = *shared, *self.spec.row_arguments()
+        # With the number of axes that follow those of the fits.
+        self.per_fit = {
+            name: int(self.spec.arguments[name] == "start")
+            for name in self.spec.with_role("fit", "grid", "start")
+        }
+        self.design = "x" if "x" in arguments else "X"
+
+    def _lists_columns(self, name: str, value: Any) -> bool:
+        lists = (
+            "by",
+            "absorb",
+            *self.spec.with_role("regressors", "columns", "factors", "slopes", "equation"),
+        )
+        return type(value) in ((list, tuple) if name in lists else (tuple,) if name == "x" else ())
+
+    def leaves(self) -> Iterator[tuple[Path, Any]]:
+        for name, value in self.arguments.items():
+            if isinstance(value, _HOLDERS):
+                yield from (((name, f), getattr(value, f, None)) for f in _FIELDS_WITH_ROWS)
+            elif self._lists_columns(name, value) and any(map(np.ndim, value[:64])):
+                yield from (((name, k), item) for k, item in enumerate(value))
+            else:
+                yield (name, None), value
+
+    def replace(self, leaves: dict[Path, Any]) -> "Call":
+        arguments = dict(self.arguments)
+        for (name, inner), value in leaves.items():
+            outer = arguments[name]
+            if isinstance(inner, str):
+                outer = copy.copy(outer)  # its checks would refuse a field that is yet to be filled
+                object.__setattr__(outer, inner, value)
+                value = outer
+            elif inner is not None:
+                value = type(outer)([*outer[:inner], value, *outer[inner + 1 :]])
+            arguments[name] = value
+        return Call(self.estimator, arguments)
+
+    def shared(self) -> dict[str, Any]:
+        """The options that an accumulator takes."""
+        known = Keywords.__annotations__.keys() - _NOT_STREAMED
+        return {name: value for name, value in self.arguments.items() if name in known}
+
+    def names_its_rows(self) -> bool:
+        """Whether all that goes with the rows, but the response, is a name or one number."""
+        rows = [v for (name, _), v in self.leaves() if name in self.with_rows and name != "y"]
+        lists = [v for v in rows if isinstance(v, list | tuple)]
+        plain = all(v is None or isinstance(v, str | numbers.Real | list | tuple) for v in rows)
+        return plain and all(isinstance(item, str) for v in lists for item in v[:64])
+
+    def parse(self, empty: Any) -> tuple[FormulaCoding, set]:
+        """Its formula, and the names of all the columns that it may use."""
+        shared = {k: v for k, v in self.arguments.items() if k in Keywords.__annotations__}
+        options = Options.of(
+            self.spec, shared, **{k: self.arguments.get(k) for k in self.spec.row_arguments()}
+        )
+        coding = parse_formula(self.arguments[self.design], empty, options)
+        require_columns(coding, empty)
+        return coding, columns_wanted(coding, options)
+
+    def own(self) -> dict[str, Any]:
+        """The arguments that are neither data nor shared options."""
+        shared = {"X", "y", *Keywords.__annotations__}
+        return {name: value for name, value in self.arguments.items() if name not in shared}
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether its rows may stay apart."""
+        cov, window = self.arguments.get("cov", "classical"), self.arguments.get("window")
+        formula = getattr(design := self.arguments.get("X"), "formula", design)
+        absorbs = isinstance(formula, str) and split_formula(formula).effects
+        plain = window is None and not absorbs and self.arguments.get("absorb") is None
+        plain &= not isinstance(design, OneSided)
+        plain &= not (self.arguments.get("dim") is not None and is_formula(design))
+        streams = self.spec.streams is not None and self.spec.streams(self.arguments)
+        return streams and plain and isinstance(cov, str) and cov == "classical"
+
+
+@contextlib.contextmanager
+def as_task() -> Iterator[None]:
+    """One thread unless the call asks for more, since an engine runs a task on each core; no
+    warning.
+    """
+    tokens = task_threads.set(1), in_part.set(True)
+    try:
+        yield
+    finally:
+        task_threads.reset(tokens[0])
+        in_part.reset(tokens[1])
+
+
+@as_task()
+def fit_part(call: Call, positions: dict[str, np.ndarray]) -> Part:
+    return Part(call.estimator(**call.arguments | {"progress": False}), positions)
+
+
+@as_task()
+def to_accumulator(call: Call) -> Accumulator:
+    options, X, y = call.shared(), call.arguments["X"], call.arguments.get("y")
+    rows = {name: options.pop(name, None) for name in ("by", "weights", "freq_weights")}
+    if hasattr(X, "formula"):
+        return Accumulator(X, **options).update(y, **rows)
+    return Accumulator(**options).update(X, y, **rows)
+
+
+@as_task()
+def merged(*parts: Accumulator) -> Accumulator:
+    whole = copy.copy(parts[0])
+    for part in parts[1:]:
+        whole.merge(part)
+    return whole
+
+
+@as_task()
+def fit_accumulated(call: Call, whole: Accumulator, positions: dict[str, np.ndarray]) -> Part:
+    return Part(whole.fit(call.estimator, **call.own()), positions)
+
+
+@as_task()
+def examples_of(coding: FormulaCoding, frame: Any) -> Any:
+    """Rows that show every level of every factor."""
+    rows = copy.deepcopy(coding).rows_of_levels(Runner(), frame) if len(frame) else slice(0)
+    return wrap(frame, "")[rows, :].to_native()
+
+
+def learn_from(coding: FormulaCoding, *frames: Any) -> FormulaCoding:
+    coding = copy.deepcopy(coding)
+    if library_of(frames[0]) == "pandas":  # which alone joins columns of different dtypes
+        coding.outline(sys.modules["pandas"].concat(frames))
+    else:
+        tables = [wrap(frame, "") for frame in frames]
+        coding.outline(
+            narwhals().concat([own for own in tables if len(own)] or tables[:1]).to_native()
+        )
+    return coding
+
+
+def placed(part: Part) -> Fit:
+    """With its positions counted in the whole call."""
+    statistics, labels = part.fit._statistics, []
+    for label in statistics.description.labels:
+        if label.role in ("batch", "response", "row") and label.name in part.positions:
+            known = part.positions[label.name]
+            if label.values is None or label.role == "row":
+                label = dataclasses.replace(
+                    label, values=known if label.values is None else known[label.values]
+                )
+        labels.append(label)
+    return Fit(statistics.tables, statistics.description.replace(labels=labels), statistics.threads)
+
+
+def _is_labelled(value: Any, keys: int) -> bool:
+    """Whether an estimator matches it to the groups by its index."""
+    if library_of(value) == "pandas" and hasattr(value, "iloc"):
+        return type(value.index).__name__ != "RangeIndex" and value.index.nlevels == keys
+    return bool(getattr(value, "indexes", None))
+
+
+def listed_by_position(call: Call, keys: int, responses: bool) -> list[str]:
+    """The arguments that list a value for each of the whole frame's groups."""
+    names = []
+    for name, trailing in call.per_fit.items():
+        value = call.arguments.get(name)
+        if library_of(value) == "dask" or (
+            name in call.spec.with_role("grid") and isinstance(value, list | tuple)
+        ):
+            continue
+        if np.ndim(value) != 1 + responses + trailing or len(value) == 1:  # type: ignore[arg-type]
+            continue
+        if call.arguments.get("window") is not None:
+            raise TypeError(
+                f"With a lazy frame and a window, pass {name} as one value or a column of the "
+                "frame."
+            )
+        if keys and not _is_labelled(value, keys):
+            names.append(name)
+    return names

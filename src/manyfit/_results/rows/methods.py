@@ -1,0 +1,151 @@
+"""The methods of a fit that take rows."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ..._engine.pvalues import check_level
+from ..._spec import NEW_COUNT, NEW_ROW
+from ..._types import Design, PerRow, Values
+from ..inference.diagnostics import Diagnostics, diagnose
+from ..inference.functions import Estimate
+from ..statistics import Statistics
+from .margins import marginal_effects
+from .matching import read_new_rows
+from .prediction import RESIDUAL_KINDS, Prediction, predictor_of
+
+
+class RowMethods:
+    _statistics: Statistics
+
+    def predict(
+        self,
+        X: Design,
+        *,
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
+        ahead: bool = False,
+        absorb: Any = None,
+        **own: Any,
+    ) -> Any:
+        """The fitted mean at new rows.
+
+        `X` of (m, p) or (*batch, m, p) gives (*batch, m, *responses). With groups each row gets
+        its own group's model. With windows, `X` is the fitted rows, and each gets its own window's
+        model or, if `ahead`, that of the last window that ended strictly before it. Absorbed
+        effects are added; the result is NaN for a level that the fit dropped or never saw.
+        Further keywords are the estimator's own, such as a mixed model's `effects=False`.
+        """
+        self._statistics.description.require("predict")
+        rows = read_new_rows(
+            self._statistics, X, offset=offset, by=by, ahead=ahead, absorb=absorb, **own
+        )
+        return rows.label(predictor_of(rows).predict())
+
+    def predict_interval(
+        self,
+        X: Design,
+        kind: Literal["prediction", "confidence"] | None = None,
+        level: float = 0.95,
+        *,
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
+        ahead: bool = False,
+    ) -> Prediction:
+        """`predict`, with bounds for a new observation ("prediction") or the mean ("confidence").
+
+        The default is "prediction" if the estimator models a row's noise, as least squares does. A
+        GLM's is "confidence"; one of counts or of successes also has "prediction".
+        """
+        description = self._statistics.description
+        if kind not in (None, "prediction", "confidence"):
+            raise ValueError(f"kind is {kind!r}; pass 'prediction' or 'confidence'.")
+        description.require("predict_interval")
+        new = kind == "prediction" or (kind is None and not description.lacks(NEW_ROW))
+        if new:
+            description.require(NEW_COUNT if NEW_COUNT in description.spec.statistics else NEW_ROW)
+        level = check_level(level)
+        rows = read_new_rows(
+            self._statistics,
+            X,
+            weights=weights,
+            needs_weights=new or weights is not None,
+            offset=offset,
+            by=by,
+            ahead=ahead,
+        )
+        return Prediction.of(rows, predictor_of(rows).interval(new, level))
+
+    def residuals(
+        self,
+        X: Design,
+        y: Values | None = None,
+        *,
+        kind: Literal["response", "pearson", "deviance"] = "response",
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
+        ahead: bool = False,
+        absorb: Any = None,
+        **own: Any,
+    ) -> Any:
+        """y less `predict(X)`. The kinds "pearson" and "deviance" are scaled by √weight."""
+        self._statistics.description.require("residuals")
+        if kind not in RESIDUAL_KINDS:
+            raise ValueError(f"kind is {kind!r}; pass one of {', '.join(RESIDUAL_KINDS)}.")
+        rows = read_new_rows(
+            self._statistics,
+            X,
+            y,
+            with_response=True,
+            weights=weights,
+            needs_weights=kind != "response",
+            offset=offset,
+            by=by,
+            ahead=ahead,
+            absorb=absorb,
+            **own,
+        )
+        return rows.label(predictor_of(rows).residuals(kind))
+
+    def diagnostics(
+        self,
+        X: Design,
+        y: Values | None = None,
+        *,
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
+    ) -> Diagnostics:
+        """Leverage, influence and tests of the residuals, given the rows that were fitted."""
+        self._statistics.description.require("diagnostics")
+        return diagnose(
+            read_new_rows(
+                self._statistics,
+                X,
+                y,
+                with_response=True,
+                weights=weights,
+                needs_weights=True,
+                offset=offset,
+                by=by,
+            )
+        )
+
+    def marginal_effects(
+        self,
+        X: Design,
+        variables: Sequence[str] | str | None = None,
+        *,
+        weights: PerRow | None = None,
+        **own: Any,
+    ) -> Estimate:
+        """How the prediction changes with each variable, on average over these rows.
+
+        A number has its slope (for dates, by the day), through any transforms and interactions. A
+        factor has each level less the first. The average counts the fit's `freq_weights` if the
+        frame has them, or else any `weights`. Further keywords are those of `predict`.
+        """
+        self._statistics.description.require("predict")
+        return marginal_effects(self._statistics, X, variables, weights, **own)

@@ -1,0 +1,183 @@
+"""Single fits as the columns of one table."""
+
+import dataclasses
+import html
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from .._options import is_count
+from .._status import status_name
+from .fit import Fit
+
+_STARS = 0.05, 0.01, 0.001
+_FOOT = {
+    "nobs": "Rows",
+    "clusters": "Clusters",
+    "r2": "R²",
+    "r2_within": "Within R²",
+    "pseudo_r2": "Pseudo R²",
+    "loglik": "Log-likelihood",
+}
+_SPELT = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater"}
+_IN_LATEX = {sign: "\\" + sign for sign in "&%$#_{}"} | {sign: f"{{{sign}}}" for sign in "[]*"}
+_IN_LATEX |= {sign: rf"\text{name}{{}}" for sign, name in (_SPELT | {"|": "bar"}).items()}
+_IN_LATEX["²"] = r"\textsuperscript{2}"
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SideBySide:
+    """What `mf.table` returns. It prints as text, and a notebook shows it as HTML."""
+
+    head: list[str]
+    body: list[list[str]]
+    foot: list[list[str]]
+    note: str
+
+    def __repr__(self) -> str:
+        widths = [
+            max(map(len, cells)) for cells in zip(self.head, *self.body, *self.foot, strict=True)
+        ]
+
+        def line(cells: list[str]) -> str:
+            return "  ".join(
+                [cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:])]
+            ).rstrip()
+
+        rule = "-" * (sum(widths) + 2 * len(widths) - 2)
+        return "\n".join(
+            [line(self.head), rule, *map(line, self.body), rule, *map(line, self.foot), self.note]
+        ).rstrip()
+
+    def to_html(self) -> str:
+        def line(cells: list[str], tag: str = "td") -> str:
+            return (
+                "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+            )
+
+        body, foot = ("".join(map(line, rows)) for rows in (self.body, self.foot))
+        caption = f'<caption style="caption-side: bottom">{html.escape(self.note)}</caption>'
+        parts = f"<thead>{line(self.head, 'th')}</thead><tbody>{body}</tbody><tfoot>{foot}</tfoot>"
+        return f"<table>{caption}{parts}</table>"
+
+    _repr_html_ = to_html
+
+    def to_markdown(self) -> str:
+        def plain(text: str) -> str:
+            return re.sub(r"[\\`*_\[\]<>|&~$#!:@]", r"\\\g<0>", text)
+
+        head, *rows = (
+            f"| {' | '.join(map(plain, cells))} |" for cells in (self.head, *self.body, *self.foot)
+        )
+        return "\n".join(
+            [head, "| --- |" + " ---: |" * (len(self.head) - 1), *rows, "", plain(self.note)]
+        ).rstrip()
+
+    def to_latex(self) -> str:
+        """A tabular that needs no package."""
+
+        def line(cells: list[str]) -> str:
+            return " & ".join(cell.translate(str.maketrans(_IN_LATEX)) for cell in cells) + r" \\"
+
+        count, rule = len(self.head), r"\hline"
+        note = [rf"\multicolumn{{{count}}}{{l}}{{{line([self.note])[:-3]}}} \\"] * bool(self.note)
+        rows = [
+            rule,
+            line(self.head),
+            rule,
+            *map(line, self.body),
+            rule,
+            *map(line, self.foot),
+            rule,
+            *note,
+        ]
+        return "\n".join([rf"\begin{{tabular}}{{l{'r' * (count - 1)}}}", *rows, r"\end{tabular}"])
+
+
+def _one_line(name: object) -> str:
+    return " ".join(str(name).split())
+
+
+def _rounded(value: float, digits: int) -> str:
+    """With `digits` decimals, unless that would hide a small number."""
+    return (
+        f"{value:.{digits}f}"
+        if value == 0 or 10 ** (1 - digits) <= abs(value) < 1e9
+        else f"{value:.{max(digits, 1)}g}"
+    )
+
+
+def _cells(fit: Fit, term: str, digits: int, stars: bool) -> tuple[str, str]:
+    if term not in fit.terms:
+        return "", ""
+    k = fit.terms.index(term)
+    marks = (
+        "*" * sum(fit.pvalue[k] < level for level in _STARS)
+        if stars and hasattr(fit, "pvalue")
+        else ""
+    )
+    error = fit.stderr[k] if hasattr(fit, "stderr") else np.nan
+    return _rounded(fit.coef[k], digits) + marks, f"({_rounded(error, digits)})" * bool(
+        error == error
+    )
+
+
+def table(
+    *fits: Fit, names: Sequence[str] | None = None, digits: int = 3, stars: bool = True
+) -> SideBySide:
+    """Single fits side by side: each term's estimate, with its standard error below.
+
+    Parameters
+    ----------
+    *fits : Fit
+    names : list of str, optional
+        By default (1), (2) and so on.
+    digits : int
+    stars : bool
+        For p-values under 0.05, 0.01 and 0.001.
+
+    Returns
+    -------
+    A table that prints as text, and has `to_html()`, `to_markdown()` and `to_latex()`.
+
+    Examples
+    --------
+    >>> x, y = np.arange(6.0), [1, 3, 2, 5, 4, 7]
+    >>> mf.table(mf.ols(x, y), mf.ols(x, y, intercept=False)).body[2]
+    ['x1', '1.029*', '1.327***']
+    """
+    if not fits or not all(isinstance(fit, Fit) and not fit.shape for fit in fits):
+        raise ValueError(
+            "table takes single fits; select them, as in mf.table(*fits) or fit.group(key)."
+        )
+    names = [f"({k + 1})" for k in range(len(fits))] if names is None else names
+    if isinstance(names, str) or len(names) != len(fits) or not is_count(digits, 0) or digits > 17:
+        raise ValueError(f"Pass {len(fits)} names, one for each fit, and from 0 to 17 digits.")
+    body, descriptions = [], [fit._statistics.description for fit in fits]
+    for term in dict.fromkeys(term for fit in fits for term in fit.terms):
+        values, errors = zip(*(_cells(fit, term, digits, stars) for fit in fits), strict=True)
+        body += [[_one_line(term), *values], *[["", *errors]] * any(errors)]
+    facts = {
+        "Estimator": [own.estimator for own in descriptions],
+        "Response": [
+            _one_line((fit.responses or [own.response_name])[0])
+            for fit, own in zip(fits, descriptions, strict=True)
+        ],
+        "Absorbed": [_one_line(own.settings.get("absorbing", "")) for own in descriptions],
+        "Errors": [own.cov * (own.cov != "classical") for own in descriptions],
+        "Status": [status_name(int(fit.status)) * bool(fit.status) for fit in fits],
+    }
+    for name, label in _FOOT.items():
+        found = [getattr(fit, name, None) for fit in fits]
+        facts[label] = [
+            ""
+            if v is None
+            else f"{v:,.0f}"
+            if name in ("nobs", "clusters")
+            else _rounded(v, digits)
+            for v in found
+        ]
+    foot = [[label, *cells] for label, cells in facts.items() if any(cells)]
+    note = ", ".join(f"{'*' * (k + 1)} p < {level}" for k, level in enumerate(_STARS))
+    return SideBySide(["", *map(_one_line, names)], body, foot, note * bool(stars))

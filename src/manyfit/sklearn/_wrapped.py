@@ -1,0 +1,147 @@
+"""A scikit-learn estimator for each of ours that fits its mould. Its parameters are the
+function's.
+"""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .._extras import require
+from .._status import FitWarning, Status, status_name
+from ._least_squares import read_weights
+
+_OF_THE_ROWS = (
+    "offset",
+    "levels",
+    "weights",
+    "freq_weights",
+    "absorb",
+    "missing",
+    "min_obs",
+    "by",
+    "window",
+    "dim",
+    "time_unit",
+    "progress",
+)
+_FAILED = Status.TOO_FEW_ROWS | Status.INVALID_DATA
+
+
+class _Wrapper(BaseEstimator):
+    _function: ClassVar[Any]
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> None:
+        function, options = type(self)._function, self.get_params()
+        options = {name.removeprefix("fit_"): value for name, value in options.items()}
+        if sample_weight is not None:
+            options["weights"] = read_weights(sample_weight, len(X))
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            self.result_ = fit = function(self._design(X, True), y, min_obs=1, **options)
+        if fit.status & _FAILED:
+            raise ValueError(f"The fit of {len(X)} samples is {status_name(int(fit.status))}.")
+        if fit.status & (Status.NOT_CONVERGED | Status.SEPARATED):
+            warnings.warn(
+                f"The fit is {status_name(int(fit.status))}.", ConvergenceWarning, stacklevel=3
+            )
+        names, coef = fit.terms, np.nan_to_num(fit.coef)
+        slopes = (
+            [f"x{k + 1}" for k in range(X.shape[1])]
+            if not hasattr(self, "feature_names_in_")
+            else list(self.feature_names_in_)
+        )
+        if {*slopes} <= {*names}:
+            self.coef_, self.intercept_ = (
+                coef[list(map(names.index, slopes))],
+                coef[0] * (names[0] == "intercept"),
+            )
+        if "max_iter" in options:
+            self.n_iter_ = max(int(getattr(fit, "iterations", 1)), 1)
+
+    def _design(self, X: np.ndarray, fitting: bool = False) -> Any:
+        """With its names, for arguments that use them."""
+        if type(self)._function.spec.vector:
+            if X.shape[1] != 1:
+                raise ValueError(
+                    f"{type(self).__name__} takes one feature, and X has {X.shape[1]}."
+                )
+            return X[:, 0]
+        if fitting and hasattr(self, "feature_names_in_"):
+            return require("pandas", "frames").DataFrame(
+                X, columns=self.feature_names_in_, copy=False
+            )
+        return X
+
+    def _predict(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return np.asarray(self.result_.predict(self._design(validate_data(self, X, reset=False))))
+
+
+class Regressor(RegressorMixin, _Wrapper):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        X, y = validate_data(self, X, y, y_numeric=True)
+        self._fit(X, y, sample_weight)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._predict(X)
+
+
+class Classifier(ClassifierMixin, _Wrapper):
+    """An ordered model takes the classes in their sorted order."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        X, y = validate_data(self, X, y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has one class, and needs two or more.")
+        self._fit(X, codes, sample_weight)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        shares = self._predict(X)
+        whole = np.zeros((len(shares), len(self.classes_)))  # a class may have had no weight
+        whole[:, [int(level) for level in self.result_.levels if level.isdigit()]] = shares[
+            :, : len(self.classes_)
+        ]
+        return whole
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[best]
+
+
+def wrap_estimator(name: str, function: Callable, base: type = Regressor) -> Any:
+    given = list(inspect.signature(function).parameters.values())[2:]
+    parameters = [
+        own.replace(
+            name="fit_intercept" if own.name == "intercept" else own.name, kind=own.KEYWORD_ONLY
+        )
+        for own in given
+        if own.name not in _OF_THE_ROWS
+    ]
+    signature = inspect.Signature(
+        [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD), *parameters]
+    )
+
+    def initialise(self: Any, **values: Any) -> None:
+        bound = signature.bind(self, **values)
+        bound.apply_defaults()
+        vars(self).update(bound.kwargs)
+
+    vars(initialise)["__signature__"] = signature
+    doc = f"`manyfit.{function.__name__}` for scikit-learn. `result_` is its `Fit`."
+    members = {
+        "__init__": initialise,
+        "_function": function,
+        "__doc__": doc,
+        "__module__": "manyfit.sklearn",
+    }
+    return type(name, (base,), members)

@@ -1,0 +1,160 @@
+"""On a real local Spark."""
+
+import os
+import shutil
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from support import close, quiet, sales, same_tables
+from test_conformance import BATCHED, answers, own_arguments, rows
+
+import manyfit as mf
+
+pytestmark = [quiet, pytest.mark.xdist_group("spark")]
+
+
+@pytest.fixture(scope="module")
+def spark():
+    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+        pytest.skip("Spark needs Java 17, and there is none")
+    from pyspark.sql import SparkSession
+
+    settings = {
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.shuffle.partitions": 3,
+        "spark.sql.session.timeZone": "America/New_York",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        session = SparkSession.builder.master("local[2,2]").config(map=settings).getOrCreate()
+        yield session
+        session.stop()
+
+
+def spread(spark, frame):
+    """In several partitions, in the frame's order."""
+    return (
+        spark.createDataFrame(pa.table(frame.assign(n=range(len(frame)))))
+        .repartitionByRange(4, "n")
+        .sortWithinPartitions("n")
+        .drop("n")
+    )
+
+
+def test_every_estimator_by_group(spark):
+    (x, y), keys = (np.ravel(values) for values in rows(0, 3)), np.arange(144) % 3
+    for spec in BATCHED:
+        function, response = getattr(mf, spec.name), spec.example.get("y", lambda y: y)(y)
+        own, columns = (
+            own_arguments(spec, x, response),
+            {"x1": spec.example.get("x", lambda x: x)(x)},
+        )
+        named = {name: own.pop(name) for name in own.keys() & spec.row_arguments()}
+        if spec.with_role("regressors", "equation"):
+            continue  # their further columns come by formula, below
+        frame = pd.DataFrame(columns | {"y": response, "g": keys} | named)
+        design = "x" if "x" in function.__signature__.parameters else "X"
+        lazy = function(
+            **{design: spark.createDataFrame(pa.table(frame))},
+            y="y",
+            by="g",
+            **own,
+            **{k: k for k in named},
+        )
+        expected = function(**{design: frame.x1}, y=response, by=keys, **own, **named)
+        for name, values in answers(spec, lazy.compute()).items():
+            close(values, answers(spec, expected)[name], 1e-7, 1e-10)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "formula", "options"),
+    [
+        (mf.ols, "y ~ x * season", {"by": "store", "cov": "HC3"}),
+        (mf.ols, "y ~ x + season", {"weights": "1 / price"}),
+        (mf.ols, "y ~ x | season", {"cov": mf.Cluster("store")}),
+        (mf.ols, "y ~ lag(x, on=day)", {"by": ["store", "season"]}),
+        (mf.ols, "y ~ x", {"by": "store", "window": mf.Rolling(30)}),
+        (mf.iv, 'y ~ x | price ~ `odd "name".`', {"by": "store"}),
+        (
+            mf.heckman,
+            "y ~ x",
+            {"by": "store", "selection": 'I(price > 4) ~ x + `odd "name".`', "method": "twostep"},
+        ),
+        (mf.lasso, "y ~ x + price", {"alpha": 0.01}),
+    ],
+)
+def test_formulas_give_the_tables_in_memory(spark, estimator, formula, options):
+    lazy, fit = (
+        estimator(formula, spread(spark, sales()), **options).persist(),
+        estimator(formula, sales(), **options),
+    )
+    assert isinstance(lazy, mf.LazyFit)
+    close(lazy.compute().coef, fit.coef, 1e-7)
+    same_tables(lazy.tidy().toArrow(), fit.tidy())
+    same_tables(lazy.glance().toArrow(), fit.glance())
+    found = lazy.predict().toArrow().to_pandas().sort_values("day")
+    close(found.prediction, fit.predict(sales()), 1e-7)
+
+
+def test_tests_intervals_files_and_new_rows(spark, tmp_path):
+    lazy, fit = (
+        mf.ols("y ~ x + season", rows, by="store") for rows in (spread(spark, sales()), sales())
+    )
+    for hypothesis in "x = 1", "season":
+        same_tables(lazy.test(hypothesis).toArrow(), fit.test(hypothesis).tidy())
+    same_tables(lazy.conf_int(0.9).toArrow(), fit.tidy(0.9)[["store", "term", "lower", "upper"]])
+    lazy.to_parquet(tmp_path / "out", wide=True)
+    same_tables(pd.read_parquet(tmp_path / "out"), fit.tidy(wide=True))
+    new = sales()[:40].assign(
+        store=lambda own: own.store.where(own.index > 9, own.index.astype(str))
+    )
+    close(lazy.predict(new).toArrow().to_pandas().sort_values("day").prediction, fit.predict(new))
+    with pytest.raises(ValueError, match="not a term"):
+        lazy.test("z = 0")
+    with pytest.raises(TypeError, match="must name one of its columns"):
+        mf.ols("y ~ x", spread(spark, sales()), weights=np.ones(600))
+
+
+def test_null_skewed_and_zoned_keys(spark):
+    frame = sales()
+    frame["key"] = np.resize([1.5] * 16 + [np.nan, 0.0, -0.0, 7], 600)
+    frame["when"] = pd.Timestamp("2024-11-03 05:30", tz="UTC") + pd.to_timedelta(
+        frame.index % 2, "h"
+    )
+    source = spread(spark, frame).selectExpr(
+        "x", "y", "`when`", "if(key is null and x > 0, double('nan'), key) key"
+    )
+    for by in "key", "when":
+        lazy, fit = mf.ols("y ~ x", source, by=by), mf.ols("y ~ x", frame, by=by)
+        close([lazy.compute().coef, lazy.compute().stderr], [fit.coef, fit.stderr])
+    assert sorted(lazy.glance().toArrow()["when"].to_pylist()) == sorted(set(frame.when))
+    frame["local"] = pd.date_range("2024-03-01", periods=600, freq="5h", tz="America/New_York")
+    window = mf.Rolling("5d", on="local")
+    close(
+        mf.ols("y ~ x", spread(spark, frame), window=window).compute().nobs,
+        mf.ols("y ~ x", frame, window=window).nobs,
+    )
+    assert mf.ols("y ~ x", source.limit(0), by="key").compute().shape == (0,)
+
+
+@pytest.mark.parametrize("by", ["store", None])
+def test_a_task_that_fails_midway_is_retried(spark, tmp_path, by):
+    def flaky(batches):
+        from pyspark import TaskContext
+
+        yield from batches
+        if TaskContext.get().partitionId() == 1 and not TaskContext.get().attemptNumber():
+            (tmp_path / "failed").touch()
+            raise OSError("a disk has failed")
+
+    source = spread(spark, sales()[["x", "y", "store"]])
+    fit = mf.ols("y ~ x", source.mapInArrow(flaky, source.schema), by=by).compute()
+    assert (tmp_path / "failed").exists()
+    close(fit.stderr, mf.ols("y ~ x", sales(), by=by).stderr)
