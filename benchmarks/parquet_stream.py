@@ -13,11 +13,10 @@ import resource
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
-import duckdb
 import numpy as np
-import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
@@ -52,28 +51,28 @@ def peak_bytes():
     )
 
 
-SCANS = {
-    "Arrow": ds.dataset,
-    "Polars": pl.scan_parquet,
-    "DuckDB": lambda path: duckdb.read_parquet(str(path)),
-}
+def scan(engine, path):
+    """The lazy table, and a function that reads its columns. Only its own engine is imported."""
+    if engine == "Arrow":
+        return (dataset := ds.dataset(path)), dataset.to_table
+    if engine == "Polars":
+        import polars as pl
+
+        return (frame := pl.scan_parquet(path)), lambda names: frame.select(names).collect()
+    import duckdb
+
+    duckdb.execute("set enable_progress_bar = false")
+    return (relation := duckdb.read_parquet(str(path))), lambda names: pa.table(
+        relation.select(*names)
+    )
 
 
-def streamed(path, engine, by):
-    mf.ols(FORMULA, make_batch(0), by=by), mf.Accumulator(FORMULA).update(make_batch(0)).fit()
-    stderr, seconds = timed(lambda: mf.ols(FORMULA, SCANS[engine](path), by=by).stderr)
-    return stderr, seconds, peak_bytes()
-
-
-def in_memory(path, engine, by):
-    mf.ols(FORMULA, make_batch(0), by=by)  # imports and kernels are not timed
+def measure(path, engine, by, lazily):
+    (table, read), warm = scan(engine, path), make_batch(0)[:1000]
+    with warnings.catch_warnings(action="ignore"):  # imports and kernels are not timed
+        mf.ols(FORMULA, warm, by=by), mf.ols(FORMULA, warm.to_reader(), by=by)
     names = [*"abcy", *filter(None, [by])]
-    read = {
-        "Arrow": lambda: ds.dataset(path).to_table(names),
-        "Polars": lambda: pl.read_parquet(path, columns=names),
-        "DuckDB": lambda: pa.table(duckdb.read_parquet(str(path)).select(*names)),
-    }[engine]
-    stderr, seconds = timed(lambda: mf.ols(FORMULA, read(), by=by).stderr)
+    stderr, seconds = timed(lambda: mf.ols(FORMULA, table if lazily else read(names), by=by).stderr)
     return stderr, seconds, peak_bytes()
 
 
@@ -91,8 +90,8 @@ def main():
             + "| --- " * 7
             + "|"
         )
-        for engine, by in itertools.product(SCANS, [None, "g"]):
-            ours, whole = (alone(run, path, engine, by) for run in (streamed, in_memory))
+        for engine, by in itertools.product(["Arrow", "Polars", "DuckDB"], [None, "g"]):
+            ours, whole = (alone(measure, path, engine, by, lazily) for lazily in (True, False))
             assert np.allclose(ours[0], whole[0], 1e-9, 0)
             cells = " | ".join(
                 f"{seconds:.1f} s | {peak / 1e6:,.0f} MB" for _, seconds, peak in (ours, whole)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._extras import require
 
-_BATCH_ROWS = 1 << 19
+_BATCH_ROWS = 1 << 18
 
 
 class LazyTable(NamedTuple):
@@ -53,15 +53,17 @@ def _of_duckdb(relation: Any) -> LazyTable:
 
 def _of_dataset(dataset: Any) -> LazyTable:
     def batches(names: list[str]) -> Any:
-        """Arrow would otherwise read far ahead, and keep each file's bytes until its end."""
-        options = sys.modules["pyarrow.dataset"].ParquetFragmentScanOptions(pre_buffer=False)
+        """With threads, Arrow reads on however slowly its batches are taken."""
         parquet = getattr(getattr(dataset, "format", None), "default_extname", "") == "parquet"
-        ahead = {
-            "batch_readahead": 2,
-            "fragment_readahead": 1,
-            "fragment_scan_options": options if parquet else None,
-        }
-        return dataset.to_batches(names, batch_size=_BATCH_ROWS, **ahead)
+        unbuffered = sys.modules["pyarrow.dataset"].ParquetFragmentScanOptions(pre_buffer=False)
+        return dataset.to_batches(
+            names,
+            batch_size=_BATCH_ROWS,
+            batch_readahead=1,
+            fragment_readahead=1,
+            fragment_scan_options=unbuffered if parquet else None,
+            use_threads=False,
+        )
 
     return LazyTable(dataset.schema.empty_table, dataset.to_table, batches, dataset.schema.names)
 

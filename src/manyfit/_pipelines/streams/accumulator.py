@@ -26,8 +26,6 @@ from ..._types import TimeUnit
 from .backlog import Backlog, layout_of
 from .stream import Stream, Summed, add_chunk, key_names, outline_of, unite_keys, with_rounding_of
 
-_BACKLOG_ROWS = 16  # for each group: about twice the memory of its totals
-
 
 class _Keywords(TypedDict, total=False):
     intercept: bool
@@ -65,6 +63,8 @@ class Accumulator:
     >>> stream.fit().coef.round(4)
     array([5.6333, 0.54  ])
     """
+
+    _backlog_rows = 16  # for each group: about twice the memory of its totals
 
     def __init__(
         self,
@@ -199,7 +199,7 @@ class Accumulator:
 
     def _make_room(self, like: Data, keys: list[Any], layout: list) -> Backlog:
         assert self._stream is not None
-        capacity = _BACKLOG_ROWS * self._stream.axes()[self._stream.axis]
+        capacity = self._backlog_rows * self._stream.axes()[self._stream.axis]
         if (
             self._backlog is None
             or self._backlog.layout != layout

@@ -9,6 +9,10 @@ from ..parts import Call, examples_of, learn_from
 from .accumulator import Accumulator
 
 
+class _Frugal(Accumulator):
+    _backlog_rows = 8  # the engine has buffers of its own, and reading hides the extra passes
+
+
 def fit_table(call: Call, frame: Any) -> Fit | None:
     """None if it needs all the rows at once."""
     formula = isinstance(call.arguments[call.design], str) and call.arguments["y"] is frame
@@ -29,7 +33,7 @@ def fit_table(call: Call, frame: Any) -> Fit | None:
         learned = learn_from(
             coding, empty, *(examples_of(coding, batch) for batch in table.batches(names))
         )
-    stream = Accumulator(learned, **call.shared()).update(empty)
+    stream = _Frugal(learned, **call.shared()).update(empty)
     for batch in table.batches(names):
         stream.update(batch)
     return stream.fit(call.estimator, **call.own())
