@@ -1,59 +1,51 @@
-"""Looks for slow corners: every estimator and method, through every interface, at three sizes.
+"""Looks for slow corners in every estimator, on data that none was tuned for.
 
-python benchmarks/survey.py           1, 1,000 and 1,000,000 fits
-python benchmarks/survey.py 50000     other counts
+python benchmarks/survey.py layouts lasso pls    one table, for names that match
+python benchmarks/survey.py                      all tables
 
-Times are in milliseconds. The data has 13 rows a fit, correlated columns, gaps and text keys.
+layouts  each interface and shape of data, as a multiple of the plain stack's time
+single   microseconds for a call of one problem
+methods  each method of the result, as a multiple of the fit's time
+growth   the time of ten times the fits, and the megabytes that they take beyond their result
+threads  the gain from more threads
+
+Each estimator has as many fits as take about a tenth of a second. A dash is what it does not take.
 """
 
 import copy
+import re
 import sys
 import tempfile
 import time
+import tracemalloc
 import warnings
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-import xarray as xr
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import manyfit as mf
+from benchmarks.survey_calls import ESTIMATORS, Job
+from manyfit._engine.machine import default_threads
 
-ROWS, NAMES = 13, ["a", "b"]
-ESTIMATORS = {
-    "ols": mf.ols,
-    "ols HC3": lambda *a, **k: mf.ols(*a, cov="HC3", **k),
-    "ols window": lambda *a, **k: mf.ols(*a, window=mf.Rolling(9, step=6), **k),
-    "gls": lambda *a, **k: mf.gls(*a, ar1="estimate", **k),
-    "glm": lambda *a, **k: mf.glm(*a, "gamma", "log", **k),
-    "robust": mf.robust,
-    "quantile": mf.quantile,
-    "ridge": mf.ridge,
-    "bayes": mf.bayes,
-    "tls": mf.tls,
-}
-ATTRIBUTES = "pvalue r2_adj f_pvalue aic cov estimable vif standardized_coef condition_number keys"
+INTERFACES = "pandas polars arrow formula xarray".split()
+SHAPES = "gaps weights ragged shuffled windows".split()
 METHODS = {
-    name: lambda fit, new, old, name=name: getattr(fit, name) for name in ATTRIBUTES.split()
-} | {
-    "conf_int": lambda fit, new, old: fit.conf_int(),
-    "test": lambda fit, new, old: fit.test([[0, 1, 0], [0, 0, 1]]),
-    "anova": lambda fit, new, old: fit.anova(),
-    "tidy": lambda fit, new, old: fit.tidy(),
-    "glance": lambda fit, new, old: fit.glance(),
-    "to_xarray": lambda fit, new, old: fit.to_xarray(),
-    "summary": lambda fit, new, old: fit.summary(),
-    "select": lambda fit, new, old: fit[::2],
-    "concat": lambda fit, new, old: mf.concat([fit, fit]),
-    "save, load": lambda fit, new, old: reopen(fit),
-    "adjust_pvalues": lambda fit, new, old: mf.adjust_pvalues(fit.pvalue[:, 1]),
-    "predict": lambda fit, new, old: new(fit.predict),
-    "predict_interval": lambda fit, new, old: new(fit.predict_interval),
-    "residuals": lambda fit, new, old: old(fit.residuals),
-    **{
-        name: lambda fit, new, old, name=name: getattr(old(fit.diagnostics), name)
-        for name in ("cooks_distance", "press", "durbin_watson", "jarque_bera", "breusch_pagan")
-    },
+    "cov": lambda fit, job: fit.cov,
+    "conf_int": lambda fit, job: fit.conf_int(),
+    "test": lambda fit, job: fit.test({fit.terms[-1]: 1}),
+    "anova": lambda fit, job: fit.anova(),
+    "vif": lambda fit, job: fit.vif,
+    "predict": lambda fit, job: fit.predict(job.X),
+    "interval": lambda fit, job: fit.predict_interval(job.X),
+    "residuals": lambda fit, job: fit.residuals(job.X, job.y),
+    "cooks": lambda fit, job: fit.diagnostics(job.X, job.y).cooks_distance,
+    "tidy": lambda fit, job: fit.tidy(),
+    "glance": lambda fit, job: fit.glance(),
+    "to_xarray": lambda fit, job: fit.to_xarray(),
+    "summary": lambda fit, job: fit.summary(),
+    "select": lambda fit, job: fit[::2],
+    "concat": lambda fit, job: mf.concat([fit, fit]),
+    "reopen": lambda fit, job: reopen(fit),
 }
 
 
@@ -63,64 +55,90 @@ def reopen(fit):
         return mf.load(Path(folder, "fit"))
 
 
-def interfaces(count):
-    """For each, the arguments of an estimator and its keywords."""
-    rng = np.random.default_rng(11)
-    X = rng.normal(size=(count, ROWS, 2)) @ [[1, 0.9], [0, 0.4]] + 20
-    y = np.where(
-        rng.random((count, ROWS)) < 0.1, np.nan, X.sum(axis=2) + rng.normal(size=(count, ROWS))
-    )
-    keys = ("key" + pl.Series(np.repeat(np.arange(count), ROWS)).cast(pl.String)).alias("g")
-    polars = pl.DataFrame(
-        {"a": X[..., 0].ravel(), "b": X[..., 1].ravel(), "y": y.ravel(), "g": keys}
-    )
-    pandas, arrow, dims = polars.to_pandas(), polars.to_arrow(), ("place", "time")
-    cube = (
-        xr.Dataset({name: (dims, X[..., k]) for k, name in enumerate(NAMES)}),
-        xr.DataArray(y, dims=dims),
-    )
-    return {
-        "arrays": ((X, y), {}),
-        "pandas": ((pandas[NAMES], pandas["y"]), {"by": pandas["g"]}),
-        "polars": ((polars[NAMES], polars["y"]), {"by": polars["g"]}),
-        "arrow": ((arrow.select(NAMES), arrow["y"]), {"by": arrow["g"]}),
-        "formula": (("y ~ a + b", polars), {"by": "g"}),
-        "xarray": (cube, {"dim": "time"}),
-    }
-
-
-def milliseconds(run, *arguments, **keywords):
+def seconds(run, *arguments, **keywords):
+    """The best of a few, or None if the call is refused."""
     times = []
-    while len(times) < 2 or (sum(times[1:]) < 0.2 and len(times) < 20):
+    while len(times) < 2 or (sum(times[1:]) < 0.1 and len(times) < 20):
         start = time.perf_counter()
-        run(*arguments, **keywords)
+        try:
+            run(*arguments, **keywords)
+        except (AttributeError, TypeError, ValueError):
+            return None
         times.append(time.perf_counter() - start)
-    return f"{1e3 * min(times):10.2f}"
+    return min(times)
 
 
-def method_time(method, fit, arguments, keywords):
-    data = arguments[1:] if isinstance(arguments[0], str) else arguments
-    by = {name: value for name, value in keywords.items() if name == "by"}
-    return milliseconds(
-        lambda: method(copy.copy(fit), lambda f: f(data[0], **by), lambda f: f(*data, **by))
-    )
+def sized(name, lasting=0.1):
+    count = 64
+    while (spent := seconds(Job(name, count).stack())) < lasting / 4 and count < 100_000:
+        count *= 3
+    return Job(name, max(min(int(count * lasting / spent), 170_000), 64))
 
 
-def main():
+def over(times, base):
+    return [spent and spent / base for spent in times]
+
+
+def layouts(name):
+    job = sized(name)
+    base = seconds(job.stack())
+    times = [seconds(getattr(job, shape)()) for shape in INTERFACES + SHAPES]
+    return [1e6 * base / job.count, *over(times, base)]
+
+
+def single(name):
+    job = Job(name, 1)
+    return over([seconds(getattr(job, shape)()) for shape in ["stack", *INTERFACES]], 1e-6)
+
+
+def methods(name):
+    job = sized(name)
+    fit = job.stack().fit()
+    times = [seconds(lambda use=use: use(copy.copy(fit), job)) for use in METHODS.values()]
+    return over(times, seconds(job.stack()))
+
+
+def growth(name):
+    job = sized(name)
+    large = Job(name, 10 * job.count).stack()
+    tracemalloc.start()
+    fit = large.fit()
+    result, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    del fit
+    given = sum(array.nbytes for array in large.arguments)
+    return [seconds(large) / seconds(job.stack()), *over([given, result, peak - result], 1e6)]
+
+
+COUNTS = sorted({min(2**k, default_threads()) for k in range(1, 8)})
+
+
+def threads(name):
+    call = sized(name).stack()
+    base = seconds(call, threads=1)
+    return [1e3 * base, *(base / seconds(call, threads=count) for count in COUNTS)]
+
+
+TABLES = {
+    layouts: ["µs a fit", *INTERFACES, *SHAPES],
+    single: ["arrays", *INTERFACES],
+    methods: list(METHODS),
+    growth: ["time", "input", "result", "beyond"],
+    threads: ["ms on 1", *map(str, COUNTS)],
+}
+
+
+def main(*words):
     warnings.simplefilter("ignore")
-    for count in map(int, sys.argv[1:] or (1, 1000, 1_000_000)):
-        calls = interfaces(count)
-        print(f"\n{f'{count:,} fits':20}", *(f"{name:>10}" for name in calls))
-        for name, estimator in ESTIMATORS.items():
-            print(
-                f"{name:20}",
-                *(milliseconds(estimator, *a, **k) for a, k in calls.values()),
-                flush=True,
-            )
-        fits = [(mf.ols(*a, **k), a, k) for a, k in calls.values()]
-        for name, method in METHODS.items():
-            print(f"{name:20}", *(method_time(method, *fit) for fit in fits), flush=True)
+    tables = [table for table in TABLES if table.__name__ in words] or TABLES
+    patterns = [word for word in words if word not in (t.__name__ for t in TABLES)] or [""]
+    for table in tables:
+        print(f"\n{table.__name__:26}", *(f"{head:>9}" for head in TABLES[table]))
+        for name in ESTIMATORS:
+            if any(re.search(pattern, name) for pattern in patterns):
+                cells = ("-" if cell is None else f"{cell:.2f}" for cell in table(name))
+                print(f"{name:26}", *(f"{cell:>9}" for cell in cells), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

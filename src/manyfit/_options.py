@@ -23,6 +23,7 @@ _SPAN_UNITS = {
 _SPAN_UNITS |= {"s": _SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 _SPAN_NAMES = {"week": "w", "day": "d", "hour": "h", "minute": "min", "second": "s", "sec": "s"}
 _MONTHS = {"mo": 1, "month": 1, "q": 3, "quarter": 3, "y": 12, "year": 12}
+_LONGEST_SPAN = 200  # characters
 _DECIMAL = r"\d+(\.\d+)?"
 KERNELS = ("bisquare", "tricube", "gaussian", "uniform")
 
@@ -40,6 +41,8 @@ def is_count(value: Any, least: int) -> bool:
 
 def _pieces(span: str, name: str) -> Iterator[tuple[str, int]]:
     """Each unit in text such as "1h30min", with its nanoseconds."""
+    if len(span) > _LONGEST_SPAN:
+        raise ValueError(f"{name} has {len(span):,} characters, and {_LONGEST_SPAN} is the most.")
     for piece in filter(str.strip, re.findall(r"[\d.]*\s*[^\d.\s]*", span)):
         number, unit = re.fullmatch(r"([\d.]*)\s*(.*)", piece).groups()  # type: ignore[union-attr]
         unit = _SPAN_NAMES.get(unit.lower().removesuffix("s"), unit.lower())
@@ -54,7 +57,9 @@ def _pieces(span: str, name: str) -> Iterator[tuple[str, int]]:
 
 def calendar_months(span: Any) -> int:
     """Of text such as "60mo" or "1y6mo", and otherwise 0."""
-    if not isinstance(span, str) or not re.fullmatch(r"(\s*\d{1,6}\s*[A-Za-z]+)+\s*", span):
+    if not isinstance(span, str) or len(span) > _LONGEST_SPAN:
+        return 0
+    if not re.fullmatch(r"(\s*\d{1,6}\s*[A-Za-z]+)+\s*", span):
         return 0
     pieces = re.findall(r"(\d+)\s*([a-z]+)", span.lower())
     sizes = [int(number) * _MONTHS.get(unit.removesuffix("s"), 0) for number, unit in pieces]

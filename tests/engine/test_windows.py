@@ -306,8 +306,7 @@ def test_long_windows_at_an_extreme_scale(window):
 @pytest.mark.parametrize("closed", ["right", "left", "both", "neither"])
 @pytest.mark.parametrize("span", ["3d", "1w", "1d12h", "72h"])
 def test_days_follow_the_calendar_of_the_zone(span, closed):
-    import polars as pl
-
+    pl = pytest.importorskip("polars", "2", "older ones cannot step into a skipped hour")
     stretches = [
         pd.date_range(day, periods=700, freq="30min") for day in ("2023-03-23", "2023-10-26")
     ]
@@ -382,9 +381,8 @@ def test_calendar_windows(size, months, closed, zone):
     dates = pd.Series(pd.Timestamp("2019-06-01") + pd.to_timedelta(hours, "h")).dt.tz_localize(zone)
     X, y = problem(0, 900, 1)
     fits = mf.ols(X, y, window=mf.Rolling(size, on=dates, closed=closed))
-    starts = np.searchsorted(
-        dates, dates - pd.DateOffset(months=months), "right" if closed == "right" else "left"
-    )
+    earlier = dates - pd.DateOffset(months=months)
+    starts = np.searchsorted(dates.values, earlier.values, "right" if closed == "right" else "left")
     assert np.array_equal(fits.nobs, np.arange(1, 901) - starts)
     for k in np.flatnonzero(np.diff(starts) < 0)[:3] + 1:
         close(fits[k].stderr, mf.ols(X[starts[k] : k + 1], y[starts[k] : k + 1]).stderr)

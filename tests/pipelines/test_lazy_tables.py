@@ -15,7 +15,7 @@ from manyfit._inputs.containers import lazy_tables
 pytestmark = quiet
 OPENERS = {
     "polars": pl.scan_parquet,
-    "duckdb": lambda path: duckdb.connect().read_parquet(str(path)),
+    "duckdb": lambda path: duckdb.read_parquet(str(path)),
     "dataset": ds.dataset,
     "scanner": lambda path: ds.dataset(path).scanner(),
     "reader": lambda path: ds.dataset(path).scanner(batch_size=100).to_reader(),

@@ -41,6 +41,8 @@ def test_matches_scikit_learn(rows, intercept):
 
 @pytest.mark.parametrize("options", [{"positive": True}, {"tol": 1e-3}, {"n_jobs": 2}])
 def test_takes_scikit_learns_options(options):
+    if not options.keys() <= linear_model.LinearRegression().get_params().keys():
+        pytest.skip("this scikit-learn lacks the option")
     X, y = problem(0, 50, 6)
     X[:, 5], y = X[:, 4] + 1e-4 * X[:, 5], np.column_stack([y, -y])
     ours, theirs = (

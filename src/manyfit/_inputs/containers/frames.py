@@ -101,7 +101,9 @@ def get_column(frame: Any, column: Any, argument: str) -> Any:
     advice = (
         f"Did you mean {close[0]!r}?" if close else f"It has {', '.join(map(repr, names[:12]))}."
     )
-    raise ValueError(f"{argument} names the column {column!r}, which the frame lacks. {advice}")
+    raise ValueError(
+        f"{argument} names the column {column!r:.200}, which the frame lacks. {advice}"
+    )
 
 
 def as_arrow(native: Any) -> Any:

@@ -22,6 +22,7 @@ from . import expressions, rounding
 from .expressions import Categories, called, column_name, is_text, reads_columns
 from .layout import Layout
 from .learned import REDUCTIONS, TRANSFORMS
+from .limits import MOST_COLUMNS
 from .partition import Partition
 from .rounding import Value
 
@@ -299,6 +300,8 @@ class Evaluator:
         known, self._calls = self._calls < len(self.states), self._calls + 1
         arguments, keywords = self._options(node, functools.partial(self._setting, known))
         transform = TRANSFORMS[name](*arguments, **keywords)
+        if any((getattr(transform, size, 0) or 0) > MOST_COLUMNS for size in ("degree", "df")):
+            raise ValueError(f"{name} makes {MOST_COLUMNS:,} columns at most")
         finite = True if np.isfinite(x.sum()) else np.isfinite(x)
         if not known:
             self.states.append(self._learn(transform, value, x, finite, learns))

@@ -12,6 +12,7 @@ from ..._extras import require
 from ..containers import frames
 from ..keys.groups import quantity_array
 from .learned import TRANSFORMS
+from .limits import TOO_DEEP, check_tree, quoted
 
 _CONTRASTS = ("contr", "Treatment", "Sum", "Helmert", "Diff", "Poly")
 _ELEMENTWISE = (
@@ -111,7 +112,13 @@ def parse(code: str, is_column: Callable[[str], bool]) -> ast.expr:
             return _column_node(node.id) if is_column(node.id) else node
 
     plain = _QUOTED.sub(lambda match: match[1] or _column_node(match[2]).id, code)
-    return MarkColumns().visit(ast.parse(plain.strip(), mode="eval").body)
+    try:
+        tree = MarkColumns().visit(ast.parse(plain.strip(), mode="eval").body)
+        check_tree(tree)
+    except (ValueError, RecursionError) as error:
+        reason = error if isinstance(error, ValueError) else TOO_DEEP
+        raise ValueError(f"{quoted(code)} cannot be read: {reason}.") from None
+    return tree
 
 
 def free_names(tree: ast.AST) -> set[str]:

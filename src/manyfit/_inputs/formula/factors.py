@@ -46,6 +46,8 @@ def _contrast(text: str, contrasts: Any, levels: list, reduced: bool) -> Contras
     contrasts = registry.treatment if contrasts is None else contrasts
     contrasts = contrasts() if isinstance(contrasts, type) else contrasts
     if not hasattr(contrasts, "get_coding_matrix"):
+        if not isinstance(contrasts, dict) and not np.ndim(contrasts):
+            raise ValueError("after the column come its contrasts, such as contr.sum or a matrix")
         contrasts = registry.custom(contrasts)
     if len(levels) <= reduced:
         return Contrast([], np.empty((len(levels), 0)))
@@ -185,6 +187,8 @@ class Factor:
             if (name := self.bare_column()) is not None:
                 _check_text(name, value.column, levels, groups)
             self.levels, codes = levels, groups.codes()
+        elif not np.iterable(value.levels):
+            raise ValueError(f"In the formula's term {self.text}, levels must be a list.")
         else:
             self.levels = plain_keys(as_key_column(list(value.levels), f"levels in {self.text}"))
         self.contrasts, self.names = self._code(self.levels, value.contrasts), []

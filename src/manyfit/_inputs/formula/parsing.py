@@ -5,6 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from ..._extras import require
+from .limits import TOO_DEEP, check_expansion, check_text, quoted
 from .parts import is_one_sided, split_formula, split_outside
 from .random import RandomText, split_random
 
@@ -35,7 +36,8 @@ class Parsed(NamedTuple):
 
 def _refuse(formula: str, sign: str, meaning: str, example: str) -> ValueError:
     return ValueError(
-        f"In the formula {formula!r}, {sign} {meaning}. For arithmetic, wrap the expression in "
+        f"In the formula {quoted(formula)}, {sign} {meaning}. For arithmetic, wrap the expression "
+        "in "
         f"I(...), as in I({example})."
     )
 
@@ -66,15 +68,17 @@ def _expands(tokens: list, end: int) -> bool:
     return False
 
 
-def _check_operators(formula: str) -> None:
+def _check_operators(formula: str, dot: int) -> None:
     tokens = list(require("formulaic.parser.algos.tokenize", "frames").tokenize(formula))
+    check_expansion(tokens, dot)
     signs = {k: token.token for k, token in enumerate(tokens) if token.kind.value == "operator"}
     tilde = next((k for k, sign in signs.items() if "~" in sign), 0)
     if not tilde:
-        raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
+        raise ValueError(f"The formula {quoted(formula)} has no response; write it as 'y ~ x'.")
     if any("|" in sign for sign in signs.values()):
         raise ValueError(
-            f"The formula {formula!r} has a | inside another term. Write a random term on its own, "
+            f"The formula {quoted(formula)} has a | inside another term. Write a random term on "
+            "its own, "
             "as in y ~ x + (1 | g). For 'or', write I(a | b)."
         )
     for k, sign in signs.items():
@@ -87,7 +91,9 @@ def _check_operators(formula: str) -> None:
                 " ".join(map(_spell, tokens[:tilde])),
             )
         if "~" in sign and k != tilde:
-            raise ValueError(f"The formula {formula!r} has more than one ~; write it as 'y ~ x'.")
+            raise ValueError(
+                f"The formula {quoted(formula)} has more than one ~; write it as 'y ~ x'."
+            )
         if sign in ("**", "^") and not _expands(tokens, k - 1):
             raise _refuse(
                 formula, sign, "asks for interactions, not a power", example.replace("^", "**")
@@ -110,12 +116,14 @@ def _factors(term: Any) -> tuple[_Piece, ...]:
 def _sides(formula: str, available: tuple[str, ...]) -> list[list[tuple[_Piece, ...]]]:
     formulaic = require("formulaic", "frames")
     try:
-        _check_operators(formula)
+        _check_operators(formula, len(available))
         parsed = formulaic.Formula(
             formula, _context={"__formulaic_variables_available__": available}
         )
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        raise ValueError(f"The formula {formula!r} cannot be read: {error}") from None
+        raise ValueError(f"The formula {quoted(formula)} cannot be read: {error!s:.999}") from None
+    except (RecursionError, MemoryError):  # the second is how Python's parser gives up
+        raise ValueError(f"The formula {quoted(formula)} cannot be read: {TOO_DEEP}.") from None
     return [list(map(_factors, side)) for side in (parsed.lhs, parsed.rhs)]
 
 
@@ -136,6 +144,7 @@ def _instrumented(text: str, terms: list) -> tuple[list, list]:
 @functools.lru_cache(256)
 def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
     """`available` are the columns that a dot stands for."""
+    check_text(formula, "The formula")
     fixed, random = split_random(formula)
     main, effects, instrumented = split_formula(fixed)
     named = set(re.findall(r"`([^`]*)`", rest := fixed[len(main) :]) + re.findall(r"\w+", rest))
@@ -144,10 +153,12 @@ def parse_text(formula: str, available: tuple[str, ...]) -> Parsed:
     left, terms = _sides(stand_in + main, tuple(name for name in available if name not in named))
     responses = () if stand_in else tuple(factor for term in left for factor in term)
     if not responses and not stand_in:
-        raise ValueError(f"The formula {formula!r} has no response; write it as 'y ~ x'.")
+        raise ValueError(f"The formula {quoted(formula)} has no response; write it as 'y ~ x'.")
     offsets = [term for term in terms if any(map(_is_offset, term))]
     if any(len(term) > 1 for term in offsets):
-        raise ValueError(f"In the formula {formula!r}, an offset cannot be part of an interaction.")
+        raise ValueError(
+            f"In the formula {quoted(formula)}, an offset cannot be part of an interaction."
+        )
     terms = [term for term in terms if term not in offsets]
     endogenous, instruments = _instrumented(instrumented, terms) if instrumented else ([], [])
     return Parsed(
@@ -193,5 +204,5 @@ def full_rank_structure(terms: tuple[tuple[int, ...], ...], spanning: frozenset[
 def parse_second(formula: str) -> Parsed:
     parsed = parse_text(formula, ())
     if len(parsed.responses) != 1 or any(parsed[2:]):
-        raise ValueError(f"The formula {formula!r} must be of the plain form 'yes ~ a + b'.")
+        raise ValueError(f"The formula {quoted(formula)} must be of the plain form 'yes ~ a + b'.")
     return parsed

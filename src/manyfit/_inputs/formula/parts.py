@@ -5,6 +5,8 @@ import functools
 import re
 from typing import Any, NamedTuple
 
+from .limits import quoted
+
 TEXT_PIECES = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.S)
 
 
@@ -35,7 +37,8 @@ def split_formula(formula: str) -> Parts:
     effects = split_outside(rest[0], "+") if rest else []
     if len(rest) > 1 or any(not e or len(split_outside(e, "~")) > 1 for e in effects):
         raise ValueError(
-            f"The formula {formula!r} cannot be read. Its parts are 'y ~ x | effects | endogenous "
+            f"The formula {quoted(formula)} cannot be read. Its parts are 'y ~ x | effects | "
+            "endogenous "
             "~ instruments', in that order, and either of the last two may be left out."
         )
     return Parts(main, () if effects in (["0"], ["1"]) else tuple(effects), instrumented)

@@ -4,6 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
+from .limits import DEEPEST
 from .parts import TEXT_PIECES, split_outside
 
 _NAME = re.compile(r"`[^`]+`|C\(\s*[^\W\d][\w.]*\s*\)|[^\W\d][\w.]*")
@@ -17,12 +18,16 @@ class RandomText(NamedTuple):
 
 
 def at_place(formula: str, place: int, fault: str) -> ValueError:
-    return ValueError(f"The formula cannot be read: {fault}.\n    {formula}\n    {' ' * place}^")
+    start = max(place - 150, 0)
+    shown, caret = formula[start : place + 150], " " * (place - start) + "^"
+    return ValueError(f"The formula cannot be read: {fault}.\n    {shown}\n    {caret}")
 
 
 def nested_keys(text: str) -> list[tuple[str, ...]] | None:
     """The factors in such as "a/b:c", or None if it is anything else."""
     levels = [split_outside(level, ":") for level in split_outside(text, "/")]
+    if len(levels) > DEEPEST:
+        raise ValueError(f"The formula nests factors more than {DEEPEST} deep.")
     if not all(_NAME.fullmatch(name) for level in levels for name in level):
         return None
     names = [
@@ -47,7 +52,7 @@ def _brackets(formula: str) -> list[tuple[int, int, list[int]]]:
             if not opened or _CLOSES[formula[start := opened.pop()]] != sign:
                 raise at_place(formula, place, "this bracket closes nothing")
             if not opened:
-                called = re.search(r"[^\W\d]\w*$", formula[:start])
+                called = re.search(r"[^\W\d]\w*$", formula[max(start - 50, 0) : start])
                 found += [(start, place, bars)] if bars and sign == ")" and not called else []
                 bars = []
         elif sign == "|" and len(opened) == 1:

@@ -9,8 +9,8 @@ import numpy as np
 from ..._extras import require
 
 # Names that no caller's column has.
-ROW_ID, HOME, PICKLED = "manyfit row", "manyfit home", "manyfit part"
-PARTS = f"`{HOME}` long, `{PICKLED}` binary"
+ROW_ID, HOME_ID, PICKLED = "manyfit row", "manyfit home", "manyfit part"
+PARTS = f"`{HOME_ID}` long, `{PICKLED}` binary"
 _PARTITION_BITS = 33  # of Spark's increasing ids, below the partition's number
 
 
@@ -46,27 +46,30 @@ def with_homes(frame: Any, keys: dict[str, Any], homes: int, dense: bool) -> Any
         shifts = f.lit((starts - (np.arange(len(starts)) << _PARTITION_BITS)).tolist())
         number = number + f.get(shifts, f.spark_partition_id())
     home = f.pmod(f.xxhash64(*hashed), f.lit(homes)) if hashed else f.lit(0).cast("long")
-    return frame.withColumns({ROW_ID: number, HOME: home})
+    return frame.withColumns({ROW_ID: number, HOME_ID: home})
 
 
 def in_their_order(table: Any, names: list[str]) -> tuple[Any, np.ndarray]:
     """The caller's columns, and the rows' numbers."""
     rows = table[ROW_ID].to_numpy()
-    order, table = np.argsort(rows, kind="stable"), table.drop_columns([ROW_ID, HOME])
+    order, table = np.argsort(rows, kind="stable"), table.drop_columns([ROW_ID, HOME_ID])
     return table.take(order).rename_columns(names), rows[order]
 
 
 def as_part(home: int, value: Any) -> Any:
     pa = require("pyarrow", "spark")
     return pa.table(
-        {HOME: pa.array([home], pa.int64()), PICKLED: pa.array([pickle.dumps(value)], pa.binary())}
+        {
+            HOME_ID: pa.array([home], pa.int64()),
+            PICKLED: pa.array([pickle.dumps(value)], pa.binary()),
+        }
     )
 
 
 def from_parts(batches: Any) -> Iterator[tuple[int, Any]]:
     for batch in batches:
         yield from zip(
-            batch[HOME].to_pylist(), map(pickle.loads, batch[PICKLED].to_pylist()), strict=True
+            batch[HOME_ID].to_pylist(), map(pickle.loads, batch[PICKLED].to_pylist()), strict=True
         )
 
 

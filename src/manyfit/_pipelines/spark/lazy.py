@@ -21,7 +21,7 @@ from ..assembly import assemble_parts
 from ..lazy import LazyFit, with_predictions
 from ..parts import Call, Part, as_task
 from . import frames
-from .frames import HOME, PARTS, PICKLED
+from .frames import HOME_ID, PARTS, PICKLED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,7 @@ class _Binder:
 def _fit_home(bind: _Binder, names: list[str], windowed: bool, table: Any) -> Any:
     own, rows = frames.in_their_order(table, names)
     return frames.as_part(
-        table[HOME][0].as_py(), parts.fit_part(bind(own), {"row": rows} if windowed else {})
+        table[HOME_ID][0].as_py(), parts.fit_part(bind(own), {"row": rows} if windowed else {})
     )
 
 
@@ -142,8 +142,8 @@ class SparkFit(LazyFit):
             return frames.map_batches(
                 X, functools.partial(_predict_alone, options, arrow, part=part), schema
             )
-        both = self._parts.groupBy(HOME).cogroup(
-            frames.with_homes(X, self._keys, self._homes, False).groupBy(HOME)
+        both = self._parts.groupBy(HOME_ID).cogroup(
+            frames.with_homes(X, self._keys, self._homes, False).groupBy(HOME_ID)
         )
         return both.applyInArrow(
             lambda fitted, rows: _predictions(options, arrow, fitted, rows), schema
@@ -208,7 +208,7 @@ def fit_on_spark(call: Call, source: Any) -> SparkFit:
         fitted = frames.map_batches(totals, functools.partial(_fit_accumulated, bind.call), PARTS)
     else:
         homed, columns = (
-            frames.with_homes(frame, keys, homes, windowed).groupBy(HOME),
+            frames.with_homes(frame, keys, homes, windowed).groupBy(HOME_ID),
             frame.columns,
         )
         fitted = homed.applyInArrow(lambda table: _fit_home(bind, columns, windowed, table), PARTS)

@@ -10,6 +10,7 @@ from ..._inputs.containers.arrays import as_block
 from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.source import read_block
 from ..._inputs.formula.coding import FormulaCoding
+from ..._inputs.formula.limits import TOO_DEEP, check_text, quoted
 from ..description import SOURCES, Description
 
 
@@ -53,7 +54,7 @@ def _linear(node: ast.AST, size: int) -> np.ndarray:
     match node:
         case ast.Constant(value=int() | float() as value):
             return value * unit
-        case ast.Name(id=name) if re.fullmatch(r"_term\d+", name):
+        case ast.Name(id=name) if re.fullmatch(r"_term\d{1,9}", name) and int(name[5:]) < size:
             return np.eye(1, size + 1, int(name[5:]))[0]
         case ast.Name(id=name):
             raise ValueError(f"{name!r} is not a term")
@@ -73,6 +74,7 @@ def _linear(node: ast.AST, size: int) -> np.ndarray:
 
 def _parse(description: Description, text: str) -> list[np.ndarray]:
     """Rows of [R | −q]. The text is read, never run."""
+    check_text(text, "The hypothesis")
     terms = description.terms
     if text.strip() not in terms and (whole := _named_term(description, text)) is not None:
         return list(np.eye(len(terms), len(terms) + 1)[whole])
@@ -94,11 +96,11 @@ def _parse(description: Description, text: str) -> list[np.ndarray]:
                 for side in re.split("==?", equation)
             ]
             rows += [side - sides[-1] for side in sides[:-1]] or sides
-    except (SyntaxError, ValueError) as error:
-        reason = "it has an unknown term or sign" if isinstance(error, SyntaxError) else error
+    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError) as error:
+        reason = {SyntaxError: "it has an unknown term or sign", RecursionError: TOO_DEEP}
         raise ValueError(
-            f"The hypothesis {text!r} cannot be read: {reason}. The terms are "
-            f"{', '.join(terms[:20])}."
+            f"The hypothesis {quoted(text)} cannot be read: {reason.get(type(error), error)}. The "
+            f"terms are {', '.join(terms[:20])}."
         ) from None
     return rows
 

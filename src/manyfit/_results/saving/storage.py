@@ -8,6 +8,7 @@ and a step in `migrations`.
 import contextlib
 import dataclasses
 import json
+import math
 import os
 import secrets
 import stat
@@ -97,6 +98,16 @@ def _encode(value: Any, archive: zipfile.ZipFile) -> Any:
     return {tag: _encode(content, archive)}
 
 
+def _read_array(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    with archive.open(member) as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except MemoryError as error:  # NumPy believes the header before it reads what follows
+            if math.prod(getattr(error, "shape", ())) > archive.getinfo(member).file_size:
+                raise ValueError(f"{member} is shorter than its header says") from None
+            raise
+
+
 def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
     if not isinstance(value, dict):
         return [_decode(item, archive) for item in value] if isinstance(value, list) else value
@@ -111,8 +122,7 @@ def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
             _check_formula(record)
         return record
     if tag in ("array", "scalar"):
-        with archive.open(content) as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)
+        array = _read_array(archive, content)
         return array if tag == "array" else array[()]
     content = _decode(content, archive)
     match tag:
