@@ -32,7 +32,7 @@ SHAPES = "gaps weights ragged shuffled windows".split()
 METHODS = {
     "cov": lambda fit, job: fit.cov,
     "conf_int": lambda fit, job: fit.conf_int(),
-    "test": lambda fit, job: fit.test({fit.terms[-1]: 1}),
+    "test": lambda fit, job: fit.test(dict.fromkeys(fit.terms[-1:], 1)),
     "anova": lambda fit, job: fit.anova(),
     "vif": lambda fit, job: fit.vif,
     "predict": lambda fit, job: fit.predict(job.X),

@@ -257,3 +257,23 @@ def test_a_true_null_is_seldom_rejected(spec):
     ]
     pvalue = fits.pvalue[:, slopes or 0]
     assert np.mean(pvalue < 0.05) < 0.075 and np.mean(pvalue >= 0) > 0.9
+
+
+@pytest.mark.parametrize("layout", ["stack", "responses", "groups", "windows", "both"])
+def test_small_slabs_and_chunks_change_nothing(spec, layout, monkeypatch):
+    x, y = rows(0, 27)
+    y[5, :9] = y[20] = np.nan
+    flat, keys = (x.ravel(), y.ravel()), np.arange(x.size) % 1000 // 37
+    arguments, options = {
+        "stack": ((x, y), {}),
+        "responses": ((x[0], y), {"response": np.transpose, "rowwise": np.transpose}),
+        "groups": (flat, {"by": keys}),
+        "windows": ((flat[0][:70], flat[1][:70]), {"window": 40}),
+        "both": ((x, y), {"window": mf.Rolling(40, step=20)}),
+    }[layout]
+    expected = estimate(spec, *arguments, **options)
+    monkeypatch.setattr("manyfit._engine.assembly._SLAB_BYTES", 1)
+    monkeypatch.setattr("manyfit._engine.assembly._FEWEST_SLABS", 0)
+    monkeypatch.setattr("manyfit._engine.panels.dense._CHUNK_CELLS", 1 << 12)
+    # NumPy's sums over a dense chunk depend on its padding.
+    same(spec, estimate(spec, *arguments, **options), expected, 1e-13 * (layout == "groups"))

@@ -372,7 +372,7 @@ def test_many_rows_at_one_place_are_fitted_once():
 
 
 @quiet
-@pytest.mark.parametrize("zone", [None, "America/New_York"])
+@pytest.mark.parametrize("zone", [None, "America/New_York", "dateutil/America/New_York"])
 @pytest.mark.parametrize("closed", ["right", "both"])
 @pytest.mark.parametrize(("size", "months"), [("1mo", 1), ("2q", 6), ("1y1mo", 13)])
 def test_calendar_windows(size, months, closed, zone):

@@ -110,6 +110,19 @@ class Data(NamedTuple):
         axes = (*self.axes[:axis], len(starts), *self.axes[axis + 1 :])
         return self.replace(axes=axes, starts=starts, stops=stops)
 
+    def slab(self, axis: int, first: int, stop: int) -> "Data":
+        """Some of the first axis that is longer than 1, with only the rows that it needs."""
+        index = (*[slice(None)] * axis, slice(first, stop))
+        axes = (*self.axes[:axis], stop - first, *self.axes[axis + 1 :])
+        part = self.map(lambda block: block.at(index) if block.values.shape[axis] > 1 else block)
+        ranged = self.starts is not None and len(self.starts) > 1
+        if not ranged or len(self.starts) * self.repeats < self.count:  # type: ignore[arg-type]
+            return part.replace(axes=axes, repeats=min(self.repeats, math.prod(axes)))
+        starts, stops = self.starts[first:stop], self.stops[first:stop]  # type: ignore[index]
+        low, high = int(starts.min()), int(stops.max())
+        part = part.map(lambda block: block.at((..., slice(low, high), slice(None))))
+        return part.replace(axes=axes, rows=high - low, starts=starts - low, stops=stops - low)
+
     def as_fitted(self, regressors: int, basis: np.ndarray | None) -> "Data":
         """With a polynomial's x expanded to the powers that its fit has."""
         if basis is not None:

@@ -1,10 +1,7 @@
 """What a solver leaves behind: arrays with a row per fit, and no labels."""
 
 import dataclasses
-import functools
 import math
-import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,13 +26,17 @@ from .._kernels.batch.results import (
 from .._kernels.math.elementary import EPSILON
 from .data import NO_INTS
 from .machine import check_memory
-from .panels.ragged import Ragged
 
 _SUMMARY = "nobs", "level", "residual_norm", "explained_norm", "log_weights"
 
 
 def factor_width(regressors: int) -> int:
     return regressors + (regressors + 1) * (regressors + 2) // 2
+
+
+def fit_bytes(regressors: int) -> int:
+    """About those of one least-squares fit's results."""
+    return 8 * (factor_width(regressors) + 2 * regressors + 7)
 
 
 def allocate(
@@ -187,40 +188,6 @@ def without_terms(
         status.astype(np.int32) | rank << RANK_SHIFT | CENTRED * (rank > 0),
     )
     return tables
-
-
-def concatenate(parts: Sequence[Tables]) -> Tables:
-    width = max(part.results.summary.shape[1] for part in parts)  # unit weights have zero logs
-    summaries = [
-        np.pad(s, ((0, 0), (0, width - s.shape[1]))) if s.shape[1] < width else s
-        for s in (part.results.summary for part in parts)
-    ]
-    tables = zip(
-        *(part.results._replace(summary=s)[:-1] for part, s in zip(parts, summaries, strict=True)),
-        strict=True,
-    )
-    slots = NO_INTS
-    if any(len(part.results.slots) for part in parts):
-        offsets = np.cumsum([0] + [len(part.results.factors) for part in parts])
-        slots = np.concatenate(
-            [part.slots() + at for part, at in zip(parts, offsets, strict=False)]
-        )
-    outputs = {name: _padded([part.outputs[name] for part in parts]) for name in parts[0].outputs}
-    seen = functools.reduce(operator.or_, (part.seen for part in parts))
-    return Tables(Results(*map(np.concatenate, tables), slots), outputs, seen)  # type: ignore
-
-
-def _padded(arrays: list) -> Any:
-    if isinstance(arrays[0], Ragged):
-        return Ragged.join(arrays)
-    widest = np.max([array.shape for array in arrays], axis=0)
-    gaps = [[(0, 0), *((0, k) for k in (widest - array.shape)[1:])] for array in arrays]
-    return np.concatenate(
-        [
-            np.pad(a, gap, constant_values=np.nan) if np.any(gap) else a
-            for a, gap in zip(arrays, gaps, strict=True)
-        ]
-    )
 
 
 def unpack(packed: np.ndarray, size: int) -> np.ndarray:

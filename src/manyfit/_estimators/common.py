@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from .._engine.assembly import in_slabs
 from .._engine.covariance import LINEAR, Covariance, add_covariance
 from .._engine.data import FREQUENCY, Data
 from .._engine.frequencies import as_copies, as_weights
 from .._engine.panels.absorbed import FitChunk, fit_absorbing
-from .._engine.tables import Tables
+from .._engine.runner import Runner
+from .._engine.tables import Tables, fit_bytes
 from .._engine.windows.neighbourhoods import on_neighbourhoods
 from .._inputs.containers.arrays import as_block
 from .._inputs.containers.frames import is_frame, library_of, wrap
@@ -207,6 +209,12 @@ def run_in_chunks(
     absorbed = absorbed._replace(bounds=options.pop("bounds", absorbed.bounds))
     data = counted(sample, sample.data if data is None else data)
     return fit_absorbing(sample.runner, data, absorbed, covariance_of(sample), fit, **options)
+
+
+def run_in_slabs(sample: Sample, solve: Callable[[Runner, Data], Tables], passes: int) -> Tables:
+    """For a solver that holds about so many least-squares results for each fit on its way."""
+    working = passes * fit_bytes(sample.data.width)
+    return run(sample, lambda data, _: in_slabs(sample.runner, data, solve, working))
 
 
 def run(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.tables import concatenate
+from .._engine.assembly import concatenate
 from .._extras import require
 from .._inputs.containers.labels import Label
 from .._inputs.containers.source import PlainCoding

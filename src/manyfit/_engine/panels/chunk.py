@@ -15,13 +15,14 @@ from ..._kernels.effects.levels import place_rows
 from ..._kernels.effects.structure import centre_slopes, describe_levels
 from ..._kernels.inference import scores as kinds
 from ..._kernels.inference.model import DEPENDENT
+from ..assembly import assemble
 from ..covariance import LEVERAGE, Covariance, add_covariance
 from ..data import FREQUENCY, NO_FLOATS, NO_TABLE, Block, Data
 from ..describe import describe
 from ..grouping import positions_within
 from ..machine import check_memory
 from ..runner import Runner, call
-from ..tables import Tables, concatenate
+from ..tables import Tables
 from .ragged import Ragged
 
 NUMBER, VALUE, PROBE = range(3)  # the columns of the output "effect_values"
@@ -351,5 +352,4 @@ def fit_in_chunks(
         own = runner.within_task(fits.start in alone)
         return fit(Chunk(own, data, absorbed, fits, rows[fits.start : fits.stop], weighs))
 
-    parts = runner.map(work, chunks, 100 * int(rows.max(initial=0)))
-    return parts[0] if len(parts) == 1 else concatenate(parts)
+    return assemble(runner, work, chunks, 100 * int(rows.max(initial=0)))

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..assembly import assemble
 from ..data import Block, Data
 from ..runner import Runner
-from ..tables import Tables, concatenate
+from ..tables import Tables
 
 _CHUNK_CELLS = 1 << 19
 
@@ -77,10 +78,7 @@ def gather(data: Data, fits: np.ndarray) -> Dense:
     return Dense(fits, X, take(data.response)[..., 0], weights, named, data)
 
 
-def for_each_dense(
-    runner: Runner, data: Data, work: Callable[[Runner, Dense], Any], growth: float = 1
-) -> list:
-    """The chunks' results, in the order of the fits. `growth` is what `work` makes of each cell."""
+def _tasks(runner: Runner, data: Data, work: Callable, growth: float) -> tuple[Callable, list]:
     width = growth * (data.width + 2 + sum(block.values.shape[-1] for block in data.named.values()))
     lengths, first = data.lengths(), 0
     chunks: list[range] = []
@@ -97,11 +95,17 @@ def for_each_dense(
     def work_on(fits: range) -> Any:
         return work(runner.within_task(len(chunks) == 1), gather(data, np.array(fits, np.int64)))
 
-    return runner.map(work_on, chunks)
+    return work_on, chunks
+
+
+def for_each_dense(
+    runner: Runner, data: Data, work: Callable[[Runner, Dense], Any], growth: float = 1
+) -> list:
+    """The chunks' results, in the order of the fits. `growth` is what `work` makes of each cell."""
+    return runner.map(*_tasks(runner, data, work, growth))
 
 
 def fit_densely(
     runner: Runner, data: Data, fit: Callable[[Runner, Dense], Tables], growth: float = 1
 ) -> Tables:
-    parts = for_each_dense(runner, data, fit, growth)
-    return parts[0] if len(parts) == 1 else concatenate(parts)
+    return assemble(runner, *_tasks(runner, data, fit, growth))

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..assembly import concatenate
 from ..data import NO_INTS, Block, Data
-from ..tables import Tables, concatenate
+from ..tables import Tables
 from .bounds import Windows
 
 _GATHERED_CELLS = 1 << 20

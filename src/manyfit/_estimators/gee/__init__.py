@@ -1,3 +1,4 @@
+import functools
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -19,7 +20,7 @@ from ..._results.statistics import Statistics, cached
 from ..._spec import F_TEST, ITERATIONS, PREDICTS, WALD, Output, Spec
 from ..._types import Design, PerRow, Values
 from .. import glm
-from ..common import check_max_iter, counted, run
+from ..common import check_max_iter, counted, run_in_slabs
 from ..glm.families import FamilyName, LinkName, check_family, family_of, response_range
 from ..glm.results import FamilyPredictor
 from ..glm.solving import fit_plainly, method_of
@@ -174,7 +175,8 @@ def gee(
     equation = kernel.Scoring(
         family_of(settings), kind, errors, levels, timed, check_max_iter(max_iter)
     )
-    tables = run(sample, lambda data, _: _solve(sample.runner, data, settings, equation))
+    solve = functools.partial(_solve, settings=settings, equation=equation)
+    tables = run_in_slabs(sample, solve, 3)
     if kind >= AR1 and not sample.data.axes and tables.has(INVALID_DATA)[0]:
         if not _solve(
             sample.runner, counted(sample, sample.data), settings, equation._replace(correlation=0)

@@ -2,9 +2,12 @@ import functools
 from collections.abc import Sequence
 from typing import Unpack
 
+from ..._engine.assembly import in_slabs
+from ..._engine.data import Data
 from ..._engine.frequencies import as_weights, recount, uncounted
 from ..._engine.least_squares import least_squares
-from ..._engine.tables import Tables
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables, fit_bytes
 from ..._engine.windows.rolling import moving_least_squares
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import Sample, read_sample
@@ -67,10 +70,13 @@ def _solve(sample: Sample) -> Tables:
         return run_in_chunks(sample, fit, data, tests=ROBUST_TESTS)
     data, runner = as_weights(data), sample.runner
     if sample.windows is None:
-        whole = least_squares(runner, data)
-    else:
-        axis = window_axis(sample)
-        whole = recount(data, moving_least_squares(runner, uncounted(data), axis, sample.windows))
+
+        def both(runner: Runner, data: Data) -> Tables:
+            return add_tests(*second_stage(runner, data, counts, least_squares(runner, data)))
+
+        return in_slabs(runner, data, both, 3 * fit_bytes(data.width))
+    axis = window_axis(sample)
+    whole = recount(data, moving_least_squares(runner, uncounted(data), axis, sample.windows))
     return add_tests(*second_stage(runner, data, counts, whole))
 
 

@@ -4,6 +4,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from ..._engine.data import Block, Data
+from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
@@ -14,7 +15,7 @@ from ..._results.fit import Fit
 from ..._spec import F_TEST, LIKELIHOOD, PREDICTS, WALD, Spec
 from ..._types import Design, PerRow, Values
 from .. import glm
-from ..common import check_max_iter, run
+from ..common import check_max_iter, run_in_slabs
 from ..glm.families import check_family, family_of, response_range
 from ..glm.solving import fit_plainly, method_of
 from .comparison import VarianceRatio
@@ -106,10 +107,10 @@ def mixed(
     )
     if points > 1 and (linear or len(pattern.blocks) > 1):
         raise ValueError("points= is for a binomial or Poisson model with one random effect.")
-    how, runner = Estimation(pattern, names, family_of(plain), int(points)), sample.runner
+    how = Estimation(pattern, names, family_of(plain), int(points))
 
     @np.errstate(all="ignore")
-    def fit(data: Data, _: np.ndarray | None) -> Tables:
+    def fit(runner: Runner, data: Data) -> Tables:
         if not linear:
             return solve(runner, data, how, fit_plainly(runner, data, method_of(plain), glm.SPEC))
         if "offset" in data.named:
@@ -125,4 +126,6 @@ def mixed(
     }
     settings |= {"points": str(points)} if points > 1 else {}
     undefined, memory = ["sigma"] * (not linear), partition_marks(sample)
-    return finish(sample, run(sample, fit), undefined=undefined, memory=memory, **settings)
+    return finish(
+        sample, run_in_slabs(sample, fit, 6), undefined=undefined, memory=memory, **settings
+    )

@@ -71,8 +71,8 @@ def partition_marks(sample: Sample) -> dict[str, Any]:
     marks = []
     for k in range(len(sample.effects)):
         levels = sample.data.named[LEVELS_OF.format(k)].values.view(np.int64).ravel()
-        rows = np.arange(len(levels), dtype=float)
-        sums = np.bincount(levels, rows * rows % 1021).astype(np.uint64)
+        sums = np.bincount(levels, np.resize(np.arange(1021.0) ** 2 % 1021, len(levels)))
+        sums = sums.astype(np.uint64)
         marks.append(int(np.sum(sums**3) % np.uint64(2**53)))
     return {"partitions": marks}
 

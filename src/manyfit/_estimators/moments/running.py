@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._engine.assembly import in_slabs
 from ..._engine.data import FREQUENCY, NO_INTS, NO_TABLE, Data
 from ..._engine.describe import describe
 from ..._engine.iteration import Sheet
@@ -12,7 +13,7 @@ from ..._engine.least_squares import least_squares
 from ..._engine.machine import check_memory
 from ..._engine.runner import TASK_CYCLES, Runner, all_flags, call
 from ..._engine.schedule import fit_cycles
-from ..._engine.tables import Tables, without_factors
+from ..._engine.tables import Tables, fit_bytes, without_factors
 from ..._inputs.options import Options
 from ..._inputs.sample import Sample, read_sample
 from ..._jit.lanes import WIDTH
@@ -70,22 +71,29 @@ class Start(NamedTuple):
         """A kernel of (ledger, work, stop, ...) that writes these outputs. `cycles` is
         for a fit.
         """
-        runner, data = self.runner, self.rows("Cross-validation") if folds else None
-        squares = self.squares() if data is None else least_squares(runner, data)
-        (sheet, ledger), size = self.room(squares, names), squares.regressors + 2
-        problems, width = data and describe(data, runner.stop), folds * size * (size + 1) // 2
-        check_memory(8 * WIDTH * width * runner.threads, "The folds' cross-products")
 
-        def solve(first: int, stop: int) -> int:
-            work, table = Work(NO_INTS, first, stop, False), np.empty((stop - first, width))
-            if folds:
-                call(sum_folds, problems, work, squares.results, table)
-            return call(kernel, ledger._replace(folds=table), work, runner.stop, *arguments)
+        def finish(runner: Runner, squares: Tables, data: Data | None) -> Tables:
+            (sheet, ledger), size = self.room(squares, names), squares.regressors + 2
+            problems, width = data and describe(data, runner.stop), folds * size * (size + 1) // 2
+            check_memory(8 * WIDTH * width * self.runner.threads, "The folds' cross-products")
 
-        cycles = (cycles + size**3 / 4) * (folds + 1) + width
-        if data is not None:
-            cycles += fit_cycles(data.lengths().max(initial=0), size)
-        return sheet.close(all_flags(runner.split(solve, len(squares), cycles)))
+            def solve(first: int, stop: int) -> int:
+                work, table = Work(NO_INTS, first, stop, False), np.empty((stop - first, width))
+                if folds:
+                    call(sum_folds, problems, work, squares.results, table)
+                return call(kernel, ledger._replace(folds=table), work, runner.stop, *arguments)
+
+            each = (cycles + size**3 / 4) * (folds + 1) + width
+            each += 0 if data is None else fit_cycles(data.lengths().max(initial=0), size)
+            return sheet.close(all_flags(runner.split(solve, len(squares), each)))
+
+        def from_rows(runner: Runner, data: Data) -> Tables:
+            return finish(runner, least_squares(runner, data), data if folds else None)
+
+        if not folds and (self.sample is None or self.sample.windows is not None):
+            return finish(self.runner, self.squares(), None)
+        data = self.rows("Cross-validation")
+        return in_slabs(self.runner, data, from_rows, fit_bytes(data.width))
 
     def trace(
         self, kernel: Callable, *arguments: Any, names: Sequence[str], steps: int, width: int
@@ -112,11 +120,13 @@ class Start(NamedTuple):
 
         cycles = max(squares.regressors**3, 8 * steps * width * TASK_CYCLES / _TASK_BYTES)
         parts = runner.split(solve, len(squares), cycles)
-        whole = np.full(
-            (len(squares), max((p[2].shape[1] for p in parts), default=0), width), np.nan
-        )
-        for _, first, own in parts:
-            whole[first : first + len(own), : own.shape[1]] = own
+        whole = np.empty((len(squares), max((p[2].shape[1] for p in parts), default=0), width))
+
+        def place(part: tuple) -> None:
+            rows, taken = whole[part[1] : part[1] + len(part[2])], part[2].shape[1]
+            rows[:, :taken], rows[:, taken:] = part[2], np.nan
+
+        runner.map(place, parts)
         tables = sheet.close(all_flags(part[0] for part in parts))
         del tables.outputs["steps"]
         return tables, whole

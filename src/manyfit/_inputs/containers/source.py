@@ -131,7 +131,7 @@ def date_kind(column: Any) -> str | None:
     dtype, nw = column.dtype, frames.narwhals()
     if dtype == nw.Datetime or dtype == nw.Date:
         return ZONED if getattr(dtype, "time_zone", None) else NAIVE
-    if dtype == nw.Object and isinstance(
+    if dtype in (nw.Object, nw.Unknown) and isinstance(
         first := next(iter(column.drop_nulls()), 0), datetime.date
     ):
         return ZONED if getattr(first, "tzinfo", None) else NAIVE
