@@ -157,7 +157,7 @@ def test_foreign_truncated_damaged_and_newer_files(tmp_path):
 def test_a_stored_formula_is_limited_to_known_transforms(tmp_path, table, code):
     mf.ols("y ~ np.abs(x)", table).save(tmp_path / "fit.mf")
     rewrite(tmp_path / "fit.mf", lambda text: text.replace("np.abs(x)", code))
-    with pytest.raises(ValueError, match="saved formula may use only|4,096 bits"):
+    with pytest.raises(ValueError, match=r"saved formula may use only|4,096 bits"):
         mf.load(tmp_path / "fit.mf")
 
 

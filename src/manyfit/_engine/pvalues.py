@@ -99,8 +99,8 @@ def check_level(level: Any) -> float:
     return float(level)
 
 
-def critical_values(df: np.ndarray, level: float) -> np.ndarray:
-    """Two-sided quantiles of t, from SciPy, once for each distinct degrees of freedom."""
+def critical_values(runner: Runner, df: np.ndarray, level: float) -> np.ndarray:
+    """Two-sided quantiles of t, from SciPy, once for each distinct whole degrees of freedom."""
     from scipy.special import stdtrit
 
     tail = (1 - check_level(level)) / 2
@@ -112,5 +112,4 @@ def critical_values(df: np.ndarray, level: float) -> np.ndarray:
         table = np.empty(used[-1] + 1)
         table[used] = -stdtrit(used.astype(float), tail)
         return table[whole]
-    distinct, which = np.unique(df, return_inverse=True)
-    return -stdtrit(distinct, tail)[which]
+    return runner.rowwise(lambda own: -stdtrit(own, tail), df)

@@ -257,7 +257,7 @@ class Statistics:
 
     def critical(self, level: float, df: np.ndarray | None = None) -> np.ndarray:
         """Each fit's two-sided quantile."""
-        return critical_values(self.df_test if df is None else df, level)
+        return critical_values(self.runner(), self.df_test if df is None else df, level)
 
     def bounds(self, level: float) -> np.ndarray:
         """The lower and the upper confidence limits."""

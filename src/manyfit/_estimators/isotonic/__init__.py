@@ -19,24 +19,25 @@ from . import kernel
 
 
 class _Interpolator(Predictor):
-    @np.errstate(all="ignore")
     def predict(self) -> np.ndarray:
-        x, fits = np.broadcast_arrays(
-            self.rows.as_given(self.rows.data.regressors[0]), self.rows.fits()
-        )
         knots, levels = self.statistics.knots, self.statistics.levels
-        if not knots.size:
-            return np.full(x.shape, np.nan)
-        low, last = np.zeros(x.shape, np.int64), np.count_nonzero(knots == knots, axis=1)[fits] - 1
-        for power in reversed(range(knots.shape[1].bit_length())):
-            further = np.minimum(low + (1 << power), last)
-            low = np.where(knots[fits, further] <= x, further, low)
-        high = np.minimum(low + 1, last)
-        share = np.where(
-            high > low, (x - knots[fits, low]) / (knots[fits, high] - knots[fits, low]), 0
-        )
-        found = levels[fits, low] + share.clip(0) * (levels[fits, high] - levels[fits, low])
-        return np.where((fits < 0) | np.isnan(x), np.nan, found)
+        width, sizes = knots.shape[1], np.count_nonzero(knots == knots, axis=1)
+        knots, levels = knots.ravel(), levels.ravel()
+
+        def interpolate(fits: np.ndarray, x: np.ndarray) -> np.ndarray:
+            if not width:
+                return np.nan * x
+            low = fits * width
+            last = low + np.maximum(sizes[fits] - 1, 0)
+            for power in reversed(range(width.bit_length())):
+                further = np.minimum(low + (1 << power), last)
+                np.copyto(low, further, where=knots.take(further) <= x)
+            high = np.minimum(low + 1, last)
+            share = np.where(high > low, (x - knots[low]) / (knots[high] - knots[low]), 0)
+            found = levels[low] + share.clip(0) * (levels[high] - levels[low])
+            return np.where(np.isnan(x), np.nan, found)
+
+        return self.rows.pointwise(interpolate)
 
 
 SPEC = Spec(

@@ -9,7 +9,6 @@ from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables, without_terms
 from ..._inputs.containers.source import read_block
-from ..._inputs.further import single_columns
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
 from ..._jit.lanes import WIDTH
@@ -28,27 +27,17 @@ _MOST_WORK = 2e12  # pairs of rows, times what a search does with each: some min
 
 class _LocalMeans(Predictor):
     def predict(self) -> np.ndarray:
-        rows, statistics = self.rows, self.statistics
-        fits, *columns = np.broadcast_arrays(
-            rows.fits(), *map(rows.as_given, single_columns(rows.data.regressors))
-        )
-        points, owners = np.stack(columns, axis=-1).reshape(-1, len(columns)), fits.ravel()
-        found = np.full(len(owners), np.nan)
+        rows, metric = self.statistics.rows, self.statistics.metric
 
-        @np.errstate(all="ignore")
-        def average(first: int, stop: int) -> None:
-            own = slice(first, stop)
-            kept = statistics.rows[owners[own]]
-            gaps = kept[..., 2:] - points[own, None]
-            distances = np.vecdot(gaps @ statistics.metric[owners[own]], gaps)
-            near = kept[..., 0] * np.exp(
-                0.5 * (np.fmin.reduce(distances, axis=1, keepdims=True) - distances)
-            )
-            found[own] = np.nansum(near * kept[..., 1], axis=1) / np.nansum(near, axis=1)
+        def average(fits: np.ndarray, *columns: np.ndarray) -> np.ndarray:
+            kept = rows[fits]
+            gaps = kept[..., 2:] - np.stack(columns, axis=-1)[..., None, :]
+            distances = np.vecdot(gaps @ metric[fits], gaps)
+            least = np.fmin.reduce(distances, axis=-1, keepdims=True, initial=np.inf)
+            near = kept[..., 0] * np.exp(0.5 * (least - distances))
+            return np.nansum(near * kept[..., 1], axis=-1) / np.nansum(near, axis=-1)
 
-        if statistics.rows.size:
-            statistics.runner().split(average, len(owners), 40 * statistics.rows[0].size, 1)
-        return np.where(owners < 0, np.nan, found).reshape(fits.shape)
+        return self.rows.pointwise(average, rows.shape[1])
 
 
 SPEC = Spec(

@@ -44,16 +44,18 @@ def _is_straight(statistics: Statistics) -> bool:
 
 
 class _Ceiling(Predictor):
-    @np.errstate(all="ignore")
     def predict(self) -> np.ndarray:
-        rows, statistics = self.rows, self.statistics
-        x = rows.as_given(rows.data.regressors[0])
-        if _is_straight(statistics):
-            return rows.per_row(statistics.line[:, 0]) + rows.per_row(statistics.line[:, 1]) * x
-        found = np.nan * x * rows.fits()
-        for knot, level in zip(statistics.knots.T, statistics.levels.T, strict=True):
-            found = np.where(rows.per_row(knot) <= x, rows.per_row(level), found)
-        return found
+        statistics, straight = self.statistics, _is_straight(self.statistics)
+
+        def ceiling(fits: np.ndarray, x: np.ndarray) -> np.ndarray:
+            if straight:
+                return statistics.line[fits, 0] + statistics.line[fits, 1] * x
+            found = np.nan * x
+            for knot, level in zip(statistics.knots.T, statistics.levels.T, strict=True):
+                np.copyto(found, level[fits], where=knot[fits] <= x)
+            return found
+
+        return self.rows.pointwise(ceiling)
 
 
 @np.errstate(all="ignore")

@@ -72,14 +72,17 @@ class _Peaks(Statistics):
 
 
 class _Waves(Predictor):
-    @np.errstate(all="ignore")
     def predict(self) -> np.ndarray:
-        rows, statistics = self.rows, self.statistics
-        turns = rows.as_given(rows.data.regressors[0]) * rows.per_row(statistics.frequency) % 1
-        value, *coef = np.moveaxis(rows.per_row(statistics.coef), -1, 0)
-        for k, own in enumerate(coef):
-            value = value + own * (np.cos, np.sin)[k % 2](2 * np.pi * (k // 2 + 1) * turns)
-        return value
+        frequency, terms = self.statistics.frequency, self.statistics.coef.T
+
+        def waves(fits: np.ndarray, times: np.ndarray) -> np.ndarray:
+            turns, (value, *coef) = times * frequency[fits], terms[:, fits]
+            angles = 2 * np.pi * (turns - np.rint(turns))
+            for k, own in enumerate(coef):
+                value = value + own * (np.cos, np.sin)[k % 2]((k // 2 + 1) * angles)
+            return value
+
+        return self.rows.pointwise(waves)
 
 
 SPEC = Spec(

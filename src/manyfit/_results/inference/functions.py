@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._engine import models
 from ..._engine.pvalues import critical_values, tails
+from ..._engine.runner import Runner
 from ..._engine.tracing.functions import trace
 from ..._engine.tracing.graph import UntraceableError
 from ..._engine.tracing.programs import assemble, evaluate_program, slopes
@@ -47,7 +48,8 @@ class Estimate(Keyed):
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """With a last axis of the two limits."""
-        margin = self.stderr * critical_values(np.ravel(self.df), level).reshape(np.shape(self.df))
+        critical = critical_values(Runner(), np.ravel(self.df), level)
+        margin = self.stderr * critical.reshape(np.shape(self.df))
         return np.stack([self.estimate - margin, self.estimate + margin], axis=-1)
 
 

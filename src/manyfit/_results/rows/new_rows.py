@@ -1,8 +1,9 @@
 """Rows given to a fit's methods, each paired with its model."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,15 @@ import numpy as np
 from ..._engine import models
 from ..._engine.data import NO_INTS, Block, Data
 from ..._engine.grouping import order_by_group
+from ..._engine.machine import check_memory
 from ..._inputs.containers.shapes import Shapes
 from ..._inputs.containers.source import Source
+from ..._inputs.further import single_columns
 from ..._kernels.inference.model import DEPENDENT
 from ..selection import keyed_axis
 from ..statistics import Statistics
+
+_SLICE_CELLS = 1 << 15
 
 
 @dataclasses.dataclass
@@ -59,6 +64,31 @@ class NewRows:
     def as_given(self, block: Block) -> np.ndarray:
         """A one-column block as (*batch, rows, *responses)."""
         return np.moveaxis(block.floats()[..., 0], -1, len(self.shapes.batch))
+
+    def pointwise(self, compute: Callable[..., np.ndarray], cost: float = 1) -> np.ndarray:
+        """A NumPy expression of the fits' numbers and the regressors, on slices that stay in cache.
+
+        `cost` is the cells that it makes of each row.
+        """
+        columns = map(self.as_given, single_columns(self.data.regressors))
+        arrays = np.broadcast_arrays(self.fits(), *columns)
+        shape, compute = arrays[0].shape, np.errstate(all="ignore")(compute)
+        if not len(self.statistics.tables):
+            return np.full(shape, np.nan)
+        check_memory(8 * math.prod(shape), "These predictions")
+        found, room = np.empty(shape), max(int(_SLICE_CELLS / max(cost, 1)), 1)
+        axis = next(k for k in range(len(shape)) if math.prod(shape[k + 1 :]) <= room)
+        step = room // max(math.prod(shape[axis + 1 :]), 1)
+
+        def fill(place: tuple) -> None:
+            index = (*place[:-1], slice(place[-1], place[-1] + step))
+            found[index] = compute(*(array[index] for array in arrays))
+            if self.positions is not None:
+                found[index][arrays[0][index] < 0] = np.nan
+
+        places = itertools.product(*map(range, shape[:axis]), range(0, shape[axis], step))
+        self.statistics.runner().map(fill, list(places))
+        return found
 
     def label(self, values: np.ndarray) -> Any:
         return values if self.wrap_rows is None else self.wrap_rows(values)
