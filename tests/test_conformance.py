@@ -12,10 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 from support import close, quiet
 
 import manyfit as mf
-from manyfit._spec import SPECS
+from manyfit import plot
+from manyfit._spec import NEW_ROW, SPECS
 
 pytestmark = quiet
 ROWS = 48
@@ -84,11 +86,11 @@ def same(spec, fit, expected, rtol=1e-6, names=None):
         np.testing.assert_allclose(a, b, rtol, rtol * 1e-3, err_msg=name)
 
 
-def predict(spec, fit, x, y, **options):
+def predict(spec, fit, x, y, method="predict", **options):
     own = own_arguments(spec, x, y)
     X = np.stack([x, *(own[name] for name in spec.with_role("regressors"))], axis=-1)
     options |= {name: own[name] for name in spec.with_role("factors", "level") if name in own}
-    return fit.predict(x if spec.vector else X, offset=own.get("offset"), **options)
+    return getattr(fit, method)(x if spec.vector else X, offset=own.get("offset"), **options)
 
 
 def test_a_stack_equals_each_problem_alone(spec):
@@ -277,3 +279,29 @@ def test_small_slabs_and_chunks_change_nothing(spec, layout, monkeypatch):
     monkeypatch.setattr("manyfit._engine.panels.dense._CHUNK_CELLS", 1 << 12)
     # NumPy's sums over a dense chunk depend on its padding.
     same(spec, estimate(spec, *arguments, **options), expected, 1e-13 * (layout == "groups"))
+
+
+def test_all_that_it_declares_can_be_had(spec):
+    x, y = rows(0)
+    fit = estimate(spec, x, y)
+    lacks = fit._statistics.description.lacks
+    assert all(hasattr(fit, name) for name in {*spec.statistics, *spec.properties} & {*dir(fit)})
+    if lacks("predict_interval"):
+        return
+    mean = predict(spec, fit, x, y)
+    for kind in ["confidence", *["prediction"] * (not lacks(NEW_ROW))]:
+        band = predict(spec, fit, x, y, "predict_interval", kind=kind)
+        close(band.mean, mean)
+        assert (band.lower < mean).all() and (mean < band.upper).all()
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [s for s in BATCHED if "predict" in s.statistics and not s.with_role("regressors", "level")],
+    ids=lambda s: s.name,
+)
+def test_a_fit_on_one_variable_has_a_picture(spec):
+    x, y = rows(0)
+    fit, ax = estimate(spec, x, y), Figure().subplots()
+    plot.fit(fit, x if spec.vector else x[:, None], spec.example.get("y", np.asarray)(y), ax=ax)
+    assert ax.lines and all(np.isfinite(line.get_ydata()).any() for line in ax.lines)

@@ -71,7 +71,10 @@ def _term_rows(statistics: Statistics) -> _Cells:
     rows = [["term", *(heads.get(name, name) for name in columns), ""]]
     for fit, k in np.ndindex(estimable.shape):
         mark = "" if estimable[fit, k] else "not estimable"
-        rows.append([terms[k], *(_number(c[fit, k]) for c in columns.values()), mark])
+        cells = [_number(c[fit, k]) for c in columns.values()]
+        if statistics.shrinks and not mark:  # it has no test by design, not by misfortune
+            cells[1:] = ["" if cell == "nan" else cell for cell in cells[1:]]
+        rows.append([terms[k], *cells, mark])
     return [row[:-1] for row in rows] if estimable.all() else rows
 
 

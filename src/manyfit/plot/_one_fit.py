@@ -54,29 +54,39 @@ def fit(result: Fit, X: Any, y: Any = None, *, level: float = 0.95, ax: Any = No
     """One fit on one variable: the rows, the curve, and its confidence and prediction bands.
 
     `X` and `y` are as for `Fit.residuals`. With weights, the prediction band is for weight 1. A GLM
-    is drawn at an offset of 0. A fit on several variables is drawn against its fitted values.
+    is drawn at an offset of 0, a mixed model without its effects, and a model of levels as their
+    probabilities. A fit on several variables is drawn against its fitted values.
     """
     _require_one(result)
     description = result._statistics.description
     ax, variable = ax or new_axes(), _abscissa(result, _regressors(X, y))
+    options: dict[str, Any] = {"effects": False} if description.spec.has_random_effects else {}
     if variable is None:
-        fitted = np.asarray(result.predict(_regressors(X, y)))
-        scatter(ax, fitted, fitted + np.asarray(result.residuals(X, y)))
+        errors = np.asarray(result.residuals(X, y, **options))
+        fitted = np.asarray(result.predict(_regressors(X, y), **options))
+        scatter(ax, fitted, fitted + errors)
         ax.axline((np.nanmean(fitted),) * 2, slope=1, color=LINE)
         ax.set(xlabel="fitted value", ylabel=plain_text(description.response_name))
         return ax
     name, x, as_input = variable
     present = x[x == x]
     grid = present.min() + np.linspace(0, 1, 800) * (present.max() - present.min())
-    options: dict[str, Any] = {"offset": 0.0} if "offset" in description.used else {}
-    rows = np.asarray(
-        result.predict(_regressors(X, y), **options) + result.residuals(X, y, **options)
-    )
-    if x.dtype.kind == "M":
-        ax.plot(x, rows, ".", color=POINTS)
-    else:
-        scatter(ax, x, rows, zorder=3)
-    ax.plot(grid, result.predict(as_input(grid), **options), color=LINE, label="fit", zorder=4)
+    options |= {"offset": 0.0} if "offset" in description.used else {}
+    curve = np.asarray(result.predict(as_input(grid), **options))
+    if curve.ndim > 1:
+        labels = getattr(result, "levels", None) or range(1, curve.shape[1] + 1)
+        ax.legend(ax.plot(grid, curve), list(map(plain_text, labels)), frameon=False)
+        ax.set(xlabel=plain_text(name), ylabel="probability", ylim=(0, 1))
+        return ax
+    if not description.lacks("residuals"):
+        rows = np.asarray(
+            result.predict(_regressors(X, y), **options) + result.residuals(X, y, **options)
+        )
+        if x.dtype.kind == "M":
+            ax.plot(x, rows, ".", color=POINTS)
+        else:
+            scatter(ax, x, rows, zorder=3)
+    ax.plot(grid, curve, color=LINE, label="fit", zorder=4)
     kind: Any
     for kind, opacity in ("confidence", 0.3), ("prediction", 0.12):
         needs = "predict_interval", NEW_ROW if kind == "prediction" else "stderr"

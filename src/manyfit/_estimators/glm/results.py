@@ -6,7 +6,15 @@ import numpy as np
 
 from ..._engine import models
 from ..._engine.pvalues import tails
-from ..._kernels.math.families import BINOMIAL, LINKS, NEGATIVE_BINOMIAL, Family, Means
+from ..._kernels.math.families import (
+    BINOMIAL,
+    GAUSSIAN,
+    IDENTITY,
+    LINKS,
+    NEGATIVE_BINOMIAL,
+    Family,
+    Means,
+)
 from ..._results.inference.comparison import Comparison
 from ..._results.many.moderation import Moderation
 from ..._results.rows.prediction import Predictor
@@ -81,9 +89,12 @@ class FamilyPredictor(Predictor):
         return self._means(super().predict()).mean
 
     def interval(self, new_observation: bool, level: float) -> tuple[np.ndarray, ...]:
+        family = self.statistics.family
+        if (family.family, family.link) == (GAUSSIAN, IDENTITY):
+            return super().interval(new_observation, level)
         eta, low, high, stderr, leverage = super().interval(False, level)
         means, lower, upper = self._means(eta), self._means(low).mean, self._means(high).mean
-        if "inverse" in LINKS[self.statistics.family.link]:  # they swap, or pass the pole
+        if "inverse" in LINKS[family.link]:  # they swap, or pass the pole
             lower, upper = upper, np.where((low <= 0) & (high > 0), np.inf, lower)
         stderr = stderr * np.abs(means.slope)
         if new_observation:

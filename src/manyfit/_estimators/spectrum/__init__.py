@@ -214,7 +214,7 @@ def spectrum(
         read_block([] if frequencies is None else frequencies, "frequencies", "D").floats(), ndmin=1
     )
     if grid.ndim != 1 or not grid.size or not ((grid >= 0) & (grid < np.inf)).all():
-        raise ValueError("frequencies must list one or more finite numbers, 0 or more.")
+        raise ValueError("Pass frequencies=, in cycles for a unit of x: finite, and 0 or more.")
     if not is_count(harmonics, 1) or harmonics > _MOST_HARMONICS:
         raise ValueError(f"harmonics is {harmonics!r}; pass a number from 1 to {_MOST_HARMONICS}.")
     kept, sample = (
