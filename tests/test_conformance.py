@@ -282,14 +282,15 @@ def test_small_slabs_and_chunks_change_nothing(spec, layout, monkeypatch):
 
 
 def test_all_that_it_declares_can_be_had(spec):
-    x, y = rows(0)
+    x, y = rows(1)
     fit = estimate(spec, x, y)
     lacks = fit._statistics.description.lacks
-    assert all(hasattr(fit, name) for name in {*spec.statistics, *spec.properties} & {*dir(fit)})
+    listed = {*spec.statistics, *spec.properties} & {*dir(fit)}
+    assert not [name for name in listed if not hasattr(fit, name) and not lacks(name)]
     if lacks("predict_interval"):
         return
     mean = predict(spec, fit, x, y)
-    for kind in ["confidence", *["prediction"] * (not lacks(NEW_ROW))]:
+    for kind in [None, *["prediction"] * (not lacks(NEW_ROW))]:
         band = predict(spec, fit, x, y, "predict_interval", kind=kind)
         close(band.mean, mean)
         assert (band.lower < mean).all() and (mean < band.upper).all()

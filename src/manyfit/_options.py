@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ._checks import check_choice, is_count
 from ._types import PerRow, Span
 
 _SECOND = 10**9
@@ -30,13 +31,6 @@ KERNELS = ("bisquare", "tricube", "gaussian", "uniform")
 
 def is_span(size: Any) -> bool:
     return isinstance(size, str | datetime.timedelta | np.timedelta64)
-
-
-def is_count(value: Any, least: int) -> bool:
-    is_integer = isinstance(value, numbers.Integral) and not isinstance(
-        value, bool | np.timedelta64
-    )
-    return is_integer and value >= least
 
 
 def _pieces(span: str, name: str) -> Iterator[tuple[str, int]]:
@@ -132,10 +126,7 @@ class Rolling:
 
     def __post_init__(self) -> None:
         _check_length(self.size, "The window's size", self.on, whole=True)
-        if self.closed not in ("right", "left", "both", "neither"):
-            raise ValueError(
-                f"closed is {self.closed!r}; pass 'right', 'left', 'both' or 'neither'."
-            )
+        check_choice(self.closed, "closed", ("right", "left", "both", "neither"))
         if calendar_months(self.step):
             _check_length(self.step, "step", self.on, whole=True)
         elif self.step is not None and not is_count(self.step, 1):
@@ -186,8 +177,7 @@ class Nearest:
     def __post_init__(self) -> None:
         if not is_count(self.k, 1):
             raise ValueError(f"k is {self.k!r}; pass a positive number of neighbours.")
-        if self.kernel not in KERNELS:
-            raise ValueError(f"kernel is {self.kernel!r}; pass one of {', '.join(KERNELS)}.")
+        check_choice(self.kernel, "kernel", KERNELS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -207,8 +197,7 @@ class Cluster:
     kind: Literal["CR1", "CR2", "CR3"] = dataclasses.field(default="CR1", kw_only=True)
 
     def __post_init__(self) -> None:
-        if self.kind not in ("CR1", "CR2", "CR3"):
-            raise ValueError(f"kind is {self.kind!r}; pass 'CR1', 'CR2' or 'CR3'.")
+        check_choice(self.kind, "kind", ("CR1", "CR2", "CR3"))
         if self.kind != "CR1" and self.ids2 is not None:
             raise ValueError(f"{self.kind} is for one way of clustering; with two, use 'CR1'.")
         if isinstance(self.ids, list | tuple) and len(self.ids) == 2 and self.ids2 is None:

@@ -15,6 +15,12 @@ R = json.loads((ROOT / "tests/references/mixed.json").read_text())
 KINDS = "independence", "exchangeable", "ar1", "unstructured"
 
 
+def test_counts_that_tie_by_chance_in_three_groups_are_no_evidence():
+    shares = np.array([4, 5, 6, 7, 4, 5]) / 10
+    fit = mf.gee([0, 1] * 3, shares, groups=np.arange(6) // 2, family="binomial", weights=10)
+    assert np.isnan(fit.pvalue[1]) and fit.status & mf.Status.COV_UNDEFINED
+
+
 @pytest.mark.parametrize("corr", KINDS)
 def test_ohio_gives_what_geepack_gives(corr):
     frame, expected = read_csv("ohio").sample(frac=1, random_state=0), R[f"ohio {corr}"]

@@ -343,3 +343,15 @@ def test_lazy_predictions_of_arrays_and_cubes():
         mf.ols("t", cube.chunk(a=2), dim="t").predict(cube.t[:4]).compute(),
         mf.ols("t", cube, dim="t").predict(cube.t[:4]),
     )
+
+
+@quiet
+def test_lazy_predictions_see_the_rows_of_other_partitions_and_datasets():
+    rows = sales().sample(frac=1, random_state=0).reset_index(drop=True)
+    lazy, fit = (mf.ols("y ~ lag(x, on=day)", own) for own in (dd.from_pandas(rows, 4), rows))
+    close(lazy.predict().compute().prediction, fit.predict(rows), 1e-7)
+    cube = xr.Dataset(
+        {name: (("t", "pixel"), rows[name].to_numpy()[:90].reshape(30, 3)) for name in "xy"}
+    )
+    lazy, fit = (mf.ols("y ~ exp(x)", own, dim="t") for own in (cube.chunk(pixel=2), cube))
+    close(lazy.predict(cube.chunk(pixel=2)).compute(), fit.predict(cube))

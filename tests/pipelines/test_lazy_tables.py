@@ -96,3 +96,11 @@ def test_columns_and_no_rows():
     assert mf.ols("y ~ x", none, by="store").shape == (0,)
     assert mf.ols("y ~ x", none).status == mf.Status.TOO_FEW_ROWS
     assert isinstance(mf.ols("y ~ x", frame).tidy(), pl.DataFrame)
+
+
+def test_enums_keep_their_order_and_names_are_no_patterns():
+    rows = {"*": np.arange(12.0) % 5, "^y$": np.arange(12.0), "s": list("abc") * 4}
+    relation = duckdb.from_arrow(pa.table(rows)).project("""s::enum('c', 'b', 'a') s, "^y$" y""")
+    assert mf.ols("y ~ s", relation).terms == ("intercept", "s[T.b]", "s[T.a]")
+    formula = "`^y$` ~ `*`"
+    close(mf.ols(formula, pl.LazyFrame(rows)).coef, mf.ols(formula, pa.table(rows)).coef)

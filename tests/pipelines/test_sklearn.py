@@ -131,3 +131,19 @@ def test_parameters_reach_the_function():
     model = manyfit.sklearn.Lasso(alpha=0.1, fit_intercept=False).fit(X, y, np.arange(50))
     close(model.coef_, mf.lasso(X, y, 0.1, intercept=False, weights=np.arange(50)).coef)
     assert model.intercept_ == 0 and repr(model) == "Lasso(alpha=0.1, fit_intercept=False)"
+
+
+@pytest.mark.parametrize("name", ["GLM", "Robust", "Quantile", "GAM", "IntervalPredictor"])
+def test_a_column_that_was_all_zero_counts_as_zero(name):
+    (X, y), kind = problem(0, 40, 2), getattr(manyfit.sklearn, name)
+    model = kind().fit(np.column_stack([X, 0 * y]), y)
+    close(model.predict(np.column_stack([X, 1 + y])), kind().fit(X, y).predict(X), 1e-6, 1e-6)
+
+
+def test_ordered_classes_keep_their_declared_order():
+    X, y = problem(0, 90, 2)
+    y = pd.Series(pd.qcut(y + np.sin(np.arange(90)) * y.std(), 3, ["low", "mid", "high"]))
+    model, fit = manyfit.sklearn.Ordered().fit(X, y), mf.ordered(X, y)
+    close(model.coef_, fit.coef[:2])
+    assert list(model.classes_) == ["high", "low", "mid"]
+    close(model.predict_proba(X), fit.predict(X)[:, [2, 0, 1]])

@@ -80,6 +80,7 @@ def test_every_estimator_by_group(spark):
         (mf.ols, "y ~ x + season", {"weights": "1 / price"}),
         (mf.ols, "y ~ x | season", {"cov": mf.Cluster("store")}),
         (mf.ols, "y ~ lag(x, on=day)", {"by": ["store", "season"]}),
+        (mf.ols, "y ~ lag(x, on=day)", {}),
         (mf.ols, "y ~ x", {"by": "store", "window": mf.Rolling(30)}),
         (mf.iv, 'y ~ x | price ~ `odd "name".`', {"by": "store"}),
         (

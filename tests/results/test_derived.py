@@ -182,3 +182,42 @@ def test_fits_side_by_side_keep_names_as_text():
     )
     with pytest.raises(ValueError, match="single fits"):
         mf.table(mf.ols("y ~ x", sales(), by="store"))
+
+
+def visits():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(240, 3)), columns=["x", "z", "y"])
+    return rows.assign(s=list("abc") * 80, b=rows.z > 0, g=np.arange(240) // 12)
+
+
+def test_marginal_effects_count_frequencies():
+    rows = visits().assign(copies=lambda d: 1 + 9 * (d.x > 1))
+    fit = mf.ols("y ~ x + I(x**2)", rows, freq_weights="copies")
+    repeated = rows.loc[rows.index.repeat(rows.copies)].drop(columns="copies")
+    expected = fit.coef[1] + 2 * fit.coef[2] * repeated.x.mean()
+    for given in rows, repeated:
+        close(fit.marginal_effects(given).estimate, [expected], 1e-6)
+
+
+def test_marginal_effects_contrast_the_fitted_levels():
+    fit = mf.ols("y ~ s + b + C(g)", rows := visits())
+    effects = fit.marginal_effects(rows.tail(1), ["s", "b"])
+    assert effects.terms == ("s[b - a]", "s[c - a]", "b[True - False]")
+    close(effects.estimate, fit.coef[1:4])
+    close(fit.marginal_effects(rows.tail(1), "g").estimate, fit.coef[4:])
+
+
+@pytest.mark.parametrize("term", ["I(g > 1)", "C(z > 0)", "np.floor(z)", "I(g // 2)"])
+def test_a_threshold_has_no_slope(term):
+    fit = mf.ols(f"y ~ x + {term}", rows := visits())
+    with pytest.raises(ValueError, match="may jump"):
+        fit.marginal_effects(rows)
+    close(fit.marginal_effects(rows, "x").estimate, fit.coef[1:2])
+
+
+def test_marginal_effects_claim_no_more_than_is_known():
+    rows = visits().assign(treated=lambda d: 1.0 * (d.g < 2))
+    effects = mf.ols("y ~ x * s | s", rows).marginal_effects(rows)
+    assert np.isnan(effects.stderr).tolist() == [False, True, True]
+    fit = mf.ols("y ~ x + treated", rows, cov=mf.Cluster("g", kind="CR2"))
+    close(fit.marginal_effects(rows).pvalue, fit.pvalue[1:], 1e-6)

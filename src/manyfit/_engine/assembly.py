@@ -109,7 +109,7 @@ class _Assembly:
         return Tables(results, outputs, functools.reduce(operator.or_, (p.seen for p in parts)))
 
 
-def assemble(
+def fit_runs(
     runner: Runner, fit: Callable[[range], Tables], runs: Sequence[range], cycles: float = 0
 ) -> Tables:
     """The runs follow each other from the first fit. Each is a task."""
@@ -147,4 +147,4 @@ def in_slabs(
         return solve(runner.within_task(False), slab)
 
     runs = [range(k * inner, min(k + step, size) * inner) for k in range(0, size, step)]
-    return assemble(runner, fit, runs)
+    return fit_runs(runner, fit, runs)

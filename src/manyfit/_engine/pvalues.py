@@ -1,11 +1,11 @@
 """Tail probabilities for a batch."""
 
 import functools
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from .._checks import check_level
 from .._kernels.math.tails import BEND, NORMAL_DF, TERMS, tail_probabilities, whole_tails
 from .data import NO_FLOATS, NO_TABLE
 from .runner import Runner, call
@@ -91,12 +91,6 @@ def tails(
 
     runner.split(work, len(df), 12 * rows.shape[1])
     return out
-
-
-def check_level(level: Any) -> float:
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise ValueError(f"level is {level!r}; pass a probability between 0 and 1, such as 0.95.")
-    return float(level)
 
 
 def critical_values(runner: Runner, df: np.ndarray, level: float) -> np.ndarray:

@@ -3,18 +3,18 @@ from typing import Unpack
 
 import numpy as np
 
+from .._checks import is_count
 from .._engine.frequencies import as_weights
-from .._engine.least_squares import least_squares
 from .._engine.models import bartlett_sums
+from .._engine.solving.least_squares import least_squares
 from .._engine.tables import Tables, from_covariance
-from .._inputs.formula.parts import OneSided, is_one_sided
+from .._inputs.formula.text.parts import OneSided, is_one_sided
 from .._inputs.keys.groups import key_array
 from .._inputs.keys.series import read_times
 from .._inputs.options import Keywords, Options
 from .._inputs.reading import by_periods
 from .._inputs.sample import read_sample
 from .._kernels.batch.results import ALIASED, COV_UNDEFINED, NO_RESIDUAL_DF, TOO_FEW_ROWS
-from .._options import is_count
 from .._results.description import Description
 from .._results.finish import describe_sample
 from .._results.fit import Fit

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from .._engine.data import Block, Data
-from .._engine.least_squares import least_squares
 from .._engine.pvalues import tails
 from .._engine.runner import Runner
+from .._engine.solving.least_squares import least_squares
 from .._inputs.containers.frames import check_indexes
 from .._inputs.containers.source import PlainCoding, read_block
 from .._results.description import Description

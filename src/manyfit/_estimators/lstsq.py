@@ -5,8 +5,8 @@ import numpy as np
 from numpy.linalg import lstsq as numpy_lstsq
 
 from .._engine.data import Block, Data
-from .._engine.minimum_norm import minimum_norm, single_solver
 from .._engine.runner import Runner
+from .._engine.solving.minimum_norm import minimum_norm, single_solver
 from .._inputs.containers.arrays import as_array, to_block
 from .._inputs.containers.shapes import broadcast
 

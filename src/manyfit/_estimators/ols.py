@@ -2,11 +2,11 @@ from typing import Unpack
 
 import numpy as np
 
-from .._engine.covariance import add_covariance
 from .._engine.data import FREQUENCY
 from .._engine.frequencies import as_weights, recount, uncounted
-from .._engine.least_squares import least_squares
 from .._engine.panels.absorbed import absorbed_least_squares
+from .._engine.solving.covariance import add_covariance
+from .._engine.solving.least_squares import least_squares
 from .._engine.tables import Tables
 from .._engine.windows.rolling import moving_least_squares, refit_windows
 from .._inputs.options import Keywords, Options

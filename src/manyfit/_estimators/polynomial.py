@@ -2,16 +2,16 @@ from typing import Unpack
 
 import numpy as np
 
+from .._checks import is_count
 from .._engine.data import FREQUENCY, Data
-from .._engine.iteration import extents
-from .._engine.least_squares import least_squares
 from .._engine.machine import check_memory
 from .._engine.runner import Runner
+from .._engine.solving.iteration import extents
+from .._engine.solving.least_squares import least_squares
 from .._engine.tables import Tables
 from .._inputs.containers.source import INTERCEPT
 from .._inputs.options import Keywords, Options
 from .._inputs.sample import read_sample
-from .._options import is_count
 from .._pipelines.dispatch import estimator
 from .._results.finish import finish
 from .._results.fit import Fit

@@ -3,9 +3,9 @@ from typing import Unpack
 import numpy as np
 
 from .._engine.data import Data
-from .._engine.least_squares import least_squares
 from .._engine.models import leave_one_out
 from .._engine.runner import Runner
+from .._engine.solving.least_squares import least_squares
 from .._engine.tables import Tables
 from .._inputs.containers.arrays import as_block
 from .._inputs.options import Keywords, Options
@@ -16,7 +16,8 @@ from .._results.finish import finish
 from .._results.fit import Fit
 from .._spec import PREDICTS, SQUARES, Output, Spec
 from .._types import Design, Values
-from .common import per_fit, read_penalties, run, unpenalised
+from .arguments import per_fit, read_penalties
+from .common import run, unpenalised
 from .shrinkage import fit_shrunk
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._engine.iteration import Sheet
 from .._engine.machine import check_memory
 from .._engine.runner import Runner, all_flags, call
+from .._engine.solving.iteration import Sheet
 from .._engine.tables import Tables, allocate
 from .._kernels.refit import shrink
 from .._spec import Spec

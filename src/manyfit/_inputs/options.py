@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
-from .._options import HAC, Cov, Decay, Nearest, Window, as_window, check_cov, is_count
+from .._checks import check_choice, check_flag, is_count
+from .._options import HAC, Cov, Decay, Nearest, Window, as_window, check_cov
 from .._spec import LEAST_SQUARES, Role, Spec
 from .._types import PerRow, TimeUnit
 from .containers.dates import check_time_unit
@@ -65,10 +66,8 @@ class Options:
         return {name: own[name] for name in own if role_of[name] in roles} if own else {}
 
     def __post_init__(self) -> None:
-        if self.intercept not in (True, False):
-            raise TypeError(f"intercept is {self.intercept!r}; pass True or False.")
-        if self.missing not in ("drop", "raise"):
-            raise ValueError(f"missing is {self.missing!r}; pass 'drop' or 'raise'.")
+        check_flag(self.intercept, "intercept")
+        check_choice(self.missing, "missing", ("drop", "raise"))
         if self.min_obs is not None and not is_count(self.min_obs, 0):
             raise ValueError(f"min_obs is {self.min_obs!r}; pass a number of rows, or None.")
         check_cov(self.cov)

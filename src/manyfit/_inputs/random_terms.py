@@ -10,7 +10,7 @@ from .._engine.runner import Runner
 from .._spec import Role
 from .containers.shapes import Shapes
 from .containers.source import INTERCEPT, Source, Varying
-from .formula.random import nested_keys
+from .formula.text.random import nested_keys
 from .further import read_further, single_columns
 from .keys.by import as_key_list, key_name
 from .keys.effects import Effect, Given, read_factor

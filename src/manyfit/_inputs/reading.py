@@ -18,8 +18,8 @@ from .containers.source import SLOPE, Coding, PlainCoding, Source, is_expression
 from .formula.coding import FormulaCoding, alone
 from .formula.cubes import outline_of_cube, read_cube
 from .formula.layout import Layout
-from .formula.parts import OneSided, split_outside
-from .formula.random import at_place
+from .formula.text.parts import OneSided, split_outside
+from .formula.text.random import at_place
 from .formula.transforms import learning_terms, unknown_terms
 from .options import Options
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.data import Block
+from .._engine.data import FREQUENCY, Block
 from .._engine.runner import Runner
 from .containers.labels import Label
 from .containers.shapes import design_shape
@@ -199,6 +199,8 @@ def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
             else None
         )
     memory: dict[str, Any] = {"dates": _dates(sample.source)}
+    if isinstance(options.freq_weights, str):
+        memory[FREQUENCY] = options.freq_weights
     if keys is not None:
         parts = zip(keys.names, keys.columns, keys.looked_up, strict=True) if keys.named else ()
         recipes = [named or _recipe(sample, name, column) for name, column, named in parts]

@@ -10,7 +10,7 @@ import numpy as np
 
 from .._inputs.containers.frames import library_of
 from .._inputs.containers.lazy_tables import is_lazy_table
-from .._inputs.formula.parts import OneSided, is_one_sided
+from .._inputs.formula.text.parts import OneSided, is_one_sided
 from .._inputs.options import Keywords, Options
 from .._results.fit import Fit
 from .._spec import Spec

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.pvalues import check_level
+from .._checks import check_level
 from .._inputs.containers.frames import library_of, narwhals, wrap
 from .._inputs.containers.labels import free_name
 from .._results.fit import Fit, is_of_some_fit

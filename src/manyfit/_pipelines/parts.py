@@ -17,7 +17,7 @@ from .._engine.machine import task_threads
 from .._engine.runner import Runner
 from .._inputs.containers.frames import library_of, narwhals, wrap
 from .._inputs.formula.coding import FormulaCoding
-from .._inputs.formula.parts import OneSided, split_formula
+from .._inputs.formula.text.parts import OneSided, split_formula
 from .._inputs.options import Keywords, Options
 from .._inputs.reading import columns_wanted, is_formula, parse_formula, require_columns
 from .._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
@@ -223,3 +223,10 @@ def listed_by_position(call: Call, keys: int, responses: bool) -> list[str]:
         if keys and not _is_labelled(value, keys):
             names.append(name)
     return names
+
+
+def needs_neighbours(fit: Fit) -> bool:
+    """Whether a row's prediction depends on other rows, which must then be in its task."""
+    description = fit._statistics.description
+    lags = isinstance(description.coding, FormulaCoding) and description.coding.calls("lag")
+    return bool(lags or description.varying("row"))

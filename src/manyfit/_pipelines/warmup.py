@@ -42,8 +42,8 @@ def _entries(estimators: tuple[Callable | str, ...]) -> list[Entry]:
 def warmup(*estimators: Callable | str, cpus: Sequence[str] | None = None) -> None:
     """Compile kernels and cache them on disk, so that no later process waits.
 
-    Run it when building a container image. A model for `curve_fit` is still compiled by each
-    process that uses it.
+    Run it when building a container image. A `curve_fit` model that cannot be traced is still
+    compiled by each process that uses it.
 
     Parameters
     ----------

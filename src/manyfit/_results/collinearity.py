@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from .._engine import models
-from .._engine.minimum_norm import singular_values
 from .._engine.runner import Runner
+from .._engine.solving.minimum_norm import singular_values
 from .._engine.tables import Tables
 from .._inputs.formula.coding import FormulaCoding
 from .._kernels.batch.results import ALIASED, CENTRED
@@ -132,7 +132,7 @@ def non_constant_contrasts(runner: Runner, whole: Tables) -> np.ndarray:
     return in_chunks(whole, compute) if whole.has(CENTRED).any() else identity
 
 
-def _parents(coding: FormulaCoding, intercept: bool) -> np.ndarray:
+def _parents(coding: FormulaCoding) -> np.ndarray:
     """[j, k]: whether column k would take up the effect of a reference level that j's term
     lacks.
     """
@@ -154,7 +154,7 @@ def rebased_terms(whole: Tables, description: Description) -> np.ndarray | None:
     coding, intercept = description.coding, description.intercept
     if description.inputs is not None:
         return None
-    if not isinstance(coding, FormulaCoding) or not (parents := _parents(coding, intercept)).any():
+    if not isinstance(coding, FormulaCoding) or not (parents := _parents(coding)).any():
         return None
 
     def compute(tables: Tables) -> np.ndarray:

@@ -180,14 +180,14 @@ def summary(statistics: Statistics) -> _Text:
     return _Text("\n\n".join(["\n".join(lines), *map(_align, sections)]))
 
 
-def as_html(statistics: Statistics) -> str:
-    def row(cells: Sequence[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+def html_row(cells: Sequence[str], tag: str = "td") -> str:
+    return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
+
+def as_html(statistics: Statistics) -> str:
     lines, sections = _sections(statistics)
     bodies = [
-        row(head, "th") * any(head) + "".join(row(cells, "td") for cells in rest)
-        for head, *rest in sections
+        html_row(head, "th") * any(head) + "".join(map(html_row, rest)) for head, *rest in sections
     ]
     heading = "<br>".join(map(html.escape, lines))
     return f"<div><p>{heading}</p>{''.join(f'<table>{body}</table>' for body in bodies)}</div>"

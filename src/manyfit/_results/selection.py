@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._checks import is_count
 from .._engine.grouping import order_by_group
 from .._engine.runner import Runner
 from .._extras import require
@@ -19,7 +20,6 @@ from .._inputs.containers.source import ZONED, date_kind
 from .._inputs.formula.coding import FormulaCoding
 from .._inputs.keys.columns import match_keys
 from .._inputs.keys.groups import as_key_column, find_groups, key_array, plain_keys, take
-from .._options import is_count
 from .description import Description
 
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._options import is_count
+from .._checks import is_count
 from .._status import status_name
+from .display import html_row
 from .fit import Fit
 
 _STARS = 0.05, 0.01, 0.001
@@ -51,14 +52,10 @@ class SideBySide:
         ).rstrip()
 
     def to_html(self) -> str:
-        def line(cells: list[str], tag: str = "td") -> str:
-            return (
-                "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-            )
-
-        body, foot = ("".join(map(line, rows)) for rows in (self.body, self.foot))
+        body, foot = ("".join(map(html_row, rows)) for rows in (self.body, self.foot))
+        head = html_row(self.head, "th")
         caption = f'<caption style="caption-side: bottom">{html.escape(self.note)}</caption>'
-        parts = f"<thead>{line(self.head, 'th')}</thead><tbody>{body}</tbody><tfoot>{foot}</tfoot>"
+        parts = f"<thead>{head}</thead><tbody>{body}</tbody><tfoot>{foot}</tfoot>"
         return f"<table>{caption}{parts}</table>"
 
     _repr_html_ = to_html

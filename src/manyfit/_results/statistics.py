@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._engine import models
-from .._engine.covariance import LINEAR, residual_scale
 from .._engine.pvalues import critical_values, tails
 from .._engine.runner import Runner
+from .._engine.solving.covariance import LINEAR, residual_scale
 from .._engine.tables import Tables
 from .._kernels.batch import results as fields
 from .._kernels.inference.model import DEPENDENT

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._engine.pvalues import check_level
+from .._checks import check_level
 from .._engine.runner import Runner
 from .._inputs.containers import frames
 from .._inputs.containers.source import read_block

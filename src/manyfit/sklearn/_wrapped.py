@@ -13,7 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from .._engine.tables import Tables
 from .._extras import require
+from .._results.fit import Fit
 from .._status import FitWarning, Status, status_name
 from ._least_squares import read_weights
 
@@ -80,7 +82,13 @@ class _Wrapper(BaseEstimator):
 
     def _predict(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return np.asarray(self.result_.predict(self._design(validate_data(self, X, reset=False))))
+        fit, statistics = self.result_, self.result_._statistics
+        if fit.status & Status.ALIASED:  # as `coef_` says, such a term counts as zero
+            tables = statistics.tables
+            fit = Fit(
+                Tables(tables.without_dependences().results, tables.outputs), statistics.description
+            )
+        return np.asarray(fit.predict(self._design(validate_data(self, X, reset=False))))
 
 
 class Regressor(RegressorMixin, _Wrapper):
@@ -94,23 +102,27 @@ class Regressor(RegressorMixin, _Wrapper):
 
 
 class Classifier(ClassifierMixin, _Wrapper):
-    """An ordered model takes the classes in their sorted order."""
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Classes rank in the order of an ordered categorical, and otherwise as they sort."""
+        declared = (
+            list(y.dtype.categories) if getattr(getattr(y, "dtype", None), "ordered", 0) else None
+        )
         X, y = validate_data(self, X, y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has one class, and needs two or more.")
-        self._fit(X, codes, sample_weight)
+        self._ranked = np.argsort(
+            list(map(declared.index, self.classes_)) if declared else self.classes_
+        )
+        self._fit(X, np.argsort(self._ranked)[codes], sample_weight)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         shares = self._predict(X)
         whole = np.zeros((len(shares), len(self.classes_)))  # a class may have had no weight
-        whole[:, [int(level) for level in self.result_.levels if level.isdigit()]] = shares[
-            :, : len(self.classes_)
-        ]
+        ranks = [int(level) for level in self.result_.levels if level.isdigit()]
+        whole[:, self._ranked[ranks]] = shares[:, : len(self.classes_)]
         return whole
 
     def predict(self, X: Any) -> np.ndarray:

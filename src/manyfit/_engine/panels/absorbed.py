@@ -8,12 +8,12 @@ import numpy as np
 from ..._kernels.batch.results import COV_UNDEFINED, NO_RESIDUAL_DF, NOT_CONVERGED
 from ..._kernels.inference import scores as kinds
 from ..._kernels.inference.dependence import FEW_CLUSTERS
-from ..covariance import Covariance, errors_from_meat, residual_scale
 from ..data import Block, Data, as_ids
 from ..grouping import Coded, number_integers
-from ..least_squares import least_squares
 from ..machine import check_memory
 from ..runner import Runner
+from ..solving.covariance import Covariance, errors_from_meat, residual_scale
+from ..solving.least_squares import least_squares
 from ..tables import Tables, packed, unpack
 from .chunk import Absorbed, Chunk, fit_in_chunks
 

@@ -15,13 +15,13 @@ from ..._kernels.effects.levels import place_rows
 from ..._kernels.effects.structure import centre_slopes, describe_levels
 from ..._kernels.inference import scores as kinds
 from ..._kernels.inference.model import DEPENDENT
-from ..assembly import assemble
-from ..covariance import LEVERAGE, Covariance, add_covariance
+from ..assembly import fit_runs
 from ..data import FREQUENCY, NO_FLOATS, NO_TABLE, Block, Data
 from ..describe import describe
 from ..grouping import positions_within
 from ..machine import check_memory
 from ..runner import Runner, call
+from ..solving.covariance import LEVERAGE, Covariance, add_covariance
 from ..tables import Tables
 from .ragged import Ragged
 
@@ -352,4 +352,4 @@ def fit_in_chunks(
         own = runner.within_task(fits.start in alone)
         return fit(Chunk(own, data, absorbed, fits, rows[fits.start : fits.stop], weighs))
 
-    return assemble(runner, work, chunks, 100 * int(rows.max(initial=0)))
+    return fit_runs(runner, work, chunks, 100 * int(rows.max(initial=0)))

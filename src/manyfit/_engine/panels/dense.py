@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..assembly import assemble
+from ..assembly import fit_runs
 from ..data import Block, Data
 from ..runner import Runner
 from ..tables import Tables
@@ -78,7 +78,10 @@ def gather(data: Data, fits: np.ndarray) -> Dense:
     return Dense(fits, X, take(data.response)[..., 0], weights, named, data)
 
 
-def _tasks(runner: Runner, data: Data, work: Callable, growth: float) -> tuple[Callable, list]:
+def fit_densely(
+    runner: Runner, data: Data, fit: Callable[[Runner, Dense], Tables], growth: float = 1
+) -> Tables:
+    """`growth` is what `fit` makes of each cell."""
     width = growth * (data.width + 2 + sum(block.values.shape[-1] for block in data.named.values()))
     lengths, first = data.lengths(), 0
     chunks: list[range] = []
@@ -92,20 +95,7 @@ def _tasks(runner: Runner, data: Data, work: Callable, growth: float) -> tuple[C
         first = stop
 
     @np.errstate(all="ignore")
-    def work_on(fits: range) -> Any:
-        return work(runner.within_task(len(chunks) == 1), gather(data, np.array(fits, np.int64)))
+    def work_on(fits: range) -> Tables:
+        return fit(runner.within_task(len(chunks) == 1), gather(data, np.array(fits, np.int64)))
 
-    return work_on, chunks
-
-
-def for_each_dense(
-    runner: Runner, data: Data, work: Callable[[Runner, Dense], Any], growth: float = 1
-) -> list:
-    """The chunks' results, in the order of the fits. `growth` is what `work` makes of each cell."""
-    return runner.map(*_tasks(runner, data, work, growth))
-
-
-def fit_densely(
-    runner: Runner, data: Data, fit: Callable[[Runner, Dense], Tables], growth: float = 1
-) -> Tables:
-    return assemble(runner, *_tasks(runner, data, fit, growth))
+    return fit_runs(runner, work_on, chunks)

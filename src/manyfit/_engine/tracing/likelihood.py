@@ -21,13 +21,13 @@ from ..._kernels.optimise.likelihood import (
     Likelihood,
     Programs,
 )
-from ..covariance import Covariance, errors_from_meat
 from ..data import FREQUENCY, NO_TABLE, Data
 from ..describe import describe
-from ..iteration import capacity
 from ..machine import check_memory
 from ..runner import Runner, call
 from ..schedule import fit_cycles, for_each
+from ..solving.covariance import Covariance, errors_from_meat
+from ..solving.iteration import capacity
 from ..tables import Tables, allocate
 from . import graph
 from .programs import assemble, slopes, split_fixed

@@ -12,12 +12,12 @@ from ..._kernels.online.moving import REFIT_ROWS, fit_windows
 from ..._kernels.online.runs import CORE, DIRECT_ROWS, HEAD, RUN_FIELDS, TAIL, Plan, plan_runs
 from ..._kernels.online.summary import Clock, Rows, merge_summaries, summarise, summary_size
 from ..._kernels.online.totals import totals_size
-from ..covariance import assume_equal_variance
 from ..data import NO_FLOATS, NO_INTS, NO_TABLE, Data
 from ..describe import describe
-from ..least_squares import fit_separately
 from ..runner import Runner, all_flags, call
 from ..schedule import for_each
+from ..solving.covariance import assume_equal_variance
+from ..solving.least_squares import fit_separately
 from ..streams import merge_rows, solve_totals, total_rows
 from ..tables import Tables, allocate
 from .bounds import Windows

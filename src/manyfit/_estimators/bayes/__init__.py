@@ -1,9 +1,8 @@
 from typing import Any, Unpack
 
 from ..._engine.data import Data
-from ..._engine.least_squares import least_squares
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
-from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
 from ..._pipelines.dispatch import estimator
@@ -11,6 +10,7 @@ from ..._results.finish import finish
 from ..._results.fit import Fit
 from ..._spec import ERRORS, NEW_ROW, PREDICTS, Output, Spec
 from ..._types import Design, Values
+from ..arguments import design_names
 from ..common import run, unpenalised
 from ..shrinkage import fit_shrunk
 from .joint import fit_jointly
@@ -67,7 +67,7 @@ def bayes(
             "shape, scale)."
         )
     sample = read_sample(X, y, Options.of(SPEC, options))
-    terms = (*[INTERCEPT] * sample.data.intercept, *sample.source.names)
+    terms = tuple(design_names(sample))
     if isinstance(prior, MatrixNormalInverseWishart):
         return finish(sample, fit_jointly(sample, prior, terms))
     arranged = arrange_prior(prior, terms, sample.data.width)

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from ..._engine.assembly import concatenate
-from ..._engine.least_squares import least_squares
 from ..._engine.machine import check_memory
 from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.runner import Runner
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from ..._inputs.sample import Sample
 from ..._kernels.refit.shrink import Prior

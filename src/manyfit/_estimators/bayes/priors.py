@@ -11,7 +11,7 @@ import numpy as np
 from ..._engine.data import NO_FLOATS
 from ..._inputs.containers.arrays import as_block
 from ..._kernels.refit.shrink import Prior
-from ..common import in_order_of_terms, semidefinite_root
+from ..arguments import in_order_of_terms, semidefinite_root
 
 _PRECISION = "The prior's precision"
 

@@ -3,8 +3,9 @@ from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice, check_positive
 from ..._engine.data import Data
-from ..._engine.iteration import extents
+from ..._engine.solving.iteration import extents
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._pipelines.dispatch import estimator
@@ -12,9 +13,10 @@ from ..._results.finish import finish, in_part
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, LIKELIHOOD, NEW_ROW, PREDICTS, SQUARES, WALD, Output, Spec
 from ..._types import Design, Values
-from ..common import check_positive, counted, covariance_of
-from .inversion import EXTENT, ROW_NUMBER, invert, invert_interval
+from ..common import counted, covariance_of
+from .inversion import invert, invert_interval
 from .losses import ROBUST
+from .profiles import EXTENT, ROW_NUMBER
 from .reading import CurveCall, read_curve
 from .refits import fit_poisson, fit_robustly, with_covariance, with_known_scale
 from .results import CurveComparison, CurvePredictor, CurveStatistics
@@ -77,8 +79,7 @@ class _Criterion(NamedTuple):
 
 
 def _read_criterion(loss: Any, f_scale: Any, family: Any, absolute: Any, cov: Any) -> _Criterion:
-    if not isinstance(loss, str) or loss not in ("linear", *ROBUST):
-        raise ValueError(f"loss is {loss!r}; pass one of linear, {', '.join(ROBUST)}.")
+    check_choice(loss, "loss", ("linear", *ROBUST))
     if family not in ("gaussian", "poisson") or absolute not in (True, False):
         raise ValueError("family is 'gaussian' or 'poisson', and absolute_weights True or False.")
     robust, poisson, sandwich = loss != "linear", family == "poisson", cov != "classical"

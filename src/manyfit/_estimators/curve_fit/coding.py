@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..._engine.data import Block, Data
+from ..._engine.tracing.frozen import Frozen
 from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.source import PlainCoding, Source
 from ..._results.description import Description
 from ..._results.saving.schema import expect_array
 from ..._results.saving.storage import storable
-from .compiling import Frozen
 from .models import Model, prepare_model
 from .points import Curve
 

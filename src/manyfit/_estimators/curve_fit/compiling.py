@@ -1,10 +1,7 @@
 """A model that cannot be traced, as machine code that the kernels can call."""
 
-import dataclasses
 import functools
 import math
-import types
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -12,36 +9,12 @@ import numpy as np
 from numba.core.errors import NumbaError
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
-from ..._engine.tracing.functions import NUMERICAL_PACKAGES, is_own_function, names_in, rebuilt
+from ..._engine.tracing.frozen import Frozen
+from ..._engine.tracing.functions import is_own_function, rebuilt
 
 _POINTER = numba.types.CPointer(numba.float64)
 _SIGNATURE = numba.void(_POINTER, numba.int64, _POINTER, _POINTER)
 _jit = numba.njit(error_model="numpy", boundscheck=True)
-
-
-def _fingerprint(value: Any, names: tuple = (), seen: tuple = ()) -> Any:
-    """All that Numba would freeze into the machine code, by value."""
-    value = getattr(value, "py_func", value)
-    if any(value is other for other in seen):
-        return None
-    if isinstance(value, np.ndarray | np.generic):
-        return value.dtype.str, value.shape, value.tobytes()
-    if isinstance(value, tuple):
-        return tuple(_fingerprint(item, names, seen) for item in value)
-    if is_own_function(value):
-        names = tuple(names_in(value.__code__))
-        reached = [value.__globals__.get(name) for name in names] + [
-            c.cell_contents for c in value.__closure__ or ()
-        ]
-        return value.__code__, _fingerprint((*reached, value.__defaults__), names, (*seen, value))
-    if (
-        isinstance(value, types.ModuleType)
-        and value.__name__.partition(".")[0] not in NUMERICAL_PACKAGES
-    ):
-        return value, _fingerprint(
-            tuple(vars(value).get(name) for name in names), names, (*seen, value)
-        )
-    return value if callable(value) or isinstance(value, types.ModuleType) else repr(value)
 
 
 def _jit_with_helpers(value: Any, seen: tuple = ()) -> Any:
@@ -87,18 +60,6 @@ def _guarded(run: Any, outputs: int) -> Any:
             numba.carray(out, rows * outputs)[:] = math.nan
 
     return numba.cfunc(_SIGNATURE)(guarded)
-
-
-@dataclasses.dataclass(frozen=True)
-class Frozen:
-    """A function, which equals another while all that it would compute with is the same."""
-
-    function: Callable = dataclasses.field(compare=False)
-    fingerprint: Any
-
-    @classmethod
-    def of(cls, function: Callable) -> "Frozen":
-        return cls(function, _fingerprint(function))
 
 
 def compile_model(key: Frozen, name: str, *sizes: int) -> Any:

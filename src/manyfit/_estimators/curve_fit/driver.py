@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..._engine.data import Data
-from ..._engine.iteration import Sheet, for_each_resident
 from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import Sheet, for_each_resident
 from ..._engine.tables import Tables, allocate
 from ..._engine.tracing.likelihood import fit_likelihood
 from ..._kernels.batch.results import BOUNDARY, CENTRED, RANK_SHIFT, STATUS_BITS

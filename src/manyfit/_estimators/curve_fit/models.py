@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..._engine.runner import Runner
+from ..._engine.tracing.frozen import Frozen
 from ..._engine.tracing.functions import as_argument, trace
 from ..._engine.tracing.graph import UntraceableError
 from ..._engine.tracing.programs import assemble, evaluate_program, slopes, substituted
 from ..._engine.tracing.symbols import operate, symbol
-from .compiling import Frozen, compile_model
+from .compiling import compile_model
 from .points import Curve
 from .starts import linear_parameters, plan_draws
 

@@ -1,4 +1,4 @@
-"""A user's compiled model, called one lane at a time on that lane's usable rows."""
+"""A user's model, traced or compiled, evaluated on each lane's usable rows."""
 
 from typing import NamedTuple
 

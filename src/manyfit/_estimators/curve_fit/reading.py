@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._checks import check_max_iter
 from ..._engine.data import Data
 from ..._engine.tables import Tables
 from ..._inputs.containers.arrays import as_block
@@ -15,7 +16,7 @@ from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.source import PlainCoding, read_block
 from ..._inputs.options import Options
 from ..._inputs.sample import Sample, read_sample
-from ..common import check_max_iter, in_order_of_fits, in_order_of_terms, read_bounds
+from ..arguments import in_order_of_fits, in_order_of_terms, read_bounds
 from .coding import CurveCoding, parameter_names
 from .driver import fit_curves
 

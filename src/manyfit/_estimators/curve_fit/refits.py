@@ -5,10 +5,10 @@ import functools
 
 import numpy as np
 
-from ..._engine.covariance import Covariance, add_covariance
 from ..._engine.data import Data
 from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.runner import Runner
+from ..._engine.solving.covariance import Covariance, add_covariance
 from ..._engine.tables import Tables
 from ..._engine.tracing.likelihood import Maximised, fit_likelihood
 from ..._kernels.batch.results import (

@@ -18,7 +18,7 @@ from ..._results.rows.prediction import LinearisedPredictor
 from ..._results.statistics import Statistics
 from .coding import CurveCoding
 from .driver import apply_curves
-from .inversion import profile_bounds
+from .profiles import profile_bounds
 
 _MOST_SETTINGS = 50_000
 

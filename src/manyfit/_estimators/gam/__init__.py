@@ -5,10 +5,11 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice, check_max_iter
 from ..._engine.data import Block
-from ..._engine.iteration import Sheet, for_each_resident
 from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import Sheet, for_each_resident
 from ..._engine.tables import Tables, allocate
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.further import single_columns
@@ -17,12 +18,13 @@ from ..._inputs.sample import read_sample
 from ..._kernels.batch.results import FAILED, INVALID_DATA, NOT_CONVERGED
 from ..._kernels.math.families import Family
 from ..._pipelines.dispatch import estimator
-from ..._results.finish import finish, in_part
+from ..._results.finish import finish
 from ..._results.fit import Fit
 from ..._results.statistics import Statistics, cached, derived
 from ..._spec import ITERATIONS, NEW_ROW, PREDICTS, WALD, Output, Spec
 from ..._types import Design, PerRow, Values
-from ..common import check_choice, check_max_iter, counted
+from ..arguments import with_some_regressor
+from ..common import counted
 from ..glm.families import CANONICAL, canonical_family, canonical_range
 from ..glm.results import FamilyPredictor
 from .basis import read_smooths, smooth_columns, take_smooths
@@ -185,15 +187,9 @@ def gam(
     array([1.])
     """
     link = canonical_family({"family": check_choice(family, "family", CANONICAL)}).link
-    sample = read_sample(X, y, Options.of(SPEC, options, offset=offset))
-    names = sample.source.names
-    if not sample.data.intercept or not (names or in_part.get()):
+    sample, names = with_some_regressor(read_sample(X, y, Options.of(SPEC, options, offset=offset)))
+    if not sample.data.intercept or not names:
         raise ValueError("mf.gam needs an intercept and a regressor.")
-    if not names:  # a lazy call's trial, whose factors have no levels yet
-        names, sample = (
-            ("x",),
-            sample.replace(data=sample.data.replace(regressors=[sample.data.constant(0.0)])),
-        )
     sizes, terms = read_smooths(smooth, names), [INTERCEPT]
     for name, size in zip(names, sizes, strict=True):
         terms += [f"s({name})[{k}]" for k in range(1, size)] or [name]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._inputs.formula.parts import split_outside
-from ..._options import is_count
+from ..._checks import is_count
+from ..._inputs.formula.text.parts import split_outside
 
 _USUAL, _FEWEST, _MOST = 10, 4, 100
 _MARGIN = 1e-3  # of the range, at each end

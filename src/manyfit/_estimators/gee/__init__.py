@@ -3,10 +3,11 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ..._engine.covariance import errors_from_meat
+from ..._checks import check_choice, check_max_iter
 from ..._engine.data import Data
-from ..._engine.iteration import Sheet, first_pass, for_each_resident
 from ..._engine.runner import Runner
+from ..._engine.solving.covariance import errors_from_meat
+from ..._engine.solving.iteration import Sheet, first_pass, for_each_resident
 from ..._engine.tables import Tables, unpack
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample, series_of
@@ -20,7 +21,7 @@ from ..._results.statistics import Statistics, cached
 from ..._spec import F_TEST, ITERATIONS, PREDICTS, WALD, Output, Spec
 from ..._types import Design, PerRow, Values
 from .. import glm
-from ..common import check_max_iter, counted, run_in_slabs
+from ..common import counted, run_in_slabs
 from ..glm.families import FamilyName, LinkName, check_family, family_of, response_range
 from ..glm.results import FamilyPredictor
 from ..glm.solving import fit_plainly, method_of
@@ -29,6 +30,8 @@ from .working import AR1, CORRELATIONS, MOST_WAVES, UNSTRUCTURED
 
 _ERRORS = {"CR2": CR2, "CR3": CR3, "CR0": kernel.UNCORRECTED, None: kernel.MODEL_BASED}
 _LEAST_VARIANCE = 1e-10  # as a share of the model's: a term that no group's residuals bear on
+# The counts of a few groups may differ alike by chance, and only the link's curve then parts them.
+_FEW_GROUPS, _LEAST_VARIANCE_OF_COUNTS = 5, 3e-3
 
 
 class _EquationStatistics(Statistics):
@@ -66,7 +69,7 @@ def _matrices(cells: np.ndarray, waves: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def _add_errors(runner: Runner, tables: Tables) -> None:
+def _add_errors(runner: Runner, tables: Tables, counts: bool) -> None:
     outputs, model = (
         tables.outputs,
         tables.stderr
@@ -74,9 +77,9 @@ def _add_errors(runner: Runner, tables: Tables) -> None:
     )
     outputs["meat"] = np.ascontiguousarray(outputs["meat"])
     errors_from_meat(runner, tables)
-    unknown = (outputs["clusters"] < 2)[:, None] | (
-        tables.stderr < np.sqrt(_LEAST_VARIANCE) * model
-    )
+    groups = outputs["clusters"][:, None]
+    least = np.where(counts & (groups <= _FEW_GROUPS), _LEAST_VARIANCE_OF_COUNTS, _LEAST_VARIANCE)
+    unknown = (groups < 2) | (tables.stderr < np.sqrt(least) * model)
     tables.stderr[unknown] = np.nan
     tables.flags[unknown.any(axis=1) & ~tables.has(FAILED)] |= COV_UNDEFINED
     tables.seen |= COV_UNDEFINED * bool(unknown.any())
@@ -104,7 +107,7 @@ def _solve(runner: Runner, data: Data, settings: dict, equation: kernel.Scoring)
     if equation.errors == kernel.MODEL_BASED:
         del tables.outputs["meat"]
     else:
-        _add_errors(runner, tables)
+        _add_errors(runner, tables, settings["family"].endswith(("binomial", "poisson")))
     return tables
 
 
@@ -155,8 +158,7 @@ def gee(
     >>> fit.coef.round(3), fit.df_terms.round(3)
     (array([3., 2.]), array([5., 5.]))
     """
-    if not isinstance(corr, str) or corr not in CORRELATIONS:
-        raise ValueError(f"corr is {corr!r}; pass one of {', '.join(CORRELATIONS)}.")
+    check_choice(corr, "corr", CORRELATIONS)
     if not isinstance(sandwich, str | None) or sandwich not in _ERRORS:
         raise ValueError(f"sandwich is {sandwich!r}; pass 'CR2', 'CR3', 'CR0' or None.")
     if family == "negative_binomial" or groups is None:

@@ -1,4 +1,4 @@
-"""Generalised estimating equations: Fisher equation on whitened groups, then the sandwich."""
+"""Generalised estimating equations: Fisher scoring on whitened groups, then the sandwich."""
 
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ from ..._jit.views import (
     rescale,
     submatrix,
 )
-from ..._kernels.batch.problems import Batch, Problems, Work, batch_size, locate, total
+from ..._kernels.batch.problems import Batch, Problems, Work, batch_size, lane_total, locate
 from ..._kernels.batch.results import (
     BOUNDARY,
     FAILED,
@@ -56,7 +56,6 @@ from ..._kernels.inference.few_clusters import (
     Doubt,
     Spectrum,
     add_corrected,
-    add_square,
     find_df,
     new_doubt,
     new_spectrum,
@@ -64,7 +63,7 @@ from ..._kernels.inference.few_clusters import (
 )
 from ..._kernels.inference.model import Model, new_plain_model
 from ..._kernels.inference.scores import CR2, CR3
-from ..._kernels.linalg.triangular import factor_lower, invert_row, solve_factored
+from ..._kernels.linalg.triangular import add_square, factor_lower, invert_lower, solve_factored
 from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.math.families import GAUSSIAN, IDENTITY, Family, inverse_link, variance
 from ..._kernels.refit.grouped import (
@@ -97,7 +96,6 @@ from .working import (
     Clustered,
     Correlation,
     estimate_correlation,
-    over_groups,
     whiten_groups,
 )
 
@@ -135,7 +133,7 @@ def _set_waves(rows: Clustered, timed: bool, limit: float) -> tuple[Lanes, Mask]
             tied, last = where(present & (wave == last), 1.0, tied), where(present, wave, last)
             rows.waves[i], count = where(present, wave, -1.0), maximum(count, last + 1.0)
     count = lane_max(count) if rows.spread else count
-    return count, (over_groups(rows, tied) > 0.0) | (count > limit)
+    return count, (lane_total(rows.spread, tied) > 0.0) | (count > limit)
 
 
 @inlined
@@ -143,7 +141,7 @@ def _count_groups(rows: Clustered) -> Lanes:
     count = splat(0.0)
     for g in range(rows.grouping.edges[0]):
         count += where(is_used(rows.grouping, rows.weights, g), 1.0, 0.0)
-    return over_groups(rows, count)
+    return lane_total(rows.spread, count)
 
 
 @inlined
@@ -167,7 +165,7 @@ def _linearise(family: Family, given: Matrix, coef: Vector, unit: Lanes, rows: C
         squares = fma(eta[i], eta[i], squares)
         for j in range(coef.size):
             rows.columns[j, i] = slope * given[_BASIS + j, i]
-    return over_groups(rows, squares)
+    return lane_total(rows.spread, squares)
 
 
 @inlined
@@ -175,9 +173,9 @@ def _solve_step(rows: Clustered, model: Model, solver: Solver, step: Vector) -> 
     columns = rows.columns
     for j in range(step.size):
         for k in range(j + 1):
-            solver.lower[j, k] = over_groups(rows, dot(columns[j], columns[k], columns.width))
+            solver.lower[j, k] = lane_total(rows.spread, dot(columns[j], columns[k], columns.width))
         solver.lower[j, j] = where(model.inverse[j, j] > 0.0, solver.lower[j, j], 1.0)
-        step[j] = over_groups(rows, dot(columns[j], columns[step.size], columns.width))
+        step[j] = lane_total(rows.spread, dot(columns[j], columns[step.size], columns.width))
     factor_lower(solver.lower, solver.lower)
     return solve_factored(solver.lower, step)
 
@@ -200,7 +198,7 @@ def _sandwich(
     """
     columns, terms = rows.columns, point.size
     spare = solver.solution.summary[NOBS] - rank
-    scale = total(batch, dot(columns[terms], columns[terms], columns.width)) / spare
+    scale = lane_total(batch.spread, dot(columns[terms], columns[terms], columns.width)) / spare
     for j in range(terms - 1, -1, -1):
         rescale(solver.inverse[j, j], columns[j])
         for k in range(j):
@@ -223,11 +221,11 @@ def _sandwich(
                 if any_lane(spectrum.factors[j] == 0.0):
                     copy(part(spectrum.rows[j], terms, 2 * terms), point)
                     rescale(where(spectrum.factors[j] == 0.0, sqrt(scale), 0.0), point)
-                    add_square(point, meat)
+                    add_square(splat(1.0), point, meat)
         else:
-            add_square(point, meat)
+            add_square(splat(1.0), point, meat)
     for k in range(cells(meat).size):
-        cells(meat)[k] = total(batch, cells(meat)[k])
+        cells(meat)[k] = lane_total(batch.spread, cells(meat)[k])
 
 
 @entry
@@ -348,8 +346,7 @@ def fit_equations(
                 coef[j] += where(active, step[j] * damping * unit, 0.0)
         flags |= choose(active, NOT_CONVERGED, choose(edge, BOUNDARY, 0))
         live &= (flags & NOT_CONVERGED) == 0
-        for j in range(terms):
-            invert_row(solver.lower, j, solver.lower[j, j], solver.inverse[j])
+        invert_lower(solver.lower, solver.inverse, terms)
         out[_DISPERSION] = where(live, scale * unit * unit, NAN)
         out[_SCALE] = where(
             live, unit * (sqrt(scale) if equation.errors == MODEL_BASED else splat(1.0)), NAN

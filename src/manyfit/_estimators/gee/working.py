@@ -10,7 +10,6 @@ from ..._jit.lanes import (
     any_lane,
     fma,
     lane_max,
-    lane_sum,
     maximum,
     minimum,
     splat,
@@ -19,6 +18,7 @@ from ..._jit.lanes import (
     where,
 )
 from ..._jit.views import Matrix, Triangle, Vector, add_multiple, cells, copy, dot, fill, rescale
+from ..._kernels.batch.problems import lane_total
 from ..._kernels.linalg.triangular import factor_lower, solve_lower
 from ..._kernels.math.elementary import INF, exp, log
 from ..._kernels.refit.grouped import Grouping, stretch
@@ -49,11 +49,6 @@ class Correlation(NamedTuple):
 
 
 @inlined
-def over_groups(rows: Clustered, value: Lanes) -> Lanes:
-    return lane_sum(value) if rows.spread else value
-
-
-@inlined
 def _power(rho: Lanes, lag: Lanes) -> Lanes:
     if all_lanes(lag <= 1.0):
         return rho
@@ -77,8 +72,8 @@ def _exchangeable(rows: Clustered, scale: Lanes, margin: Lanes) -> tuple[Lanes, 
             products, pairs = fma(total, residuals[i], products), pairs + where(present, count, 0.0)
             total, count = total + residuals[i], count + where(present, 1.0, 0.0)
         largest = maximum(largest, count)
-    largest, pairs = lane_max(largest) if rows.spread else largest, over_groups(rows, pairs)
-    return where(pairs > 0.0, over_groups(rows, products) / (pairs * scale), 0.0), (
+    largest, pairs = lane_max(largest) if rows.spread else largest, lane_total(rows.spread, pairs)
+    return where(pairs > 0.0, lane_total(rows.spread, products) / (pairs * scale), 0.0), (
         margin - 1.0
     ) / (largest - 1.0)
 
@@ -113,8 +108,10 @@ def _ar1(rows: Clustered, scale: Lanes, rho: Lanes) -> Lanes:
                 fma(c, past, residuals[i]),
                 fma(c * c, squares, where(present, 1.0, 0.0)),
             )
-    run = over_groups(rows, run)
-    return where(run > 0.0, rho + minimum(maximum(over_groups(rows, rise) / run, -0.5), 0.5), 0.0)
+    run = lane_total(rows.spread, run)
+    return where(
+        run > 0.0, rho + minimum(maximum(lane_total(rows.spread, rise) / run, -0.5), 0.5), 0.0
+    )
 
 
 @inlined
@@ -141,9 +138,9 @@ def _unstructured(rows: Clustered, scale: Lanes, own: Correlation) -> Mask:
             add_multiple(dense[1, t], dense[1], fresh[t], t)
             add_multiple(dense[0, t], dense[0], counts[t], t)
     for k in range(cells(fresh).size):
-        pairs = over_groups(rows, cells(counts)[k])
+        pairs = lane_total(rows.spread, cells(counts)[k])
         cells(fresh)[k] = where(
-            pairs > 0.0, over_groups(rows, cells(fresh)[k]) / (pairs * scale), 0.0
+            pairs > 0.0, lane_total(rows.spread, cells(fresh)[k]) / (pairs * scale), 0.0
         )
     share, step, edge = splat(1.0), 0.5, splat(0.0) != 0.0
     for turn in range(44):

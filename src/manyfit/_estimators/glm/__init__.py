@@ -2,6 +2,7 @@ from typing import Unpack
 
 from numpy.typing import ArrayLike
 
+from ..._checks import check_max_iter
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
 from ..._pipelines.dispatch import estimator
@@ -9,7 +10,6 @@ from ..._results.finish import finish
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, LIKELIHOOD, LINEAR_MODEL, NEW_COUNT, Output, Spec
 from ..._types import Design, PerRow, Values
-from ..common import check_max_iter
 from .families import WITHOUT_LIKELIHOOD, FamilyName, LinkName, check_family, response_range
 from .results import FamilyModeration, FamilyPredictor, FamilyStatistics, LikelihoodRatio
 from .solving import method_of, read_dispersion, refit, solve

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.covariance import Covariance
 from ..._engine.data import FREQUENCY, NO_FLOATS
-from ..._engine.least_squares import least_squares
 from ..._engine.models import unit_contrasts
 from ..._engine.panels.chunk import Chunk, per_fit_of
 from ..._engine.runner import call
+from ..._engine.solving.covariance import Covariance
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from ..._kernels.batch.results import (
     ALIASED,

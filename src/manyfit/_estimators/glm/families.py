@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..._checks import check_choice
 from ..._kernels.math import families as known
 from ..._kernels.math.families import LINKS, Family
 
@@ -40,8 +41,7 @@ def check_family(
     family: Any, link: Any, dispersion: Any, power: Any, firth: Any = False
 ) -> dict[str, Any]:
     """Returns a fit's settings."""
-    if not isinstance(family, str) or family not in _FAMILIES:
-        raise ValueError(f"family is {family!r}; pass one of {', '.join(_FAMILIES)}.")
+    check_choice(family, "family", _FAMILIES)
     links = _FAMILIES[family][3]
     if link is not None and link not in links:
         raise ValueError(f"link is {link!r}; the {family} family takes {', '.join(links)}.")

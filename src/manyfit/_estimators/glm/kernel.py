@@ -34,7 +34,7 @@ from ..._jit.views import (
     overdrawn,
     part,
 )
-from ..._kernels.batch.problems import Problems, Work, batch_size, locate
+from ..._kernels.batch.problems import Problems, Work, batch_size, lane_total, locate
 from ..._kernels.batch.results import (
     BOUNDARY,
     FAILED,
@@ -84,7 +84,6 @@ from ..._kernels.refit.resident import (
     new_resident,
     new_solver,
     open_fits,
-    over_rows,
     rebase,
 )
 from .edges import needs_barrier
@@ -118,7 +117,7 @@ def _checksum(rows: Resident) -> Lanes:
     for i in range(data.width):
         y = data[RESPONSE, i]
         checksum = fma(data[WEIGHT, i], abs(y) + y * y + abs(data[EXTRA, i]), checksum)
-    return over_rows(rows, checksum)
+    return lane_total(rows.spread, checksum)
 
 
 @kernel
@@ -133,10 +132,10 @@ def _pearson(family: Family, state: Descent, dispersion: Lanes) -> tuple[Lanes, 
             total + where(weight != 0.0, share, 0.0),
             spare + where(weight != 0.0, data[COPIES, i], 0.0),
         )
-    spare = over_rows(state.rows, spare)
+    spare = lane_total(state.rows.spread, spare)
     for j in range(state.coef.size):
         spare -= where(state.model.inverse[j, j] > 0.0, 1.0, 0.0)
-    return over_rows(state.rows, total), spare
+    return lane_total(state.rows.spread, total), spare
 
 
 @inlined

@@ -15,13 +15,13 @@ from ..._jit.lanes import (
     where,
 )
 from ..._jit.views import Floats, Vector, as_floats, copy, part
-from ..._kernels.batch.problems import Problems
+from ..._kernels.batch.problems import Problems, lane_total
 from ..._kernels.batch.results import BOUNDARY, NOT_CONVERGED, POSTPONED, SEPARATED
 from ..._kernels.math.counts import size_derivatives
 from ..._kernels.math.elementary import INF, NAN, exp
 from ..._kernels.math.families import Family, inverse_link, saturated
 from ..._kernels.refit.newton import ETA, Descent, Method, Progress, descend
-from ..._kernels.refit.resident import COPIES, RESPONSE, WEIGHT, Resident, over_rows
+from ..._kernels.refit.resident import COPIES, RESPONSE, WEIGHT, Resident
 from .edges import FIRST_BARRIER, LAST_BARRIER, needs_barrier, raise_zeros, set_aside_separated
 
 LEAST_DISPERSION = 1e-7  # below it the negative binomial is the Poisson, and its score is noise
@@ -53,8 +53,10 @@ def _update_dispersion(family: Family, rows: Resident, dispersion: Lanes) -> Lan
         first, second = fma(weight, slope, first), fma(weight, bend, second)
         excess = fma(weight, (y - mean) * (y - mean) - y, excess)
         squares = fma(weight * mean, mean, squares)
-    moments = over_rows(rows, excess) / over_rows(rows, squares)
-    return next_dispersion(dispersion, over_rows(rows, first), over_rows(rows, second), moments)
+    moments = lane_total(rows.spread, excess) / lane_total(rows.spread, squares)
+    return next_dispersion(
+        dispersion, lane_total(rows.spread, first), lane_total(rows.spread, second), moments
+    )
 
 
 @kernel
@@ -113,7 +115,7 @@ def saturated_loglik(family: int, rows: Resident, dispersion: Lanes, table: Floa
         weight, y, copies = data[WEIGHT, i], data[RESPONSE, i], data[COPIES, i]
         each = weight if all_lanes(copies == 1.0) else weight / copies
         total += where(weight != 0.0, copies * saturated(family, y, each, dispersion, table), 0.0)
-    return over_rows(rows, total)
+    return lane_total(rows.spread, total)
 
 
 @inlined

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from ..._engine.data import FREQUENCY, Data
-from ..._engine.iteration import iterate
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import iterate
 from ..._engine.tables import Tables
 from ..._inputs.containers.source import read_block
 from ..._inputs.sample import Sample
 from ..._kernels.refit.newton import Method
 from ..._results.statistics import Statistics
 from ..._spec import Spec
-from ..common import per_fit, run, run_in_chunks
+from ..arguments import per_fit
+from ..common import run, run_in_chunks
 from . import kernel
 from .absorbed import fit_absorbed
 from .families import bounds_of, family_of

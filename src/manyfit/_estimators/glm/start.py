@@ -3,7 +3,7 @@
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, all_lanes, maximum, splat, where
 from ..._jit.views import Vector, dot, part, submatrix
-from ..._kernels.batch.problems import Problems
+from ..._kernels.batch.problems import Problems, lane_total
 from ..._kernels.batch.results import NOT_CONVERGED
 from ..._kernels.math.elementary import INF, NAN, log
 from ..._kernels.math.families import (
@@ -26,7 +26,6 @@ from ..._kernels.refit.resident import (
     combine,
     first_term,
     has_extra,
-    over_rows,
     project,
 )
 
@@ -39,10 +38,10 @@ def survey_response(family: Family, rows: Resident) -> tuple[Lanes, Lanes, Lanes
         valid = in_range(family, data[RESPONSE, i]) & (abs(data[EXTRA, i]) < INF)
         weight = weight + data[WEIGHT, i]
         outside = where(valid | (data[WEIGHT, i] == 0.0), outside, 1.0)
-    weight = over_rows(rows, weight)
-    mean = over_rows(rows, dot(data[WEIGHT], data[RESPONSE], data.width)) / weight
-    offset = over_rows(rows, dot(data[WEIGHT], data[EXTRA], data.width)) / weight
-    return weight, mean, offset, over_rows(rows, outside) > 0.0
+    weight = lane_total(rows.spread, weight)
+    mean = lane_total(rows.spread, dot(data[WEIGHT], data[RESPONSE], data.width)) / weight
+    offset = lane_total(rows.spread, dot(data[WEIGHT], data[EXTRA], data.width)) / weight
+    return weight, mean, offset, lane_total(rows.spread, outside) > 0.0
 
 
 @inlined
@@ -58,7 +57,7 @@ def _flat_deviance(family: Family, rows: Resident, mean: Lanes, dispersion: Lane
             ratio = data[LOG_Y, i] - log_mean if family.link == LOG else log(y / mean)
             unit = where(binary, unit, unit_deviance(family, y, fitted, ratio, dispersion))
         deviance += where((data[WEIGHT, i] != 0.0) & (y != mean), data[WEIGHT, i] * unit, 0.0)
-    return over_rows(rows, deviance)
+    return lane_total(rows.spread, deviance)
 
 
 @kernel

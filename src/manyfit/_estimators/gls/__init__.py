@@ -4,8 +4,8 @@ import numpy as np
 
 from ..._engine.data import FREQUENCY, NO_FLOATS, NO_INTS, Data
 from ..._engine.frequencies import as_copies
-from ..._engine.iteration import first_pass, for_each_resident
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import first_pass, for_each_resident
 from ..._engine.tables import Tables
 from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.shapes import resolve
@@ -21,7 +21,7 @@ from ..._results.inference.comparison import Comparison, refusal
 from ..._results.statistics import Statistics
 from ..._spec import NORMAL_MODEL, Output, Spec
 from ..._types import Design, PerRow, Values
-from ..common import per_fit
+from ..arguments import per_fit
 from .correlation import DF, RATE, SIGN, estimate_correlations
 from .kernel import Errors, fit_gls
 from .steps import count_steps

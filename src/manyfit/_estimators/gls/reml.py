@@ -25,7 +25,7 @@ from ..._jit.views import (
     new_vector,
     part,
 )
-from ..._kernels.linalg.triangular import solve_lower
+from ..._kernels.linalg.triangular import add_square, solve_lower
 from ..._kernels.math.elementary import INF, LOG_2, log, multiply_in
 from ..._kernels.refit.resident import EXTRA, RESIDUAL, Resident
 from .ar1 import correlation_across
@@ -71,12 +71,6 @@ def _leading(pairs: Pairs, count: int) -> Pairs:
 
 
 @inlined
-def _add_square(weight: Lanes, vector: Vector, total: Triangle) -> None:
-    for j in range(total.size):
-        add_multiple(weight * vector[j], vector, total[j], j + 1)
-
-
-@inlined
 def _pair_rows(rows: Resident, room: Likelihood) -> Pairs:
     distances, pairs, size = rows.data[EXTRA], room.single, room.ends.size
     first, last = room.pooled.sums[0], room.pooled.sums[1]  # not yet in use
@@ -89,8 +83,8 @@ def _pair_rows(rows: Resident, room: Likelihood) -> Pairs:
             before = where(distances[i] > 0.0, column[i], before)
         first[j], last[j] = start, before
     fill(cells(room.ends), 0.0)
-    _add_square(splat(0.5), first, room.ends)
-    _add_square(splat(0.5), last, room.ends)
+    add_square(splat(0.5), first, room.ends)
+    add_square(splat(0.5), last, room.ends)
     for i in range(distances.size):
         pairs.distances[i] = where(distances[i] > 0.0, distances[i], INF)
     return _leading(pairs, distances.size)
@@ -111,8 +105,8 @@ def _pool_nearest(pairs: Pairs, pooled: Pairs, k: int, size: int) -> bool:
         member = (pairs.distances[i] == nearest) & (nearest < INF)
         if any_lane(member):
             weight = where(member, 1.0, 0.0)
-            _add_square(weight, pairs.differences[i], as_triangle(pooled.differences[k], size))
-            _add_square(weight, pairs.sums[i], as_triangle(pooled.sums[k], size))
+            add_square(weight, pairs.differences[i], as_triangle(pooled.differences[k], size))
+            add_square(weight, pairs.sums[i], as_triangle(pooled.sums[k], size))
             pairs.distances[i], count = where(member, INF, pairs.distances[i]), count + weight
     pooled.counts[k] = count
     return True
@@ -165,8 +159,8 @@ def log_likelihood(
         log_det += logs
     for i in range(sums.single.distances.size):
         apart, together, logs = _weigh(sums.single, i, rate, sign)
-        _add_square(apart, sums.single.differences[i], lower)
-        _add_square(together, sums.single.sums[i], lower)
+        add_square(apart, sums.single.differences[i], lower)
+        add_square(together, sums.single.sums[i], lower)
         log_det += logs
     pivots, terms = (splat(1.0), splat(0.0)), basis.size
     for j in range(terms):

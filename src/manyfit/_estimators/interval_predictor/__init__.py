@@ -2,10 +2,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ..._checks import check_level
 from ..._engine.data import Data
-from ..._engine.iteration import Sheet, first_pass, for_each_resident
-from ..._engine.pvalues import check_level
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import Sheet, first_pass, for_each_resident
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample

@@ -2,9 +2,10 @@ from typing import Unpack
 
 import numpy as np
 
+from ..._checks import check_flag
 from ..._engine.data import Data
-from ..._engine.iteration import collect_knots
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import collect_knots
 from ..._engine.tables import Tables, without_terms
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
@@ -14,7 +15,8 @@ from ..._results.fit import Fit
 from ..._results.rows.prediction import Predictor
 from ..._spec import PREDICTS, Output, Spec
 from ..._types import Design, Values
-from ..common import require_one_regressor, run
+from ..arguments import require_one_regressor
+from ..common import run
 from . import kernel
 
 
@@ -87,8 +89,7 @@ def isotonic(
     >>> mf.isotonic([0, 1, 2, 3, 4, 5], [1, 3, 2, 5, 4, 7]).predict([0.5, 1, 2, 9])
     array([1.75, 2.5 , 2.5 , 7.  ])
     """
-    if increasing not in (True, False):
-        raise TypeError(f"increasing is {increasing!r}; pass True or False.")
+    check_flag(increasing, "increasing")
     sample = read_sample(x, y, Options.of(SPEC, options))
     require_one_regressor(sample)
     tables = run(sample, lambda data, _: _solve(sample.runner, data, 1.0 if increasing else -1.0))

@@ -5,8 +5,8 @@ from typing import Unpack
 from ..._engine.assembly import in_slabs
 from ..._engine.data import Data
 from ..._engine.frequencies import as_weights, recount, uncounted
-from ..._engine.least_squares import least_squares
 from ..._engine.runner import Runner
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables, fit_bytes
 from ..._engine.windows.rolling import moving_least_squares
 from ..._inputs.options import Keywords, Options

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.pvalues import check_level, tails
+from ..._checks import check_level
+from ..._engine.pvalues import tails
 from ..._results.statistics import Statistics, derived
 
 _REAL = 1e-7  # a root is real if its imaginary part is less than this share of it

@@ -6,10 +6,10 @@ The robust tests are Wald tests in further regressions of the chunk's rows.
 import numpy as np
 
 from ..._engine import models
-from ..._engine.covariance import Covariance, residual_scale
 from ..._engine.data import Block, Data
-from ..._engine.least_squares import least_squares
 from ..._engine.panels.chunk import Chunk
+from ..._engine.solving.covariance import Covariance, residual_scale
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from .stages import Counts, add_tests, second_stage
 

@@ -4,9 +4,10 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._engine.iteration import for_each_resident
+from ..._checks import check_choice, check_max_iter
 from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import for_each_resident
 from ..._engine.tables import Tables, without_terms
 from ..._inputs.containers.source import read_block
 from ..._inputs.options import Keywords, Options
@@ -19,7 +20,8 @@ from ..._results.fit import Fit
 from ..._results.rows.prediction import Predictor
 from ..._spec import PREDICTS, Output, Spec
 from ..._types import Design, Values
-from ..common import check_choice, check_max_iter, counted, semidefinite_root
+from ..arguments import semidefinite_root
+from ..common import counted
 from .kernel import Metric, learn_metrics
 
 _MOST_WORK = 2e12  # pairs of rows, times what a search does with each: some minutes

@@ -4,6 +4,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice, check_flag
 from ..._engine.tracing.laws import LAWS
 from ..._engine.tracing.likelihood import Sketch
 from ..._engine.tracing.symbols import (
@@ -23,16 +24,9 @@ from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, PerRow, Values
-from .shared import (
-    DEFINED,
-    IndexPredictor,
-    LikelihoodTest,
-    allow_for_scale,
-    conclude,
-    design_names,
-    maximise,
-    prepared,
-)
+from ..arguments import design_names
+from .results import IndexPredictor, LikelihoodTest
+from .shared import DEFINED, allow_for_scale, conclude, maximise, prepared
 
 _LAWS = {"normal": "norm", "logistic": "logistic", "extreme": "gumbel_l"}
 # The mean and the standard deviation of each law.
@@ -154,10 +148,8 @@ def censored(
     >>> mf.censored([0, 1, 2, 3, 4, 5], [0, 0, 1, 3, 2, 5], lower=0).coef.round(3)
     array([-1.851,  1.288, -0.202])
     """
-    if not isinstance(dist, str) or dist not in _LAWS:
-        raise ValueError(f"dist is {dist!r}; pass one of {', '.join(_LAWS)}.")
-    if truncated not in (True, False):
-        raise TypeError(f"truncated is {truncated!r}; pass True or False.")
+    check_choice(dist, "dist", _LAWS)
+    check_flag(truncated, "truncated")
     if isinstance(lower, numbers.Real) and isinstance(upper, numbers.Real) and not lower < upper:
         raise ValueError(f"lower is {lower}, which is not less than upper, {upper}.")
     sample = read_sample(X, y, Options.of(SPEC, options, lower=lower, upper=upper))

@@ -4,10 +4,10 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice, check_flag, check_max_iter
 from ..._engine.data import Block, as_ids
 from ..._engine.panels.dense import fit_densely
 from ..._engine.tracing.likelihood import check_parameters
-from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.keys.effects import Given, read_factor
 from ..._inputs.keys.groups import plain_keys
 from ..._inputs.options import Keywords, Options
@@ -17,18 +17,11 @@ from ..._results.finish import in_part
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, Spec
 from ..._types import Design, PerRow, Values
-from ..common import check_max_iter
+from ..arguments import read_varying, with_some_regressor
 from .choice_models import Choices, fit_choices, probabilities
-from .outcomes import as_numbers, as_yes_or_no, distinct_values
-from .shared import (
-    DEFINED,
-    IndexPredictor,
-    LikelihoodTest,
-    conclude,
-    prepared,
-    quasi_random,
-    read_covariance,
-)
+from .outcomes import as_yes_or_no, distinct_values, response_numbers
+from .results import IndexPredictor, LikelihoodTest
+from .shared import DEFINED, check_simulation, conclude, prepared, read_covariance
 
 _MOST_FOR_PROBIT = 8
 
@@ -69,9 +62,7 @@ class _ChoicePredictor(IndexPredictor):
         columns = np.broadcast_arrays(lines, fits, *ids.values(), *self.columns(intercept=False))
         table = np.stack(columns, axis=-1).reshape(-1, len(columns))
         keys = dict(zip(["line", "fit", *ids], table.T, strict=False))
-        coef = np.where(
-            self.statistics.failed[:, None], np.nan, np.nan_to_num(self.statistics.tables.coef)
-        )
+        coef = self.each_coef()
         model = Choices(
             len(table.T) - len(keys),
             tuple(settings["varying"]),
@@ -105,13 +96,6 @@ SPEC = Spec(
         "copies": False,
     },
 )
-
-
-def _random_columns(random: Any, names: tuple[str, ...]) -> tuple[int, ...]:
-    listed = [] if random is None else [random] if isinstance(random, str) else list(random)
-    if len(set(listed)) < len(listed) or not set(listed) <= set(names):
-        raise ValueError(f"random is {random!r}; pass some of {', '.join(names)}, each once.")
-    return tuple(map(names.index, listed))
 
 
 @estimator(SPEC)
@@ -166,33 +150,22 @@ def choice(
     >>> mf.choice(cost, chosen, case=[0, 0, 1, 1, 2, 2]).coef.round(3)
     array([-0.693])
     """
-    if link not in ("logit", "probit") or counts not in (True, False):
-        raise ValueError(
-            f"link is {link!r} and counts {counts!r}; pass 'logit' or 'probit', and True or False."
-        )
+    check_choice(link, "link", ("logit", "probit"))
+    check_flag(counts, "counts")
     if case is None:
         raise TypeError("choice needs case=, each row's occasion.")
     if link == "probit" and (alternative is None or random or counts):
         raise ValueError("A probit needs alternative=, and takes no random= or counts=.")
-    quasi_random(draws, seed, 0)
+    check_simulation(draws, seed)
     settings = Options.of(SPEC, options, case=case, alternative=alternative, panel=panel)
-    y, labels = (
-        (y, None)
-        if isinstance(X, str | FormulaCoding) and settings.dim is None
-        else as_numbers(y, "y")
-    )
-    sample = read_sample(X, y, settings)
-    names, levels = sample.source.names, sample.source.levels if labels is None else labels.levels
-    if not names and in_part.get():  # a lazy call's trial, whose factors have no levels yet
-        names, sample = (
-            ("x",),
-            sample.replace(data=sample.data.replace(regressors=[sample.data.constant(0.0)])),
-        )
+    y, labels = response_numbers(X, y, settings)
+    sample, names = with_some_regressor(read_sample(X, y, settings))
+    levels = sample.source.levels if labels is None else labels.levels
     check_parameters(len(names))
     chosen = as_yes_or_no(sample.data.response, levels, sample.source.response_name)
     data = prepared(sample.replace(data=sample.data.replace(response=chosen)), *sample.levels)
     data = data.adding({name: as_ids(data.named[name]) for name in sample.levels})
-    varying, offered = _random_columns(random, names), np.zeros(0, np.int64)
+    varying, offered = tuple(read_varying(random, names)), np.zeros(0, np.int64)
     described: dict[str, Any] = {"link": link}
     terms = [*names, *(f"sd:{names[k]}" for k in varying)]
     if link == "probit":

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.covariance import Covariance
 from ..._engine.data import FREQUENCY, Data
-from ..._engine.least_squares import least_squares
 from ..._engine.machine import check_memory
 from ..._engine.panels.dense import Dense
 from ..._engine.runner import Runner
+from ..._engine.solving.covariance import Covariance
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from ..._engine.tracing.laws import log_orthant
 from ..._engine.tracing.likelihood import Sketch, fit_likelihood, summed

@@ -7,10 +7,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..._engine.data import FREQUENCY, Block, Data
-from ..._engine.iteration import for_each_resident
 from ..._engine.machine import check_memory
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import for_each_resident
 from ..._engine.tables import Tables
 from ..._engine.tracing.likelihood import Maximised, Sketch
 from ..._engine.tracing.programs import assemble, evaluate_program
@@ -37,14 +37,14 @@ from ..._results.fit import Fit
 from ..._results.statistics import Statistics, cached, derived
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, Values
-from ..common import require_one_regressor
+from ..arguments import require_one_regressor
 from .cells import tabulate
 from .ordered import cut_indices, level_shares, within_cuts
 from .outcomes import Outcome, as_numbers, read_levels, read_outcome
+from .results import IndexPredictor
 from .shared import (
     DEFINED,
     NEARLY_ONE,
-    IndexPredictor,
     allow_for_scale,
     conclude,
     maximise,

@@ -3,6 +3,7 @@ from typing import Literal, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice, check_max_iter
 from ..._engine.data import Block
 from ..._engine.tracing.likelihood import Sketch
 from ..._engine.tracing.symbols import (
@@ -26,17 +27,14 @@ from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, LIKELIHOOD, Output, Spec
 from ..._types import Design, PerRow, Values
-from ..common import check_max_iter
+from ..arguments import design_names
 from .outcomes import as_yes_or_no
+from .results import IndexPredictor, LikelihoodTest, WithCorrelations
 from .shared import (
     DEFINED,
     NEARLY_ONE,
-    IndexPredictor,
-    LikelihoodTest,
-    WithCorrelations,
     allow_for_scale,
     conclude,
-    design_names,
     maximise,
     prepared,
     read_covariance,
@@ -203,8 +201,7 @@ def heckman(
     >>> mf.heckman(x, y, selection=np.c_[x, z]).coef[[0, 1, -2]].round(1)
     array([1. , 2. , 0.6])
     """
-    if method not in ("ml", "twostep"):
-        raise ValueError(f"method is {method!r}; pass 'ml' or 'twostep'.")
+    check_choice(method, "method", ("ml", "twostep"))
     if selection is None:
         raise TypeError("heckman needs selection=, a formula or regressors.")
     sample = _with_selected(

@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ..._engine.tracing.frozen import Frozen
 from ..._engine.tracing.functions import as_argument, trace
 from ..._engine.tracing.graph import UntraceableError
 from ..._engine.tracing.likelihood import Sketch
@@ -17,17 +18,9 @@ from ..._results.fit import Fit
 from ..._results.rows.matching import read_new_rows
 from ..._spec import ITERATIONS, Spec
 from ..._types import Design, Values
-from ..curve_fit.compiling import Frozen
 from ..curve_fit.reading import read_model, read_starts
-from .shared import (
-    DEFINED,
-    IndexPredictor,
-    LikelihoodTest,
-    allow_for_scale,
-    conclude,
-    maximise,
-    prepared,
-)
+from .results import IndexPredictor, LikelihoodTest
+from .shared import DEFINED, allow_for_scale, conclude, maximise, prepared
 
 
 class _Means(IndexPredictor):

@@ -12,16 +12,10 @@ from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, Spec
 from ..._types import Design, Values
+from ..arguments import design_names
 from .outcomes import Outcome, read_levels
-from .shared import (
-    DEFINED,
-    IndexPredictor,
-    LikelihoodTest,
-    conclude,
-    design_names,
-    maximise,
-    prepared,
-)
+from .results import IndexPredictor, LikelihoodTest
+from .shared import DEFINED, conclude, maximise, prepared
 
 _RAREST = 1e-13  # the share at which a level that a fit lacks starts
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice
 from ..._engine.tracing.likelihood import Sketch, check_parameters, summed
 from ..._engine.tracing.symbols import (
     absolute,
@@ -28,7 +29,8 @@ from ..._spec import ITERATIONS, Spec
 from ..._types import Design, Values
 from .multinomial import levels_in
 from .outcomes import Outcome, read_levels
-from .shared import DEFINED, IndexPredictor, LikelihoodTest, conclude, maximise, prepared
+from .results import IndexPredictor, LikelihoodTest
+from .shared import DEFINED, conclude, maximise, prepared
 
 _FAR = {"logit": 1e4, "probit": 200.0}  # stands for the outer cuts, which are infinite
 _TAILS: dict[str, Callable] = {"logit": log_expit, "probit": log_ndtr}
@@ -150,8 +152,7 @@ def ordered(
     >>> fit.terms, fit.coef.round(3) + 0
     (('x1', '1|2', '2|3'), array([1.099, 0.   , 1.099]))
     """
-    if not isinstance(link, str) or link not in _TAILS:
-        raise ValueError(f"link is {link!r}; pass 'logit' or 'probit'.")
+    check_choice(link, "link", _TAILS)
     sample, outcome = read_levels(X, y, Options.of(SPEC, options), levels, True)
     names, data = sample.source.names, prepared(sample)
     terms = [*names, *map("|".join, itertools.pairwise(outcome.labels))]

@@ -188,14 +188,16 @@ def read_outcome(
     )
 
 
+def response_numbers(X: Any, y: Any, options: Options) -> tuple[Any, Any]:
+    """As `as_numbers`, unless y is a formula's frame."""
+    in_formula = isinstance(X, str | FormulaCoding) and options.dim is None
+    return (y, None) if in_formula else as_numbers(y, "y")
+
+
 def read_levels(
     X: Any, y: Any, options: Options, levels: Sequence | None, ordered: bool
 ) -> tuple[Sample, Outcome]:
-    y, labels = (
-        (y, None)
-        if isinstance(X, str | FormulaCoding) and options.dim is None
-        else as_numbers(y, "y")
-    )
+    y, labels = response_numbers(X, y, options)
     sample = read_sample(X, y, options, may_be_empty=ordered)
     name = sample.source.response_name
     return sample, read_outcome(

@@ -16,14 +16,13 @@ from ..._results.fit import Fit
 from ..._results.statistics import derived
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, Values
+from ..arguments import design_names
+from .results import IndexPredictor, LikelihoodTest, WithCorrelations
 from .shared import (
     DEFINED,
     NEARLY_ONE,
-    IndexPredictor,
-    LikelihoodTest,
-    WithCorrelations,
+    check_simulation,
     conclude,
-    design_names,
     maximise,
     prepared,
     quasi_random,
@@ -128,7 +127,7 @@ def multivariate_probit(
     sample, outcomes = read_sample(X, y, Options.of(SPEC, options)).with_joint_responses()
     if not 2 <= (count := len(outcomes)) <= _MOST_RESPONSES:
         raise ValueError(f"y has {count} responses; pass from 2 to {_MOST_RESPONSES}.")
-    quasi_random(draws, seed, 0)
+    check_simulation(draws, seed)
     names, data = design_names(sample), prepared(sample, *(f"response {k}" for k in range(count)))
     terms = [f"{outcome}:{name}" for outcome in outcomes for name in names]
     terms += [f"rho:{a}:{b}" for j, b in enumerate(outcomes) for a in outcomes[:j]]

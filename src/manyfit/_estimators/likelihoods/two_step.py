@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
-from ..._engine.covariance import Covariance
 from ..._engine.data import FREQUENCY, Data
-from ..._engine.least_squares import least_squares
 from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.runner import Runner
+from ..._engine.solving.covariance import Covariance
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables, from_covariance
 from ..._kernels.batch.results import (
     ALIASED,

@@ -3,6 +3,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._checks import check_positive, is_count
 from ..._engine.data import Block
 from ..._inputs.containers.arrays import masked
 from ..._inputs.containers.frames import library_of
@@ -10,10 +11,8 @@ from ..._inputs.containers.shapes import broadcast
 from ..._inputs.containers.source import PlainCoding, read_block
 from ..._inputs.options import Options
 from ..._inputs.sample import read_sample
-from ..._options import is_count
 from ..._results.records import plain_repr
 from ..._status import FitWarning, user_stacklevel
-from ..common import check_positive
 from .kernel import Smoothing
 from .smoothing import fit_series, smooth_at
 

@@ -3,19 +3,19 @@ from typing import Literal, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice, check_count, check_flag, check_max_iter
 from ..._engine.data import Block, Data
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
-from ..._options import is_count
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
 from ..._spec import F_TEST, LIKELIHOOD, PREDICTS, WALD, Spec
 from ..._types import Design, PerRow, Values
 from .. import glm
-from ..common import check_max_iter, run_in_slabs
+from ..common import run_in_slabs
 from ..glm.families import check_family, family_of, response_range
 from ..glm.solving import fit_plainly, method_of
 from .comparison import VarianceRatio
@@ -92,12 +92,9 @@ def mixed(
     >>> fit.variances["variance"].round(6).tolist(), fit.df_terms.round(3)
     ([11.75, 1.0], array([2.]))
     """
-    if family not in ("gaussian", "binomial", "poisson"):
-        raise ValueError(f"family is {family!r}; pass 'gaussian', 'binomial' or 'poisson'.")
-    if reml not in (True, False):
-        raise TypeError(f"reml is {reml!r}; pass True or False.")
-    if not is_count(points, 1) or points > _MOST_POINTS:
-        raise ValueError(f"points is {points!r}; pass a whole number from 1 to {_MOST_POINTS}.")
+    check_choice(family, "family", ("gaussian", "binomial", "poisson"))
+    check_flag(reml, "reml")
+    check_count(points, "points", 1, _MOST_POINTS)
     plain, linear = check_family(family, None, None, None), family == "gaussian"
     sample = read_sample(
         X, y, Options.of(SPEC, options, groups=groups, slopes=slopes, offset=offset)

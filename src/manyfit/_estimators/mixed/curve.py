@@ -5,9 +5,10 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ..._checks import check_flag, check_max_iter
 from ..._engine.data import Block, Data
-from ..._engine.iteration import capacity
 from ..._engine.runner import call
+from ..._engine.solving.iteration import capacity
 from ..._engine.tables import Tables
 from ..._engine.tracing.programs import assemble, slopes
 from ..._engine.tracing.symbols import operate
@@ -21,7 +22,8 @@ from ..._results.fit import Fit
 from ..._results.rows.prediction import Predictor
 from ..._spec import LIKELIHOOD, PREDICTS, WALD, Spec
 from ..._types import Design, PerRow, Values
-from ..common import check_max_iter, run
+from ..arguments import read_varying
+from ..common import run
 from ..curve_fit import growth
 from ..curve_fit.reading import read_curve
 from . import SPEC as MIXED
@@ -59,13 +61,6 @@ SPEC = Spec(
     properties={"variances": variances},
     example={"model": growth, "p0": [10, 0.1], "random": ["height"], **MIXED.example},
 )
-
-
-def _varying(random: Any, names: tuple[str, ...]) -> list[int]:
-    listed = names if random is None else [random] if isinstance(random, str) else list(random)
-    if not listed or len(set(listed)) < len(listed) or not set(listed) <= set(names):
-        raise ValueError(f"random is {random!r}; pass some of {', '.join(names)}, each once.")
-    return [names.index(name) for name in listed]
 
 
 def _program(coding: Any, varying: list[int]) -> Program:
@@ -118,12 +113,14 @@ def mixed_curve(
     >>> mf.mixed_curve(decay, t, y, groups=g, random="height").coef.round(1)
     array([10. ,  0.7])
     """
-    if correlated not in (True, False):
-        raise TypeError(f"correlated is {correlated!r}; pass True or False.")
+    check_flag(correlated, "correlated")
     if groups is None:
         raise TypeError("mixed_curve needs groups=, each row's subject.")
     pooled = read_curve(model, x, y, p0, None, None, Options.of(SPEC, options, groups=groups), 2000)
-    sample, varying = pooled.sample, _varying(random, pooled.names)
+    sample, varying = (
+        pooled.sample,
+        read_varying(pooled.names if random is None else random, pooled.names, 1),
+    )
     if len(sample.effects) > 1:
         raise ValueError("mixed_curve takes one factor as groups=.")
     blocks = tuple(0 if correlated else k for k in range(len(varying)))

@@ -31,7 +31,7 @@ from ..._jit.views import (
     submatrix,
 )
 from ..._kernels.batch.moments import weigh_rows
-from ..._kernels.batch.problems import Problems, Work, batch_size, locate
+from ..._kernels.batch.problems import Problems, Work, batch_size, lane_total, locate
 from ..._kernels.batch.results import FAILED, NOT_CONVERGED, PERFECT_FIT, Results
 from ..._kernels.linalg.triangular import (
     factor_lower,
@@ -69,7 +69,6 @@ from ..._kernels.variance.components import (
     Components,
     Pattern,
     new_components,
-    over_lanes,
     profile,
     set_root,
     standardise,
@@ -160,7 +159,7 @@ def _sum(curves: Curves, group: int, a: int, b: int) -> Lanes:
 
 
 @inlined
-def _bend(curves: Curves, count: int, j: int, p: int) -> int:
+def _bend(count: int, j: int, p: int) -> int:
     """The output that is the second derivative by the j-th varying parameter and any p-th."""
     return 1 + count * (j + 1) + p
 
@@ -175,7 +174,7 @@ def _information(curves: Curves, count: int, group: int, observed: bool, h: Tria
         for m in range(size):
             cell = _sum(curves, group, 1 + curves.varying[j], 1 + curves.varying[m])
             if observed:
-                cell -= _sum(curves, group, 0, _bend(curves, count, j, curves.varying[m]))
+                cell -= _sum(curves, group, 0, _bend(count, j, curves.varying[m]))
             add_multiple(cell, loading[m], row, size)
         for k in range(size):
             add_multiple(loading[j, k], row, h[k], k + 1)
@@ -254,7 +253,7 @@ def _find_modes(curves: Curves, parts: Components, count: int, active: Mask) -> 
     total = splat(0.0)
     for g in range(groups.width):
         total += where(groups[3 * size + _DONE, g] > 0.0, groups[3 * size + _LEAST, g], NAN)
-    return over_lanes(parts, total)
+    return lane_total(parts.spread, total)
 
 
 @inlined
@@ -289,9 +288,7 @@ def _add_group(
             )
             add_multiple(2.0 * cell, turned, part(pulls, m * size, pulls.size), size)
             for p in range(count):
-                change[p] += (
-                    2.0 * share * _sum(curves, g, 1 + varying[m], _bend(curves, count, j, p))
-                )
+                change[p] += 2.0 * share * _sum(curves, g, 1 + varying[m], _bend(count, j, p))
                 for r in range(p + 1 if detailed else 0):
                     both = _sum(curves, g, 1 + varying[j], 1 + p) * _sum(
                         curves, g, 1 + varying[m], 1 + r
@@ -304,9 +301,7 @@ def _add_group(
     solve_factored(h, adjoint)
     for p in range(count):
         for j in range(size):
-            cell = _sum(curves, g, 1 + varying[j], 1 + p) - _sum(
-                curves, g, 0, _bend(curves, count, j, p)
-            )
+            cell = _sum(curves, g, 1 + varying[j], 1 + p) - _sum(curves, g, 0, _bend(count, j, p))
             change[p] -= dot(loading[j], adjoint, size) * cell
         change[p] -= rho * _sum(curves, g, 0, 1 + p)
         small[_BY_COEF, p + 1] += change[p]
@@ -348,7 +343,9 @@ def _information_in_basis(curves: Curves, parts: Components, count: int, squares
         for k in range(count + 1):
             row[k] = 0.0
             for m in range(1, j + 1 if k else 0):
-                row[k] = fma(basis[j, m], over_lanes(parts, symmetric(parts.lower, m, k)), row[k])
+                row[k] = fma(
+                    basis[j, m], lane_total(parts.spread, symmetric(parts.lower, m, k)), row[k]
+                )
         for k in range(j + 1):
             parts.products[j, k] = dot(row, basis[k], k + 1)
     parts.products[count + 1, count + 1] = squares
@@ -376,12 +373,14 @@ def _criterion(curves: Curves, parts: Components, mode: int, active: Mask) -> La
             total = splat(0.0)
             for m in range(j + 1):
                 total = fma(parts.basis[j, m], small[_BY_LOADING, m * size + k], total)
-            slope[cell], cell = slope[cell] * over_lanes(parts, total), cell + 1
+            slope[cell], cell = slope[cell] * lane_total(parts.spread, total), cell + 1
     for j in range(count + 1):
-        slope[cell + j] = over_lanes(parts, dot(parts.model.inverse[j], small[_BY_COEF], j + 1))
+        slope[cell + j] = lane_total(
+            parts.spread, dot(parts.model.inverse[j], small[_BY_COEF], j + 1)
+        )
     if mode & DETAILED:
         _information_in_basis(curves, parts, count, squares)
-    value = fma(parts.tallies[ROWS], log(squares), over_lanes(parts, logs))
+    value = fma(parts.tallies[ROWS], log(squares), lane_total(parts.spread, logs))
     for k in range(size):
         copy_where(active & (value < curves.best[0]), curves.groups[k], curves.groups[size + k])
     curves.best[0] = where(active, minimum(curves.best[0], value), curves.best[0])

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._checks import check_flag
 from ..._engine.data import Block
 from ..._engine.models import contrast_maps
 from ..._engine.panels.chunk import VALUE
@@ -131,9 +132,7 @@ def variances(fit: Any) -> Any:
 def effects_at(rows: NewRows) -> list[tuple[str, np.ndarray, Block | None]]:
     """Each column of Z: its name, its effect at each row, and its values. A new level has none."""
     description, source, shapes = rows.statistics.description, rows.source, rows.shapes
-    if (wanted := rows.own.get("effects", True)) not in (True, False):
-        raise TypeError(f"effects is {wanted!r}; pass True or False.")
-    if not wanted:
+    if not check_flag(rows.own.get("effects", True), "effects"):
         return []
     assert source is not None
     groups, slopes = (

@@ -10,11 +10,11 @@ from numba.extending import get_cython_function_address
 from ..._engine.data import Data
 from ..._engine.describe import describe
 from ..._engine.grouping import positions_within
-from ..._engine.iteration import capacity, first_pass
 from ..._engine.machine import check_memory
 from ..._engine.panels.ragged import Ragged
 from ..._engine.runner import Runner, call
 from ..._engine.schedule import for_each
+from ..._engine.solving.iteration import capacity, first_pass
 from ..._engine.tables import Tables, allocate
 from ..._inputs.keys.effects import Effect, absorbed_of
 from ..._inputs.random_terms import COLUMN_OF, LEVELS_OF

@@ -3,14 +3,14 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from ..._checks import check_flag, is_count
 from ..._inputs.options import Keywords, Options
-from ..._options import is_count
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
 from ..._spec import Output, Spec
 from ..._types import Design, Values
 from .directions import Directions, fit_directions
-from .running import DEFINED, begin, check_flag, check_folds
+from .running import DEFINED, begin, check_folds
 
 _MOST_TRIED = 30  # by default
 

@@ -12,8 +12,8 @@ from ..._results.inference.restrictions import read_restrictions
 from ..._spec import Spec
 from ..._status import FitWarning
 from ..._types import Design, Values
-from ..common import read_bounds
-from .penalties import fit_constrained
+from ..arguments import read_bounds
+from .bounds import fit_constrained
 from .running import DEFINED, Start, always, begin
 
 SPEC = Spec(

@@ -2,12 +2,12 @@ from typing import Unpack
 
 import numpy as np
 
+from ..._checks import check_max_iter, check_positive
 from ..._inputs.options import Keywords, Options
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, Values
-from ..common import check_max_iter, check_positive
 from .paths import descend_gradients
 from .running import DEFINED, always, begin
 

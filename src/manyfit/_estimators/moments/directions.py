@@ -88,7 +88,7 @@ def _prepare(system: Standard, method: Directions, room: _Room) -> None:
 
 
 @inlined
-def _add_component(room: _Room, number: int) -> Lanes:
+def _add_component(room: _Room) -> Lanes:
     """The largest that is left. Returns 1 where there was one."""
     size, most, best = room.scales.size, splat(_SPENT), splat_int(-1)
     for i in range(size):
@@ -165,11 +165,7 @@ def fit_directions(arena: Arena, ledger: Ledger, work: Work, stop: Ints, method:
             found = splat(0.0)
             for k in range(counts.size):
                 for number in range(counts[k - 1] if k else 0, counts[k]):
-                    found += (
-                        _add_partial(room, number)
-                        if method.partial
-                        else _add_component(room, number)
-                    )
+                    found += _add_partial(room, number) if method.partial else _add_component(room)
                 if fold < folds:
                     errors[k] += held_out_error(system, room.point, held)
                     continue

@@ -3,8 +3,9 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from ..._engine.iteration import for_each_resident
-from ..._engine.least_squares import least_squares
+from ..._checks import check_choice, check_flag
+from ..._engine.solving.iteration import for_each_resident
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._kernels.math.families import Family
@@ -13,13 +14,13 @@ from ..._results.fit import Fit
 from ..._results.statistics import Statistics, cached
 from ..._spec import Output, Spec
 from ..._types import Design, PerRow, Values
-from ..common import check_choice, per_fit, read_penalties
+from ..arguments import per_fit, read_penalties
 from ..glm.families import CANONICAL, canonical_family, canonical_range
 from ..glm.results import FamilyPredictor
 from .likelihood_net import fit_likelihood_nets
 from .paths import follow_angles
 from .penalties import PENALISED, Penalty, fit_elastic_nets
-from .running import DEFINED, Start, always, begin, check_flag, check_folds
+from .running import DEFINED, Start, always, begin, check_folds
 
 _GRID = np.geomspace(1, 1e-3, 100)
 _FURTHER = np.geomspace(10**-3.5, 1e-9, 12)  # for terms that a far larger one overshadows

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._checks import check_count
 from ..._engine.assembly import in_slabs
 from ..._engine.data import FREQUENCY, NO_INTS, NO_TABLE, Data
 from ..._engine.describe import describe
-from ..._engine.iteration import Sheet
-from ..._engine.least_squares import least_squares
 from ..._engine.machine import check_memory
 from ..._engine.runner import TASK_CYCLES, Runner, all_flags, call
 from ..._engine.schedule import fit_cycles
+from ..._engine.solving.iteration import Sheet
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables, fit_bytes, without_factors
 from ..._inputs.options import Options
 from ..._inputs.sample import Sample, read_sample
@@ -20,7 +21,6 @@ from ..._jit.lanes import WIDTH
 from ..._kernels.batch.problems import Work
 from ..._kernels.quadratic.folds import sum_folds
 from ..._kernels.quadratic.system import Ledger
-from ..._options import is_count
 from ..._pipelines.streams.stream import Summed
 from ..._results.description import Description
 from ..._results.finish import describe_sample, finish_tables
@@ -146,16 +146,8 @@ def begin(X: Any, y: Any, options: Options) -> Start:
     return Start(sample.runner, describe_sample(sample), sample, None)
 
 
-def check_flag(value: Any, name: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} is {value!r}; pass True or False.")
-    return bool(value)
-
-
 def check_folds(folds: Any) -> int:
-    if not is_count(folds, 2) or folds > _MOST_FOLDS:
-        raise ValueError(f"folds is {folds!r}; pass a whole number from 2 to {_MOST_FOLDS:,}.")
-    return int(folds)
+    return check_count(folds, "folds", 2, _MOST_FOLDS)
 
 
 def always(arguments: dict) -> bool:

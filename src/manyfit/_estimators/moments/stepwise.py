@@ -4,6 +4,7 @@ from typing import Literal, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice
 from ..._inputs.options import Keywords, Options
 from ..._jit.lanes import WIDTH
 from ..._pipelines.dispatch import estimator
@@ -12,7 +13,6 @@ from ..._results.inference.restrictions import term_columns, term_factors
 from ..._results.statistics import Statistics, cached
 from ..._spec import Output, Spec
 from ..._types import Design, Values
-from ..common import check_choice
 from .running import DEFINED, always, begin
 from .subsets import DIRECTIONS, Subsets, choose_subsets
 

@@ -3,15 +3,15 @@ from typing import Literal, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._checks import check_choice, check_count, check_seed
 from ..._engine.data import Data
-from ..._engine.iteration import collect_knots
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import collect_knots
 from ..._engine.tables import Tables, one_term
 from ..._inputs.containers.source import read_block
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
 from ..._kernels.batch.results import RANK_SHIFT
-from ..._options import is_count
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
@@ -19,7 +19,8 @@ from ..._results.rows.prediction import Predictor
 from ..._results.statistics import Statistics, cached, derived
 from ..._spec import PREDICTS, Output, Spec
 from ..._types import Design, Values
-from ..common import check_choice, require_one_regressor, run
+from ..arguments import require_one_regressor
+from ..common import run
 from .kernel import FIELDS, Ceiling, find_ceilings
 
 _MOST_DRAWS = 100_000
@@ -154,13 +155,10 @@ def necessity(
     >>> fit.effect_size, fit.bottlenecks([0.5, 1])
     (np.float64(0.625), array([1., 4.]))
     """
-    if not is_count(draws, 0) or draws > _MOST_DRAWS or not is_count(seed, 0):
-        raise ValueError(
-            f"draws must be a whole number from 0 to {_MOST_DRAWS:,}, and seed one of 0 or more."
-        )
-    state = int(np.random.default_rng(int(seed)).integers(1 << 62))
+    draws = check_count(draws, "draws", 0, _MOST_DRAWS)
+    state = int(np.random.default_rng(check_seed(seed)).integers(1 << 62))
     method = Ceiling(
-        check_choice(ceiling, "ceiling", ("ce_fdh", "cr_fdh")) == "cr_fdh", int(draws), state
+        check_choice(ceiling, "ceiling", ("ce_fdh", "cr_fdh")) == "cr_fdh", draws, state
     )
     sample = read_sample(x, y, Options.of(SPEC, options))
     require_one_regressor(sample)

@@ -3,10 +3,11 @@ from typing import Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._engine.covariance import errors_from_meat
+from ..._checks import check_max_iter
 from ..._engine.data import Data
-from ..._engine.iteration import Sheet, first_pass, for_each_resident, new_meats
 from ..._engine.runner import Runner
+from ..._engine.solving.covariance import errors_from_meat
+from ..._engine.solving.iteration import Sheet, first_pass, for_each_resident, new_meats
 from ..._engine.tables import Tables
 from ..._inputs.containers.arrays import as_block
 from ..._inputs.options import Keywords, Options
@@ -17,7 +18,7 @@ from ..._results.fit import Fit
 from ..._results.statistics import Statistics
 from ..._spec import ITERATIONS, LINEAR_MODEL, Output, Spec
 from ..._types import Design, Values
-from ..common import check_max_iter, run
+from ..common import run
 from . import kernel
 
 _MAX_ITER = 200

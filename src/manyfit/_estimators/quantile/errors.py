@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, fma, lane_max, maximum, minimum, splat, sqrt, where
-from ..._jit.views import Triangle, Vector, add_multiple, cells, copy, fill
+from ..._jit.views import Triangle, Vector, cells, copy, fill
+from ..._kernels.batch.problems import lane_total
 from ..._kernels.inference.model import Model
+from ..._kernels.linalg.triangular import add_square
 from ..._kernels.math.elementary import INF, exp, log
 from ..._kernels.math.ranks import order_statistic, rounded
 from ..._kernels.refit.resident import (
@@ -20,7 +22,6 @@ from ..._kernels.refit.resident import (
     Resident,
     Solver,
     factor_weighted,
-    over_rows,
     solve_weighted,
 )
 from .optimum import CHANGE, DUAL, PULL, ROOT, SLACK
@@ -56,10 +57,10 @@ def _count_sides(rows: Resident, count: Lanes, active: Mask) -> _Sides:
         data[PULL, i] = where(away, abs(residual), INF)
         below, off = below + where(residual < 0.0, 1.0, 0.0), off + where(away, 1.0, 0.0)
         least = minimum(least, data[PULL, i])
-    off, least = over_rows(rows, off), -lane_max(-least) if rows.spread else least
+    off, least = lane_total(rows.spread, off), -lane_max(-least) if rows.spread else least
     active &= off > 0.0
     typical = order_statistic(data[PULL], off, 0.5 * (off - 1.0), 0.9, active, rows.spread)
-    return _Sides(over_rows(rows, below), count - off, typical, least)
+    return _Sides(lane_total(rows.spread, below), count - off, typical, least)
 
 
 @inlined
@@ -73,8 +74,8 @@ def _describe_rows(rows: Resident, count: Lanes, rank: Lanes) -> Lanes:
         total, squares = total + length, fma(length, length, squares)
         data[_LOG_WEIGHT, i] = log(data[WEIGHT, i])
         data[_LOG_LEVERAGE, i] = fma(-2.0, data[_LOG_WEIGHT, i], log(length))
-    total = over_rows(rows, total)
-    return minimum(total * total / over_rows(rows, squares) * (1.0 + 1.0 / rank), count)
+    total = lane_total(rows.spread, total)
+    return minimum(total * total / lane_total(rows.spread, squares) * (1.0 + 1.0 / rank), count)
 
 
 @inlined
@@ -90,8 +91,11 @@ def _level_residuals(rows: Resident, sides: _Sides) -> None:
         data[PULL, i] = where(away, 1.0, 0.0)
         off, weight = off + data[PULL, i], weight + where(away, data[_LOG_WEIGHT, i], 0.0)
         leverage = leverage + where(away, data[_LOG_LEVERAGE, i], 0.0)
-    off = maximum(over_rows(rows, off), 1.0)
-    weight, leverage = over_rows(rows, weight) / off, over_rows(rows, leverage) / off
+    off = maximum(lane_total(rows.spread, off), 1.0)
+    weight, leverage = (
+        lane_total(rows.spread, weight) / off,
+        lane_total(rows.spread, leverage) / off,
+    )
     ww = wh = hh = wr = hr = splat(0.0)
     for i in range(data.width):
         w = data[_LOG_WEIGHT, i] = where(data[WEIGHT, i] != 0.0, data[_LOG_WEIGHT, i] - weight, 0.0)
@@ -105,8 +109,10 @@ def _level_residuals(rows: Resident, sides: _Sides) -> None:
             fma(w, r, wr),
             fma(h, r, hr),
         )
-    by_weight = _clip(over_rows(rows, wr) / (over_rows(rows, ww) + 3.0), -1.0, 1.0)
-    by_leverage = over_rows(rows, fma(-by_weight, wh, hr)) / (over_rows(rows, hh) + 3.0)
+    by_weight = _clip(lane_total(rows.spread, wr) / (lane_total(rows.spread, ww) + 3.0), -1.0, 1.0)
+    by_leverage = lane_total(rows.spread, fma(-by_weight, wh, hr)) / (
+        lane_total(rows.spread, hh) + 3.0
+    )
     by_leverage = _clip(by_leverage, 0.0, 0.5)
     for i in range(data.width):
         log_scale = fma(by_weight, data[_LOG_WEIGHT, i], by_leverage * data[_LOG_LEVERAGE, i])
@@ -153,7 +159,7 @@ def _weigh_by_density(
             (value >= low) & (value <= high) & (ties | (value != 0.0)), count, 0.0
         )
         near += data[ROOT, i]
-    share = 1.0 / (over_rows(rows, near) / count + enough)
+    share = 1.0 / (lane_total(rows.spread, near) / count + enough)
     for i in range(data.width):
         density = share * (data[ROOT, i] + enough) * data[_PRECISION, i]
         data[ROOT, i] = where(data[WEIGHT, i] != 0.0, sqrt(density / data[WEIGHT, i]), 0.0)
@@ -167,8 +173,7 @@ def _sandwich(solver: Solver, root: Triangle, column: Vector, meat: Triangle) ->
         for j in range(meat.size):
             column[j] = root[j, k] if j > k else 1.0 / root[k, k] if j == k else splat(0.0)
         solve_weighted(solver, column)
-        for j in range(meat.size):
-            add_multiple(column[j], column, meat[j], j + 1)
+        add_square(splat(1.0), column, meat)
 
 
 @inlined

@@ -27,7 +27,7 @@ from ..._jit.views import (
     new_vector,
     overdrawn,
 )
-from ..._kernels.batch.problems import Problems, Work, batch_size, locate
+from ..._kernels.batch.problems import Problems, Work, batch_size, lane_total, locate
 from ..._kernels.batch.results import (
     COV_UNDEFINED,
     FAILED,
@@ -53,7 +53,6 @@ from ..._kernels.refit.resident import (
     new_resident,
     new_solver,
     open_fits,
-    over_rows,
     rebase,
     scale_rows,
 )
@@ -75,7 +74,7 @@ def _pull_in(rows: Resident, reach: Lanes, count: Lanes, active: Mask) -> Lanes:
     for i in range(data.width):
         data[PULL, i] = data[WEIGHT, i] * maximum(minimum(data[EXTRA, i], reach), -reach)
         total += abs(data[PULL, i]) / count
-    unit = over_rows(rows, total)
+    unit = lane_total(rows.spread, total)
     for i in range(data.width):
         data[RESIDUAL, i] = where(active, data[PULL, i] / unit, data[RESIDUAL, i])
     return unit
@@ -90,7 +89,7 @@ def _beyond(rows: Resident, q: Lanes, reach: Lanes, unit: Lanes) -> tuple[Lanes,
         loss = fma(data[WEIGHT, i] * excess, where(above, q, 1.0 - q), loss)
         distance = where(above, unit, -unit) * data[RESIDUAL, i]
         followed += where((excess > 0.0) & (distance < 0.75 * data[WEIGHT, i] * reach), 1.0, 0.0)
-    return over_rows(rows, loss), over_rows(rows, followed) > 0.0
+    return lane_total(rows.spread, loss), lane_total(rows.spread, followed) > 0.0
 
 
 @kernel

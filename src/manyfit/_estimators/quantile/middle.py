@@ -19,6 +19,7 @@ from ..._jit.lanes import (
     where,
 )
 from ..._jit.views import Vector, cells, dot, part
+from ..._kernels.batch.problems import lane_total
 from ..._kernels.inference.model import Model
 from ..._kernels.linalg.triangular import multiply_lower
 from ..._kernels.math.elementary import INF
@@ -29,7 +30,6 @@ from ..._kernels.refit.resident import (
     Solver,
     combine,
     factor_weighted,
-    over_rows,
     project,
     solve_weighted,
 )
@@ -76,7 +76,7 @@ def _nearest_row(rows: Resident, solver: Solver, point: Vector) -> Lanes:
         found = wanted & (data[PULL, i] == most)
         data[PULL, i] = where(found, 1.0, 0.0)
         wanted &= ~found
-    return over_rows(rows, dimension)
+    return lane_total(rows.spread, dimension)
 
 
 @kernel
@@ -88,7 +88,7 @@ def _move(
     for i in range(data.width):
         residual = data[PULL, i] = fma(-length, data[PULL, i], data[RESIDUAL, i])
         loss = fma(residual, where(residual < 0.0, q - 1.0, q), loss)
-    active &= over_rows(rows, loss) <= (1.0 + 1e-11) * total_loss(rows, q)
+    active &= lane_total(rows.spread, loss) <= (1.0 + 1e-11) * total_loss(rows, q)
     for i in range(data.width):
         data[RESIDUAL, i] = where(active, data[PULL, i], data[RESIDUAL, i])
     for j in range(coef.size):

@@ -7,7 +7,7 @@ least-squares solve, and the duality gap bounds the distance from the true optim
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, any_lane, fma, lane_max, maximum, minimum, splat, sqrt, where
 from ..._jit.views import Vector, part
-from ..._kernels.batch.problems import Problems
+from ..._kernels.batch.problems import Problems, lane_total
 from ..._kernels.inference.model import Model
 from ..._kernels.math.elementary import INF
 from ..._kernels.refit.resident import (
@@ -18,7 +18,6 @@ from ..._kernels.refit.resident import (
     Solver,
     combine,
     factor_weighted,
-    over_rows,
     project,
     solve_weighted,
 )
@@ -85,7 +84,7 @@ def _gap_after(rows: Resident, dual: Lanes, primal: Lanes) -> Lanes:
             fma(primal, data[_D_OVER, i], data[_OVER, i]),
             gap,
         )
-    return over_rows(rows, gap)
+    return lane_total(rows.spread, gap)
 
 
 @inlined
@@ -94,7 +93,7 @@ def total_loss(rows: Resident, q: Lanes) -> Lanes:
     for i in range(rows.data.width):
         residual = rows.data[RESIDUAL, i]
         loss = fma(residual, where(residual < 0.0, q - 1.0, q), loss)
-    return over_rows(rows, loss)
+    return lane_total(rows.spread, loss)
 
 
 @inlined
@@ -122,7 +121,7 @@ def _search(rows: Resident, q: Lanes, product: Lanes, decrement: Lanes) -> Lanes
         for i in range(data.width):
             over = _parts(fma(-length, data[PULL, i], data[RESIDUAL, i]), product)[1]
             slope = fma(data[PULL, i], q - product / over, slope)
-        if any_lane(over_rows(rows, slope) > -0.5 * decrement):
+        if any_lane(lane_total(rows.spread, slope) > -0.5 * decrement):
             break
         length *= 0.5
     return length

@@ -2,9 +2,10 @@ from typing import Literal, Unpack
 
 import numpy as np
 
+from ..._checks import check_choice, check_max_iter, check_positive
 from ..._engine.data import Data
-from ..._engine.iteration import iterate
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import iterate
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
@@ -14,7 +15,7 @@ from ..._results.fit import Fit
 from ..._results.statistics import Statistics
 from ..._spec import ITERATIONS, LINEAR_MODEL, Output, Spec
 from ..._types import Design, Values
-from ..common import check_max_iter, check_positive, run
+from ..common import run
 from . import kernel
 from .kernel import LOSSES, Method
 
@@ -83,8 +84,7 @@ def robust(
     >>> mf.robust(np.arange(7), y, loss="tukey").coef.round(1)
     array([0., 1.])
     """
-    if loss not in LOSSES:
-        raise ValueError(f"loss is {loss!r}; pass 'huber' or 'tukey'.")
+    check_choice(loss, "loss", LOSSES)
     tuning = _TUNING[loss] if tuning is None else check_positive(tuning, "tuning")
     method = Method(LOSSES.index(loss), tuning, check_max_iter(max_iter), True)
     sample = read_sample(X, y, Options.of(SPEC, options))

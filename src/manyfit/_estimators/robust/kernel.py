@@ -19,7 +19,7 @@ from ..._jit.lanes import (
     where,
 )
 from ..._jit.views import ARENA_TOO_SMALL, Arena, Table, Vector, fill, new_vector, overdrawn
-from ..._kernels.batch.problems import Problems, Work, batch_size, locate
+from ..._kernels.batch.problems import Problems, Work, batch_size, lane_total, locate
 from ..._kernels.batch.results import (
     FAILED,
     NO_RESIDUAL_DF,
@@ -48,7 +48,6 @@ from ..._kernels.refit.resident import (
     new_resident,
     new_solver,
     open_fits,
-    over_rows,
     project,
     rebase,
     scale_rows,
@@ -176,12 +175,16 @@ def _inference(
         psi_squares = fma(weight * u, weight * u, psi_squares)
         slopes, slope_squares = slopes + slope, fma(slope, slope, slope_squares)
         lost_leverage = fma(leverage * leverage, 1.0 - weight, lost_leverage)
-    mean, kept = over_rows(rows, slopes) / count, over_rows(rows, kept)
-    correction = 1.0 + rank / count * (over_rows(rows, slope_squares) / count / (mean * mean) - 1.0)
-    errors = scale * correction * sqrt(over_rows(rows, psi_squares) / (count - rank)) / abs(mean)
+    mean, kept = lane_total(rows.spread, slopes) / count, lane_total(rows.spread, kept)
+    correction = 1.0 + rank / count * (
+        lane_total(rows.spread, slope_squares) / count / (mean * mean) - 1.0
+    )
+    errors = (
+        scale * correction * sqrt(lane_total(rows.spread, psi_squares) / (count - rank)) / abs(mean)
+    )
     df = maximum(kept - rank, 0.5) * (kept / count) * (kept / count)
     return errors, 1.0 / (
-        1.0 / df + 6.0 * over_rows(rows, lost_leverage) / maximum(rank * rank, 1.0)
+        1.0 / df + 6.0 * lane_total(rows.spread, lost_leverage) / maximum(rank * rank, 1.0)
     )
 
 
@@ -192,7 +195,7 @@ def _standardise(rows: Resident, model: Model, count: Lanes, norm: Lanes, active
     spread = restart_if_swamped(rows, model, count, active, data[_ROOT])
     for i in range(data.width):
         weight += data[WEIGHT, i]
-    unit = where(spread < INF, spread * sqrt(over_rows(rows, weight)), norm) / sqrt(count)
+    unit = where(spread < INF, spread * sqrt(lane_total(rows.spread, weight)), norm) / sqrt(count)
     unit = where(active, unit, 1.0)
     scale_rows(rows, True, unit)
     for i in range(data.width):
@@ -237,7 +240,7 @@ def fit_robust(
         untestable = (flags & (NOT_CONVERGED | NO_RESIDUAL_DF)) != 0
         out[0] = where(untestable, NAN, where(noisy, errors * unit, 0.0))
         out[1], out[2] = where(noisy, df, count - rank), where(noisy, scale * unit, 0.0)
-        out[3], out[4] = where(noisy, over_rows(rows, loss), 0.0), iterations
+        out[3], out[4] = where(noisy, lane_total(rows.spread, loss), 0.0), iterations
         noise = -100.0 * _VANISHING_SCALE * unit * sqrt(count)
         summary[RESIDUAL_NORM] = where(active & ~noisy, noise, summary[RESIDUAL_NORM])
         for j in range(terms):

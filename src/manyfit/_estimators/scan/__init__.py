@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from ..._checks import check_choice
 from ..._engine.data import Block
 from ..._engine.machine import check_memory
 from ..._inputs.containers.frames import check_indexes, is_frame, is_tabular, library_of, wrap
 from ..._inputs.containers.labels import Label
 from ..._inputs.containers.source import PlainCoding, read_block
-from ..._inputs.formula.parts import OneSided, is_one_sided
+from ..._inputs.formula.text.parts import OneSided, is_one_sided
 from ..._inputs.options import Options
 from ..._inputs.sample import Sample, read_sample
 from ..._kernels.batch.results import FAILED, RANK_SHIFT, STATUS_BITS
@@ -259,8 +260,7 @@ def scan(
     settings: dict | None = check_family(family, link, None, power, firth)
     if family == "gaussian" and link in (None, "identity") and offset is None:
         settings = None
-    if missing not in ("drop", "mean", "raise"):
-        raise ValueError(f"missing is {missing!r}; pass 'drop', 'mean' or 'raise'.")
+    check_choice(missing, "missing", ("drop", "mean", "raise"))
     if max_pvalue is not None and not (
         isinstance(max_pvalue, numbers.Real) and 0 <= max_pvalue <= 1
     ):

@@ -8,8 +8,8 @@ import numpy as np
 from ..._engine import models
 from ..._engine.data import NO_INTS, Block, Data
 from ..._engine.describe import describe
-from ..._engine.least_squares import as_panels, least_squares
 from ..._engine.runner import Runner, call
+from ..._engine.solving.least_squares import as_panels, least_squares
 from ..._jit.lanes import WIDTH
 from ..._kernels.batch.problems import Work
 from ..._kernels.batch.results import ALIASED, RANK_SHIFT, STATUS_BITS

@@ -3,16 +3,16 @@ from typing import Unpack
 
 import numpy as np
 
+from ..._checks import is_count
 from ..._engine.data import Data
-from ..._engine.iteration import Sheet, for_each_resident
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import Sheet, for_each_resident
 from ..._engine.tables import Tables, allocate
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
 from ..._jit.lanes import WIDTH
-from ..._options import is_count
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
@@ -20,7 +20,8 @@ from ..._results.rows.prediction import LinearisedPredictor
 from ..._results.statistics import Statistics, derived
 from ..._spec import ERRORS, NEW_ROW, PREDICTS, SQUARES, Output, Spec
 from ..._types import Design, Values
-from ..common import require_one_regressor, run
+from ..arguments import require_one_regressor
+from ..common import run
 from .kernel import STATISTICS, fit_segments
 
 _MOST_CANDIDATES = 3e10  # over all fits: some minutes' work

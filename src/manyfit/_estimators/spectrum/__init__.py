@@ -3,17 +3,17 @@ from typing import Literal, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._checks import check_choice, is_count
 from ..._engine.data import Block, Data
-from ..._engine.iteration import Sheet, for_each_resident
 from ..._engine.machine import check_memory
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import Sheet, for_each_resident
 from ..._engine.tables import Tables, without_factors
 from ..._inputs.containers.source import INTERCEPT, read_block
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
 from ..._jit.lanes import WIDTH
-from ..._options import is_count
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit
@@ -21,7 +21,8 @@ from ..._results.rows.prediction import Predictor
 from ..._results.statistics import Statistics, derived
 from ..._spec import PREDICTS, Output, Spec
 from ..._types import Design, Values
-from ..common import check_choice, require_one_regressor, run
+from ..arguments import require_one_regressor
+from ..common import run
 from .kernel import STATISTICS, Sweep, fit_spectra, sweep_shared_times
 
 _KEPT = {"peak": 0, "power": 1, "all": 3}

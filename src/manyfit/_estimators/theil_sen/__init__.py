@@ -3,10 +3,11 @@ from typing import Unpack
 
 import numpy as np
 
+from ..._checks import check_level
 from ..._engine.data import Data
-from ..._engine.iteration import first_pass, for_each_resident
-from ..._engine.pvalues import check_level, tails
+from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
+from ..._engine.solving.iteration import first_pass, for_each_resident
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
@@ -17,7 +18,8 @@ from ..._results.fit import Fit
 from ..._results.statistics import Statistics, cached
 from ..._spec import PREDICTS, Output, Spec
 from ..._types import Design, PerRow, Values
-from ..common import require_one_regressor, run
+from ..arguments import require_one_regressor
+from ..common import run
 from . import kernel
 
 _LEVELS = 0.9, 0.95, 0.99

@@ -1,9 +1,10 @@
 from typing import Unpack
 
+from ..._checks import check_positive
 from ..._engine.data import Data
 from ..._engine.describe import describe
-from ..._engine.iteration import Sheet, first_pass, new_meats
 from ..._engine.runner import Runner, all_flags, call
+from ..._engine.solving.iteration import Sheet, first_pass, new_meats
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
@@ -12,7 +13,7 @@ from ..._results.finish import finish
 from ..._results.fit import Fit
 from ..._spec import F_TEST, PREDICTS, WALD, Spec
 from ..._types import Design, Values
-from ..common import check_positive, run
+from ..common import run
 from . import kernel as kernels
 
 

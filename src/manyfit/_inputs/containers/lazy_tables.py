@@ -25,18 +25,33 @@ class LazyTable(NamedTuple):
 
 
 def _of_polars(frame: Any) -> LazyTable:
+    polars, schema = sys.modules["polars"], frame.collect_schema()
+
+    def select(names: list[str]) -> Any:
+        """By place, since a name such as * would be a pattern."""
+        return frame.select(polars.nth(list(map(schema.names().index, names))))
+
     return LazyTable(
-        lambda: sys.modules["polars"].DataFrame(schema=frame.collect_schema()),
-        lambda names: frame.select(sys.modules["polars"].selectors.by_name(names)).collect(),
-        lambda names: frame.select(sys.modules["polars"].selectors.by_name(names)).collect_batches(
-            chunk_size=_BATCH_ROWS
-        ),
-        frame.collect_schema().names(),
+        lambda: polars.DataFrame(schema=schema),
+        lambda names: select(names).collect(),
+        lambda names: select(names).collect_batches(chunk_size=_BATCH_ROWS),
+        schema.names(),
     )
 
 
 def _of_duckdb(relation: Any) -> LazyTable:
-    read = require("pyarrow", "frames").RecordBatchReader.from_stream
+    pa = require("pyarrow", "frames")
+
+    def read(query: Any) -> Any:
+        """Its dictionaries are enums, whose order counts."""
+        reader = pa.RecordBatchReader.from_stream(query)
+        fields = [
+            field.with_type(pa.dictionary(kind.index_type, kind.value_type, True))
+            if pa.types.is_dictionary(kind := field.type)
+            else field
+            for field in reader.schema
+        ]
+        return reader.cast(pa.schema(fields))
 
     def batches(names: list[str]) -> Any:
         return read(

@@ -35,8 +35,8 @@ from .columns import Column, Equation, RandomTerm, as_codes, column_blocks, colu
 from .evaluator import Evaluator, FrameColumns
 from .factors import Evaluated, Factor
 from .layout import Layout, earlier_rows
-from .parsing import parse_second, parse_text, unknown_function
 from .partition import Partition
+from .text.parsing import parse_second, parse_text, unknown_function
 
 
 def caller_variables() -> dict[str, Any]:

@@ -11,8 +11,8 @@ from ..._engine.data import Block
 from ..._engine.machine import check_memory
 from ..containers.source import as_columns
 from .factors import Evaluated, Factor
-from .parsing import full_rank_structure
 from .rounding import precision_of
+from .text.parsing import full_rank_structure
 
 
 class Column(NamedTuple):

@@ -22,9 +22,9 @@ from . import expressions, rounding
 from .expressions import Categories, called, column_name, is_text, reads_columns
 from .layout import Layout
 from .learned import REDUCTIONS, TRANSFORMS
-from .limits import MOST_COLUMNS
 from .partition import Partition
 from .rounding import Value
+from .text.limits import MOST_COLUMNS
 
 _OPERATORS = {
     getattr(ast, node): getattr(operator, name)

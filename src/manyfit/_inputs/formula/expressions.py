@@ -12,7 +12,7 @@ from ..._extras import require
 from ..containers import frames
 from ..keys.groups import quantity_array
 from .learned import TRANSFORMS
-from .limits import TOO_DEEP, check_tree, quoted
+from .text.limits import TOO_DEEP, check_tree, quoted
 
 _CONTRASTS = ("contr", "Treatment", "Sum", "Helmert", "Diff", "Poly")
 _ELEMENTWISE = (

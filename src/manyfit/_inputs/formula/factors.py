@@ -46,7 +46,7 @@ def _contrast(text: str, contrasts: Any, levels: list, reduced: bool) -> Contras
     contrasts = registry.treatment if contrasts is None else contrasts
     contrasts = contrasts() if isinstance(contrasts, type) else contrasts
     if not hasattr(contrasts, "get_coding_matrix"):
-        if not isinstance(contrasts, dict) and not np.ndim(contrasts):
+        if not isinstance(contrasts, dict) and np.ndim(contrasts) != 2:
             raise ValueError("after the column come its contrasts, such as contr.sum or a matrix")
         contrasts = registry.custom(contrasts)
     if len(levels) <= reduced:

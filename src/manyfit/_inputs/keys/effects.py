@@ -12,7 +12,7 @@ from ..._engine.runner import Runner
 from ..containers.labels import Label
 from ..containers.shapes import Shapes, fit_rows, resolve
 from ..containers.source import SLOPE, Source, read_block
-from ..formula.parts import split_outside
+from ..formula.text.parts import split_outside
 from .by import as_key_list, key_name
 from .clusters import flat_ids, small_integers
 from .groups import find_groups, key_array, take

@@ -23,7 +23,7 @@ from ..._jit.views import (
 from ..linalg.products import add_cross_products, add_shifted_products
 from ..math.elementary import LOG_2, log, split_exponent
 from .pack import Tile, pack, pack_block
-from .problems import Batch, Problems, total
+from .problems import Batch, Problems, lane_total
 
 COUNT, SUM_OF_LOGS = range(2)
 
@@ -227,4 +227,4 @@ def accumulate(
 def combine_lanes(batch: Batch, moments: Moments) -> None:
     for vector in (cells(moments.products), moments.tallies, moments.varies):
         for k in range(vector.size):
-            vector[k] = total(batch, vector[k])
+            vector[k] = lane_total(batch.spread, vector[k])

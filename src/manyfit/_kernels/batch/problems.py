@@ -162,12 +162,12 @@ def block_rows(batch: Batch, block: int) -> tuple[Integers, Integers]:
 
 
 @inlined
-def total(batch: Batch, value: Lanes) -> Lanes:
-    """Completes a sum over rows. This is all that a spread batch changes in any algorithm."""
-    return lane_sum(value) if batch.spread else value
-
-
-@inlined
 def anywhere(batch: Batch, condition: Mask) -> Mask:
     """Completes a search over rows."""
     return condition | (batch.spread and any_lane(condition))
+
+
+@inlined
+def lane_total(spread: bool, value: Lanes) -> Lanes:
+    """Completes a sum over rows. This is all that a spread batch changes in any algorithm."""
+    return lane_sum(value) if spread else value

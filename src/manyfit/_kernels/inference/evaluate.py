@@ -25,7 +25,16 @@ from ..._jit.views import (
 )
 from ..batch.moments import shifted
 from ..batch.pack import Tile, new_tile, pack
-from ..batch.problems import BLOCK, Batch, Problems, Work, batch_size, block_rows, locate, total
+from ..batch.problems import (
+    BLOCK,
+    Batch,
+    Problems,
+    Work,
+    batch_size,
+    block_rows,
+    lane_total,
+    locate,
+)
 from ..batch.results import SEPARATED, Results, expect_rows
 from ..math.elementary import NAN
 from .model import (
@@ -193,5 +202,5 @@ def apply_models(
                     fetch(tile.ahead, 2)
                     store_block(outputs[k], batch, block, out[k])
         if request.press.size:
-            put_floats(request.press, batch.fits, total(batch, press))
+            put_floats(request.press, batch.fits, lane_total(batch.spread, press))
     return 0

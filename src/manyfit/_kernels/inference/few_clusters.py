@@ -25,8 +25,9 @@ from ..._jit.views import (
     part,
     submatrix,
 )
-from ..batch.problems import Batch, Problems, Work, batch_size, locate, total
+from ..batch.problems import Batch, Problems, Work, batch_size, lane_total, locate
 from ..batch.results import Results, new_solution
+from ..linalg.triangular import add_square
 from ..math.elementary import EPSILON, NAN
 from ..ols.svd import orthogonalise
 from .dependence import add_to_clusters, open_clusters
@@ -98,12 +99,6 @@ def _turn(spectrum: Spectrum, own: bool, vector: Vector, turned: Vector) -> Lane
 
 
 @inlined
-def add_square(vector: Vector, sums: Triangle) -> None:
-    for j in range(vector.size):
-        add_multiple(vector[j], vector, sums[j], j + 1)
-
-
-@inlined
 def _add_doubt(spectrum: Spectrum, present: Mask, doubt: Doubt) -> None:
     turned = spectrum.turned
     for k in range(turned.size):
@@ -113,18 +108,21 @@ def _add_doubt(spectrum: Spectrum, present: Mask, doubt: Doubt) -> None:
         squares = dot(turned, turned, turned.size)
         doubt.traces[k, 0] += share
         doubt.traces[k, 1] += (share - squares) * (share + squares)
-        add_square(turned, as_triangle(doubt.cross[k], turned.size))
+        add_square(splat(1.0), turned, as_triangle(doubt.cross[k], turned.size))
 
 
 @inlined
 def find_df(batch: Batch, doubt: Doubt, df: Vector) -> None:
     for k in range(df.size):
-        cross, squares = as_triangle(doubt.cross[k], df.size), total(batch, doubt.traces[k, 1])
+        cross, squares = (
+            as_triangle(doubt.cross[k], df.size),
+            lane_total(batch.spread, doubt.traces[k, 1]),
+        )
         for j in range(df.size):
             for m in range(j + 1):
-                cell = total(batch, cross[j, m])
+                cell = lane_total(batch.spread, cross[j, m])
                 squares = fma(cell, cell * (1.0 if j == m else 2.0), squares)
-        trace = total(batch, doubt.traces[k, 0])
+        trace = lane_total(batch.spread, doubt.traces[k, 0])
         df[k] = maximum(trace * trace / squares, 1.0)
 
 
@@ -164,7 +162,7 @@ def add_corrected(
     for j in range(point.size):
         point[j] = sums[j, cluster]
     _turn(spectrum, False, point, spectrum.turned)
-    add_square(spectrum.turned, meat)
+    add_square(splat(1.0), spectrum.turned, meat)
     if doubt.contrasts.size:
         _add_doubt(spectrum, sums[sums.size - 1, cluster] > 0.0, doubt)
 
@@ -220,7 +218,7 @@ def fit_few_clusters(
                 add_corrected(
                     sandwich.kind, sums, cluster, spectrum, doubt, scratch.point, scratch.piece
                 )
-        tally = total(batch, tally)
+        tally = lane_total(batch.spread, tally)
         factor = where(tally > 1.0, 1.0, NAN)
         add_way(
             batch, scratch.piece, factor, (sqrt(fitted.count) + 8.0 * terms) * EPSILON, model.meat

@@ -29,7 +29,7 @@ from ..._jit.views import (
     part,
     submatrix,
 )
-from ..batch.problems import BLOCK, Batch, Problems, Work, anywhere, batch_size, locate, total
+from ..batch.problems import BLOCK, Batch, Problems, Work, anywhere, batch_size, lane_total, locate
 from ..batch.results import COV_UNDEFINED, RANK_SHIFT, Results, Solution, expect_rows, new_solution
 from ..linalg.products import add_cross_products
 from ..linalg.triangular import multiply_lower, multiply_upper
@@ -112,7 +112,7 @@ def _one_way(
         if sandwich.lags:
             sum_periods(batch.spread, sandwich.lags, scores, sums[terms])
         add_cross_products(scores, 0, scratch.piece, tile.ahead)
-    return total(batch, tally), total(batch, squares)
+    return lane_total(batch.spread, tally), lane_total(batch.spread, squares)
 
 
 @inlined
@@ -129,8 +129,10 @@ def add_way(batch: Batch, piece: Triangle, factor: Lanes, rounding: Lanes, meat:
     """meat += factor·piece, less the share of its diagonal that may be rounding."""
     for j in range(meat.size):
         for k in range(j):
-            meat[j, k] = fma(factor, total(batch, piece[j, k]), meat[j, k])
-        meat[j, j] = fma(factor - rounding * abs(factor), total(batch, piece[j, j]), meat[j, j])
+            meat[j, k] = fma(factor, lane_total(batch.spread, piece[j, k]), meat[j, k])
+        meat[j, j] = fma(
+            factor - rounding * abs(factor), lane_total(batch.spread, piece[j, j]), meat[j, j]
+        )
 
 
 @inlined
@@ -140,7 +142,7 @@ def _remove_noise(
     """What the coefficients' own rounding puts in the scores. A perfect fit gets M = I."""
     noise = splat(_LEAST_VARIANCE)
     for j in range(meat.size if balanced else 0):
-        excess = total(batch, imbalance[j])
+        excess = lane_total(batch.spread, imbalance[j])
         noise = fma(_IMBALANCE * excess, excess, noise)
     for j in range(meat.size):
         meat[j, j] += where(scale == 0.0, 1.0, -noise)
@@ -152,7 +154,7 @@ def _use_observed_information(batch: Batch, scratch: Scoring, model: Model) -> N
     hessian, meat, square = scratch.hessian, model.meat, scratch.square
     for j in range(meat.size):
         for k in range(j + 1):
-            hessian[j, k] = total(batch, hessian[j, k])
+            hessian[j, k] = lane_total(batch.spread, hessian[j, k])
             square[j, k] = square[k, j] = meat[j, k]
         hessian[j, j] = where(model.inverse[j, j] > 0.0, hessian[j, j], 1.0)
     decompose(hessian, 0, scratch.piece, hessian, scratch.tile.ahead)
@@ -202,7 +204,7 @@ def _store_unknown(batch: Batch, scale: Lanes, unknown: Triangle, spread: Spread
     lacking = anywhere(batch, trace > 0.0) & (scale == scale)
     if any_lane(lacking):
         for k in range(cells(unknown).size):
-            cells(unknown)[k] = total(batch, cells(unknown)[k])
+            cells(unknown)[k] = lane_total(batch.spread, cells(unknown)[k])
         store_rows(spread.unknown, batch.fits, 0, cells(unknown))
     return choose(lacking, COV_UNDEFINED, 0)
 

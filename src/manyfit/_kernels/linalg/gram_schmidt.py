@@ -1,18 +1,7 @@
 """Columns made orthogonal under weights, in blocks, with the triangle that does it."""
 
 from ..._jit.decorators import kernel
-from ..._jit.lanes import (
-    Lanes,
-    Mask,
-    any_lane,
-    fma,
-    lane_max,
-    lane_sum,
-    maximum,
-    splat,
-    sqrt,
-    where,
-)
+from ..._jit.lanes import Lanes, Mask, any_lane, fma, lane_max, maximum, splat, sqrt, where
 from ..._jit.views import (
     Floats,
     Ints,
@@ -25,6 +14,7 @@ from ..._jit.views import (
     part,
     rescale,
 )
+from ..batch.problems import lane_total
 from ..math.elementary import INF, reciprocal_scale
 
 _SECOND_PASS = 1e-4  # a column that keeps less of its square is cleaned again
@@ -35,7 +25,7 @@ def weighted_dot(weights: Vector, a: Vector, b: Vector, spread: bool) -> Lanes:
     total = splat(0.0)
     for i in range(weights.size):
         total = fma(weights[i] * a[i], b[i], total)
-    return lane_sum(total) if spread else total
+    return lane_total(spread, total)
 
 
 @kernel

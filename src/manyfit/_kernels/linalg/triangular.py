@@ -127,3 +127,15 @@ def unit_variances(inverse: Triangle, origin: Vector, variances: Vector) -> Lane
             value = fma(-origin[k], row[k], value)
         at_zero = fma(value, value, at_zero)
     return at_zero
+
+
+@inlined
+def add_square(weight: Lanes, vector: Vector, total: Triangle) -> None:
+    for j in range(total.size):
+        add_multiple(weight * vector[j], vector, total[j], j + 1)
+
+
+@inlined
+def invert_lower(factor: Triangle, inverse: Triangle, size: int) -> None:
+    for j in range(size):
+        invert_row(factor, j, factor[j, j], inverse[j])

@@ -21,7 +21,7 @@ from ..._jit.views import (
     part,
     submatrix,
 )
-from ..batch.problems import BLOCK, Batch, Problems, total
+from ..batch.problems import BLOCK, Batch, Problems, lane_total
 from ..linalg.products import add_cross_products
 from ..linalg.triangular import compose, multiply_lower, multiply_upper
 from ..math.elementary import EPSILON
@@ -68,8 +68,8 @@ def _first_gradient(problems: Problems, batch: Batch, rows: ScaledRows, state: R
         for j in range(1, terms):
             state.gradient[j] += dot(weighted, values[j], values.width)
     for j in range(terms):
-        state.gradient[j] = total(batch, state.gradient[j])
-    return state.gradient[0] / total(batch, weight)
+        state.gradient[j] = lane_total(batch.spread, state.gradient[j])
+    return state.gradient[0] / lane_total(batch.spread, weight)
 
 
 @inlined
@@ -115,7 +115,7 @@ def _gradient(
     if batch.spread:
         for j in range(terms):
             state.gradient[j] = sum_lanes((state.gradient[j], state.gradient_low[j]))[0]
-    return total(batch, rss[0] + rss[1]), total(batch, tss[0] + tss[1])
+    return lane_total(batch.spread, rss[0] + rss[1]), lane_total(batch.spread, tss[0] + tss[1])
 
 
 @inlined
@@ -217,7 +217,7 @@ def polish(
         add_cross_products(submatrix(columns, 0, terms, values.width), 0, products, rows.tile.ahead)
     for j in range(terms):
         for k in range(j + 1):
-            products[j, k] = total(batch, products[j, k])
+            products[j, k] = lane_total(batch.spread, products[j, k])
         products[j, j] = where(inverse[j, j] == 0.0, 1.0, products[j, j])
     decompose(products, 0, scratch.lower, products, rows.tile.ahead)
     compose(products, inverse)

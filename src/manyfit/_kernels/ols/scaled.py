@@ -19,7 +19,7 @@ from ..._jit.lookahead import fetch
 from ..._jit.views import Arena, Matrix, Vector, copy, fill, new_matrix, part, submatrix
 from ..batch.moments import pack_weighed, take_roots
 from ..batch.pack import Tile, new_tile
-from ..batch.problems import BLOCK, Batch, Problems, total
+from ..batch.problems import BLOCK, Batch, Problems, lane_total
 from ..batch.results import LOG_WEIGHTS, NOBS
 from ..math.elementary import INF, reciprocal_scale
 from ..math.extended import Extended, two_sum
@@ -117,7 +117,10 @@ def survey(problems: Problems, batch: Batch, rows: ScaledRows, summary: Vector) 
     largest[0] = where(invalid > 0.0, INF, sqrt(largest[0]))
     for j in range(origin.size if batch.spread else 0):
         origin[j], largest[j] = origin[j][lane], lane_max(largest[j])
-    summary[NOBS], summary[LOG_WEIGHTS] = total(batch, count), total(batch, log_weights)
+    summary[NOBS], summary[LOG_WEIGHTS] = (
+        lane_total(batch.spread, count),
+        lane_total(batch.spread, log_weights),
+    )
     flags = unfit(problems, largest, summary[NOBS])
     for j in range(origin.size):
         rows.scales[j] = scale_for(largest[j])

@@ -24,7 +24,16 @@ from ..._jit.views import (
     submatrix,
 )
 from ..batch.pack import Tile, new_tile, pack
-from ..batch.problems import Batch, Problems, Work, anywhere, batch_size, block_rows, locate, total
+from ..batch.problems import (
+    Batch,
+    Problems,
+    Work,
+    anywhere,
+    batch_size,
+    block_rows,
+    lane_total,
+    locate,
+)
 from ..linalg.qr import absorb
 from ..math.elementary import NAN, reciprocal_scale
 
@@ -170,7 +179,9 @@ def solve_least_norm(
                     )
         unique = (rank == unknowns) & (problems.rows > unknowns)
         for k in range(responses):
-            left[k] = where(unique, total(batch, left[k]) / scales[k + 1] / scales[k + 1], NAN)
+            left[k] = where(
+                unique, lane_total(batch.spread, left[k]) / scales[k + 1] / scales[k + 1], NAN
+            )
         for i in range(count):
             singular[i] = where(finite, singular[i] / scales[0], NAN)
         store_rows(answers.solution, batch.fits, 0, solution)

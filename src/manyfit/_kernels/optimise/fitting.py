@@ -40,7 +40,7 @@ from ..._jit.views import (
 )
 from ..batch.moments import find_anchor
 from ..batch.pack import new_tile
-from ..batch.problems import Problems, Work, batch_size, locate
+from ..batch.problems import Problems, Work, batch_size, lane_total, locate
 from ..batch.results import (
     INVALID_DATA,
     LEVEL,
@@ -70,7 +70,6 @@ from .inference import (
 from .likelihood import (
     Likelihood,
     Workspace,
-    across,
     evaluate_trial,
     find_means,
     run_chunk,
@@ -147,11 +146,11 @@ def _tally(problems: Problems, space: Workspace, summary: Vector) -> Lanes:
             logs += where(weights[i] > 0.0, copies * log(weights[i] / copies), 0.0)
     fill(summary, NAN)
     summary[NOBS], summary[LEVEL], summary[LOG_WEIGHTS] = (
-        across(space, count),
+        lane_total(space.spread, count),
         0.0,
-        across(space, logs),
+        lane_total(space.spread, logs),
     )
-    return across(space, total)
+    return lane_total(space.spread, total)
 
 
 @inlined
@@ -224,7 +223,7 @@ def _rescale(
             used = space.rows[0, start + i] != 0.0
             sizes[start + i] = where(used & active, abs(residuals[i]), INF)
             count += where(used, 1.0, 0.0)
-    count, old = across(space, count), region.point[last]
+    count, old = lane_total(space.spread, count), region.point[last]
     position = minimum(
         0.5 * (count - 1.0 + last), count - 1.0
     )  # past the rows that a fit can reach

@@ -37,6 +37,7 @@ from ..._jit.views import (
     rescale,
     submatrix,
 )
+from ..batch.problems import lane_total
 from ..batch.results import ALIASED, BOUNDARY, NEVER, RANK_SHIFT, SEPARATED, Solution
 from ..linalg.triangular import solve_lower
 from ..math.elementary import INF, NAN
@@ -46,7 +47,6 @@ from .likelihood import (
     PARAMETER,
     Likelihood,
     Workspace,
-    across,
     row_output,
     run_chunk,
     set_shared,
@@ -280,12 +280,12 @@ def find_meat(
         first, count_of_way = way * (size + 1), splat(0.0)
         for cluster in range(sums.width):
             count_of_way += sums[first + size, cluster]
-        count_of_way = across(space, count_of_way)
+        count_of_way = lane_total(space.spread, count_of_way)
         fewest, factor = minimum(fewest, count_of_way), count_of_way / (count_of_way - 1.0)
         for cluster in range(sums.width):
             for p in range(size):
                 score[p] = sums[first + p, cluster]
             _add_score(found, score, -factor if way == 2 else factor, meat)
     for k in range(cells(meat).size):
-        cells(meat)[k] = across(space, cells(meat)[k])
+        cells(meat)[k] = lane_total(space.spread, cells(meat)[k])
     return fewest

@@ -7,7 +7,7 @@ The program differentiates by the channels, and the links carry that on to the p
 from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
-from ..._jit.lanes import Lanes, fma, lane_sum, maximum, splat, where
+from ..._jit.lanes import Lanes, fma, maximum, splat, where
 from ..._jit.views import (
     Floats,
     Ints,
@@ -20,6 +20,7 @@ from ..._jit.views import (
     part,
     submatrix,
 )
+from ..batch.problems import lane_total
 from ..linalg.qr import long_dot
 from ..math.elementary import exp, log
 from .driver import Newton
@@ -61,11 +62,6 @@ class Workspace(NamedTuple):
     means: Vector
     chunk: Matrix  # room for two products, and the mean over draws of each output
     spread: bool
-
-
-@inlined
-def across(space: Workspace, value: Lanes) -> Lanes:
-    return lane_sum(value) if space.spread else value
 
 
 @kernel
@@ -229,10 +225,10 @@ def evaluate_trial(
             _add_link(model, space, machine, a, weights, start, newton)
     for vector in (newton.slope, cells(newton.bend)):
         for k in range(vector.size):
-            vector[k] = -2.0 * across(space, vector[k])
-    return -2.0 * model.multiples[0] * across(space, value), 2.0 * abs(model.multiples[0]) * across(
-        space, size
-    )
+            vector[k] = -2.0 * lane_total(space.spread, vector[k])
+    return -2.0 * model.multiples[0] * lane_total(space.spread, value), 2.0 * abs(
+        model.multiples[0]
+    ) * lane_total(space.spread, size)
 
 
 @kernel
@@ -255,4 +251,4 @@ def find_means(
                 result(machine, k, count), part(space.rows[0], start, start + count), False
             )
     for k in range(means.size):
-        means[k] = across(space, means[k]) / total
+        means[k] = lane_total(space.spread, means[k]) / total

@@ -20,7 +20,7 @@ from ..._jit.lanes import (
     where,
 )
 from ..._jit.views import Floats, Vector, dot, part
-from ..batch.problems import Problems
+from ..batch.problems import Problems, lane_total
 from ..batch.results import NOT_CONVERGED, POSTPONED, SEPARATED
 from ..inference.model import Model
 from ..linalg.triangular import multiply_lower
@@ -47,7 +47,6 @@ from .resident import (
     Solver,
     combine,
     factor_weighted,
-    over_rows,
     project,
     solve_weighted,
 )
@@ -115,9 +114,9 @@ def _weigh_family(
                 continue
         ratio = data[LOG_Y, i] - eta if model.link == LOG else log(y / mean.value)
         loss += where(present, prior * unit_deviance(model, y, mean, ratio, dispersion), 0.0)
-    return over_rows(rows, loss - 2.0 * fma(chances[1], LOG_2, log(chances[0]))), over_rows(
-        rows, size
-    )
+    return lane_total(
+        rows.spread, loss - 2.0 * fma(chances[1], LOG_2, log(chances[0]))
+    ), lane_total(rows.spread, size)
 
 
 @kernel
@@ -153,7 +152,7 @@ def _separates(family: int, rows: Resident, step: Vector) -> Mask:
     for i in range(data.width if any_lane(separates) else 0):
         change = abs(data[SCORE, i])
         unclear = where((change > ON_THE_PLANE * gain) & (change < clear), 1.0, unclear)
-    return separates & (over_rows(rows, unclear) == 0.0)
+    return separates & (lane_total(rows.spread, unclear) == 0.0)
 
 
 @inlined

@@ -3,10 +3,11 @@
 from ..._jit.decorators import kernel
 from ..._jit.lanes import Lanes, Mask, fma, splat, where
 from ..._jit.views import Vector
+from ..batch.problems import lane_total
 from ..inference.model import Model
 from ..math.elementary import INF
 from ..math.ranks import order_statistic
-from .resident import RESIDUAL, RESPONSE, WEIGHT, Resident, over_rows
+from .resident import RESIDUAL, RESPONSE, WEIGHT, Resident
 
 _SWAMPED = 1e4  # residuals this many times y's own spread have cost the other rows as many digits
 
@@ -24,7 +25,7 @@ def restart_if_swamped(
         weight += data[WEIGHT, i]
         size = fma(data[WEIGHT, i], abs(data[RESIDUAL, i]), size)
         scratch[i] = where(data[WEIGHT, i] != 0.0, data[RESPONSE, i], INF)
-    size = over_rows(rows, size) / over_rows(rows, weight)
+    size = lane_total(rows.spread, size) / lane_total(rows.spread, weight)
     centred = active & (model.inverse[0, 0] > 0.0)
     centre = order_statistic(
         scratch, count, 0.5 * (count - 1.0), model.coef[0], centred, rows.spread
@@ -33,7 +34,7 @@ def restart_if_swamped(
     for i in range(data.width):
         scratch[i] = where(scratch[i] == centre, INF, abs(scratch[i] - centre))
         varying += where(scratch[i] < INF, 1.0, 0.0)
-    varying = over_rows(rows, varying)
+    varying = lane_total(rows.spread, varying)
     active &= varying > 0.0
     spread = order_statistic(
         scratch, varying, 0.25 * (varying - 1.0), 0.4 * size, active, rows.spread

@@ -44,7 +44,7 @@ from ..._jit.views import (
 )
 from ..batch.moments import pack_weighed
 from ..batch.pack import Tile, new_tile
-from ..batch.problems import BLOCK, Batch, Problems
+from ..batch.problems import BLOCK, Batch, Problems, lane_total
 from ..batch.results import (
     FAILED,
     LEVEL,
@@ -128,11 +128,6 @@ def first_term(solver: Solver) -> Solver:
     )
 
 
-@inlined
-def over_rows(rows: Resident, value: Lanes) -> Lanes:
-    return lane_sum(value) if rows.spread else value
-
-
 @kernel
 def open_fits(results: Results, fits: Integers, model: Model, solution: Solution) -> Integers:
     """Read the least-squares fits. Returns their flags."""
@@ -208,7 +203,7 @@ def combine(rows: Resident, coef: Vector, start: Vector, values: Vector) -> None
 def project(rows: Resident, values: Vector, products: Vector) -> None:
     """products = Zᵀ·values."""
     for j in range(products.size):
-        products[j] = over_rows(rows, long_dot(rows.basis[j], values, False))
+        products[j] = lane_total(rows.spread, long_dot(rows.basis[j], values, False))
 
 
 @inlined

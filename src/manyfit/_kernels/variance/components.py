@@ -9,7 +9,7 @@ and a large one is sought on a log scale.
 from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
-from ..._jit.lanes import Lanes, Mask, fma, lane_sum, splat, where
+from ..._jit.lanes import Lanes, Mask, fma, splat, where
 from ..._jit.views import (
     Arena,
     Ints,
@@ -27,7 +27,7 @@ from ..._jit.views import (
 )
 from ..inference.model import Model, new_plain_model
 from ..linalg.gram_schmidt import orthogonal_columns, weighted_dot
-from ..linalg.triangular import factor_lower, invert_row
+from ..linalg.triangular import factor_lower, invert_lower
 from ..math.elementary import exp, log
 from ..optimise.driver import Newton, new_newton
 
@@ -101,11 +101,6 @@ def new_components(
 
 
 @inlined
-def over_lanes(parts: Components, value: Lanes) -> Lanes:
-    return lane_sum(value) if parts.spread else value
-
-
-@inlined
 def weighted_product(parts: Components, weights: Vector, a: Vector, b: Vector) -> Lanes:
     return weighted_dot(weights, a, b, parts.spread)
 
@@ -148,8 +143,7 @@ def profile(parts: Components, mode: int) -> Lanes:
         products[j, j] = where(parts.model.inverse[j, j] > 0.0, products[j, j], 1.0)
     products[last, last] = where(parts.tallies[RESIDUAL_UNIT] > 0.0, products[last, last], 1.0)
     whole = factor_lower(products, parts.lower)
-    for j in range(last + 1):
-        invert_row(parts.lower, j, parts.lower[j, j], parts.inverse[j])
+    invert_lower(parts.lower, parts.inverse, last + 1)
     residual = -2.0 * log(parts.lower[last, last])
     return fma(
         counted_rows(parts, mode), residual, whole - residual if mode & RESTRICTED else splat(0.0)

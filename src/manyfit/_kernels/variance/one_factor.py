@@ -31,7 +31,7 @@ from ..._jit.views import (
     submatrix,
     subtract_product,
 )
-from ..batch.problems import Problems, Work, batch_size, locate
+from ..batch.problems import Problems, Work, batch_size, lane_total, locate
 from ..batch.results import FAILED, PERFECT_FIT, Results
 from ..linalg.qr import long_dot
 from ..linalg.triangular import invert_products, solve_lower, symmetric
@@ -57,7 +57,6 @@ from .components import (
     column_weight,
     first_weighted_column,
     new_components,
-    over_lanes,
     profile,
     set_root,
     standardise,
@@ -147,8 +146,8 @@ def _find_within(parts: Components, columns: Matrix, groups: Shortened) -> None:
     size = parts.root.size
     for j in range(columns.size - size):
         for k in range(j + 1):
-            groups.within[j, k] = over_lanes(
-                parts, dot(columns[size + j], columns[size + k], columns.width)
+            groups.within[j, k] = lane_total(
+                parts.spread, dot(columns[size + j], columns[size + k], columns.width)
             )
 
 
@@ -223,7 +222,7 @@ def _factor_groups(parts: Components, groups: Shortened) -> Lanes:
                 pivots, cell[g] = multiply_in(pivots, pivot), 1.0 / sqrt(pivot)
             for g in range(0 if j == k else count):
                 cell[g] *= reciprocal[g]
-    return over_lanes(parts, log_of_product(pivots))
+    return lane_total(parts.spread, log_of_product(pivots))
 
 
 @inlined
@@ -281,7 +280,7 @@ def _criterion(groups: Shortened, parts: Components, mode: int, active: Mask) ->
                 total += long_dot(
                     whitened[m * width + size + j], whitened[m * width + size + k], False
                 )
-            products[j, k] = groups.within[j, k] + over_lanes(parts, total)
+            products[j, k] = groups.within[j, k] + lane_total(parts.spread, total)
     value += profile(parts, mode)
     _add_pull(parts, groups, mode)
     for j in range(size):
@@ -289,7 +288,7 @@ def _criterion(groups: Shortened, parts: Components, mode: int, active: Mask) ->
             total = splat(0.0)
             for m in range(k, size):
                 total = fma(symmetric(parts.pull, j, m), parts.root[m, k], total)
-            parts.newton.slope[cell] *= 2.0 * over_lanes(parts, total)
+            parts.newton.slope[cell] *= 2.0 * lane_total(parts.spread, total)
             cell += 1
     return value
 
@@ -339,7 +338,7 @@ def count_levels(parts: Components, grouping: Grouping, weights: Vector, keys: V
     for g in range(keys.size):
         present = is_used(grouping, weights, g)
         keys[g], levels = where(present, grouping.keys[g], NAN), levels + where(present, 1.0, 0.0)
-    fill(parts.levels, over_lanes(parts, levels))
+    fill(parts.levels, lane_total(parts.spread, levels))
 
 
 @entry

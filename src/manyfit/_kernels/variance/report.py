@@ -41,7 +41,7 @@ from ..._jit.views import (
     part,
     rescale,
 )
-from ..batch.problems import Problems
+from ..batch.problems import Problems, lane_total
 from ..batch.results import (
     BOUNDARY,
     COV_UNDEFINED,
@@ -71,7 +71,6 @@ from .components import (
     SPARE,
     Components,
     counted_rows,
-    over_lanes,
 )
 from .search import BEST, BEST_BY_ML, SETTLED, TAKEN, Found, on_edge
 
@@ -148,7 +147,7 @@ def check_sum(parts: Components, weights: Vector, y: Vector, offsets: Vector) ->
             abs(y[i]) + y[i] * y[i] + (abs(offsets[i]) if offsets.size else splat(0.0)),
             total,
         )
-    return over_lanes(parts, total)
+    return lane_total(parts.spread, total)
 
 
 @kernel

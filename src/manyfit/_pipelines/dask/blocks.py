@@ -13,7 +13,7 @@ from ..._extras import require
 from ..._inputs.containers.frames import is_tabular, library_of
 from ..._inputs.containers.labels import position_labels
 from ..._inputs.formula.cubes import outline_of_cube, with_variables
-from ..._inputs.formula.parts import OneSided
+from ..._inputs.formula.text.parts import OneSided
 from ..._inputs.reading import is_formula
 from ..parts import Call, Path, fit_part, to_accumulator
 from . import tasks

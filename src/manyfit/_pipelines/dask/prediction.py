@@ -12,7 +12,7 @@ from dask import delayed
 from ..._inputs.containers.frames import library_of, wrap
 from ..._results.fit import Fit
 from ..lazy import with_predictions
-from ..parts import ROW, Part, as_task
+from ..parts import ROW, Part, as_task, needs_neighbours
 from . import shuffle
 from .blocks import Blocks
 
@@ -37,7 +37,7 @@ def predict_frame(blocks: Blocks, template: Fit, frame: Any, options: dict) -> A
     meta = with_predictions(options, template[:0] if windowed else template, frame._meta)
     if len(parts) > 1:
         frame = shuffle.by_keys(shuffle.numbered(frame), list(keys or ()), len(parts))
-    elif windowed:
+    elif needs_neighbours(template):
         frame = frame.repartition(npartitions=1)
     pieces, task = frame.to_delayed(), delayed(functools.partial(_on_rows, options))
     return dd.from_delayed(
@@ -55,7 +55,8 @@ def _on_block(options: dict, part: Part, X: Any) -> np.ndarray:
 def predict_array(blocks: Blocks, trial: Fit, X: Any, options: dict) -> Any:
     """Each block of fits gets its own slice of X's batch."""
     description = trial._statistics.description
-    cube, after = description.cube, int(not description.spec.vector and np.ndim(X) > 1)
+    cube = description.cube
+    after = int(not cube and not description.spec.vector and np.ndim(X) > 1)
     batch = [label.name for label in description.labels if label.role == "batch"]
     if description.varying("group") or description.varying("row"):
         raise ValueError(

@@ -106,9 +106,6 @@ class SparkFit(LazyFit):
     _keys: dict[str, Any]
     _homes: int
 
-    def _is_windowed(self) -> bool:
-        return bool(self._trial._statistics.description.varying("row"))
-
     def compute(self) -> Fit:  # type: ignore[override]
         found = [part for _, part in frames.from_parts([self._parts.toArrow()])] or [
             Part(self._trial, {"row": np.arange(0)})
@@ -135,7 +132,7 @@ class SparkFit(LazyFit):
         )
         example = with_predictions(options, self._trial, X.limit(0).toArrow())
         schema, arrow = frames.schemas(example, X, X.columns)
-        if not self._keys and not self._is_windowed():  # one fit, which is small, serves all rows
+        if not self._keys and not parts.needs_neighbours(self._trial):  # one fit serves all rows
             (part,) = self._parts.toArrow()[PICKLED].to_pylist() or [
                 pickle.dumps(Part(self._trial, {}))
             ]

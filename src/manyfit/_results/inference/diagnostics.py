@@ -7,10 +7,10 @@ import numpy as np
 
 from ..._engine.data import Block
 from ..._engine.grouping import take_rows
-from ..._engine.least_squares import least_squares
 from ..._engine.machine import check_memory
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
+from ..._engine.solving.least_squares import least_squares
 from ..._inputs.sample import with_ranges
 from ..._kernels.inference.scores import LEVERAGE_ONE
 from ..records import plain_repr

@@ -57,15 +57,15 @@ class Estimate(Keyed):
 def as_estimate(
     statistics: Statistics, values: np.ndarray, errors: np.ndarray, df: np.ndarray, terms: Any
 ) -> Estimate:
-    """The first two have a row for each fit."""
+    """The arrays have a row for each fit."""
     description = statistics.description
     errors = np.where(np.isfinite(values), errors, np.nan)
     pvalue = (
         np.nan * values
         if description.lacks("test")
-        else tails(statistics.runner(), values / errors, df)
+        else tails(statistics.runner(), np.ravel(values / errors), df.ravel())
     )
-    arrays = values, errors, pvalue, np.broadcast_to(df[:, None], values.shape)
+    arrays = values, errors, pvalue, df
     shape = (*description.shape, *([] if terms is None else [len(terms)]))
     values, errors, pvalue, df = (own.reshape(shape)[()] for own in arrays)
     return Estimate(values, errors, pvalue, df, terms, description)
@@ -111,4 +111,6 @@ def derive(statistics: Statistics, function: Callable, terms: Sequence | None) -
             runner, statistics.tables, statistics.error_scale, ["stderr"], found[:, None, 1:]
         ).stderr
         errors[np.isnan(statistics.stderr[:, places]).any(axis=1)] = np.nan
-    return as_estimate(statistics, found[:, :1], errors, statistics.df_involving(places), None)
+    return as_estimate(
+        statistics, found[:, :1], errors, statistics.df_involving(places)[:, None], None
+    )

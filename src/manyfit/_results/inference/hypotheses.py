@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._checks import check_choice
 from ..._engine import models
 from ..._engine.pvalues import tails
 from ..._kernels.batch.results import BOUNDARY, PERFECT_FIT
@@ -92,8 +93,7 @@ def estimates(statistics: Statistics, weights: np.ndarray) -> np.ndarray:
 @np.errstate(all="ignore")
 def test(statistics: Statistics, R: Any, q: Any, alternative: str = "two-sided") -> Test:
     weights, targets, single = read_restrictions(statistics.description, R, q)
-    if not isinstance(alternative, str) or alternative not in _SIDES:
-        raise ValueError(f"alternative is {alternative!r}; pass one of {', '.join(_SIDES)}.")
+    check_choice(alternative, "alternative", _SIDES)
     if (side := _SIDES[alternative]) and len(weights) > 1:
         raise ValueError(f"A one-sided test takes one contrast, and this has {len(weights)}.")
     seen, df = statistics.tables.seen, statistics.df_of(weights)

@@ -10,7 +10,7 @@ from ..._inputs.containers.arrays import as_block
 from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.source import read_block
 from ..._inputs.formula.coding import FormulaCoding
-from ..._inputs.formula.limits import TOO_DEEP, check_text, quoted
+from ..._inputs.formula.text.limits import TOO_DEEP, check_text, quoted
 from ..description import SOURCES, Description
 
 

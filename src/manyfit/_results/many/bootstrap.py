@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._checks import check_choice, check_level
 from ..._engine.machine import check_memory
-from ..._engine.pvalues import check_level, tails
+from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._inputs.recall import CLUSTERS
 from ..._kernels.batch.results import PERFECT_FIT
@@ -119,8 +120,7 @@ def _summarise(
 @np.errstate(all="ignore")
 def bootstrap(rows: NewRows, kind: str, draws: int, seed: int, cluster: Any) -> Bootstrap:
     statistics, description = rows.statistics, rows.statistics.description
-    if not isinstance(kind, str) or kind not in _KINDS:
-        raise ValueError(f"kind is {kind!r}; pass one of {', '.join(_KINDS)}.")
+    check_choice(kind, "kind", _KINDS)
     if kind != "pairs" and not description.spec.squares:
         raise ValueError(f"The {kind} bootstrap is for least squares; pass kind='pairs'.")
     check_draws(draws, seed)

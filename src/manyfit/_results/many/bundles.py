@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from ..._checks import check_count, check_seed
 from ..._engine import models
 from ..._engine.data import Block, Data
-from ..._engine.least_squares import least_squares
 from ..._engine.runner import Runner
+from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from ..._inputs.keys.clusters import read_ids
-from ..._options import is_count
 from ..rows.new_rows import NewRows
 from ..statistics import Statistics
 
@@ -201,15 +201,13 @@ def orthonormal_rows(bundle: Bundle, tables: Tables) -> tuple[np.ndarray, np.nda
     return models.orthonormal_rows(designs, bundle.X, np.sqrt(bundle.weights))
 
 
-def check_draws(draws: Any, seed: Any) -> None:
-    if not is_count(draws, 2) or draws > _MOST_DRAWS:
-        raise ValueError(f"draws is {draws!r}; pass a whole number from 2 to {_MOST_DRAWS:,}.")
-    if not is_count(seed, 0):
-        raise ValueError(f"seed is {seed!r}; pass a whole number, 0 or more.")
-
-
 def uniforms(seed: int, first: int, stop: int, rows: int) -> np.ndarray:
     """As (draws, rows). Each depends on its place alone, so that a fit draws as it would alone."""
     chunks = range(first // DRAWN_TOGETHER, -(-stop // DRAWN_TOGETHER))
     found = [np.random.default_rng([seed, k]).random((rows, DRAWN_TOGETHER)).T for k in chunks]
     return np.ascontiguousarray(np.vstack(found)[first % DRAWN_TOGETHER :][: stop - first])
+
+
+def check_draws(draws: Any, seed: Any) -> None:
+    check_count(draws, "draws", 2, _MOST_DRAWS)
+    check_seed(seed)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.least_squares import least_squares
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
+from ..._engine.solving.least_squares import least_squares
 from ..._kernels.batch.results import PERFECT_FIT
 from .. import selection
 from ..description import Description

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.pvalues import check_level
+from ..._checks import check_level
 from ..description import Description
 from ..inference.hypotheses import shaped
 from ..records import Keyed

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._options import is_count
+from ..._checks import is_count
 from .. import selection, tables
 from ..description import TESTS
 from ..statistics import Statistics

@@ -4,10 +4,10 @@ import abc
 
 import numpy as np
 
-from ..._engine.covariance import Covariance, add_covariance
 from ..._engine.data import Block, Data
 from ..._engine.grouping import positions_within
 from ..._engine.runner import Runner
+from ..._engine.solving.covariance import Covariance, add_covariance
 from ..._kernels.inference import scores as kinds
 from ..statistics import Statistics
 from .bundles import IDS, Bundle, as_statistics, orthonormal_rows, refit

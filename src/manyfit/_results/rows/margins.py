@@ -4,6 +4,8 @@ They are differences of predictions at changed rows. Their errors come from the 
 coefficients that are moved along each row of T, where the covariance is well conditioned.
 """
 
+import ast
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -15,10 +17,11 @@ import numpy as np
 from ..._engine.data import FREQUENCY, Block
 from ..._engine.tables import Tables, unpack
 from ..._inputs.containers import frames
+from ..._inputs.containers.lazy_tables import collected
 from ..._inputs.containers.shapes import read_rows
 from ..._inputs.formula.coding import FormulaCoding
-from ..._inputs.formula.expressions import is_text
-from ..._inputs.formula.factors import find_levels
+from ..._inputs.formula.expressions import called, column_name, is_text
+from ..._inputs.formula.factors import Factor, find_levels
 from ..._inputs.further import single_columns
 from ..._kernels.batch.results import COV_UNDEFINED
 from ..._status import FitWarning
@@ -30,6 +33,7 @@ from .prediction import Predictor, predictor_of
 
 _STEP, _LEAST_STEP = 1e-4, 1e-8  # of a variable's spread
 _NUDGE = 1e-2  # of a standard error
+_JUMPS = "C floor ceil trunc rint round sign digitize isin heaviside astype".split()
 
 
 class _Change(NamedTuple):
@@ -63,6 +67,36 @@ def _of_columns(rows: NewRows, wanted: Callable[[list], list]) -> Iterator[_Chan
         yield _Change(name, *sides, rows.as_given(ends[1]) - rows.as_given(ends[0]))  # type: ignore[call-arg]
 
 
+def _is_bare(tree: ast.AST) -> bool:
+    """A column, or C of one."""
+    return column_name(tree.args[0] if isinstance(tree, ast.Call) else tree) is not None
+
+
+def _levels(rows: NewRows, column: Any, factors: list[Factor]) -> list | None:
+    """Those that the fit saw, if it kept them. None for a number."""
+    nw = frames.narwhals()
+    if column.dtype == nw.Boolean:
+        return [False, True]
+    coded = [
+        f.levels for f in factors if f.levels is not None and (f.is_column or _is_bare(f.tree()))
+    ]
+    if coded and not column.dtype.is_temporal():
+        return coded[0].tolist()
+    if not coded and not is_text(column):
+        return None
+    levels, groups = find_levels(rows.statistics.runner(), column)
+    return column[groups.rows[: len(levels)]].to_list()
+
+
+def _may_jump(factor: Factor, name: str) -> bool:
+    return not factor.is_column and any(
+        isinstance(getattr(node, "op", node), ast.Compare | ast.FloorDiv | ast.Mod)
+        or called(node) in _JUMPS
+        for node in ast.walk(factor.tree())
+        if name in map(column_name, ast.walk(node))
+    )
+
+
 def _of_formula(
     rows: NewRows, coding: FormulaCoding, read: Callable, wanted: Callable[[list], list]
 ) -> Iterator[_Change]:
@@ -70,34 +104,34 @@ def _of_formula(
     frame, nw = rows.source.frame, frames.narwhals()
     if frame is None:
         raise TypeError(
-            "The marginal effects of a formula need a frame; use to_dataframe() on a Dataset."
+            "The marginal effects of a formula need a frame. Fit the Dataset's to_dataframe(), "
+            "with by= its other dimensions."
         )
     factors = [coding.factors[k] for k in dict.fromkeys(k for term in coding.terms for k in term)]
     uses = [(name, f) for f in factors for name in ([f.text] if f.is_column else f.columns)]
 
     def rows_with(column: Any, name: str) -> NewRows:
+        column = column if len(column) == len(frame) else column[np.zeros(len(frame), int)]
         return read(frame.with_columns(column.alias(name)).to_native())
 
     for name in wanted(list(dict.fromkeys(name for name, _ in uses))):
         column = frames.get_column(frame, name, "The formula")
-        coded = any(
-            own == name and f.levels is not None and (f.is_column or f.text[:2] == "C(")
-            for own, f in uses
-        )
-        if coded or is_text(column) or column.dtype == nw.Boolean:
-            levels, groups = find_levels(rows.statistics.runner(), column)
+        own = [f for used, f in uses if used == name]
+        if (levels := _levels(rows, column, own)) is not None:
             sides = (
-                rows_with(column[np.full(len(column), row)], name)
-                for row in groups.rows[: len(levels)]
+                rows_with(nw.new_series(name, [level], backend=frame.implementation), name)
+                for level in levels
             )
             base = next(sides, rows)
             for level, side in zip(levels[1:], sides, strict=True):
                 yield _Change(f"{name}[{level} - {levels[0]}]", base, side, 1.0)
-        elif column.dtype.is_temporal():
-            before, after = (
-                rows_with(frame.select(nw.col(name).dt.offset_by(by))[name], name)
-                for by in ("-1d", "1d")
+        elif jumpy := [f.text for f in own if _may_jump(f, name)]:
+            raise ValueError(
+                f"{name} has no slope, since {jumpy[0]} may jump. Compute that as a column, or "
+                f"leave {name} out of variables=."
             )
+        elif column.dtype.is_temporal():
+            before, after = (rows_with(column.dt.offset_by(by), name) for by in ("-1d", "1d"))
             yield _Change(name, before, after, 2.0)
         else:
             values = frames.series_block(column, name, "D").floats()
@@ -147,14 +181,31 @@ def _average(change: _Change, statistics: Statistics, weights: Any) -> np.ndarra
     return np.column_stack(sums) / np.bincount(owners, shares.ravel(), count)[:, None]
 
 
+def _differ(before: Block | None, after: Block | None) -> bool:
+    if before is None or after is None:
+        return False
+    return bool((np.abs(after.floats() - before.floats()) > 0).any())
+
+
+def _degrees(change: _Change, statistics: Statistics) -> np.ndarray:
+    """Those of the terms whose columns change."""
+    before, after = (single_columns(rows.data.regressors) for rows in change[1:3])
+    first = int(statistics.description.intercept)
+    moved = [first + k for k, pair in enumerate(zip(before, after, strict=True)) if _differ(*pair)]
+    is_design = first + len(before) == len(statistics.description.terms)
+    is_design &= not statistics.description.spec.vector
+    return statistics.df_involving(moved) if moved and is_design else statistics.df_test
+
+
 def _errors(
     change: _Change, statistics: Statistics, weights: Any, values: np.ndarray
 ) -> np.ndarray:
     tables, linear = statistics.tables, type(predictor_of(change.before)) is Predictor
-    if statistics.description.lacks("stderr") or (
-        "absorb" in statistics.description.used and not linear
-    ):
+    if statistics.description.lacks("stderr"):
         return np.nan * values
+    if "absorb" in statistics.description.used:  # the effects' own errors are not known
+        if not linear or _differ(change.before.offset, change.after.offset):
+            return np.nan * values
     inverse, scale = tables.inverse_factors(), statistics.error_scale
     inverse = np.nan_to_num(
         inverse * (np.diagonal(inverse, 0, 1, 2) > 0)[..., None] * scale[:, None, None]
@@ -186,12 +237,13 @@ def marginal_effects(
     statistics: Statistics, X: Any, variables: Sequence[str] | str | None, weights: Any, **own: Any
 ) -> Estimate:
     description = statistics.description
+    X = collected(X)
     rows = read_new_rows(statistics, X, weights=weights, needs_weights=weights is not None, **own)
     shares = 1.0 if rows.data.weights is None else rows.as_given(rows.data.weights)
-    if weights is None and description.used.get(FREQUENCY) and rows.source is not None:
-        shares = rows.as_given(
-            read_rows(rows.source, description.used[FREQUENCY], FREQUENCY, rows.shapes)
-        )
+    frame, copies = rows.source and rows.source.frame, description.memory.get(FREQUENCY)
+    if weights is None and copies and frame is not None:
+        with contextlib.suppress(ValueError):  # new rows need not have them
+            shares = rows.as_given(read_rows(rows.source, copies, FREQUENCY, rows.shapes))  # type: ignore[arg-type]
 
     def wanted(names: list) -> list:
         listed = (
@@ -212,10 +264,7 @@ def marginal_effects(
             return read_new_rows(statistics, frame, **own)
 
     coding, terms = description.coding, []
-    values, errors = (
-        [np.empty((len(statistics.tables), 0))],
-        [np.empty((len(statistics.tables), 0))],
-    )
+    values, errors, degrees = ([np.empty((len(statistics.tables), 0))] for _ in range(3))
     for change in (
         _of_formula(rows, coding, read, wanted)
         if isinstance(coding, FormulaCoding)
@@ -223,6 +272,7 @@ def marginal_effects(
     ):
         values.append(_average(change, statistics, shares))
         errors.append(_errors(change, statistics, shares, values[-1]))
+        degrees.append(np.broadcast_to(_degrees(change, statistics)[:, None], values[-1].shape))
         labels = description.settings.get("levels") or description.settings.get("outcomes")
         terms += (
             [f"{label}:{change.name}" for label in labels]
@@ -230,5 +280,5 @@ def marginal_effects(
             else [change.name]
         )
     return as_estimate(
-        statistics, np.hstack(values), np.hstack(errors), statistics.df_test, tuple(terms)
+        statistics, np.hstack(values), np.hstack(errors), np.hstack(degrees), tuple(terms)
     )

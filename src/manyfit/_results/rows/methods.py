@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ..._engine.pvalues import check_level
+from ..._checks import check_choice, check_level
 from ..._spec import NEW_COUNT, NEW_ROW
 from ..._types import Design, PerRow, Values
 from ..inference.diagnostics import Diagnostics, diagnose
@@ -92,8 +92,7 @@ class RowMethods:
     ) -> Any:
         """y less `predict(X)`. The kinds "pearson" and "deviance" are scaled by √weight."""
         self._statistics.description.require("residuals")
-        if kind not in RESIDUAL_KINDS:
-            raise ValueError(f"kind is {kind!r}; pass one of {', '.join(RESIDUAL_KINDS)}.")
+        check_choice(kind, "kind", RESIDUAL_KINDS)
         rows = read_new_rows(
             self._statistics,
             X,

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from .._jit.lanes import WIDTH
-from .._kernels.batch.extent import find_extent
-from .._kernels.batch.lines import spread_knots
-from .._kernels.batch.problems import BLOCK, Work
-from .._kernels.batch.results import POSTPONED
-from .._spec import Output, Spec
-from .data import Data
-from .describe import describe
-from .frequencies import recount, uncounted
+from ..._jit.lanes import WIDTH
+from ..._kernels.batch.extent import find_extent
+from ..._kernels.batch.lines import spread_knots
+from ..._kernels.batch.problems import BLOCK, Work
+from ..._kernels.batch.results import POSTPONED
+from ..._spec import Output, Spec
+from ..data import Data
+from ..describe import describe
+from ..frequencies import recount, uncounted
+from ..machine import check_memory
+from ..runner import Runner, call
+from ..schedule import for_each, members
+from ..tables import Tables, allocate
 from .least_squares import fit_separately
-from .machine import check_memory
-from .runner import Runner, call
-from .schedule import for_each, members
-from .tables import Tables, allocate
 
 
 def capacity(data: Data, work: Work) -> int:

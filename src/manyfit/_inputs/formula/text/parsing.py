@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-from ..._extras import require
+from ...._extras import require
 from .limits import TOO_DEEP, check_expansion, check_text, quoted
 from .parts import is_one_sided, split_formula, split_outside
 from .random import RandomText, split_random

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from .._kernels.batch.problems import Work, tall_rows
-from .._kernels.ols.svd import Answers, solve_least_norm
-from .data import NO_INTS, Block, Data
-from .describe import describe, place
-from .machine import check_memory
-from .runner import Runner, call
-from .schedule import for_each
+from ..._kernels.batch.problems import Work, tall_rows
+from ..._kernels.ols.svd import Answers, solve_least_norm
+from ..data import NO_INTS, Block, Data
+from ..describe import describe, place
+from ..machine import check_memory
+from ..runner import Runner, call
+from ..schedule import for_each
 
 # Past these, LAPACK on one problem at a time is faster than Jacobi rotations in lanes.
 _MOST_UNKNOWNS, _MOST_COLUMNS = 40, 64

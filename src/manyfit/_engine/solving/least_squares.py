@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from .._jit.lanes import WIDTH
-from .._kernels.batch import problems as layout
-from .._kernels.batch.problems import Problems, Work, tall_rows
-from .._kernels.batch.results import DOUBTFUL, LOST_ROWS, OWN_ROWS, STATUS_BITS, Results
-from .._kernels.ols.careful import fit_carefully
-from .._kernels.ols.fast import fit_fast
-from .._kernels.ols.shared import PANEL, fit_shared
-from .._kernels.ols.tall import accumulate_part, fit_parts, table_width
-from .data import FREQUENCY, NO_INTS, Data
-from .describe import describe
-from .frequencies import recount, uncounted
-from .machine import check_memory
-from .runner import TASK_CYCLES, Runner, all_flags, call
-from .schedule import fit_cycles, for_each, members
-from .tables import Tables, allocate
+from ..._jit.lanes import WIDTH
+from ..._kernels.batch import problems as layout
+from ..._kernels.batch.problems import Problems, Work, tall_rows
+from ..._kernels.batch.results import DOUBTFUL, LOST_ROWS, OWN_ROWS, STATUS_BITS, Results
+from ..._kernels.ols.careful import fit_carefully
+from ..._kernels.ols.fast import fit_fast
+from ..._kernels.ols.shared import PANEL, fit_shared
+from ..._kernels.ols.tall import accumulate_part, fit_parts, table_width
+from ..data import FREQUENCY, NO_INTS, Data
+from ..describe import describe
+from ..frequencies import recount, uncounted
+from ..machine import check_memory
+from ..runner import TASK_CYCLES, Runner, all_flags, call
+from ..schedule import fit_cycles, for_each, members
+from ..tables import Tables, allocate
 from .wide import fit_wide
 
 CAREFUL_EFFORT = 8  # QR and refinement, in fast fits

@@ -4,21 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.batch.problems import Work
-from .._kernels.batch.results import NOBS, RANK_SHIFT, RESIDUAL_NORM
-from .._kernels.inference import scores as kinds
-from .._kernels.inference.few_clusters import fit_few_clusters
-from .._kernels.inference.model import Spread
-from .._kernels.inference.sandwich import fit_sandwich
-from .._kernels.inference.scores import Sandwich
-from .._kernels.math.families import NEGATIVE_BINOMIAL, NO_FAMILY, Family
-from .data import FREQUENCY, NO_FLOATS, NO_TABLE, Data
-from .describe import describe
-from .machine import check_memory
-from .models import unit_contrasts
-from .runner import Runner, call
-from .schedule import for_each
-from .tables import Tables
+from ..._kernels.batch.problems import Work
+from ..._kernels.batch.results import NOBS, RANK_SHIFT, RESIDUAL_NORM
+from ..._kernels.inference import scores as kinds
+from ..._kernels.inference.few_clusters import fit_few_clusters
+from ..._kernels.inference.model import Spread
+from ..._kernels.inference.sandwich import fit_sandwich
+from ..._kernels.inference.scores import Sandwich
+from ..._kernels.math.families import NEGATIVE_BINOMIAL, NO_FAMILY, Family
+from ..data import FREQUENCY, NO_FLOATS, NO_TABLE, Data
+from ..describe import describe
+from ..machine import check_memory
+from ..models import unit_contrasts
+from ..runner import Runner, call
+from ..schedule import for_each
+from ..tables import Tables
 
 LINEAR = Family(NO_FAMILY, 0, 0.0, True)
 LEVERAGE = "leverage"  # the named column of what absorbed effects add to it, per unit of weight

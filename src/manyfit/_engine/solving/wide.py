@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 
-from .._jit.lanes import WIDTH
-from .._kernels.batch.problems import BLOCK, Problems, Work
-from .._kernels.batch.results import DOUBTFUL, Results
-from .._kernels.ols.wide import fit_factored, weigh_blocks
-from .data import NO_INTS
-from .machine import check_memory
-from .runner import call
+from ..._jit.lanes import WIDTH
+from ..._kernels.batch.problems import BLOCK, Problems, Work
+from ..._kernels.batch.results import DOUBTFUL, Results
+from ..._kernels.ols.wide import fit_factored, weigh_blocks
+from ..data import NO_INTS
+from ..machine import check_memory
+from ..runner import call
 
 _BLOCKS_AT_ONCE = 4  # rows enough for BLAS to reach its peak
 

@@ -1,0 +1,1 @@
+"""Least squares for a batch, and the passes that start from it."""

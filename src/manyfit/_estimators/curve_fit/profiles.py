@@ -1,0 +1,142 @@
+"""Intervals from a curve's profile likelihood."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._checks import check_level
+from ..._engine.data import Data
+from ..._engine.grouping import take_rows
+from ..._engine.panels.dense import gather
+from ..._engine.runner import Runner
+from ..._engine.tracing.likelihood import fit_likelihood
+from ..._inputs.sample import with_ranges
+from ..._kernels.batch.results import FAILED
+from ..._results.rows.matching import read_new_rows
+from ..._results.statistics import Statistics
+from .losses import as_key, poisson_likelihood, squares_likelihood
+
+ROW_NUMBER, EXTENT = "row_number", "extent"
+_PROFILE_STEPS, _FARTHEST = 60, 1e6  # beyond so many standard errors an interval has no end
+_NOT_KEPT = "This fit has not kept its rows; pass them, as in conf_int(method='profile', X=x, y=y)."
+
+
+def _fitted_rows(statistics: Statistics, X: Any, y: Any, rows: dict) -> tuple[Data, np.ndarray]:
+    """A batch, and each fit's place in it."""
+    coding: Any = statistics.description.coding
+    if X is None:
+        if coding._rows is None:
+            raise ValueError(_NOT_KEPT)
+        return coding._rows, np.nan_to_num(statistics.row_number).astype(np.int64) % max(
+            coding._rows.count, 1
+        )
+    if statistics.description.varying("row"):
+        raise ValueError("Profile intervals of windows need the rows that a small call keeps.")
+    new = read_new_rows(statistics, X, y, with_response=True, needs_weights=True, **rows)
+    data = new.data
+    if (grouped := new.by_group()) is not None:
+        order, edges = grouped
+        data = with_ranges(take_rows(data, order), len(new.shapes.batch), edges[:-1], edges[1:])
+    if data.count != len(statistics.tables):
+        raise ValueError("This method needs the rows that were fitted: one set for each fit.")
+    return data, np.arange(data.count)
+
+
+@np.errstate(all="ignore")
+def profile_bounds(statistics: Statistics, level: float, X: Any, y: Any, **rows: Any) -> np.ndarray:
+    """Where the criterion, with the other parameters fitted again, has risen by t²."""
+    description, runner = statistics.description, statistics.runner()
+    coding: Any = description.coding
+    model, poisson = coding.prepared(), "family" in description.settings
+    model.require_traced("A profile")
+    if "loss" in description.settings or description.cov != "classical":
+        raise ValueError("A profile needs a likelihood, and so no loss= or cov=.")
+    (data, places), build = (
+        _fitted_rows(statistics, X, y, rows),
+        poisson_likelihood if poisson else squares_likelihood,
+    )
+    critical, bounds = (
+        statistics.critical(check_level(level)),
+        np.full((2, *statistics.coef.shape), np.nan),
+    )
+    least = -2 * statistics.loglik if poisson else statistics.rss
+    live = np.flatnonzero(statistics.error_scale > 0)
+    bounds[:] = np.where((statistics.error_scale == 0)[:, None], statistics.coef, np.nan)
+
+    def rise(
+        own: Runner, fits: np.ndarray, k: int, point: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        batch = gather(data, places[fits]).data(named={})
+        found = fit_likelihood(
+            own, batch, build(model, as_key(coding.bounds, k), ()), model.count, 200, None, point
+        )
+        value = np.where(found.tables.has(FAILED), np.nan, found.deviance)
+        return (value - least[fits]) / statistics.error_scale[fits] ** 2, found.tables.coef
+
+    def follow(fits: np.ndarray) -> None:
+        own, coef = runner.within_task(False), statistics.coef[fits]
+        if (np.abs(rise(own, fits, 0, coef)[0]) > 1e-3).any():
+            raise ValueError(
+                _NOT_KEPT
+                if X is None
+                else "These are not the rows that were fitted; pass the same x, y and weights."
+            )
+        for k, side in np.ndindex(model.count, 2):
+            if coding.bounds[0, k] < coding.bounds[1, k]:
+                error = np.where(
+                    statistics.stderr[fits, k] > 0,
+                    statistics.stderr[fits, k],
+                    1e-3 * np.abs(coef).max(axis=1),
+                )
+                room, unit = (
+                    np.abs(coding.bounds[side, k] - coef[:, k]) / error,
+                    (2 * side - 1) * error,
+                )
+                bounds[side, fits, k] = coef[:, k] + unit * _reach(
+                    lambda some, point, k=k: rise(own, fits[some], k, point),
+                    coef,
+                    k,
+                    unit,
+                    room,
+                    critical[fits],
+                )
+
+    step = max(
+        (1 << 19)
+        // max(data.rows if data.starts is None else int(data.lengths().max(initial=1)), 1),
+        1,
+    )
+    runner.map(
+        np.errstate(all="ignore")(follow), [live[k : k + step] for k in range(0, len(live), step)]
+    )
+    return bounds
+
+
+def _reach(
+    rise: Any, coef: np.ndarray, k: int, unit: np.ndarray, room: np.ndarray, critical: np.ndarray
+) -> np.ndarray:
+    """How many units a parameter can go, at most `room`: by secants on the root of the rise."""
+    near, far, inside = np.zeros((2, len(coef))), np.full((2, len(coef)), np.inf), coef.copy()
+    reach, some = np.minimum(critical, room), np.flatnonzero(room > 0)
+    for turn in range(_PROFILE_STEPS):
+        if not len(some):
+            break
+        point = inside[some]
+        point[:, k] = coef[some, k] + unit[some] * reach[some]
+        root, found = rise(some, point)
+        root = np.sqrt(np.maximum(np.nan_to_num(root, nan=np.inf, posinf=np.inf), 0))
+        short = root < critical[some]
+        near[:, some[short]], inside[some[short]] = (reach[some[short]], root[short]), found[short]
+        far[:, some[~short]] = reach[some[~short]], root[~short]
+        done = (np.abs(root / critical[some] - 1) < 1e-8) | (short & (reach[some] >= room[some]))
+        done |= far[0, some] - near[0, some] < 1e-10 * near[0, some]
+        endless = short & (reach[some] > _FARTHEST)
+        reach[some[endless]] = room[some[endless]]
+        some = some[~(done | endless)]
+        (a, low), (b, high), wanted = near[:, some], far[:, some], critical[some]
+        between = a + (b - a) * np.where(
+            (high < np.inf) & (turn % 4 < 3), (wanted - low) / (high - low), 0.5
+        )
+        beyond = a * np.clip(wanted / low * (1 + 0.05 * turn**2), 1, 4)
+        reach[some] = np.minimum(np.where(b < np.inf, between, beyond), room[some])
+    return reach

@@ -1,0 +1,1 @@
+"""A formula's text, before it meets any data."""
