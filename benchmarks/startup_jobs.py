@@ -26,6 +26,13 @@ _CALLS = {
     "tls": "mf.tls(X, y).pvalue",
     "curve_fit": "mf.curve_fit(lambda x, a, b: a * np.exp(b * x), X[..., 0], y + 9, [9, 0]).pvalue",
     "Accumulator": "mf.Accumulator().update(X, y).fit().pvalue",
+    "absorb": "mf.ols(X, y, absorb=np.arange(40) // 4).pvalue",
+    "scan": "mf.scan(y.T, y[0], X[0]).pvalue",
+    "mixed": "mf.mixed(X, y, groups=np.arange(40) // 4).pvalue",
+    "gee": "mf.gee(X, y, groups=np.arange(40) // 4).pvalue",
+    "ordered": "mf.ordered(X, np.digitize(y, [-0.5, 0.5])).pvalue",
+    "lasso": "mf.lasso(X, y, 0.1).coef",
+    "gam": "mf.gam(X, y).coef",
 }
 FIRST_CALLS = {name: _SETUP + call for name, call in _CALLS.items()}
 ONE_KERNEL = """

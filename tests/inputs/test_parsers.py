@@ -25,3 +25,9 @@ def test_nonsense_always_gets_a_clear_error():
 def test_an_absurd_formula_is_refused_at_a_stated_limit(right, limit):
     with pytest.raises(ValueError, match=limit):
         mf.ols(f"y ~ {right}", ROWS)
+
+
+def test_a_message_has_no_terminal_codes():
+    with pytest.raises(ValueError, match="Missing operator") as caught:
+        mf.ols("y ~ a b", ROWS)
+    assert "\x1b" not in str(caught.value)

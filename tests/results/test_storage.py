@@ -126,6 +126,13 @@ def rewrite(path, change):
             archive.writestr(name, change(content.decode()) if name.endswith("json") else content)
 
 
+def test_an_unknown_estimator_is_named(tmp_path):
+    mf.ols(np.arange(5), [1, 3, 2, 5, 4]).save(path := tmp_path / "fit")
+    rewrite(path, lambda text: text.replace('"ols"', '"oracle"'))
+    with pytest.raises(ValueError, match=r"no mf\.oracle; a newer"):
+        mf.load(path)
+
+
 def test_foreign_truncated_damaged_and_newer_files(tmp_path):
     path = tmp_path / "fit.mf"
     mf.ols(*problem(0, 50, 20, 2)).save(path)

@@ -35,9 +35,8 @@ _MOST_TERMS = 2000
 
 def _owners(sizes: Sequence[int]) -> np.ndarray:
     """For each term, the column whose smooth it belongs to, or −1."""
-    return np.array(
-        [-1] + [k if size else -1 for k, size in enumerate(sizes) for _ in range(max(size - 1, 1))]
-    )
+    owners = np.where(sizes, np.arange(len(sizes)), -1)
+    return np.append(-1, owners.repeat(np.clip(np.array(sizes, int) - 1, 1, _MOST_TERMS)))
 
 
 def _design(sizes: Sequence[int], columns: Sequence[np.ndarray], ranges: np.ndarray) -> np.ndarray:

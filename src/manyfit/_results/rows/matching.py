@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine.data import Block, Data
+from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
 from ..._inputs.containers.labels import Label
 from ..._inputs.containers.lazy_tables import LazyTable, collected
@@ -193,6 +194,7 @@ def _window_positions(matcher: _Matcher, source: Source, rows: int, ahead: bool)
             "those rows, or select one window, as in fit[-1], to predict others."
         )
     matcher.check_same_rows(source, fitted if rows == count else np.arange(rows), rows)
+    check_memory(8 * count, "The places of these windows' rows")
     positions = np.full(count, -1)
     positions[fitted] = np.arange(len(fitted))
     if np.count_nonzero(positions >= 0) < len(fitted):

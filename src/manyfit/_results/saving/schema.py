@@ -9,6 +9,7 @@ from ..._engine.panels.chunk import NUMBER
 from ..._engine.panels.ragged import Ragged
 from ..._engine.tables import Tables, from_arrays, to_arrays
 from ..._inputs.keys.effects import absorbed_of
+from ..._spec import SPECS
 from ..description import Description
 
 
@@ -49,6 +50,8 @@ def to_tables(state: dict[str, Any]) -> Tables:
     }
     for name in {*numbers, "nobs", "level", "residual_norm", "explained_norm"}:
         expect_array(numbers[name], *schema.get(name, [(count,)]))
+    if description.estimator not in SPECS:
+        raise ValueError(f"there is no mf.{description.estimator}; a newer manyfit may have it")
     for name, array in state["outputs"].items():
         if (output := description.spec.output(name)) is None:
             raise ValueError(f"mf.{description.estimator} has no output {name}")

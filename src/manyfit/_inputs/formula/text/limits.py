@@ -23,6 +23,8 @@ def check_text(text: str, name: str) -> None:
         raise ValueError(f"{name} has {len(text):,} characters, and {LONGEST:,} is the most.")
     depth = 0
     for piece in _PIECES.findall(text):
+        if piece == "``":
+            raise ValueError(f"{name} has two backticks with no column's name between them.")
         depth += (piece in "([{") - (piece in ")]}")
         if depth > DEEPEST:
             raise ValueError(f"{name} has brackets more than {DEEPEST} deep.")

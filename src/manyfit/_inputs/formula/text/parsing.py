@@ -121,7 +121,8 @@ def _sides(formula: str, available: tuple[str, ...]) -> list[list[tuple[_Piece, 
             formula, _context={"__formulaic_variables_available__": available}
         )
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
-        raise ValueError(f"The formula {quoted(formula)} cannot be read: {error!s:.999}") from None
+        cause = re.sub(r"\x1b\[[\d;]*m", "", str(error))  # without its terminal colours
+        raise ValueError(f"The formula {quoted(formula)} cannot be read: {cause:.999}") from None
     except (RecursionError, MemoryError):  # the second is how Python's parser gives up
         raise ValueError(f"The formula {quoted(formula)} cannot be read: {TOO_DEEP}.") from None
     return [list(map(_factors, side)) for side in (parsed.lhs, parsed.rhs)]
