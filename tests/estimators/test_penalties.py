@@ -331,3 +331,14 @@ def test_a_large_term_hides_no_other_and_an_empty_one_is_not_chosen():
     X, y = sparse(13, 200, 3)
     assert mf.lasso(X * [1000, 1, 1], y + 1000 * X[:, 0]).coef[2] < -0.3
     assert not mf.stepwise(np.c_[0 * y, X], y, "exhaustive").selected[1]
+
+
+def test_a_descent_of_thousands_of_steps_keeps_each():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 40, 2)) @ [[1, 1], [0, 0.1]]
+    y = X @ [1, -2] + rng.normal(size=(30, 40))
+    fit, short = mf.gradient_descent(X, y, max_iter=50_000), mf.gradient_descent(X, y, max_iter=900)
+    assert fit.iterations.max() > 8000 and not fit.status.any()
+    assert (np.isfinite(fit.loss_curve).sum(axis=1) == fit.iterations + 1).all()
+    close(fit.loss_curve[:, :901], short.loss_curve)
+    close(fit.coef, mf.ols(X, y).coef, 1e-4)

@@ -89,7 +89,9 @@ def tails(
                 :, 0
             ]
 
-    runner.split(work, len(df), 12 * rows.shape[1])
+    sample = distinct[:: len(distinct) // 32 + 1]
+    untabled = len(df) > 1000 and np.mean(np.isfinite(sample) & (np.rint(sample) != sample))
+    runner.split(work, len(df), (12 + 200 * untabled) * rows.shape[1])
     return out
 
 

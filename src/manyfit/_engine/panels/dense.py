@@ -1,6 +1,6 @@
 """Any batch as dense arrays, a chunk of fits at a time, for work that NumPy does well enough."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,8 +41,9 @@ class Dense(NamedTuple):
 
     def overflows(self) -> np.ndarray:
         """The fits with a column whose squares are beyond a float's range."""
-        cells = np.abs(np.dstack([self.X, self.y]))
-        sizes = np.max(cells, axis=1, initial=0, where=self.usable()[..., None])
+        cells = np.abs(side_by_side([self.X, self.y]))
+        cells[~self.usable()] = 0
+        sizes = cells.max(axis=1, initial=0)
         return ((sizes > 1e140) | ((sizes > 0) & (sizes < 1e-140))).any(axis=1)
 
     def usable(self) -> np.ndarray:
@@ -52,6 +53,13 @@ class Dense(NamedTuple):
             & (self.y == self.y)
             & (self.weights == self.weights)
         )
+
+
+def side_by_side(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    """As `np.dstack`, with each column whole in memory: NumPy is slow along a short last axis."""
+    blocks = list(map(np.atleast_3d, blocks))
+    out = np.empty((sum(block.shape[2] for block in blocks), *blocks[0].shape[:2]))
+    return np.concatenate(blocks, axis=2, out=np.moveaxis(out, 0, 2))
 
 
 def gather(data: Data, fits: np.ndarray) -> Dense:
@@ -70,7 +78,7 @@ def gather(data: Data, fits: np.ndarray) -> Dense:
         values = np.broadcast_to(values, (*inside.shape, values.shape[-1]))
         return values if inside.all() else np.where(inside[..., None], values, np.nan)
 
-    X = np.concatenate(list(map(take, data.regressors)), axis=2)
+    X = side_by_side(list(map(take, data.regressors)))
     weights = (
         inside * 1.0 if data.weights is None else np.where(inside, take(data.weights)[..., 0], 0)
     )

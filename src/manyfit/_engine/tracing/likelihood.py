@@ -30,7 +30,7 @@ from ..solving.covariance import Covariance, errors_from_meat
 from ..solving.iteration import capacity
 from ..tables import Tables, allocate
 from . import graph
-from .programs import assemble, slopes, split_fixed
+from .programs import assemble, program_cost, slopes, split_fixed
 from .symbols import Symbol, absolute, node_of, symbol, where
 
 _MOST_PARAMETERS = 2000
@@ -324,8 +324,8 @@ def fit_likelihood(
         work = work._replace(spread=work.spread or len(model.draws) > 0)
         return call(fitting.fit_likelihoods, problems, work, capacity(data, work), *arguments)
 
-    cycles = (len(programs.main.code) + len(model.links) ** 2) * max(len(model.draws), 1) + 50
-    seen = for_each(runner, data, work_on, fits, cycles * 16 / (fit_cycles(8, data.width) + 50))
+    cycles = (program_cost(programs.main) + len(model.links) ** 2) * max(len(model.draws), 1) + 50
+    seen = for_each(runner, data, work_on, fits, cycles * 48 / (fit_cycles(8, data.width) + 50))
     own, means, closing, further, meat = np.split(table, np.cumsum(widths[:-1]), axis=1)
     settled = np.where(results.flags & (FAILED | NOT_CONVERGED), np.nan, 1.0)
     outputs = {

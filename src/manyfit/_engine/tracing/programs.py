@@ -16,6 +16,15 @@ from .symbols import Symbol, node_of, symbol
 _CACHED_CELLS, _CHUNKS = 400, (8, 32)  # registers × rows that fit the first cache; limits on rows
 _COSTLY = set(OPERATIONS[OPERATIONS.index("exp") :])
 
+_COSTS = np.array(
+    [400 if name == "bivariate" else 1 + 7 * (name in _COSTLY) for name in OPERATIONS]
+)
+
+
+def program_cost(program: Program) -> int:
+    """Roughly, in additions."""
+    return int(_COSTS[program.code[:, 0]].sum())
+
 
 def slopes(values: Sequence[Any], by: Any) -> list[Any]:
     return [Symbol(node) for node in graph.derivatives(list(map(node_of, values)), by.node)]
@@ -136,7 +145,9 @@ def evaluate_program(runner: Runner, program: Program, inputs: Sequence[Any]) ->
     for row, values in zip(table, inputs, strict=True):
         row.reshape(shape)[...] = values
     runner.split(
-        lambda i, j: call(apply_program, program, table, i, j, out), count, 20 + len(program.code)
+        lambda i, j: call(apply_program, program, table, i, j, out),
+        count,
+        20 + program_cost(program),
     )
     return out.reshape(len(out), *shape)
 

@@ -44,10 +44,10 @@ def _design(sizes: Sequence[int], columns: Sequence[np.ndarray], ranges: np.ndar
     parts = [
         smooth_columns(z, ranges[..., k, 0], ranges[..., k, 1], size)
         if size
-        else (z + 0 * ranges[..., k, 0])[..., None]
+        else (z + 0 * ranges[..., k, 0])[None]
         for k, (size, z) in enumerate(zip(sizes, columns, strict=True))
     ]
-    return np.concatenate(parts, axis=-1)
+    return np.moveaxis(np.concatenate(parts), 0, -1)
 
 
 class _AdditiveStatistics(Statistics):
@@ -126,17 +126,19 @@ def _fit(sizes: list[int], link: int, max_iter: int, runner: Runner, dense: Dens
         if design.size
         else np.zeros((len(X), 1, design.shape[2]))
     )
-    means = first[:, 0] + np.sum(design - first, axis=1, where=usable) / usable.sum(axis=1)
+    sums = np.where(usable, design - first, 0).cumsum(axis=1)  # in order, whatever the padding
+    means = first[:, 0] + sums[:, -1:].sum(axis=1) / usable.sum(axis=1)
     centres = np.where(owners[1:] >= 0, means, 0)
     penalised = np.where(np.diff(owners, prepend=-1) == 0, owners, -1)
     blocks = np.unique(penalised, return_inverse=True)[1] - 1
     method = Smooths(blocks, int(blocks.max()) + 1, link, max_iter, means - centres)
-    data = dense.data(X=design - centres[:, None]).using("offset")
+    design -= centres[:, None]
+    data = dense.data(X=design).using("offset")
     results = allocate(len(X), design.shape[2], True, False)
     sheet = Sheet(SPEC, [*STATISTICS, "shares"], Tables(results, {}))
     tables = sheet.close(
         for_each_resident(
-            runner, data, fit_smooths, method, results, sheet.table, effort=100, spreads=False
+            runner, data, fit_smooths, method, results, sheet.table, effort=25, spreads=False
         )
     )
     members = owners[:, None] == np.flatnonzero(sizes)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._checks import is_count
 from ..._inputs.formula.text.parts import split_outside
+from .splines import mix_splines
 
 _USUAL, _FEWEST, _MOST = 10, 4, 100
 _MARGIN = 1e-3  # of the range, at each end
@@ -61,20 +62,16 @@ def read_smooths(smooth: Any, names: tuple[str, ...]) -> list[int]:
 
 
 @functools.lru_cache(16)
-def _wiggles(size: int) -> Any:
-    """Cubic B-splines on 0 to 1, mixed so that each has one second difference of 1."""
-    from scipy.interpolate import BSpline
-
-    return BSpline(
-        np.arange(-3, size + 1) / (size - 3), np.linalg.pinv(np.diff(np.eye(size), 2, axis=0)), 3
-    )
+def _wiggles(size: int) -> np.ndarray:
+    """Mixtures of this many B-splines, of which each has one second difference of 1."""
+    return np.ascontiguousarray(np.linalg.pinv(np.diff(np.eye(size), 2, axis=0)))
 
 
 @np.errstate(all="ignore")
 def smooth_columns(z: np.ndarray, low: np.ndarray, high: np.ndarray, size: int) -> np.ndarray:
-    """On a last axis: z, and then the penalised ones, which go straight on beyond the range."""
+    """On a first axis: z, and then the penalised ones."""
     place = (np.where(high > low, (z - low) / (high - low), 0 * z) + _MARGIN) / (1 + 2 * _MARGIN)
-    spline, inside = _wiggles(size), place.clip(0, 1)
-    columns, outside = spline(inside), np.abs(place - 0.5) > 0.5
-    columns[outside] += (place - inside)[outside, None] * spline(inside[outside], 1)
-    return np.concatenate([np.broadcast_to(z, place.shape)[..., None], columns], axis=-1)
+    columns = np.empty((size - 1, *place.shape))
+    columns[0] = z
+    mix_splines(place.ravel(), _wiggles(size), columns[1:].reshape(size - 2, place.size))
+    return columns

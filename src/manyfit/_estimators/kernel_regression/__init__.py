@@ -5,7 +5,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._checks import check_choice, check_max_iter
-from ..._engine.panels.dense import Dense, fit_densely
+from ..._engine.panels.dense import Dense, fit_densely, side_by_side
 from ..._engine.runner import Runner
 from ..._engine.solving.iteration import for_each_resident
 from ..._engine.tables import Tables, without_terms
@@ -72,11 +72,11 @@ def _given_root(metric: Any, size: int) -> np.ndarray:
 
 def _fit(method: Metric, root: np.ndarray | None, runner: Runner, dense: Dense) -> Tables:
     usable, size = dense.usable(), dense.X.shape[2]
-    rows = np.where(usable[..., None], np.dstack([dense.weights, dense.y, dense.X]), np.nan)
-    count = usable.sum(axis=1)
-    rows = np.take_along_axis(rows, np.argsort(~usable, 1, "stable")[..., None], 1)[
-        :, : count.max(initial=1)
-    ]
+    rows, count = side_by_side([dense.weights, dense.y, dense.X]), usable.sum(axis=1)
+    if not usable.all():
+        rows[~usable] = np.nan
+        order = np.argsort(~usable, 1, "stable")[:, : count.max(initial=1)]
+        rows = side_by_side([np.take_along_axis(own, order, 1) for own in np.moveaxis(rows, 2, 0)])
     invalid = np.isinf(rows).any(axis=(1, 2)) | (rows[..., 0] < 0).any(axis=1)
     few = count < max(2, dense.like.min_obs or 0)
     centred = rows[..., 1:] - rows[:, :1, 1:]
@@ -90,9 +90,8 @@ def _fit(method: Metric, root: np.ndarray | None, runner: Runner, dense: Dense) 
     table, (j, k) = np.zeros((len(rows), len(method.cells) + 2)), method.cells.T
     if root is not None:
         table[:, :-2] = root[j, k] * spread[:, 1 + k]
-    for_each_resident(
-        runner, data, learn_metrics, method, table, effort=30 * data.rows + 1, spreads=False
-    )
+    effort = 1 + data.rows * (30 if root is None else 1)
+    for_each_resident(runner, data, learn_metrics, method, table, effort=effort, spreads=False)
     roots = np.zeros((len(rows), size, size))
     roots[:, j, k] = table[:, :-2] * over[:, 1 + k] if root is None else root[j, k]
     outputs = {

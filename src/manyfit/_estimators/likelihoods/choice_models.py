@@ -145,7 +145,7 @@ def _find_cases(model: Choices, dense: Dense) -> _Cases:
     y, weights = dense.y[fits, rows], dense.weights[fits, rows]
     totals = np.bincount(case, y)[case]
     bad = (
-        np.isinf(dense.X[fits, rows]).any(axis=1)
+        np.isinf(dense.X).any(axis=2)[fits, rows]
         | ~(weights * (y + 1) < np.inf)
         | (weights < 0)
         | (y < 0)
@@ -211,10 +211,8 @@ def fit_choices(
     """A conditional logit is the start of the others."""
     cases = _find_cases(model, dense)
     fits, rows, case, firsts, invalid = cases
-    x, leads = (
-        dense.X[fits, rows] - dense.X[fits[firsts], rows[firsts]][case],
-        np.full(dense.X.shape, np.nan),
-    )
+    x = dense.X[fits, rows]
+    x, leads = (x - x[firsts].take(case, axis=0), np.full_like(dense.X, np.nan))
     leads[fits, rows] = x
     plain = dense.data(X=leads, y=np.zeros(dense.y.shape), named={}).replace(
         intercept=False, weights=None, min_obs=1

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from ..._engine.data import FREQUENCY, Data
-from ..._engine.panels.dense import Dense, fit_densely
+from ..._engine.panels.dense import Dense, fit_densely, side_by_side
 from ..._engine.runner import Runner
 from ..._engine.solving.covariance import Covariance
 from ..._engine.solving.least_squares import least_squares
@@ -40,7 +40,7 @@ def _centred(
     )
     maps[:, 0, 1:] = -means[:, 0]
     maps[:, :, 1:] /= units
-    design = np.concatenate([np.ones_like(share), (columns - means) / units], axis=2)
+    design = side_by_side([np.ones_like(share), (columns - means) / units])
     return design[..., 1 - intercept :], maps[:, 1 - intercept :, 1 - intercept :]
 
 
@@ -81,8 +81,8 @@ def _fit(
 
     named, intercept = dense.named, dense.like.intercept
     seen, counted = named["selected"][..., 0], {k: v for k, v in named.items() if k == FREQUENCY}
-    Z = np.concatenate(
-        [dense.X[..., :0], *(v for k, v in named.items() if k.startswith("selection "))], axis=2
+    Z = side_by_side(
+        [dense.X[..., :0], *(v for k, v in named.items() if k.startswith("selection "))]
     )
     used = (
         (dense.usable() | (seen == 0))
@@ -107,7 +107,7 @@ def _fit(
     ratio = np.exp(-0.5 * index**2 - log_ndtr(signed)) / np.sqrt(2 * np.pi)
     bend, inside = ratio * (ratio + signed), weights * seen
     X, y = (
-        np.where(seen[..., None] > 0, np.dstack([dense.X, ratio]), 0),
+        np.where(seen[..., None] > 0, side_by_side([dense.X, ratio]), 0),
         np.where(seen > 0, dense.y, 0),
     )
     second = dense.data(X=X, y=y, weights=inside, named={}).replace(min_obs=1)

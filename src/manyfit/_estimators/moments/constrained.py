@@ -102,9 +102,14 @@ def constrained(
     limits, size = np.vstack([limits, _feasible(limits, equations)]), len(start.names) + 3
     tables = start.run(fit_constrained, limits, equations, names=["r2"], cycles=size**3)
     slopes = tables.coef[:, int(start.description.intercept) :]
-    for side in limits[:2]:  # which a change of units has rounded
-        if np.any(np.isfinite(side) & (side != 0)):
-            np.copyto(slopes, side, where=np.isclose(slopes, side, 1e-15, 0))
+    sides = [side for side in limits[:2] if np.any(np.isfinite(side) & (side != 0))]
+
+    def snap(first: int, stop: int) -> None:
+        for side in sides:  # which a change of units has rounded
+            own = slopes[first:stop]
+            np.copyto(own, side, where=np.abs(own - side) < 1e-15 * np.abs(side))
+
+    start.runner.split(snap, len(slopes) * bool(sides), 100 * size)
     return start.finish(tables)
 
 

@@ -58,7 +58,9 @@ def gradient_descent(
         check_max_iter(max_iter) + 1,
     )
     start = begin(X, y, Options.of(SPEC, options))
-    tables, curve = start.trace(descend_gradients, rate, names=["r2", "rate"], steps=steps, width=1)
-    taken = np.maximum(np.count_nonzero(curve[..., 0] == curve[..., 0], axis=1) - 1, 0)
+    tables, curve = start.trace(
+        descend_gradients, rate, names=["r2", "rate"], steps=steps, width=1, likely=1000
+    )
+    taken = np.maximum(tables.outputs.pop("steps") - 1, 0)
     tables.outputs |= {"loss_curve": curve[..., 0], "iterations": taken}
     return start.finish(tables)

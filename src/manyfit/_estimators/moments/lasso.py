@@ -201,5 +201,6 @@ def lars(
     arguments = float(alpha), check_flag(standardize, "standardize"), drops
     steps, width = (1 + 11 * drops) * (len(start.names) + 2), len(start.description.terms) + 1
     tables, path = start.trace(follow_angles, *arguments, names=["r2"], steps=steps, width=width)
+    del tables.outputs["steps"]
     tables.outputs |= {"path_alpha": path[..., 0], "path_coef": path[..., 1:]}
     return start.finish(tables, method=method)

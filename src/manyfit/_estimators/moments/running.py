@@ -1,5 +1,6 @@
 """From a call, or from a stream's totals, to least squares; and from that through a kernel."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -96,30 +97,40 @@ class Start(NamedTuple):
         return in_slabs(self.runner, data, from_rows, fit_bytes(data.width))
 
     def trace(
-        self, kernel: Callable, *arguments: Any, names: Sequence[str], steps: int, width: int
+        self,
+        kernel: Callable,
+        *arguments: Any,
+        names: Sequence[str],
+        steps: int,
+        width: int,
+        likely: int = 0,
     ) -> tuple[Tables, np.ndarray]:
         """A kernel of (ledger, work, stop, trace, ...), and its steps, as (fits, steps, width).
-        Each task keeps its own until the longest is known.
+        Each task keeps its own until the longest is known. With `likely`, the kernel must stop when
+        its room is full, and is then run again with more.
         """
         runner, squares = self.runner, self.squares()
         (sheet, ledger), kept = self.room(squares, [*names, "steps"]), [0]
         check_memory(8 * WIDTH * steps * width * runner.threads, "The room for that many steps")
 
-        def solve(first: int, stop: int) -> tuple:
-            work, room = Work(NO_INTS, first, stop, False), np.empty((stop - first, steps, width))
+        def solve(first: int, stop: int, most: int) -> list[tuple]:
+            work, room = Work(NO_INTS, first, stop, False), np.empty((stop - first, most, width))
             seen = call(kernel, ledger, work, runner.stop, room.reshape(len(room), -1), *arguments)
             lengths = np.nan_to_num(sheet.table[first:stop, -1:])
             longest = kept[0] = max(int(lengths.max()), kept[0])
             check_memory(16 * len(squares) * longest * width, f"The paths of {len(squares):,} fits")
+            if lengths.max() == most < steps:
+                most, step = min(8 * most, steps), -(-(stop - first) // (8 * WIDTH)) * WIDTH
+                firsts = range(first, stop, step)
+                return [part for i in firsts for part in solve(i, min(i + step, stop), most)]
             own = room[:, : int(lengths.max())]
-            return (
-                seen,
-                first,
-                np.where((np.arange(own.shape[1]) < lengths)[..., None], own, np.nan),
-            )
+            own = np.where((np.arange(own.shape[1]) < lengths)[..., None], own, np.nan)
+            return [(seen, first, own)]
 
-        cycles = max(squares.regressors**3, 8 * steps * width * TASK_CYCLES / _TASK_BYTES)
-        parts = runner.split(solve, len(squares), cycles)
+        most = min(steps, likely or steps)
+        cycles = max(squares.regressors**3, 8 * most * width * TASK_CYCLES / _TASK_BYTES)
+        tasks = runner.split(functools.partial(solve, most=most), len(squares), cycles)
+        parts = [part for task in tasks for part in task]
         whole = np.empty((len(squares), max((p[2].shape[1] for p in parts), default=0), width))
 
         def place(part: tuple) -> None:
@@ -128,7 +139,7 @@ class Start(NamedTuple):
 
         runner.map(place, parts)
         tables = sheet.close(all_flags(part[0] for part in parts))
-        del tables.outputs["steps"]
+        tables.outputs["steps"] = np.nan_to_num(tables.outputs["steps"]).astype(np.int64)
         return tables, whole
 
     def finish(self, tables: Tables, undefined: Sequence[str] = (), **settings: Any) -> Fit:

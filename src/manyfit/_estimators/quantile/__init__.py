@@ -25,7 +25,8 @@ _MAX_ITER = 200
 
 
 def _fit(runner: Runner, data: Data, q: np.ndarray, max_iter: int) -> Tables:
-    """`q` has a value for each fit."""
+    """The fits take the values of `q` in turn."""
+    q = np.tile(q, data.count // max(np.size(q), 1) + 1)[: data.count]
     tables = first_pass(runner, data)
     sheet = Sheet(SPEC, kernel.STATISTICS, tables)
     meats = tables.outputs["meat"] = new_meats(data)
@@ -42,7 +43,7 @@ def _refit(runner: Runner, data: Data, statistics: Statistics, fits: np.ndarray)
         q = label.values[codes.flat[fits]]
     if q is None:
         raise ValueError("These fits do not hold their q, which a bootstrap needs; fit them again.")
-    return _fit(runner, data, np.resize(q, data.count), _MAX_ITER)
+    return _fit(runner, data, q, _MAX_ITER)
 
 
 SPEC = Spec(
@@ -89,7 +90,5 @@ def quantile(
         raise ValueError(f"q is {q!r}; pass a number strictly between 0 and 1, or a list of them.")
     sample = read_sample(X, y, Options.of(SPEC, options))
     sample = sample.with_setting("q", levels) if levels.ndim else sample
-    tables = run(
-        sample, lambda data, _: _fit(sample.runner, data, np.resize(levels, data.count), max_iter)
-    )
+    tables = run(sample, lambda data, _: _fit(sample.runner, data, levels, max_iter))
     return finish(sample, tables, memory={} if levels.ndim else {"q": float(levels)})
