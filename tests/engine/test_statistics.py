@@ -49,6 +49,29 @@ def test_tall_and_wide(shape, intercept, correlation):
     close([*fit.stderr, fit.r2, fit.loglik], [*expected.bse, expected.rsquared, expected.llf])
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("noise", [1e-1, 1e-3, 1e-7])
+def test_a_close_wide_fit_keeps_the_digits_of_qr(intercept, noise):
+    rng = np.random.default_rng(3)
+    X, coef = rng.normal(size=(900, 360)) + 50 * intercept, rng.integers(-2, 3, 360)
+    errors, weights = noise * rng.normal(size=900), some_weights(1, 900)
+    fit = mf.ols(X, y := X @ coef + errors, weights=weights, intercept=intercept)
+    exact = y - X.astype(np.longdouble) @ coef
+    expected = reference(X, exact.astype(float), weights, intercept)
+    assert not fit.status
+    close(fit.coef - np.r_[[0] * intercept, coef], expected.params, 1e-7, 1e-7 * noise + 1e-15)
+    close(fit.stderr, expected.bse, 1e-10 if noise > 1e-5 else 1e-7)
+    close(fit.fstat, reference(X, y, weights, intercept).fvalue, 1e-11 / noise)
+    close(fit.residuals(X, y)[weights > 0], expected.resid, 1e-6, 1e-11)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_wide_fit_that_leaves_only_rounding_is_perfect(dtype):
+    X = np.random.default_rng(3).normal(size=(900, 360)) + 1000
+    with pytest.warns(mf.FitWarning, match="PERFECT_FIT"):
+        mf.ols(X.astype(dtype), X.sum(axis=1).astype(dtype))
+
+
 @pytest.mark.parametrize("shape", [(50, 2), (5000, 2), (280_000, 2), (400, 130)])
 def test_column_of_ones(shape):
     X, y = problem(0, *shape)

@@ -55,7 +55,7 @@ def all_flags(flags: Iterable[int]) -> int:
 
 
 @contextlib.contextmanager
-def _keeping_arena() -> Iterator[None]:
+def keeping_arena() -> Iterator[None]:
     """A large arena lasts only from one task to the next."""
     _local.tasks = True
     try:
@@ -132,7 +132,7 @@ class Runner:
         queues = [collections.deque(range(*edges[k : k + 2])) for k in range(count)]
         bar = _Bar(len(tasks), self._progress, lambda: len(tasks) - sum(map(len, queues)))
 
-        @_keeping_arena()
+        @keeping_arena()
         def drain(own: int, after_each: Callable[[], None]) -> None:
             while not self.stop[0] and any(queues):
                 try:

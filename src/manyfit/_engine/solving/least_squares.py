@@ -14,7 +14,7 @@ from ..data import FREQUENCY, NO_INTS, Data
 from ..describe import describe
 from ..frequencies import recount, uncounted
 from ..machine import check_memory
-from ..runner import TASK_CYCLES, Runner, all_flags, call
+from ..runner import TASK_CYCLES, Runner, all_flags, call, keeping_arena
 from ..schedule import fit_cycles, for_each, members
 from ..tables import Tables, allocate
 from .wide import fit_wide
@@ -68,12 +68,13 @@ def fit_separately(
         return for_each(runner, data, solve, fits)
     fits = np.arange(data.count) if fits is None else fits
     seen = for_each(runner, data, solve, fits[~large])
-    for fit, rows in zip(fits[large].tolist(), lengths[large].tolist(), strict=True):
-        seen |= (
-            fit_wide(problems, fit, results)
-            if wide
-            else _fit_in_parts(runner, problems, fit, rows, results)
-        )
+    with keeping_arena():
+        for fit, rows in zip(fits[large].tolist(), lengths[large].tolist(), strict=True):
+            seen |= (
+                fit_wide(problems, fit, results)
+                if wide
+                else _fit_in_parts(runner, problems, fit, rows, results)
+            )
     doubtful = fits[large][results.flags[fits[large]] & DOUBTFUL != 0]
     return seen | _fit_with_care(runner, data, problems, results, doubtful)
 

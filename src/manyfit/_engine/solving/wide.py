@@ -1,32 +1,72 @@
 """The fast path for a fit with so many terms that BLAS and LAPACK beat the lanes."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
 from ..._jit.lanes import WIDTH
 from ..._kernels.batch.problems import BLOCK, Problems, Work
-from ..._kernels.batch.results import DOUBTFUL, Results
+from ..._kernels.batch.results import DOUBTFUL, EXPLAINED, LEVEL, Results
+from ..._kernels.ols.cholesky import MOST_SUM
 from ..._kernels.ols.wide import fit_factored, weigh_blocks
 from ..data import NO_INTS
 from ..machine import check_memory
 from ..runner import call
 
 _BLOCKS_AT_ONCE = 4  # rows enough for BLAS to reach its peak
+# Residuals in working precision keep 11 digits down to this share of the sums of squares. Those
+# near the columns' rounding noise may be a perfect fit, which is QR's to judge.
+_LEAST_SHARE, _CLEAR_OF_NOISE = 1e-10, 1e4
+
+
+def _blocks(problems: Problems, fit: int, state: np.ndarray) -> Iterator[np.ndarray]:
+    work = Work(NO_INTS, fit, fit + 1, True)
+    columns = np.empty((problems.regressors + 2, _BLOCKS_AT_ONCE * WIDTH * BLOCK))
+    for first in itertools.count(0, _BLOCKS_AT_ONCE):
+        filled = call(weigh_blocks, problems, work, first, state, columns)
+        if not filled:
+            break
+        yield columns[:, :filled]
 
 
 def _cross_products(problems: Problems, fit: int, state: np.ndarray) -> np.ndarray:
     from scipy.linalg.blas import dsyrk
 
-    size, work = problems.regressors + 2, Work(NO_INTS, fit, fit + 1, True)
-    columns = np.empty((size, _BLOCKS_AT_ONCE * WIDTH * BLOCK))
-    products = np.zeros((size, size), order="F")
-    for first in itertools.count(0, _BLOCKS_AT_ONCE):
-        filled = call(weigh_blocks, problems, work, first, state, columns)
-        if not filled:
-            break
-        products = dsyrk(1.0, columns[:, :filled].T, 1.0, products, trans=True, overwrite_c=True)
+    products = np.zeros((problems.regressors + 2,) * 2, order="F")
+    for block in _blocks(problems, fit, state):
+        products = dsyrk(1.0, block.T, 1.0, products, trans=True, overwrite_c=True)
     return products.T
+
+
+@np.errstate(all="ignore")
+def _refit_residuals(
+    problems: Problems, fit: int, state: np.ndarray, triangles: np.ndarray, results: Results
+) -> int:
+    """A close fit's sum of squares is lost in its cross-products. Those of its residuals keep it,
+    at a small part of the cost of QR.
+    """
+    coef, summary = results.coef[fit].copy(), results.summary[fit].copy()
+    origin, size = state[0] * problems.intercept, problems.regressors + 2
+    level = (summary[LEVEL] - origin[-1]) * problems.intercept
+    mix, last = np.r_[-level, -coef[int(problems.intercept) :], 1], np.zeros(size)
+    for block in _blocks(problems, fit, np.zeros_like(state)):
+        block[-1] = np.einsum(
+            "j,ji->i", mix, block
+        )  # not NumPy's BLAS, whose threads fight SciPy's
+        last += np.einsum("ji,i->j", block, block[-1])
+    squares, weight = triangles[0, np.arange(1, size + 1).cumsum() - 1], triangles[0, 0]
+    noise = problems.precision[:size] ** 2 * (squares + weight * origin**2)
+    noise += weight * problems.floor[:size] ** 2
+    least = mix**2 * (_LEAST_SHARE * squares + _CLEAR_OF_NOISE * size * noise)
+    if not (last[-1] > least[1:].sum() and squares[-1] < MOST_SUM):
+        return DOUBTFUL
+    triangles[0, -size:], state[0, -1] = last, 0
+    flags = call(fit_factored, problems, fit, state, triangles, results)
+    results.coef[fit] += coef
+    results.summary[fit, LEVEL] += summary[LEVEL]
+    results.summary[fit, EXPLAINED] = summary[EXPLAINED]
+    return flags
 
 
 def fit_wide(problems: Problems, fit: int, results: Results) -> int:
@@ -49,4 +89,5 @@ def fit_wide(problems: Problems, fit: int, results: Results) -> int:
     square[terms, terms] = dtrtri(upper, overwrite_c=True)[0].T
     triangles[2] = square[inside]
     del square, upper
-    return call(fit_factored, problems, fit, state, triangles, results)
+    flags = call(fit_factored, problems, fit, state, triangles, results)
+    return _refit_residuals(problems, fit, state, triangles, results) if flags & DOUBTFUL else flags
