@@ -158,6 +158,7 @@ def test_no_rows():
         (None, Y6, {}, TypeError, "X is None"),
         (np.ones((6, 0)), Y6, {"intercept": False}, ValueError, "nothing to fit"),
         (I6, Y6, {"weights": [1, 2]}, ValueError, r"weights has shape \(2,\); it must be \(6,\)"),
+        ("y ~ x", None, {"data": {}}, TypeError, "by position"),
         (I6, Y6, {"missing": "skip"}, ValueError, "one of drop, raise"),
         (
             I6,

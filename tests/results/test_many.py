@@ -88,6 +88,8 @@ def test_shrink_gives_metafors_numbers():
     pooled = mf.ols(DESIGN, GENES["varied"]).shrink("intercept")
     for name, expected in R["pooled"].items():
         close(getattr(pooled, name), expected, 1e-7)
+    variances = mf.ols(DESIGN, GENES["varied"]).stderr[:, 0] ** 2 + pooled.tau**2
+    close(pooled.mean_stderr, np.sum(1 / variances) ** -0.5)
     close(pooled.conf_int(0.9)[:, 1], pooled.estimate + stats.norm.ppf(0.95) * pooled.stderr)
 
 

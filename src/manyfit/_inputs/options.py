@@ -51,6 +51,8 @@ class Options:
     @classmethod
     def of(cls, spec: Spec, keywords: Mapping[str, Any], **own: Any) -> "Options":
         """`own` are the estimator's arguments that go with the rows."""
+        if "data" in keywords:
+            raise TypeError(f"Pass the data by position, as in mf.{spec.name}('y ~ x', frame).")
         for name in keywords:
             if not spec.takes(name) or name not in Keywords.__annotations__:
                 raise TypeError(

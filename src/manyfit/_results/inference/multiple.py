@@ -45,6 +45,12 @@ def _family_axes(p: Any, values: np.ndarray, axis: Any) -> tuple[int, ...]:
     return normalize_axis_tuple([dims.index(k) if k in dims else k for k in axes], values.ndim)
 
 
+def step_up(ordered: np.ndarray, tests: Any) -> np.ndarray:
+    """Benjamini and Hochberg's values, for the smallest p-values of so many tests."""
+    scaled = ordered * tests / np.arange(1, ordered.shape[-1] + 1)
+    return np.fmin.accumulate(scaled[..., ::-1], axis=-1)[..., ::-1]
+
+
 def _adjust(values: np.ndarray, method: str) -> np.ndarray:
     """Each family lies along the last axis."""
     count = np.count_nonzero(values == values, axis=-1, keepdims=True)
@@ -56,7 +62,7 @@ def _adjust(values: np.ndarray, method: str) -> np.ndarray:
         ordered = np.maximum.accumulate(ordered * (count + 1 - ranks), axis=-1)
     else:
         factor = count * np.append(0, np.cumsum(1 / ranks))[count] if method == "by" else count
-        ordered = np.fmin.accumulate((ordered * factor / ranks)[..., ::-1], axis=-1)[..., ::-1]
+        ordered = step_up(ordered, factor)
     np.put_along_axis(adjusted, order, ordered, -1)
     return np.minimum(adjusted, 1)
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..._checks import is_count
 from .. import selection, tables
 from ..description import TESTS
+from ..inference.multiple import step_up
 from ..statistics import Statistics
 
 
@@ -17,7 +18,6 @@ def top(statistics: Statistics, n: int, term: int) -> Any:
     ordered = np.sort(pvalue)
     ordered = ordered[: np.searchsorted(ordered, np.nan)]
     n, tests = min(int(n), len(ordered)), description.memory.get(TESTS, len(ordered))
-    fdr = np.minimum.accumulate((ordered * tests / np.arange(1, len(ordered) + 1))[::-1])[::-1]
     fits = np.flatnonzero(pvalue <= (ordered[n - 1] if n else -1))
     sizes = np.abs(statistics.coef[fits, term])
     with np.errstate(all="ignore"):  # p-values that underflow are told apart by t
@@ -26,5 +26,5 @@ def top(statistics: Statistics, n: int, term: int) -> Any:
     chosen = selection.select(description, index)[1]
     columns = tables.estimate_columns(type(statistics)(statistics.tables.take(fits), chosen), 0.95)
     columns = {name: values[:, term] for name, values in columns.items() if name != "estimable"}
-    columns["fdr"] = np.minimum(fdr[:n], 1)
+    columns["fdr"] = np.minimum(step_up(ordered, tests)[:n], 1)
     return tables.build(chosen, columns, description.terms[term : term + 1])
