@@ -334,3 +334,17 @@ def test_other_spellings_of_keys():
     close(mf.ols(I6, Y6, by=np.float32([0.1] * 6)).group(0.1).coef[1], SLOPE)
     with pytest.raises(TypeError, match="lists or structs"):
         mf.ols(I6, Y6, by=pl.Series([[1]] * 6))
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pl.LazyFrame])
+def test_a_named_response_leaves_the_columns_that_nothing_names(library):
+    y, x, number, w = np.random.default_rng(0).uniform(1, 2, (4, 30))
+    keys = np.resize(["a", "b"], 30)
+    table = library({"y": y, "x": x, "id": number, "w": w, "store id": keys})
+    expected = mf.ols(np.c_[x, number], y, by=keys, weights=1 / w)
+    for arguments in (table, "y"), ("y ~ .", table):
+        fit = mf.ols(*arguments, by="store id", weights="1 / w")
+        assert fit.terms == ("intercept", "x", "id")
+        close(fit.coef, expected.coef)
+        close(fit.residuals(table), expected.residuals(np.c_[x, number], y, by=keys))
+    close(mf.ols(library({"y": y}), "y").coef, [y.mean()])

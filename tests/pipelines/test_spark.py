@@ -121,6 +121,8 @@ def test_tests_intervals_files_and_new_rows(spark, tmp_path):
         lazy.test("z = 0")
     with pytest.raises(TypeError, match="must name one of its columns"):
         mf.ols("y ~ x", spread(spark, sales()), weights=np.ones(600))
+    with pytest.raises(ValueError, match="an expression needs a formula"):
+        mf.ols(spread(spark, sales()[["x", "y"]]), "y", weights="1 / x**2")
 
 
 def test_null_skewed_and_zoned_keys(spark):

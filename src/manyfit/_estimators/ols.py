@@ -59,7 +59,8 @@ def ols(X: Design, y: Values | None = None, **options: Unpack[Keywords]) -> Fit:
         The number of batch axes is ``X.ndim - 2``, and a 1-D `X` is one regressor. So a batch of
         simple regressions is ``ols(x[..., None], y)``.
     y : (*batch, n, *responses) array, column or frame
-        A 1-D `y` serves every design. After a formula, the frame.
+        A 1-D `y` serves every design. After a formula, the frame. If it names a column of a frame
+        `X`, the regressors are the columns that no argument names.
     intercept : bool
         Add a first term, "intercept". A formula decides for itself.
     weights : (n,), (*batch, n) or y's shape, or a column's name

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .._engine.data import FREQUENCY
 from .._engine.runner import Runner
 from .._options import Nearest
 from .containers.cubes import CubeCoding
-from .containers.frames import check_indexes, get_column, library_of, wrap
+from .containers.frames import check_indexes, get_column, is_frame, is_tabular, library_of, wrap
 from .containers.lazy_tables import as_lazy_table, collected
 from .containers.source import SLOPE, Coding, PlainCoding, Source, is_expression
 from .formula.coding import FormulaCoding, alone
@@ -26,26 +26,43 @@ from .options import Options
 _COMPUTED = "weights", FREQUENCY, "offset", SLOPE  # these may be expressions
 
 
-def named_columns(value: Any) -> list[str]:
-    """Those that an argument may name, alone or inside an expression or an effect."""
+def named_columns(value: Any, columns: Collection = ()) -> list[str]:
+    """Those that an argument may name, alone or inside an expression or an effect. The name of one
+    of these `columns` is no expression.
+    """
     listed = value[:64] if isinstance(value, list | tuple) else [value]
     texts = [text for text in listed if isinstance(text, str)]
     texts += [name for own in listed if is_expression(own) for name in own.meta.root_names()]
-    return [*texts, *(a or b for text in texts for a, b in re.findall(r"`([^`]*)`|(\w+)", text))]
+    inner = (re.findall(r"`([^`]*)`|(\w+)", text) for text in texts if text not in columns)
+    return [*texts, *(a or b for found in inner for a, b in found)]
 
 
-def columns_wanted(coding: FormulaCoding, options: Options) -> set:
-    """The names of all that a call may use."""
+def _column_names(table: Any) -> list:
+    return own.columns if is_tabular(table) and is_frame(own := wrap(table, "X")) else []
+
+
+def _named_by(options: Options, first: Any, columns: Collection = ()) -> set:
     holders = [
         getattr(own, field, None)
         for own in (options.cov, options.window)
         for field in ("ids", "ids2", "on", "within", "coords")
     ]
     given = options.by, options.weights, options.freq_weights, options.absorb, *options.own.values()
-    named = (
-        name for value in (coding.key_columns(), *given, *holders) for name in named_columns(value)
-    )
-    return {*named, *coding.columns_used()}
+    return {name for value in (first, *given, *holders) for name in named_columns(value, columns)}
+
+
+def columns_wanted(coding: FormulaCoding, options: Options) -> set:
+    """The names of all that a call may use."""
+    return {*_named_by(options, coding.key_columns()), *coding.columns_used()}
+
+
+def _plain_coding(X: Any, y: Any, options: Options) -> PlainCoding:
+    """A frame that holds the response is the whole table, whose other columns are X."""
+    coding = PlainCoding(options.time_unit, vector=options.spec.vector)
+    if not isinstance(y, str) or y not in (columns := _column_names(X)):
+        return coding
+    named = _named_by(options, y, set(columns))
+    return dataclasses.replace(coding, columns=tuple(c for c in columns if c not in named))
 
 
 def require_columns(coding: FormulaCoding, empty: Any) -> None:
@@ -85,7 +102,8 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
     ids = [getattr(options.cov, field, None) for field in ("ids", "ids2", "on", "within")]
     used = [options.by, options.weights, options.freq_weights, options.absorb, options.on, *ids]
     used += options.given("row", "key", "level", "factors").values()
-    reserved = [name for value in used for name in named_columns(value)] if "." in formula else []
+    used, columns = (used, _column_names(frame)) if "." in formula else ([], [])
+    reserved = [name for value in used for name in named_columns(value, columns)]
     second = next((v for v in options.given("equation").values() if isinstance(v, str)), None)
     coding = FormulaCoding.parse(formula, frame, options.time_unit, reserved, second=second)
     coding.labelled = options.spec.labelled
@@ -177,11 +195,8 @@ def choose_coding(X: Any, y: Any, options: Options) -> tuple[Coding, Any, Any]:
     if not isinstance(X, OneSided) and "xarray" in (library_of(X), library_of(y)):
         raise ValueError("With xarray input, pass dim=, the dimension that holds the observations.")
     if not isinstance(X, OneSided | str | FormulaCoding):
-        return (
-            PlainCoding(options.time_unit, vector=options.spec.vector),
-            collected(X),
-            collected(y),
-        )
+        X = collected(X)
+        return _plain_coding(X, y, options), X, collected(y)
     formula, frame, y = (X.formula, X.frame, y) if isinstance(X, OneSided) else (X, y, None)
     coding = parse_formula(formula, frame, options)
     return (

@@ -176,7 +176,9 @@ class PlainCoding:
                 None,
             )
         columns = tuple(table.columns) if self.columns is None else self.columns
-        if columns == tuple(table.columns) and (not columns or frames.plain_matrix(table)):
+        if not columns:
+            return [Block(np.empty((len(table), 0)))], columns, table
+        if columns == tuple(table.columns) and frames.plain_matrix(table):
             return [read_block(table, "X", self.time_unit)], columns, table
         blocks = frames.frame_blocks(table, columns, "X", self.time_unit)
         return [as_columns(block) for block in blocks], columns, table

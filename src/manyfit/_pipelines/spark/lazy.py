@@ -163,12 +163,12 @@ def _bind(call: Call, source: Any) -> tuple[_Binder, Any]:
             "Beside a Spark frame, whatever goes with the rows must name one of its columns."
         )
     if not isinstance(call.arguments[call.design], str):
-        named = {
-            name
-            for path, v in blank.leaves()
-            if path[0] in call.with_rows
-            for name in named_columns(v)
-        }
+        given = [value for path, value in blank.leaves() if path[0] in call.with_rows]
+        named = {name for value in given for name in named_columns(value, source.columns)}
+        if lacking := [v for v in given if isinstance(v, str) and v not in source.columns]:
+            raise ValueError(
+                f"The frame has no column {lacking[0]!r}. On Spark, an expression needs a formula."
+            )
         return _Binder(blank, None, [name for name in source.columns if name not in named]), source
     coding, used = blank.parse(source.limit(0).toArrow())
     require_same_in_chunks(coding, lags=True)
