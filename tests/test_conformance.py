@@ -278,7 +278,9 @@ def test_small_slabs_and_chunks_change_nothing(spec, layout, monkeypatch):
     monkeypatch.setattr("manyfit._engine.assembly._FEWEST_SLABS", 0)
     monkeypatch.setattr("manyfit._engine.panels.dense._CHUNK_CELLS", 1 << 12)
     # NumPy's sums over a dense chunk depend on its padding.
-    same(spec, estimate(spec, *arguments, **options), expected, 1e-13 * (layout == "groups"))
+    small = estimate(spec, *arguments, **options)
+    same(spec, small, expected, 1e-13 * (layout == "groups"))
+    same(spec, estimate(spec, *arguments, **options, threads=16), small, 0)
 
 
 def test_all_that_it_declares_can_be_had(spec):

@@ -74,7 +74,7 @@ def test_no_writable_cache_directory(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_stops_a_long_call():
     run_python("""
-        import os, signal, threading, time, warnings
+        import os, signal, sys, threading, time, warnings
         import numpy as np, manyfit as mf
         signal.signal(signal.SIGINT, signal.default_int_handler)
         warnings.simplefilter("ignore")
@@ -96,7 +96,7 @@ def test_ctrl_c_stops_a_long_call():
             else:
                 raise AssertionError("the call was too short to interrupt")
         time.sleep(0.5)
-        assert not [thread for thread in threading.enumerate() if thread.name == "manyfit"]
+        assert len(sys._current_frames()) == 1
     """)
 
 

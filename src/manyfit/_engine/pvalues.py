@@ -91,7 +91,7 @@ def tails(
 
     sample = distinct[:: len(distinct) // 32 + 1]
     untabled = len(df) > 1000 and np.mean(np.isfinite(sample) & (np.rint(sample) != sample))
-    runner.split(work, len(df), (12 + 200 * untabled) * rows.shape[1])
+    runner.split(work, len(df), (24 + 200 * untabled) * rows.shape[1])
     return out
 
 

@@ -4,11 +4,13 @@ Numba's own threading layers abort when two threads enter them or after a fork, 
 outlived the call would hang in a forked child.
 """
 
+import _thread
 import collections
 import contextlib
 import functools
 import importlib.util
 import operator
+import queue
 import sys
 import threading
 import time
@@ -89,6 +91,11 @@ class Runner:
         inner.stop = self.stop
         return inner
 
+    def with_threads(self, threads: int) -> "Runner":
+        other = Runner(threads, self._progress)
+        other.stop = self.stop
+        return other
+
     def map(self, work: Callable[[Task], Any], tasks: Sequence[Task], cycles: float = 0) -> list:
         """The results of all tasks, in order. `cycles` is the length of the longest."""
         if len(tasks) <= 1 and cycles < _BLOCKING_CYCLES and not self._progress:
@@ -148,20 +155,21 @@ class Runner:
             except BaseException as failure:
                 failures.append(failure)
                 self.stop[0] = 1
+            finished.put(own)
 
-        helpers = [
-            threading.Thread(target=assist, args=(own,), name="manyfit", daemon=True)
-            for own in range(joins_in, count)
-        ]
+        finished: queue.SimpleQueue = queue.SimpleQueue()
         try:
-            for helper in helpers:
-                helper.start()
+            for own in range(joins_in, count):
+                # Thread.start waits for each to run, which on 16 cores is a fifth of a short call.
+                _thread.start_new_thread(assist, (own,))
             if joins_in:
                 drain(0, bar.update)
-            for helper in helpers:
-                while helper.is_alive():
-                    helper.join(0.1)
-                    bar.update()
+            left = count - joins_in
+            while left:
+                with contextlib.suppress(queue.Empty):
+                    finished.get(timeout=0.1)
+                    left -= 1
+                bar.update()
         except BaseException as failure:
             self.stop[0] = 1
             if not (failures and isinstance(failure, InterruptedError)):

@@ -11,6 +11,8 @@ from ..runner import Runner
 from ..tables import Tables
 
 _CHUNK_CELLS = 1 << 19
+# Threads queue for the interpreter between NumPy's calls, so more of them need larger chunks.
+_THREADS_AT_THAT_SIZE, _MOST_THREADS = 4, 16
 
 
 class Dense(NamedTuple):
@@ -92,13 +94,17 @@ def fit_densely(
     """`growth` is what `fit` makes of each cell."""
     width = growth * (data.width + 2 + sum(block.values.shape[-1] for block in data.named.values()))
     lengths, first = data.lengths(), 0
+    # Sums depend on the padding, so chunks of unequal fits must be the same on any threads.
+    padded = lengths.min(initial=data.rows) < lengths.max(initial=0)
+    threads = min(runner.threads, _THREADS_AT_THAT_SIZE if padded else _MOST_THREADS)
+    most = _CHUNK_CELLS * max(threads / _THREADS_AT_THAT_SIZE, 1)
     chunks: list[range] = []
     while first < data.count or not chunks:
         ahead = lengths[
-            first : first + int(_CHUNK_CELLS / width / max(lengths[first : first + 1].sum(), 1)) + 1
+            first : first + int(most / width / max(lengths[first : first + 1].sum(), 1)) + 1
         ]
         cells = np.maximum.accumulate(ahead) * np.arange(1, len(ahead) + 1) * width
-        stop = min(first + max(int(np.searchsorted(cells, _CHUNK_CELLS)), 1), data.count)
+        stop = min(first + max(int(np.searchsorted(cells, most)), 1), data.count)
         chunks.append(range(first, stop))
         first = stop
 
@@ -106,4 +112,4 @@ def fit_densely(
     def work_on(fits: range) -> Tables:
         return fit(runner.within_task(len(chunks) == 1), gather(data, np.array(fits, np.int64)))
 
-    return fit_runs(runner, work_on, chunks)
+    return fit_runs(runner.with_threads(threads), work_on, chunks)
