@@ -36,9 +36,13 @@ def best_times(runs, rounds):
     return best
 
 
+def three_digits(value):
+    return f"{float(f'{value:.3g}'):,g}"
+
+
 def duration(seconds):
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
+    return f"{three_digits(seconds * scale)} {unit}"
 
 
 def report(name, rounds):
@@ -49,8 +53,15 @@ def report(name, rounds):
         peer = min(baseline.runs, key=times.get)
         theirs = times[peer] * baseline.scale
         ratio, target = theirs / times["manyfit"], baseline.target
-        verdict = "" if target is None else f"{target:.3g}×{'' if ratio >= target else ' missed'}"
-        cells = name, duration(times["manyfit"]), peer, duration(theirs), f"{ratio:.3g}×", verdict
+        verdict = "" if target is None else f"{three_digits(target)}×{' missed' * (ratio < target)}"
+        cells = (
+            name,
+            duration(times["manyfit"]),
+            peer,
+            duration(theirs),
+            f"{three_digits(ratio)}×",
+            verdict,
+        )
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

@@ -68,11 +68,11 @@ def seconds(run, *arguments, **keywords):
     return min(times)
 
 
-def sized(name, lasting=0.1):
+def sized(name, lasting=0.1, most=170_000):
     count = 64
     while (spent := seconds(Job(name, count).stack())) < lasting / 4 and count < 100_000:
         count *= 3
-    return Job(name, max(min(int(count * lasting / spent), 170_000), 64))
+    return Job(name, max(min(int(count * lasting / spent), most), 64))
 
 
 def over(times, base):
@@ -114,7 +114,7 @@ COUNTS = sorted({min(2**k, default_threads()) for k in range(1, 8)})
 
 
 def threads(name):
-    call = sized(name).stack()
+    call = sized(name, most=1_000_000).stack()
     base = seconds(call, threads=1)
     return [1e3 * base, *(base / seconds(call, threads=count) for count in COUNTS)]
 
