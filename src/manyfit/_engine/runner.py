@@ -150,6 +150,7 @@ class Runner:
                 after_each()
 
         def assist(own: int) -> None:
+            running.set()
             try:
                 drain(own, lambda: None)
             except BaseException as failure:
@@ -158,13 +159,15 @@ class Runner:
             finished.put(own)
 
         finished: queue.SimpleQueue = queue.SimpleQueue()
+        running, left = threading.Event(), count - joins_in
         try:
             for own in range(joins_in, count):
                 # Thread.start waits for each to run, which on 16 cores is a fifth of a short call.
                 _thread.start_new_thread(assist, (own,))
+            if left:
+                running.wait()  # or a new thread may be left to wait behind this one, on its core
             if joins_in:
                 drain(0, bar.update)
-            left = count - joins_in
             while left:
                 with contextlib.suppress(queue.Empty):
                     finished.get(timeout=0.1)
