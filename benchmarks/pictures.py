@@ -22,6 +22,8 @@ HEADLINES = [
     ("scan 20k predictors x 1,000 responses", "NumPy and SciPy", "a scan of 20M pairs"),
     ("glm logistic 100kx100x4", "six NumPy Newton steps", "100k logistic fits"),
     ("curve_fit 100kx50", "SciPy loop", "100k nonlinear curves"),
+    ("mixed slope, 20k x 120 rows, 30 groups", "mixedlm-rs", "20k mixed models"),
+    ("lasso_path 100kx100x10", "glmnet-rs", "100k lasso paths"),
 ]
 
 
@@ -42,7 +44,7 @@ def draw_ratios():
         float(re.search(rf"\| {re.escape(job)} \|[^|]*\| {peer} \|[^|]*\| ([\d.]+)×", text)[1])
         for job, peer, _ in HEADLINES
     ]
-    figure, ax = plt.subplots(figsize=(8, 4), layout="constrained")
+    figure, ax = plt.subplots(figsize=(8, 4.6), layout="constrained")
     bars = ax.barh(
         [f"{title}, against {peer}" for _, peer, title in HEADLINES], np.subtract(ratios, 1), left=1
     )
