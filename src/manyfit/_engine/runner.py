@@ -87,12 +87,11 @@ class Runner:
 
     def within_task(self, alone: bool) -> "Runner":
         """For the work inside one of its tasks, which has all the threads if it is `alone`."""
-        inner = Runner(self._threads if alone else 1, False)
-        inner.stop = self.stop
-        return inner
+        return self.with_threads(self._threads if alone else 1, quiet=True)
 
-    def with_threads(self, threads: int) -> "Runner":
-        other = Runner(threads, self._progress)
+    def with_threads(self, threads: int | None, quiet: bool = False) -> "Runner":
+        """For the same call, so that it stops with this one."""
+        other = Runner(threads, False if quiet else self._progress)
         other.stop = self.stop
         return other
 

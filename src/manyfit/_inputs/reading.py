@@ -23,6 +23,7 @@ from .formula.text.random import at_place
 from .formula.transforms import learning_terms, unknown_terms
 from .options import Options
 
+FIELDS_WITH_ROWS = "ids", "ids2", "on", "within", "coords"  # of a covariance or a window
 _COMPUTED = "weights", FREQUENCY, "offset", SLOPE  # these may be expressions
 
 
@@ -45,7 +46,7 @@ def _named_by(options: Options, first: Any, columns: Collection = ()) -> set:
     holders = [
         getattr(own, field, None)
         for own in (options.cov, options.window)
-        for field in ("ids", "ids2", "on", "within", "coords")
+        for field in FIELDS_WITH_ROWS
     ]
     given = options.by, options.weights, options.freq_weights, options.absorb, *options.own.values()
     return {name for value in (first, *given, *holders) for name in named_columns(value, columns)}
@@ -99,7 +100,7 @@ def parse_formula(formula: Any, frame: Any, options: Options) -> FormulaCoding:
         raise ValueError("A formula decides on its own intercept; add '- 1' to it instead.")
     if (table := as_lazy_table(frame)) is not None:
         frame = table.empty()
-    ids = [getattr(options.cov, field, None) for field in ("ids", "ids2", "on", "within")]
+    ids = [getattr(options.cov, field, None) for field in FIELDS_WITH_ROWS]
     used = [options.by, options.weights, options.freq_weights, options.absorb, options.on, *ids]
     used += options.given("row", "key", "level", "factors").values()
     used, columns = (used, _column_names(frame)) if "." in formula else ([], [])

@@ -19,7 +19,13 @@ from .._inputs.containers.frames import library_of, narwhals, wrap
 from .._inputs.formula.coding import FormulaCoding
 from .._inputs.formula.text.parts import OneSided, split_formula
 from .._inputs.options import Keywords, Options
-from .._inputs.reading import columns_wanted, is_formula, parse_formula, require_columns
+from .._inputs.reading import (
+    FIELDS_WITH_ROWS,
+    columns_wanted,
+    is_formula,
+    parse_formula,
+    require_columns,
+)
 from .._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
 from .._results.finish import in_part
 from .._results.fit import Fit
@@ -28,7 +34,6 @@ from .streams.accumulator import Accumulator
 
 Path = tuple[str, Any]  # an argument's name, and the field or position inside it, if any
 _HOLDERS = HAC, Cluster, Decay, Expanding, Nearest, Rolling
-_FIELDS_WITH_ROWS = "ids", "ids2", "on", "within", "coords"
 GROUPS = "\0groups"  # among a part's positions, those of its groups
 _NOT_STREAMED = "cov", "window", "absorb", "progress"
 ROW = "\0row"  # a name that no caller's column has
@@ -65,7 +70,7 @@ class Call:
     def leaves(self) -> Iterator[tuple[Path, Any]]:
         for name, value in self.arguments.items():
             if isinstance(value, _HOLDERS):
-                yield from (((name, f), getattr(value, f, None)) for f in _FIELDS_WITH_ROWS)
+                yield from (((name, f), getattr(value, f, None)) for f in FIELDS_WITH_ROWS)
             elif self._lists_columns(name, value) and any(map(np.ndim, value[:64])):
                 yield from (((name, k), item) for k, item in enumerate(value))
             else:

@@ -51,9 +51,8 @@ def _refit_residuals(
     level = (summary[LEVEL] - origin[-1]) * problems.intercept
     mix, last = np.r_[-level, -coef[int(problems.intercept) :], 1], np.zeros(size)
     for block in _blocks(problems, fit, np.zeros_like(state)):
-        block[-1] = np.einsum(
-            "j,ji->i", mix, block
-        )  # not NumPy's BLAS, whose threads fight SciPy's
+        # Not NumPy's BLAS, whose threads would fight SciPy's.
+        block[-1] = np.einsum("j,ji->i", mix, block)
         last += np.einsum("ji,i->j", block, block[-1])
     squares, weight = triangles[0, np.arange(1, size + 1).cumsum() - 1], triangles[0, 0]
     noise = problems.precision[:size] ** 2 * (squares + weight * origin**2)

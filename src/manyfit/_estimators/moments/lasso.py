@@ -59,7 +59,7 @@ SPEC = Spec(
 def _read_alphas(start: Start, alpha: Any, gaussian: bool) -> np.ndarray:
     """One row for all fits, or one for each."""
     if alpha is None:
-        return np.append(_GRID, _FURTHER[: 12 * gaussian])[None]
+        return np.append(_GRID, _FURTHER if gaussian else [])[None]
     values, searches = read_penalties(alpha, start.description.shape)
     if searches or not values.ndim:
         return np.unique(values)[None, ::-1].copy()

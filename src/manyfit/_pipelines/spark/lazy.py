@@ -36,12 +36,9 @@ class _Binder:
         if self.coding is not None:
             return self.call.replace({("X", None): copy.deepcopy(self.coding), ("y", None): table})
         named = {
-            path: table[v]
+            path: wrap(table[v], "").alias(v)
             for path, v in self.call.leaves()
             if path[0] in self.call.with_rows and isinstance(v, str) and v in table.column_names
-        }
-        named = {
-            path: wrap(own, "").alias(dict(self.call.leaves())[path]) for path, own in named.items()
         }
         design = wrap(table, "").select(self.regressors)
         single = self.call.design == "x" and len(self.regressors) == 1

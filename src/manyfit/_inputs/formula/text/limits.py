@@ -9,7 +9,7 @@ LONGEST, DEEPEST, MOST_TERMS = 100_000, 40, 50_000
 _CHAINED, _OPERATIONS = 200, 20_000  # in one Python expression
 _BITS = 4096  # of an integer that is worked out from literals
 MOST_COLUMNS = 1000  # of one polynomial or spline
-_PIECES = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[()\[\]{}]""", re.S)
+TEXT_PIECES = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.S)
 TOO_DEEP = f"an expression chains more than {_CHAINED} operations"
 
 
@@ -22,7 +22,7 @@ def check_text(text: str, name: str) -> None:
     if len(text) > LONGEST:
         raise ValueError(f"{name} has {len(text):,} characters, and {LONGEST:,} is the most.")
     depth = 0
-    for piece in _PIECES.findall(text):
+    for piece in TEXT_PIECES.findall(text):
         if piece == "``":
             raise ValueError(f"{name} has two backticks with no column's name between them.")
         depth += (piece in "([{") - (piece in ")]}")

@@ -2,12 +2,9 @@
 
 import dataclasses
 import functools
-import re
 from typing import Any, NamedTuple
 
-from .limits import quoted
-
-TEXT_PIECES = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|.""", re.S)
+from .limits import TEXT_PIECES, quoted
 
 
 class Parts(NamedTuple):

@@ -4,8 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
-from .limits import DEEPEST
-from .parts import TEXT_PIECES, split_outside
+from .limits import DEEPEST, TEXT_PIECES
+from .parts import split_outside
 
 _NAME = re.compile(r"`[^`]+`|C\(\s*[^\W\d][\w.]*\s*\)|[^\W\d][\w.]*")
 _CLOSES = {"(": ")", "[": "]", "{": "}"}
