@@ -46,10 +46,11 @@ from ._estimators.spectrum import SpectrumFit, spectrum
 from ._estimators.stepwise import StepwiseFit, stepwise
 from ._estimators.theil_sen import TheilSenFit, theil_sen
 from ._estimators.tls import tls
-from ._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
+from ._options import HAC, Cluster, Decay, Expanding, Forward, Nearest, Rolling
 from ._pipelines.lazy import LazyFit
 from ._pipelines.loading import load
 from ._pipelines.streams.accumulator import Accumulator
+from ._pipelines.validation.cross_validation import cross_validate
 from ._pipelines.warmup import warmup
 from ._results.combine import compare, concat
 from ._results.estimates.estimate import Estimate
@@ -57,6 +58,7 @@ from ._results.fit import Fit
 from ._results.inference.multiple import adjust_pvalues
 from ._results.inference.power import power, sample_size
 from ._results.side_by_side import table
+from ._results.validation.scores import Scores
 from ._status import FitWarning, Status
 
 if TYPE_CHECKING:
@@ -81,6 +83,7 @@ __all__ = [
     "Expanding",
     "Fit",
     "FitWarning",
+    "Forward",
     "GAMFit",
     "GEEFit",
     "GLMFit",
@@ -107,6 +110,7 @@ __all__ = [
     "RidgeFit",
     "RobustFit",
     "Rolling",
+    "Scores",
     "SegmentedFit",
     "SpectrumFit",
     "Status",
@@ -119,6 +123,7 @@ __all__ = [
     "compare",
     "concat",
     "constrained",
+    "cross_validate",
     "curve_fit",
     "fama_macbeth",
     "gam",

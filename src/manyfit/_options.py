@@ -1,4 +1,4 @@
-"""The values that `window=` and `cov=` take."""
+"""The values that `window=`, `cov=` and `folds=` take."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._checks import check_choice, is_count, is_number
+from ._checks import check_choice, check_count, is_count, is_number
 from ._types import PerRow, Span
 
 _SECOND = 10**9
@@ -31,6 +31,8 @@ _SPAN_NAMES = {"week": "w", "day": "d", "hour": "h", "minute": "min", "second": 
 _MONTHS = {"mo": 1, "month": 1, "q": 3, "quarter": 3, "y": 12, "year": 12}
 _LONGEST_SPAN = 200  # characters
 _DECIMAL = r"\d+(\.\d+)?"
+_MOST_TIMES = 10**12
+MOST_FOLDS = 10_000  # each is a fit of the whole batch
 KERNELS = ("bisquare", "tricube", "gaussian", "uniform")
 
 
@@ -98,6 +100,16 @@ def _check_length(length: Any, name: str, on: Any, whole: bool) -> None:
         )
 
 
+def _check_step(step: Any, on: Any) -> None:
+    if calendar_months(step):
+        _check_length(step, "step", on, whole=True)
+    elif step is not None and not is_count(step, 1):
+        raise ValueError(
+            f"step is {step!r}; pass a positive integer, or a period of the calendar such as "
+            "'1mo', '1q' or '1y'."
+        )
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rolling:
     """A window of the last `size` rows, or of a time span, that ends at each row.
@@ -134,13 +146,7 @@ class Rolling:
     def __post_init__(self) -> None:
         _check_length(self.size, "The window's size", self.on, whole=True)
         check_choice(self.closed, "closed", ("right", "left", "both", "neither"))
-        if calendar_months(self.step):
-            _check_length(self.step, "step", self.on, whole=True)
-        elif self.step is not None and not is_count(self.step, 1):
-            raise ValueError(
-                f"step is {self.step!r}; pass a positive integer, or a period of the calendar "
-                "such as '1mo', '1q' or '1y'."
-            )
+        _check_step(self.step, self.on)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -151,6 +157,8 @@ class Expanding:
     ----------
     on : array or column name, optional
         The rows' dates or numbers, in any order. By default the rows are in order already.
+    step : int or str, optional
+        As for `Rolling`.
 
     Examples
     --------
@@ -160,6 +168,10 @@ class Expanding:
     """
 
     on: PerRow | None = None
+    step: int | str | None = None
+
+    def __post_init__(self) -> None:
+        _check_step(self.step, self.on)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -308,6 +320,48 @@ class HAC:
     def __post_init__(self) -> None:
         if not is_count(self.lags, 0):
             raise ValueError(f"lags is {self.lags!r}; pass a number of periods, 0 or more.")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Forward:
+    """The folds of a backtest: each trains on all earlier times, and tests on the next `size`.
+
+    The last fold ends with each series' last time that has a complete row. A series needs more than
+    folds × size + gap such times, and is otherwise `TOO_FEW_ROWS`.
+
+    Parameters
+    ----------
+    folds : int
+        How many there are.
+    size : int
+        The distinct times that each tests.
+    on : array or column name, optional
+        The rows' dates or numbers, in any order. By default those of the estimator or its window,
+        or else the rows are in order already. A row with a null time is absent.
+    gap : int
+        The times that each fold leaves out between its training and its test.
+
+    References
+    ----------
+    Tashman (2000). Out-of-sample tests of forecasting accuracy: an analysis and review.
+    International Journal of Forecasting 16, 437–450.
+
+    Examples
+    --------
+    >>> x, y = [0, 1, 2, 3, 4, 5], [1, 3, 2, 5, 4, 7]
+    >>> mf.cross_validate(mf.ols, x, y, folds=mf.Forward(2, 1)).predictions.round(2)
+    array([nan, nan, nan, nan, 5.5, 5.4])
+    """
+
+    folds: int = 3
+    size: int = 1
+    on: PerRow | None = None
+    gap: int = 0
+
+    def __post_init__(self) -> None:
+        check_count(self.folds, "folds", 1, MOST_FOLDS)
+        check_count(self.size, "size", 1, _MOST_TIMES)
+        check_count(self.gap, "gap", 0, _MOST_TIMES)
 
 
 Window = Rolling | Expanding | Decay | Nearest

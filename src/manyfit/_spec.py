@@ -115,6 +115,7 @@ class Spec:
     squares: bool = False  # its sums of squares give its F test
     labelled: bool = False  # its response may be text or categories
     joint: bool = False  # the last axis of responses makes one fit
+    unit: str | None = None  # the argument whose keys join rows into one observation
     vector: bool = False  # X is one regressor, as (*batch, rows)
     # Subclasses of `Fit`, `Statistics`, `Predictor`, `Comparison` and `Moderation`, if it has any.
     returns: type | None = None

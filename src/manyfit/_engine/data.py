@@ -29,6 +29,12 @@ class Block(NamedTuple):
     def at(self, index: Any) -> "Block":
         return self.map(lambda array: array[index])
 
+    def with_gaps(self, gaps: np.ndarray) -> "Block":
+        """Missing in these cells too."""
+        shape = np.broadcast_shapes(self.values.shape, gaps.shape)
+        mask = np.broadcast_to(gaps, shape) if self.mask is None else self.mask | gaps
+        return Block(np.broadcast_to(self.values, shape), mask, self.ticks)
+
     def of_fit(self, place: tuple, first: int, stop: int) -> "Block":
         """These rows of the fit that has this index. An axis of length 1 serves all along it."""
         return self.at((*map(operator.mod, place, self.values.shape), slice(first, stop)))
@@ -109,10 +115,7 @@ class Data(NamedTuple):
 
     def without_rows(self, gaps: Any) -> "Data":
         """With the response missing in these."""
-        values, mask, ticks = self.response
-        shape = np.broadcast_shapes(values.shape, gaps.shape)
-        mask = np.broadcast_to(gaps, shape) if mask is None else mask | gaps
-        return self.replace(response=Block(np.broadcast_to(values, shape), mask, ticks))
+        return self.replace(response=self.response.with_gaps(gaps))
 
     def with_ranges(self, axis: int, starts: np.ndarray, stops: np.ndarray) -> "Data":
         """Add a batch axis whose fits own these ranges of rows."""

@@ -27,8 +27,8 @@ from .._inputs.sample import Sample, read_sample
 from .._jit.lanes import WIDTH
 from .._kernels.batch.problems import WIDE, Problems, Work
 from .._kernels.batch.results import DOUBTFUL
-from .._kernels.quadratic.folds import sum_folds
 from .._kernels.quadratic.system import KernelTables
+from .._kernels.validation.folds import sum_folds
 from .._pipelines.streams.stream import Summed
 from .._results.description import Description
 from .._results.finish import describe_sample, finish_tables

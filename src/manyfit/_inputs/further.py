@@ -131,7 +131,7 @@ def with_formula_offset(source: Source, options: Options, shapes: Shapes, data: 
         if (given := data.named.get("offset")) is not None:
             offset = Block(given.floats() + offset.floats())
         return data.adding({"offset": offset})
-    if spec.predictor is not None or "predict" not in spec.statistics:
+    if not getattr(spec.predictor, "is_linear", True) or "predict" not in spec.statistics:
         advice = "" if spec.labelled else "; subtract it from y, as in I(y - z) ~ x"
         raise ValueError(f"mf.{spec.name} takes no offset{advice}.")
     return data.replace(response=Block(data.response.floats() - offset.floats()))

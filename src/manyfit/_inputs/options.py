@@ -9,6 +9,7 @@ from .._options import HAC, Cov, Decay, Nearest, Window, as_window, check_cov
 from .._spec import LEAST_SQUARES, Role, Spec
 from .._types import PerRow, TimeUnit
 from .containers.dates import check_time_unit
+from .holdout import HOLDOUT, Holdout
 
 
 class Keywords(TypedDict, total=False):
@@ -49,21 +50,24 @@ class Options:
     spec: Spec = LEAST_SQUARES
     own: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # the spec's, if given
     on: Any = None  # the order of each fit's rows: the window's or the estimator's, never HAC's
+    holdout: Holdout | None = None  # in a cross-validation
 
     @classmethod
     def of(cls, spec: Spec, keywords: Mapping[str, Any], **own: Any) -> "Options":
         """`own` are the estimator's arguments that go with the rows."""
         if "data" in keywords:
             raise TypeError(f"Pass the data by position, as in mf.{spec.name}('y ~ x', frame).")
+        holdout = keywords.get(HOLDOUT)
+        if holdout is not None:
+            keywords = {name: value for name, value in keywords.items() if name != HOLDOUT}
         for name in keywords:
             if not spec.takes(name) or name not in Keywords.__annotations__:
                 raise TypeError(
                     f"mf.{spec.name} takes no {name}=. Of the shared options it takes "
                     f"{', '.join(k for k in Keywords.__annotations__ if spec.takes(k))}."
                 )
-        return cls(
-            **keywords, spec=spec, own=own and {k: v for k, v in own.items() if v is not None}
-        )
+        own = own and {name: value for name, value in own.items() if value is not None}
+        return cls(**keywords, spec=spec, own=own, holdout=holdout)
 
     @property
     def calibrated(self) -> bool:

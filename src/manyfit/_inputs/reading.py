@@ -179,9 +179,11 @@ def read_fitted(
             look_up = _with_expressions(source.resolve, source.frame, coding.time_unit)
             given[FREQUENCY] = look_up(options.freq_weights, FREQUENCY)
         kind: Any = "chunk" if chunk else "windows" if is_in_time(options) else "groups"
-        return Layout(
+        found = Layout(
             runner, source, rows, lambda _, name: given[name], kind, lags_without_keys=lags
         )
+        found.hidden = options.holdout and options.holdout.hidden_from_any()
+        return found
 
     source = read_source(coding, X, y, True, layout)
     if lags:

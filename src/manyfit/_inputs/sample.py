@@ -371,10 +371,10 @@ def read_columns(
     )
 
 
-def read_unarranged(
-    X: Any, y: Any, options: Options, coding: Coding | None = None, may_be_empty: bool = False
+def _read_and_group(
+    X: Any, y: Any, options: Options, coding: Coding | None, may_be_empty: bool
 ) -> Sample:
-    """Parse and group, and leave the rows in place. A gap in a named column is a gap in its row."""
+    """A gap in a named column is a gap in its row."""
     sample = read_columns(X, y, options, coding, False, may_be_empty)
     groups = None if sample.keys is None else sample.keys.groups(sample.runner)
     if options.own or options.cov != "classical":
@@ -387,6 +387,19 @@ def read_unarranged(
     if isinstance(options.cov, HAC):
         sample = _with_periods(sample, options.cov, groups)
     return sample
+
+
+def read_unarranged(
+    X: Any, y: Any, options: Options, coding: Coding | None = None, may_be_empty: bool = False
+) -> Sample:
+    """Parse and group, and leave the rows in place."""
+    holdout = options.holdout
+    if holdout is None:
+        return _read_and_group(X, y, options, coding, may_be_empty)
+    if holdout.sample is None or coding is not None:  # an estimator's own learns as it reads
+        holdout.sample = _read_and_group(X, y, options, coding, may_be_empty)
+    data = holdout.hide(holdout.sample.data, options.spec.with_role("equation"))
+    return holdout.sample.replace(options=options, data=data)
 
 
 def arrange(sample: Sample) -> Sample:

@@ -175,8 +175,8 @@ def in_time(
             found.starts = _spans(runner, series, window, found.stops, zone)
         else:
             _row_counts(found, window, full)
-        if window.step is not None:
-            return found.keep(_steps(runner, series, window.step, zone))
+    if not isinstance(window, Decay) and window.step is not None:
+        return found.keep(_steps(runner, series, window.step, zone))
     if isinstance(window, Decay):
         halflife: Any = window.halflife
         found.clock = after  # time is counted in rows, unless the half-life is a span

@@ -31,6 +31,8 @@ class _Text(str):
 
 
 def _number(value: Any) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, np.datetime64):
         return key_text(value)
     return f"{value:,}" if isinstance(value, int | np.integer) else f"{value:.6g}"

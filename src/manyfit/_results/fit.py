@@ -29,11 +29,13 @@ from .resampling.methods import Resampling
 from .rows.effects import effects_table
 from .rows.methods import RowMethods
 from .saving import schema, storage
+from .series import window_series
 from .statistics import Statistics
 from .term import Term
+from .validation.methods import Scoring
 
 # What each method needs its estimator to define, where that has another name.
-_NEEDS = {"top": "pvalue", "shrink": "stderr"}
+_NEEDS = {"top": "pvalue", "shrink": "stderr", "score": "predict"}
 _OPTIONAL = {
     *("predict", "predict_interval", "residuals", "diagnostics", "marginal_effects", "means"),
     *("conf_int", "test", "anova", "moderate", *RESAMPLING, *_NEEDS),
@@ -70,7 +72,7 @@ class Statistic:
         return fit._shaped(self._name)
 
 
-class Fit(RowMethods, AveragingMethods, AcrossFits, Resampling):
+class Fit(RowMethods, Scoring, AveragingMethods, AcrossFits, Resampling):
     """The results of one regression or of millions. Estimators return it.
 
     Per-fit statistics have the shape `fit.shape`, and per-term ones a last axis over `fit.terms`.
@@ -247,6 +249,25 @@ class Fit(RowMethods, AveragingMethods, AcrossFits, Resampling):
         if "_groups" not in self.__dict__:
             self.__dict__["_groups"] = NameIndex(self._statistics.description)
         return self[self.__dict__["_groups"].find(key)]
+
+    def latest(self) -> Self:
+        """Each series' last window, as a plain fit that predicts and scores new rows.
+
+        Returns
+        -------
+        Fit
+            With an axis of groups, sorted by key, if the windows had `by`, and otherwise none.
+
+        Examples
+        --------
+        >>> fit = mf.ols([0, 1, 2, 3, 4], [1, 3, 2, 5, 4], window=3).latest()
+        >>> fit.predict([5]).round(3)
+        array([5.667])
+        """
+        statistics = self._statistics
+        series = window_series(statistics.description)
+        tables = statistics.tables.take(series.latest)
+        return type(self)(tables, series.description, statistics.threads)
 
     def term(self, term: str | int | None = None) -> Term:
         """The same fits, narrowed to one term.

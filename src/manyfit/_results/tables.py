@@ -140,11 +140,15 @@ def by_row(description: Description, fits: np.ndarray, axis: int, columns: dict[
     return build(description, named, fits=fits[kept])
 
 
+def status_column(status: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By name, as `build` takes it."""
+    codes = status.astype(np.int64)
+    return np.array([status_name(code) for code in range(codes.max(initial=0) + 1)], object), codes
+
+
 def glance(statistics: Statistics, first: dict[str, Any] | None = None) -> Any:
     """A row for each fit, after any `first` columns."""
-    status = statistics.status.astype(np.int64)
-    names = np.array([status_name(code) for code in range(status.max(initial=0) + 1)], object)
-    columns = (first or {}) | fit_columns(statistics) | {"status": (names, status)}
+    columns = (first or {}) | fit_columns(statistics) | {"status": status_column(statistics.status)}
     return build(statistics.description, columns)
 
 

@@ -16,7 +16,7 @@ from ..._kernels.batch.results import SEPARATED
 from ..._results.description import Description
 from ..._results.inference.comparison import Comparison
 from ..._results.rows.indices import Index
-from ..._results.rows.prediction import LinearisedPredictor
+from ..._results.rows.prediction import SQUARED_ERROR, LinearisedPredictor, RowScores
 from ..._results.statistics import Statistics, cached
 from .coding import CurveCoding
 from .driver import apply_curves
@@ -39,6 +39,19 @@ class CurvePredictor(LinearisedPredictor):
             unknown = self.rows.per_row(np.where(self.statistics.has(SEPARATED), np.nan, 0))
             slopes = [slope + unknown for slope in slopes]
         return value, slopes
+
+    @property
+    def loss(self) -> str:
+        are_counts = self.statistics.description.settings.get("family") == "poisson"
+        return "Tweedie(1) deviance" if are_counts else SQUARED_ERROR
+
+    def against(self, y: np.ndarray) -> RowScores:
+        from scipy.special import kl_div
+
+        found = super().against(y)
+        if self.loss == SQUARED_ERROR:
+            return found
+        return found._replace(deviance=np.where(y < 0, np.nan, 2 * kl_div(y, found.predicted)))
 
     def indices(self) -> list[Index]:
         return [[x] for x in self.design()] + self.parameters()

@@ -7,35 +7,8 @@ import numpy as np
 from ..._engine import models
 from ..._kernels.math.families import BINOMIAL, GAUSSIAN, IDENTITY, LINKS, NEGATIVE_BINOMIAL, Means
 from ..._results.rows.links import INVERSE_LINKS
-from ..._results.rows.prediction import Predictor
-
-_LEAST_EXCESS = 1e-7  # of variance over a Poisson's or a binomial's
-_MOST_TRIALS = 1000  # beyond this a beta serves, since a beta-binomial's quantile sums them all
-_MOST_PRECISION = 1e7  # of the beta in a beta-binomial, which by then is a binomial
-
-
-def _binomial_quantiles(
-    mean: np.ndarray,
-    trials: Any,
-    excess: np.ndarray,
-    finer: Any,
-    variance: np.ndarray,
-    tails: tuple,
-) -> tuple:
-    """Of the beta-binomial whose variance exceeds a binomial's by this share. `variance` is that of
-    its proportion. Also returns the trials, which are made whole where they were made `finer`.
-    """
-    from scipy.stats import beta, betabinom
-
-    precision = np.maximum((trials - 1) / excess - 1, _LEAST_EXCESS)
-    precision = np.where(trials > 1, np.minimum(precision, _MOST_PRECISION), 1)
-    many = finer & (trials > _MOST_TRIALS)
-    trials = np.where(finer, np.maximum(np.rint(trials), 1), trials)
-    law = betabinom(np.where(many, 1, np.ceil(trials)), mean * precision, (1 - mean) * precision)
-    shape = mean * (1 - mean) / variance - 1
-    smooth = beta(mean * shape, (1 - mean) * shape)
-    low, high = (np.where(many, smooth.ppf(p) * trials, law.ppf(p)) for p in tails)
-    return low, high, trials
+from ..._results.rows.prediction import SQUARED_ERROR, Predictor, RowScores
+from .new_counts import LEAST_EXCESS, binomial_bounds, negative_binomial_bounds
 
 
 class FamilyPredictor(Predictor, serves=True):
@@ -66,13 +39,13 @@ class FamilyPredictor(Predictor, serves=True):
             return super().interval(new_observation, level)
         eta, low, high, stderr, leverage = super().interval(False, level)
         means = self._means(eta)
+        stderr = stderr * np.abs(means.slope)
+        if new_observation:
+            return means.mean, *self._new_count(means.mean, stderr, level), leverage
         lower = self._means(low).mean
         upper = self._means(high).mean
         if "inverse" in LINKS[family.link]:  # they swap, or pass the pole
             lower, upper = upper, np.where((low <= 0) & (high > 0), np.inf, lower)
-        stderr = stderr * np.abs(means.slope)
-        if new_observation:
-            lower, upper, stderr = self._new_count(means.mean, stderr, level)
         return means.mean, lower, upper, stderr, leverage
 
     @np.errstate(all="ignore")
@@ -82,12 +55,9 @@ class FamilyPredictor(Predictor, serves=True):
 
         A scale under 1 makes the law's steps that much finer, and the bounds lie between steps.
         """
-        from scipy.stats import nbinom
-
         statistics = self.statistics
         rows = self.rows
         tail = (1 - level) / 2
-        tails = tail, 1 - tail
         family = statistics.family
         size = 1.0 if rows.data.weights is None else rows.as_given(rows.data.weights)
         unit = mean * (1 - mean) if family.family == BINOMIAL else mean
@@ -101,11 +71,13 @@ class FamilyPredictor(Predictor, serves=True):
         widening = rows.per_row(statistics.critical(level)) / normal  # for an estimated dispersion
         variance = unit * dispersion / size + error**2
         widened = widening**2 * variance
-        excess = np.maximum(widened * size / unit - 1, _LEAST_EXCESS)
+        excess = np.maximum(widened * size / unit - 1, LEAST_EXCESS)
+        runner = statistics.runner()
         if family.family == BINOMIAL:
-            low, high, size = _binomial_quantiles(mean, size, excess, finer, widened, tails)
+            size = np.where(finer, np.maximum(np.rint(size), 1), size)
+            low, high = binomial_bounds(runner, mean, size, excess, widened, tail)
         else:
-            low, high = (nbinom.ppf(p, mean * size / excess, 1 / (1 + excess)) for p in tails)
+            low, high = negative_binomial_bounds(runner, mean * size, excess, tail)
         most = np.where(finer & (family.family == BINOMIAL), size, np.inf)
         low = np.maximum(low - finer / 2, 0)
         high = np.minimum(high + finer / 2, most)
@@ -116,3 +88,23 @@ class FamilyPredictor(Predictor, serves=True):
         dispersion = self.rows.per_row(self.statistics.dispersion) if counts else None
         found = self._means(super().predict(), y, dispersion)
         return y - found.mean if kind == "response" else getattr(found, kind)
+
+    @property
+    def loss(self) -> str | None:
+        """A negative binomial's deviance depends on its own dispersion."""
+        family = self.statistics.family
+        if family.family == GAUSSIAN:
+            return SQUARED_ERROR
+        if family.family == NEGATIVE_BINOMIAL:
+            return None
+        name = "binomial" if family.family == BINOMIAL else f"Tweedie({family.power:g})"
+        return f"{name} deviance"
+
+    def against(self, y: np.ndarray) -> RowScores:
+        found = super().against(y)
+        if self.loss == SQUARED_ERROR:
+            return found
+        family = self.statistics.family
+        is_impossible = (y < 0) | ((y > 1) & (family.family == BINOMIAL))
+        deviance = np.where(is_impossible, np.nan, self.from_response(y, "deviance") ** 2)
+        return found._replace(deviance=deviance, are_shares=family.family == BINOMIAL)

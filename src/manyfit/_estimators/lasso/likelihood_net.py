@@ -58,7 +58,6 @@ from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.math.families import LOGIT, inverse_link
 from ..._kernels.ols.scaled import scale_for
 from ..._kernels.quadratic.criteria import information_criterion
-from ..._kernels.quadratic.folds import fold_start
 from ..._kernels.quadratic.system import LAST_LANE, ROW_COUNT, KernelTables, factor_semidefinite
 from ..._kernels.quadratic.validation import is_unscored
 from ..._kernels.refit.reweigh import (
@@ -70,6 +69,7 @@ from ..._kernels.refit.reweigh import (
     reweigh,
     total_weight,
 )
+from ..._kernels.validation.folds import fold_start
 from .elastic_net import Penalty, alpha_at
 from .proximal_newton import (
     FINAL_TOLERANCE,

@@ -36,11 +36,14 @@ from ..._engine.tracing.symbols import (
     where,
 )
 from ..._engine.tracing.tangents import CanonicalPart, continuous, discrete
+from ..._inputs.containers.shapes import read_rows
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
 from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
+from ..._results.rows.positions import recall_argument
+from ..._results.rows.prediction import RowScores
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import design_names
@@ -67,8 +70,24 @@ _NEARLY_INFINITE = 1e300
 
 
 class _Latent(IndexPredictor):
+    score_keywords = "lower", "upper"
+
     def predict(self) -> np.ndarray:
         return self.index(self.coef(), self.columns())
+
+    def _limit(self, name: str, default: float) -> Any:
+        rows = self.rows
+        assert rows.source is not None
+        description = self.statistics.description
+        given = recall_argument(description, rows.source, name, rows.own.get(name), True)
+        if given is None:
+            return default
+        return rows.as_given(read_rows(rows.source, given, name, rows.shapes))
+
+    def against(self, y: np.ndarray) -> RowScores:
+        """Nothing is seen beyond a limit, so a prediction is held to the limits too."""
+        limits = self._limit("lower", -np.inf), self._limit("upper", np.inf)
+        return RowScores(np.clip(y, *limits), np.clip(self.predict(), *limits))
 
 
 class CensoredFit(Fit):

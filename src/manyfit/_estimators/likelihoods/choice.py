@@ -18,14 +18,16 @@ from ..._inputs.sample import Sample, read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import in_part
 from ..._results.fit import Fit, Statistic
+from ..._results.rows.prediction import RowScores
 from ..._spec import ITERATIONS, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import read_varying, with_some_regressor
 from .calibration import PLAIN_ROOT
 from .choice_fitting import fit_choices
 from .choice_models import LEAST_SIMULATED, Choices, probabilities
+from .level_scores import LabelledPredictor
 from .outcomes import as_yes_or_no, distinct_values, recoded, response_numbers
-from .results import IndexPredictor, LikelihoodTest
+from .results import LikelihoodTest
 from .shared import DEFINED, DRAWS, check_simulation, conclude, prepared, read_covariance
 
 _MOST_FOR_PROBIT = 8
@@ -33,7 +35,7 @@ _MOST_FOR_PROBIT = 8
 _DEPENDENCES = "dependences"
 
 
-class _ChoicePredictor(IndexPredictor):
+class _ChoicePredictor(LabelledPredictor):
     keywords = "case", "alternative", "panel"
 
     def _keys(self, name: str) -> Given | None:
@@ -84,6 +86,21 @@ class _ChoicePredictor(IndexPredictor):
         chances = probabilities(runner, model, keys, x, self.each_coef(), dependences)
         return chances.reshape(columns[0].shape)
 
+    @property
+    def loss(self) -> str:
+        return "choice deviance"
+
+    def against(self, y: np.ndarray) -> RowScores:
+        """Each option is a row, and only those that were chosen add to the deviance."""
+        source = self.rows.source
+        assert source is not None
+        chosen = as_yes_or_no(Block(y), source.levels, source.response_name).values
+        chances = self.predict()
+        deviance = np.where(chosen == 0, 0, -2 * chosen * np.log(chances))
+        if self.statistics.description.settings.get("counts"):  # which no chance is a forecast of
+            return RowScores(0 * chosen + chances, chances, deviance, has_errors=False)
+        return RowScores(chosen, chances, np.where(chosen < 0, np.nan, deviance))
+
 
 class _ChoiceTest(LikelihoodTest):
     free_settings = "varying", "draws", "counts"
@@ -114,6 +131,7 @@ SPEC = Spec(
     without=("intercept",),
     counts=True,
     labelled=True,
+    unit="case",
     response_range=_one_choice,
     predictor=_ChoicePredictor,
     comparison=_ChoiceTest,

@@ -34,6 +34,7 @@ from ..._engine.tracing.symbols import (
     where,
 )
 from ..._engine.tracing.tangents import CanonicalPart, continuous, discrete
+from ..._inputs.containers.shapes import fit_rows, read_rows
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.further import SECOND_RESPONSE, read_second
 from ..._inputs.options import Keywords, Options
@@ -43,6 +44,8 @@ from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.indices import Index, Summand
+from ..._results.rows.positions import recall_argument
+from ..._results.rows.prediction import RowScores
 from ..._spec import ITERATIONS, LIKELIHOOD, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import design_names
@@ -73,6 +76,7 @@ _CLEAR = 2.0  # with fewer standard errors between ρ and ±1, there may be a hi
 
 class _SelectionPredictor(IndexPredictor):
     keywords = "kind", "selection"
+    score_keywords = ("selected",)
 
     def _kind(self) -> str:
         return self.choice_of("kind", "latent", "selected", "probability")
@@ -130,6 +134,31 @@ class _SelectionPredictor(IndexPredictor):
             for index in self.indices()
         ]
         return self.evaluate_symbols(self.mean, *values)[0]
+
+    def _selected(self) -> np.ndarray | None:
+        """None if the selected rows are those that have a y."""
+        rows = self.rows
+        source = rows.source
+        assert source is not None
+        if source.second is not None and source.second.response is not None:
+            seen = as_yes_or_no(
+                source.second.response, source.second.levels, "selection's response"
+            )
+            return rows.as_given(fit_rows(seen, "selection", rows.shapes))
+        description = self.statistics.description
+        given = recall_argument(description, source, _SELECTED, rows.own.get(_SELECTED), True)
+        if given is None:
+            return None
+        return rows.as_given(read_rows(source, given, _SELECTED, rows.shapes))
+
+    def against(self, y: np.ndarray) -> RowScores:
+        """The selected rows, by their own mean."""
+        if self.rows.own.setdefault("kind", "selected") != "selected":
+            raise ValueError("Only the selected rows can be scored; leave out kind=.")
+        selected = self._selected()
+        return RowScores(
+            y if selected is None else np.where(selected == 1, y, np.nan), self.predict()
+        )
 
 
 class HeckmanFit(Fit):

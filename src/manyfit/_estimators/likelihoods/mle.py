@@ -27,6 +27,7 @@ from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.indices import Index
 from ..._results.rows.matching import read_new_rows
+from ..._results.rows.prediction import RowScores
 from ..._spec import ITERATIONS, Spec
 from ..._types import Design, Values
 from ..curve_fit.reading import choose_curve_coding, read_model, read_starts
@@ -57,6 +58,14 @@ class _Means(IndexPredictor):
         if coding.mean is None:
             raise ValueError("A saved fit holds no code; pass its mean to mf.load as mean=.")
         return self.apply(coding.mean)
+
+    @property
+    def loss(self) -> None:
+        """A density of the user's own may leave out any constant."""
+
+    def against(self, y: np.ndarray) -> RowScores:
+        coding: Any = self.statistics.description.coding
+        return RowScores(y, self.predict(), -2 * self.apply(coding.model, y))
 
     def indices(self) -> list[Index]:
         return [[x] for x in self.design()] + self.parameters()

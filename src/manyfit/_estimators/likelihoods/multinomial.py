@@ -23,14 +23,15 @@ from ..._types import Design, Values
 from ..arguments import design_names
 from .absent_levels import WithAbsentLevels, absent_levels, mark_absent, stand_ins
 from .calibration import PLAIN_ROOT, calibrate
+from .level_scores import LevelsPredictor
 from .outcomes import Outcome, among_levels, read_levels
-from .results import IndexPredictor, LikelihoodTest
+from .results import LikelihoodTest
 from .shared import DEFINED, conclude, maximise, prepared
 
 _IMPOSSIBLE = -1e300  # the log odds of a level that a fit lacks; −∞ would make its slopes NaN
 
 
-class _Probabilities(IndexPredictor):
+class _Probabilities(LevelsPredictor):
     @np.errstate(all="ignore")
     def predict(self) -> np.ndarray:
         columns = self.columns()

@@ -43,6 +43,7 @@ from ..._results.statistics import Statistics, cached
 from ..._spec import ITERATIONS, Spec
 from ..._types import Design, Values
 from .calibration import PLAIN_ROOT
+from .level_scores import LevelsPredictor
 from .multinomial import LevelsFit
 from .outcomes import Outcome, among_levels, read_levels
 from .own_levels import calibrate_on_own_levels
@@ -114,7 +115,7 @@ def _log_logistic_between(low: Any, high: Any) -> Any:
     return given(value, (high, 1 - expit(high)), (low, -expit(low)), (gap, by_gap))
 
 
-class _Probabilities(IndexPredictor):
+class _Probabilities(LevelsPredictor):
     @np.errstate(all="ignore")
     def predict(self) -> np.ndarray:
         settings = self.statistics.description.settings

@@ -119,7 +119,7 @@ def _in_use(sample: Sample, block: Block, known: np.ndarray, numeric: bool) -> l
     return known[np.isin(numbers, distinct_values(sample.runner, kept.response))].tolist()
 
 
-def _spell(level: Any) -> str:
+def spell_level(level: Any) -> str:
     """A number that single precision holds exactly is given only that many digits."""
     if not isinstance(level, float):
         return str(level)
@@ -191,7 +191,7 @@ def read_outcome(
     if labels is None and any(isinstance(level, str) for level in listed) and not in_part.get():
         raise ValueError(f"levels has text, and {name} holds numbers.")
     listed += [f"other {k + 1}" for k in range(2 - len(listed))]  # so that its fits get a status
-    spelt = tuple(map(_spell, listed))
+    spelt = tuple(map(spell_level, listed))
     if labels is None:
         return Outcome(spelt, tuple(math.nan if isinstance(k, str) else float(k) for k in listed))
     places = {level: float(k) for k, level in enumerate(known.tolist())}

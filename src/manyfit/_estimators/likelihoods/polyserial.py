@@ -32,6 +32,7 @@ from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, Values
 from ..arguments import require_one_regressor
 from .calibration import PLAIN_ROOT
+from .level_scores import LevelsPredictor
 from .ordered import (
     cut_indices,
     level_outcomes,
@@ -42,7 +43,7 @@ from .ordered import (
 )
 from .outcomes import Outcome, among_levels, read_levels
 from .own_levels import calibrate_on_own_levels
-from .results import IndexPredictor, WithCorrelations
+from .results import WithCorrelations
 from .shared import (
     DEFINED,
     NEARLY_ONE,
@@ -57,7 +58,7 @@ from .thresholds import THRESHOLDS, gaps_to_cuts, lacks_a_level, report_threshol
 _MARGIN = 2  # x's mean and standard deviation, which come before the cuts
 
 
-class _GivenMeasurement(IndexPredictor):
+class _GivenMeasurement(LevelsPredictor):
     has_delta_method = False  # the thresholds are no terms
 
     def indices(self) -> list[Index]:

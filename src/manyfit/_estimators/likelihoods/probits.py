@@ -25,6 +25,7 @@ from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.indices import Index
+from ..._results.rows.prediction import RowScores
 from ..._results.statistics import derived
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, Values
@@ -81,6 +82,22 @@ class _Margins(IndexPredictor):
 
     def mean(self, *indices: Any) -> list:
         return [symbols.ndtr(index) for index in indices]
+
+    @property
+    def loss(self) -> str:
+        return "binomial deviance"
+
+    def against(self, y: np.ndarray) -> RowScores:
+        """Each response by its own margin. A row needs them all, as it does to be fitted."""
+        source = self.rows.source
+        assert source is not None and source.response is not None
+        chances = self.predict()
+        y = source.response.floats()
+        if y.shape[-1] != chances.shape[-1] or y.ndim < 2:
+            raise ValueError(f"y has shape {y.shape}; its last axis needs each fitted response.")
+        y = np.where(np.isnan(y).any(axis=-1, keepdims=True), np.nan, y)
+        own = np.select([y == 1, y == 0], [chances, 1 - chances], np.nan)
+        return RowScores(np.broadcast_to(y, own.shape), chances, -2 * np.log(own))
 
 
 class ProbitsFit(Fit):

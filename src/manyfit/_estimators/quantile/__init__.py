@@ -22,7 +22,7 @@ from ..._spec import ITERATIONS, LINEAR_MODEL, Output, Spec
 from ..._types import Design, Values
 from ..common import run
 from . import kernel
-from .results import QuantileStatistics, open_sides
+from .results import QuantilePredictor, QuantileStatistics, open_sides, quantiles_of
 
 _MAX_ITER = 200
 
@@ -55,15 +55,8 @@ def _fit(runner: Runner, data: Data, q: np.ndarray, max_iter: int, calibrated: b
 
 
 def _refit(runner: Runner, data: Data, statistics: Statistics, fits: np.ndarray) -> Tables:
-    """For a bootstrap. Several values of q are an axis of the fits, and a single one is stored."""
     description = statistics.description
-    q = description.memory.get("q")
-    for label in description.labels:
-        if label.role == "setting":
-            codes = np.broadcast_to(label.code_array(description.shape), description.shape)
-            q = label.values[codes.flat[fits]]
-    if q is None:
-        raise ValueError("These fits do not hold their q, which a bootstrap needs; fit them again.")
+    q = quantiles_of(description, fits, "a bootstrap")
     return _fit(runner, data, q, _MAX_ITER, description.tests == "calibrated")
 
 
@@ -80,6 +73,7 @@ SPEC = Spec(
     LINEAR_MODEL | {"bootstrap"},
     (ITERATIONS, Output("loss", public=True, headline=True), Output("open_side", absent=0)),
     derives=QuantileStatistics,
+    predictor=QuantilePredictor,
     refit=_refit,
     returns=QuantileFit,
 )

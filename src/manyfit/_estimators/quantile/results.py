@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._results.description import Description
+from ..._results.rows.prediction import Predictor, RowScores
 from ..._results.statistics import Statistics, cached, derived
 
 _ROUNDING = 1e-6  # so that n·q = 1 counts as a whole row
@@ -12,6 +14,33 @@ _ROUNDING = 1e-6  # so that n·q = 1 counts as a whole row
 def open_sides(q: np.ndarray, count: np.ndarray) -> np.ndarray:
     """−1 or 1 where less than one row is expected below or above the quantile, and otherwise 0."""
     return np.where(np.minimum(q, 1 - q) * count < 1 - _ROUNDING, np.sign(q - 0.5), 0.0)
+
+
+def quantiles_of(description: Description, fits: np.ndarray, purpose: str) -> Any:
+    """These fits' q. Several values are an axis of the fits, and a single one is stored."""
+    q = description.memory.get("q")
+    for label in description.labels:
+        if label.role == "setting":
+            codes = np.broadcast_to(label.code_array(description.shape), description.shape)
+            q = label.values[codes.flat[fits]]
+    if q is None:
+        raise ValueError(f"These fits do not hold their q, which {purpose} needs; fit them again.")
+    return q
+
+
+class QuantilePredictor(Predictor, is_linear=True):
+    @property
+    def loss(self) -> str:
+        description = self.statistics.description
+        fits = np.arange(len(self.statistics.tables))
+        return f"pinball loss at {np.unique(quantiles_of(description, fits, 'a score'))}"
+
+    def against(self, y: np.ndarray) -> RowScores:
+        """Twice the loss that was minimised, which at the median is the absolute error."""
+        q = quantiles_of(self.statistics.description, self.rows.fits(), "a score")
+        predicted = self.predict()
+        error = y - predicted
+        return RowScores(y, predicted, 2 * error * (q - (error < 0)))
 
 
 class QuantileStatistics(Statistics):

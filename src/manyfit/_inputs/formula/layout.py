@@ -51,6 +51,7 @@ class Layout:
     examples: list[np.ndarray] = dataclasses.field(default_factory=list)  # a row for each time
     # Each row's earlier row, for every lag that does not say whose past it is.
     lags_without_keys: list[np.ndarray] = dataclasses.field(default_factory=list)
+    hidden: np.ndarray | None = None  # the rows that a cross-validation holds out
 
     @functools.cached_property
     def keys(self) -> Keys | None:
@@ -58,7 +59,9 @@ class Layout:
         return None if by is None else read_keys(self.source, by, self.rows)
 
     def with_copies(self, rows: Any) -> Any:
-        """These of the fitted rows, each as many times as it counts."""
+        """These of the fitted rows, each as many times as it counts. `rows` is a mask, or all."""
+        if self.hidden is not None:
+            rows = ~self.hidden if isinstance(rows, slice) else rows & ~self.hidden
         value = self.argument(self.source, FREQUENCY) if self.kind == "groups" else None
         if value is None:
             return rows

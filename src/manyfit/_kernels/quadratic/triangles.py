@@ -29,7 +29,7 @@ from ..batch.results import LOG_WEIGHTS, NOBS
 from ..linalg.qr import absorb
 from ..ols.scaled import ScaledRows, load_scaled, new_scaled_rows, scale_for, survey
 from ..online.totals import factor_definite, new_totals, totals_size
-from .folds import fold_start
+from ..validation.folds import fold_start
 
 
 @inlined

@@ -118,7 +118,7 @@ def _as_data(description: Description, source: Source, shapes: Shapes, weights: 
     blocks = [shapes.beside_responses(block) for block in source.regressors]
     axes = shapes.batch + shapes.responses
     data = Data(blocks, blocks[0], axes, shapes.rows, description.intercept)
-    if source.response is None:
+    if source.response is None or description.spec.joint:  # whose predictor reads the source's
         response = data.constant(0.0)
     else:
         if description.varying("setting") and source.labels is None:
@@ -172,12 +172,13 @@ def read_new_rows(
     absorb: Any = None,
     in_any_order: bool = False,
     positions: np.ndarray | None = None,
+    source: Source | None = None,
     **own: Any,
 ) -> NewRows:
     """The arguments are those of `Fit.residuals`, and `own` are for the estimator's predictor.
 
     If `in_any_order`, a row finds its window by its keys and date, and not by its place.
-    `positions` are the rows' fits, if an earlier reading has found them.
+    `positions` are the rows' fits, and `source` takes X's place, if an earlier reading has them.
     """
     description = statistics.description
     if unknown := own.keys() - {*getattr(description.spec.predictor, "keywords", ())}:
@@ -187,14 +188,15 @@ def read_new_rows(
     if weights is not None and not needs_weights:
         raise TypeError("weights= was passed, but a prediction does not depend on weights.")
 
-    require_order(X, "X")
-    named = *description.used.values(), by, weights, offset, absorb, *own.values()
-    X = collected(X, functools.partial(_columns_wanted, description, named))
     matcher = Matcher(description, statistics.runner(), by, found=positions)
-    coding = description.coding
-    if own.get("effects") is False and isinstance(coding, FormulaCoding):
-        coding = dataclasses.replace(coding, random=[])  # whose columns the rows may then lack
-    source = read_source(coding, X, y, with_response, matcher.layout)
+    if source is None:
+        require_order(X, "X")
+        named = *description.used.values(), by, weights, offset, absorb, *own.values()
+        X = collected(X, functools.partial(_columns_wanted, description, named))
+        coding = description.coding
+        if own.get("effects") is False and isinstance(coding, FormulaCoding):
+            coding = dataclasses.replace(coding, random=[])  # whose columns the rows may then lack
+        source = read_source(coding, X, y, with_response, matcher.layout)
     _chosen_responses(description, source)
 
     regressors = statistics.tables.regressors if description.inputs is None else description.inputs

@@ -7,13 +7,13 @@ from typing import Any, Literal
 from ..._checks import check_choice, check_level
 from ..._inputs.containers.lazy_tables import collected, has_no_order, require_order
 from ..._inputs.pairing import has_rows
-from ..._spec import NEW_COUNT, NEW_ROW
+from ..._spec import NEW_ROW
 from ..._types import Design, PerRow, Values
 from ..inference.diagnostics import Diagnostics, diagnose
 from ..statistics import Statistics
 from .frames import beside_rows
 from .matching import read_few_rows, read_new_rows
-from .prediction import RESIDUAL_KINDS, Prediction, predictor_of
+from .prediction import RESIDUAL_KINDS, Prediction, new_row_statistic, predictor_of
 
 
 def _are_unset(ahead: Any, *others: Any) -> bool:
@@ -121,7 +121,7 @@ class RowMethods:
         description.require("predict_interval")
         new = kind == "prediction" or (kind is None and not description.lacks(NEW_ROW))
         if new:
-            description.require(NEW_COUNT if NEW_COUNT in description.spec.statistics else NEW_ROW)
+            description.require(new_row_statistic(description))
         level = check_level(level)
         is_plain = _are_unset(ahead, offset, by, weights) and "weights" not in description.used
         rows = read_few_rows(self._statistics, X) if is_plain else None

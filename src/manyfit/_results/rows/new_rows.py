@@ -98,6 +98,23 @@ class NewRows:
         self.statistics.runner().map(fill, list(places))
         return found
 
+    def take(self, rows: np.ndarray | slice) -> "NewRows":
+        """Some of them, without their source."""
+
+        def of(block: Block) -> Block:
+            return block.at((..., rows, slice(None)))
+
+        data = self.data.map(of)
+        count = data.response.values.shape[-2]
+        return NewRows(
+            self.statistics,
+            data.replace(rows=count),
+            self.shapes._replace(rows=count),
+            self.offset and of(self.offset),
+            None if self.positions is None else self.positions[rows],
+            None,
+        )
+
     def label(self, values: np.ndarray) -> Any:
         return values if self.wrap_rows is None else self.wrap_rows(values)
 

@@ -8,14 +8,17 @@ import numpy as np
 
 from ..._engine.data import Block
 from ..._engine.tracing.symbols import symbol
+from ..._engine.validation.scores import SCORED_LEVEL, is_inside
 from ..._inputs.further import single_columns
-from ..._spec import ERROR_FACTOR
+from ..._spec import ERROR_FACTOR, NEW_COUNT, NEW_ROW
+from ..description import Description
 from ..tables import by_row
 from .indices import OFFSET, Index, Summand
 from .links import INVERSE_LINKS
 from .new_rows import NewRows
 
 RESIDUAL_KINDS = ("response", "pearson", "deviance")
+SQUARED_ERROR = "squared error"
 
 
 class _Fields(NamedTuple):
@@ -66,15 +69,41 @@ class Prediction(_Fields):
         return by_row(description, fits, axis, dict(zip(self._fields, fields, strict=True)))
 
 
+class RowScores(NamedTuple):
+    """How each row was predicted. The arrays broadcast to (*batch, rows, *responses)."""
+
+    observed: np.ndarray  # NaN for a row that is not to be scored
+    predicted: np.ndarray
+    deviance: np.ndarray | None = None  # if it is not the squared error; NaN for a y out of range
+    covered: np.ndarray | None = None  # 1 inside its interval, 0 outside, and NaN if it has none
+    are_shares: bool = False  # y is a share of successes, and need not be 0 or 1
+    has_errors: bool = True  # observed − predicted means something
+    chances: np.ndarray | None = None  # with a last axis over the `levels` of a response
+    levels: tuple[str, ...] = ()
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.predicted if self.chances is None else self.chances
+
+
+def new_row_statistic(description: Description) -> str:
+    """What a fit must define in order to bound a new observation."""
+    return NEW_COUNT if NEW_COUNT in description.spec.statistics else NEW_ROW
+
+
 class Predictor:
     """Applies fits to rows. This one is for a linear model, with its offset."""
 
     keywords: tuple[str, ...] = ()  # that `Fit.predict` passes on
+    score_keywords: tuple[str, ...] = ()  # that `Fit.score` takes as well
     has_delta_method = True  # a slope's error follows from its gradient by the terms
-    serves = True  # it needs no `source` of its rows; a subclass must say so itself
+    # A subclass must claim these two itself.
+    serves = True  # it needs no `source` of its rows
+    is_linear = True  # it predicts as this class does
 
-    def __init_subclass__(cls, serves: bool = False) -> None:
-        cls.serves = serves
+    def __init_subclass__(cls, serves: bool = False, is_linear: bool = False) -> None:
+        cls.serves = serves or is_linear
+        cls.is_linear = is_linear
 
     def __init__(self, rows: NewRows) -> None:
         self.rows = rows
@@ -169,7 +198,7 @@ class Predictor:
 
     def unit_residuals(self, kind: str) -> np.ndarray:
         """Of rows of weight 1."""
-        if type(self) is Predictor and self.rows.offset is None:
+        if self.is_linear and self.rows.offset is None:
             return self.evaluate(["residual"])["residual"]
         y = self.rows.as_given(self.rows.data.response)
         self.rows = dataclasses.replace(self.rows, data=self.rows.without_response())
@@ -185,6 +214,30 @@ class Predictor:
         if weights is None or kind == "response":
             return values
         return values * np.sqrt(self.rows.as_given(weights))
+
+    @property
+    def loss(self) -> str | None:
+        """The name of its rows' deviance, or None if it cannot be compared between fits."""
+        return SQUARED_ERROR
+
+    @staticmethod
+    def read_labels(y: Any) -> tuple[Any, np.ndarray | None]:
+        """A response that is to be scored, as numbers; and the levels that they stand for."""
+        return y, None
+
+    @np.errstate(all="ignore")
+    def score_rows(self) -> RowScores:
+        y = self.rows.as_given(self.rows.data.response)
+        self.rows = dataclasses.replace(self.rows, data=self.rows.without_response())
+        return self.against(y)
+
+    def against(self, y: np.ndarray) -> RowScores:
+        """Its predictions, beside these responses."""
+        description = self.statistics.description
+        if any(map(description.lacks, ["predict_interval", new_row_statistic(description)])):
+            return RowScores(y, self.predict())
+        predicted, lower, upper, _, _ = self.interval(True, SCORED_LEVEL)
+        return RowScores(y, predicted, covered=is_inside(y, lower, upper))
 
 
 class LinearisedPredictor(Predictor):

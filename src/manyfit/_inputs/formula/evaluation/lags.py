@@ -74,6 +74,8 @@ class Lags:
         for column in by:  # a row of no known firm has no past
             if (null := key_array(column)[1]) is not None:
                 earlier[null] = -1
+        if layout.hidden is not None:
+            earlier[layout.hidden[earlier]] = -1
         if keys is None:
             layout.lags_without_keys.append(earlier)
         return earlier

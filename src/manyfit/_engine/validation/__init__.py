@@ -1,0 +1,1 @@
+"""Runs the kernels that score predictions and fit folds."""

@@ -1,0 +1,45 @@
+"""Hides rows from an estimator, which then learns nothing from them.
+
+Every estimator reads its rows in one place, so none needs to know of cross-validation. A hidden row
+keeps its place in time, and is a gap: to the solver, to a formula's transforms and to its lags.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .._engine.data import Block, Data
+
+HOLDOUT = "_holdout"  # the private keyword by which an estimator is given one
+
+
+class RowsAreRead(Exception):
+    """Ends a call that was made only to have its rows read."""
+
+
+@dataclasses.dataclass
+class Holdout:
+    hidden: np.ndarray | None = None  # as (*axes, rows); None for a call that only reads
+    # The unarranged `Sample`. A call that finds one here need not read its rows again.
+    sample: Any = None
+
+    def hidden_from_any(self) -> np.ndarray | None:
+        """For a formula, whose columns serve all the responses."""
+        if self.hidden is None:
+            return None
+        return self.hidden.any(axis=tuple(range(self.hidden.ndim - 1)))
+
+    def hide(self, data: Data, equations: list[str]) -> Data:
+        """A second equation has rows of its own, which need no response."""
+        if self.hidden is None:
+            raise RowsAreRead
+        gaps = self.hidden[..., None]
+        further = equation_columns(data, equations)
+        masked = {name: block.with_gaps(gaps) for name, block in further.items()}
+        return data.without_rows(gaps).adding(masked)
+
+
+def equation_columns(data: Data, equations: list[str]) -> dict[str, Block]:
+    """The regressors of the arguments that have these names."""
+    return {name: own for name, own in data.named.items() if name.split()[0] in equations}
