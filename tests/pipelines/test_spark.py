@@ -13,6 +13,7 @@ import pytest
 from examples import EXAMPLES
 from support import ROOT, close, quiet, sales, same_tables
 from test_conformance import BATCHED, answers, own_arguments, rows
+from test_folds import check_engine
 
 import manyfit as mf
 
@@ -246,3 +247,7 @@ def test_every_part_has_the_whole_tables_alternatives(spark):
     rows = against_memory.trips()
     lazy, fit = (against_memory.probit(own) for own in (spread(spark, rows), rows))
     against_memory.same_rows(lazy.tidy(), fit.tidy(), False)
+
+
+def test_scores_are_those_in_memory(spark):
+    check_engine(lambda frame: spark.createDataFrame(pa.table(frame)), lambda own: own.toPandas())

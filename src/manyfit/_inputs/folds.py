@@ -32,11 +32,10 @@ def is_leave_one_out(folds: Any) -> bool:
     return isinstance(folds, str) and folds == "loo"
 
 
-def follows_rows(folds: Any) -> bool:
-    """Whether the order of the table's rows decides their folds."""
-    if isinstance(folds, Forward):
-        return not isinstance(folds.on, str)
-    return not isinstance(folds, str)
+def column_of(folds: Any) -> str | None:
+    """The name of the one that decides them. Without one, the order of the table's rows does."""
+    column = folds.on if isinstance(folds, Forward) else folds
+    return column if isinstance(column, str) and not is_leave_one_out(folds) else None
 
 
 def check_folds(folds: Any) -> None:

@@ -20,6 +20,7 @@ class RowsAreRead(Exception):
 
 @dataclasses.dataclass
 class Holdout:
+    named: str | None = None  # the column that decides the folds, which is no regressor by default
     hidden: np.ndarray | None = None  # as (*axes, rows); None for a call that only reads
     # The unarranged `Sample`. A call that finds one here need not read its rows again.
     sample: Any = None

@@ -48,7 +48,7 @@ def _column_names(table: Any) -> list:
 def row_arguments(options: Options) -> list:
     """All that may hold a value for each row, or name a column, besides X and y."""
     given = [options.by, options.weights, options.freq_weights, options.absorb]
-    given += options.own.values()
+    given += [*options.own.values(), options.holdout and options.holdout.named]
     for holder in options.cov, options.window:
         given += [getattr(holder, field, None) for field in FIELDS_WITH_ROWS]
     return given
@@ -112,6 +112,7 @@ def _reserved(frame: Any, options: Options) -> list[str]:
     used = [options.by, options.weights, options.freq_weights, options.absorb, options.on]
     used += [getattr(options.cov, field, None) for field in FIELDS_WITH_ROWS]
     used += options.given("row", "key", "level", "factors").values()
+    used.append(options.holdout and options.holdout.named)
     columns = _column_names(frame)
     return [name for value in used for name in named_columns(value, columns)]
 

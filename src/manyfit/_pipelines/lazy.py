@@ -135,6 +135,34 @@ class LazyFit(abc.ABC):
         """
 
     @abc.abstractmethod
+    def score(self, X: Any = None, **options: Any) -> Any:
+        """The table of `Fit.score` for the fits of a frame, computed on the workers.
+
+        Parameters
+        ----------
+        X : frame, optional
+            With the response. By default the fitted frame. Each group's rows go to one task.
+        **options
+            Those of `Fit.score` but `by`. Any that goes with the rows must name a column.
+
+        Returns
+        -------
+        lazy frame
+
+        Examples
+        --------
+        >>> import dask.dataframe as dd
+        >>> rows = {"g": [1, 1, 1, 2, 2, 2], "x": [0, 1, 2, 0, 1, 2], "y": [1, 3, 2, 5, 4, 7]}
+        >>> fit = mf.ols("y ~ x", dd.from_dict(rows, npartitions=2), by="g")
+        >>> sorted(fit.score().compute()["mae"].round(2))
+        [0.67, 0.89]
+        """
+
+    @abc.abstractmethod
+    def _cross_validate(self, folds: Any) -> Any:
+        """The table of `cross_validate`, for the call that made these fits."""
+
+    @abc.abstractmethod
     def to_parquet(
         self, path: Any, level: float = 0.95, *, wide: bool = False, **options: Any
     ) -> None:

@@ -36,6 +36,7 @@ from .._spec import Spec
 from .streams.accumulator import Accumulator
 
 Path = tuple[str, Any]  # an argument's name, and the field or position inside it, if any
+Apply = Callable[[Fit, Any], Any]  # from fits and some of their rows, to a table
 _HOLDERS = HAC, Cluster, Decay, Expanding, Nearest, Rolling
 GROUPS = "\0groups"  # among a part's positions, those of its groups
 _NOT_STREAMED = "cov", "window", "absorb", "progress"

@@ -98,6 +98,7 @@ class _SelectionPredictor(IndexPredictor):
         )
         second = rows.source.second
         assert second is not None
+        blocks.pop(SECOND_RESPONSE, None)
         pairs = zip(blocks.values(), second.names, strict=True)
         design = [Summand(rows.as_given(block), None, name) for block, name in pairs]
         index = self.linear_index(design, second.intercept, first)

@@ -18,6 +18,7 @@ from ..._results.fit import Fit
 from ..assembly import assemble_parts
 from ..lazy import LazyFit
 from ..parts import Call, fit_part, refuse_progress, with_shared_keys
+from ..validation.on_workers import check_lazy_folds, no_scores, validate_part
 from . import tasks
 from .blocks import Blocks, split_arrays
 
@@ -110,6 +111,25 @@ class DaskFit(LazyFit):
         if X is None:
             raise TypeError("Fits of arrays need the rows to predict at.")
         return predict_array(self._blocks, self._trial, X, options)
+
+    def _frame(self) -> Any:
+        if self._blocks.rows is None:
+            raise TypeError(
+                "Lazy scores need a Dask frame; for arrays and cubes, compute them first."
+            )
+        return self._blocks.rows
+
+    def score(self, X: Any = None, **options: Any) -> Any:
+        from .prediction import score_frame
+
+        fitted = self._frame()
+        return score_frame(self._blocks, self._with_terms, fitted if X is None else X, options)
+
+    def _cross_validate(self, folds: Any) -> Any:
+        check_lazy_folds(self._trial, folds, getattr(self._frame(), "columns", ()))
+        assert self._blocks.map_groups is not None
+        pieces = self._blocks.map_groups(functools.partial(validate_part, folds))
+        return tasks.as_result(pieces, no_scores(self._trial))
 
     def to_parquet(
         self, path: Any, level: float = 0.95, *, wide: bool = False, **options: Any

@@ -1,4 +1,4 @@
-"""Predictions from fits that stay on the workers."""
+"""Predictions and scores from fits that stay on the workers."""
 
 import functools
 from typing import Any
@@ -11,9 +11,11 @@ from dask import delayed
 
 from ..._inputs.containers.frames import library_of, wrap
 from ..._results.fit import Fit
+from ..._results.tables import build
 from ..lazy import check_prediction, with_predictions
 from ..parts import (
     ROW,
+    Apply,
     Call,
     Part,
     as_task,
@@ -25,21 +27,24 @@ from ..parts import (
     times_in,
     united_times,
 )
+from ..validation.on_workers import no_scores, with_scores
 from . import shuffle, tasks
 from .blocks import Blocks
 
+_PLACE = "\0place"  # a name that no caller's column has
+
 
 @as_task()
-def _on_rows(options: dict, part: Part, frame: Any, times: dict) -> Any:
+def _on_rows(apply: Apply, part: Part, frame: Any, times: dict) -> Any:
     if ROW in frame.columns:
         frame = frame.sort_values(ROW).drop(columns=[ROW, shuffle.HOME], errors="ignore")
-    return with_predictions(options, knowing_times(part.fit, times), frame)
+    return apply(knowing_times(part.fit, times), frame)
 
 
 @as_task()
-def _fit_and_predict(options: dict, call: Call, rows: Any) -> Any:
+def _fit_and_apply(apply: Apply, call: Call, rows: Any) -> Any:
     rows = rows.to_frame() if rows.ndim == 1 else rows
-    return with_predictions(options, fit_part(call, {}).fit, rows)
+    return apply(fit_part(call, {}).fit, rows)
 
 
 def _as_dask_frame(frame: Any) -> Any:
@@ -49,35 +54,77 @@ def _as_dask_frame(frame: Any) -> Any:
     return frame.to_frame() if frame.ndim == 1 else frame
 
 
-def predict_frame(blocks: Blocks, template: Fit, frame: Any, options: dict) -> Any:
-    """The rows are shuffled as the fitted ones were, so each partition meets its own fits."""
-    parts = list(blocks.parts.flat)
-    description = template._statistics.description
-    check_prediction(options)
-    is_fitted = frame is blocks.rows
-    frame = _as_dask_frame(frame)
-    windowed = has_windows(template)
-    keys = description.used.get("by")
-    if "by" in description.used and not {*(keys or [None])} <= {*frame.columns}:
+def _keys_in(frame: Any, template: Fit) -> list[str]:
+    used = template._statistics.description.used
+    keys = used.get("by")
+    if "by" in used and not {*(keys or [None])} <= {*frame.columns}:
         raise ValueError("A lazy prediction needs the fit's keys, as columns with the same names.")
-    meta = with_predictions(options, template[:0] if windowed else template, frame._meta)
-    if windowed and is_fitted and blocks.map_groups is not None:
-        return tasks.as_result(
-            blocks.map_groups(functools.partial(_fit_and_predict, options)), meta
-        )
+    return list(keys or ())
+
+
+def _beside_fits(
+    blocks: Blocks, parts: list, template: Fit, given: Any, apply: Apply, together: bool
+) -> list:
+    """The rows are shuffled as the fitted ones were, so each partition meets its own fits.
+
+    The rows of a single part stay where they are, unless they must come `together`.
+    """
+    is_fitted = given is blocks.rows
+    frame = _as_dask_frame(given)
+    if has_windows(template) and is_fitted and blocks.map_groups is not None:
+        return blocks.map_groups(functools.partial(_fit_and_apply, apply))
     times: Any = {}
     if len(parts) > 1:
         if steps_through_times(template) and not is_fitted:
             find = delayed(functools.partial(times_in, template))
             times = delayed(united_times)(*map(find, frame.to_delayed()))
-        frame = shuffle.by_keys(shuffle.numbered(frame), list(keys or ()), len(parts))
-    elif needs_neighbours(template):
+        frame = shuffle.by_keys(shuffle.numbered(frame), _keys_in(frame, template), len(parts))
+    elif together:
         frame = frame.repartition(npartitions=1)
-    pieces = frame.to_delayed()
-    task = delayed(functools.partial(_on_rows, options))
-    return tasks.as_result(
-        [task(parts[k % len(parts)], rows, times) for k, rows in enumerate(pieces)], meta
-    )
+    task = delayed(functools.partial(_on_rows, apply))
+    return [task(parts[k % len(parts)], rows, times) for k, rows in enumerate(frame.to_delayed())]
+
+
+def predict_frame(blocks: Blocks, template: Fit, frame: Any, options: dict) -> Any:
+    check_prediction(options)
+    example = _as_dask_frame(frame)._meta
+    _keys_in(example, template)
+    apply = functools.partial(with_predictions, options)
+    meta = apply(template[:0] if has_windows(template) else template, example)
+    parts = list(blocks.parts.flat)
+    pieces = _beside_fits(blocks, parts, template, frame, apply, needs_neighbours(template))
+    return tasks.as_result(pieces, meta)
+
+
+def _places_of_groups(keys: list[str], fit: Fit) -> Any:
+    description = fit._statistics.description
+    table = build(description, {_PLACE: np.indices(description.shape)[0].ravel()})
+    return table[[*keys, _PLACE]]
+
+
+def _with_groups(part: Part, places: Any) -> Part:
+    return Part(part.fit[np.unique(places[_PLACE].to_numpy())], {})
+
+
+def _deal_groups(part: Any, template: Fit, keys: list[str], count: int) -> list:
+    """Fits that were merged from sums lie in one part. These are the parts that a shuffle makes."""
+    list_groups = functools.partial(_places_of_groups, keys)
+    places = tasks.as_frame([delayed(tasks.table)(part, list_groups)], list_groups(template)[:0])
+    pieces = shuffle.by_keys(places, keys, count).to_delayed()
+    return [delayed(_with_groups)(part, piece) for piece in pieces]
+
+
+def score_frame(blocks: Blocks, template: Fit, frame: Any, options: dict) -> Any:
+    check_prediction(options)
+    rows = _as_dask_frame(frame)
+    keys = _keys_in(rows, template)
+    apply = functools.partial(with_scores, options)
+    meta = no_scores(template)
+    apply(template[:0] if has_windows(template) else template, rows._meta)  # to raise a mistake now
+    parts = list(blocks.parts.flat)
+    if keys and len(parts) == 1 < rows.npartitions and not has_windows(template):
+        parts = _deal_groups(parts[0], template, keys, rows.npartitions)
+    return tasks.as_result(_beside_fits(blocks, parts, template, frame, apply, True), meta)
 
 
 @as_task()

@@ -13,13 +13,16 @@ import numpy as np
 
 from ..._extras import require
 from ..._inputs.containers.frames import library_of, wrap
+from ..._inputs.folds import column_of
 from ..._inputs.formula.transforms import require_same_in_chunks
 from ..._inputs.reading import named_columns
+from ..._options import Forward
 from ..._results.fit import Fit
 from .. import parts
 from ..assembly import assemble_parts
 from ..lazy import LazyFit, check_prediction, with_predictions
-from ..parts import Call, Part, as_task
+from ..parts import Apply, Call, Part, as_task
+from ..validation.on_workers import check_lazy_folds, no_scores, validate_part, with_scores
 from . import dtypes, frames
 from .frames import HOME_ID, PICKLED
 
@@ -89,19 +92,36 @@ def _tables(make: Callable, batches: Any) -> Iterator:
 
 
 @as_task()
-def _predict_home(options: dict, width: int, times: dict, fitted: Any, rows: Any) -> Any:
-    """A home that has no fits leaves its rows null."""
-    if not len(rows) or not len(fitted):
-        nulls = [require("pyarrow", "spark").nulls(len(rows))] * (width - rows.num_columns)
-        return type(rows).from_arrays([*rows.columns, *nulls], list(map(str, range(width))))
+def _on_home(apply: Apply, unfitted: Callable, times: dict, fitted: Any, rows: Any) -> Any:
+    """`unfitted` makes the table of a home that has no fits."""
+    if not len(fitted):
+        return unfitted(rows)
     ((_, part),) = frames.from_pieces([fitted])
-    return with_predictions(options, parts.knowing_times(part.fit, times), rows)
+    return apply(parts.knowing_times(part.fit, times), rows)
+
+
+def _with_nulls(width: int, rows: Any) -> Any:
+    nulls = [require("pyarrow", "spark").nulls(len(rows))] * (width - rows.num_columns)
+    return type(rows).from_arrays([*rows.columns, *nulls], list(map(str, range(width))))
+
+
+def _predict_home(options: dict, width: int, fit: Fit, rows: Any) -> Any:
+    return with_predictions(options, fit, rows) if len(rows) else _with_nulls(width, rows)
 
 
 @as_task()
-def _fit_and_predict(options: dict, bind: _Binder, names: list[str], table: Any) -> Any:
+def _fit_and_apply(apply: Apply, bind: _Binder, names: list[str], table: Any) -> Any:
     rows = frames.in_their_order(table, names, bind.zone)[0]
-    return with_predictions(options, parts.fit_part(bind(rows), {}).fit, rows)
+    return apply(parts.fit_part(bind(rows), {}).fit, rows)
+
+
+def _validate_home(folds: Any, bind: _Binder, table: Any) -> Any:
+    rows = frames.in_their_order(table, bind.columns, bind.zone)[0]
+    column = column_of(folds)
+    if bind.coding is None and column is not None:  # X then holds the regressors alone
+        values = wrap(rows[column], "").alias(column)
+        folds = dataclasses.replace(folds, on=values) if isinstance(folds, Forward) else values
+    return validate_part(folds, bind(rows))
 
 
 def _predict_alone(options: dict, fit: Fit, batches: Any) -> Iterator:
@@ -132,13 +152,16 @@ class SparkFit(LazyFit):
     def persist(self, **options: Any) -> "SparkFit":
         return dataclasses.replace(self, _parts=self._parts.persist(**options))
 
-    def _table(self, make: Callable[[Fit], Any], needs_terms: bool = False) -> Any:
+    def _schema(self, example: Any) -> Any:
+        """Of a table of the fits."""
         labels = self._trial._statistics.description.labels
-        kept = [
-            k.name for k in labels if k.role in ("group", "date") and k.name in self._source.columns
-        ]
-        schema = dtypes.schema_like(make(self._trial), self._source, kept)
+        keys = [label.name for label in labels if label.role in ("group", "date")]
+        kept = [name for name in keys if name in self._source.columns]
+        return dtypes.schema_like(example, self._source, kept)
+
+    def _table(self, make: Callable[[Fit], Any], needs_terms: bool = False) -> Any:
         task = functools.partial(_tables, make)
+        schema = self._schema(make(self._trial))
         return frames.map_batches(self._parts, task, schema, self._bind.zone)
 
     def _times_in(self, X: Any) -> dict[str, np.ndarray]:
@@ -149,31 +172,62 @@ class SparkFit(LazyFit):
         )
         return parts.united_times(*(times for _, times in frames.from_pieces([found.toArrow()])))
 
-    def predict(self, X: Any = None, **options: Any) -> Any:
+    def _new_rows(self, X: Any, options: dict) -> Any:
         check_prediction(options)
         X = self._source if X is None else X
         X = X if library_of(X) == "pyspark" else dtypes.to_spark(X, self._source)
+        dtypes.check_used(X, [name for name in self._bind.columns if name in X.columns])
+        return X
+
+    def _beside_fits(self, X: Any, apply: Apply, unfitted: Callable, schema: Any) -> Any:
+        """The rows go to the homes of their fits."""
         names = X.columns
         zone = self._bind.zone
-        dtypes.check_used(X, [name for name in self._bind.columns if name in names])
-        example = with_predictions(options, self._trial, frames.no_rows(X))
-        schema = dtypes.schema_like(example, X, names)
-        if not self._keys and not parts.needs_neighbours(self._trial):  # one fit serves all rows
-            task = functools.partial(_predict_alone, options, self._collect()[0].fit)
-            return frames.map_batches(X, task, schema, zone)
         homed = frames.with_homes(X, self._keys, self._homes, False)
         if X is self._source and parts.has_windows(self._trial):
-            task = functools.partial(_fit_and_predict, options, self._bind, names)
+            task = functools.partial(_fit_and_apply, apply, self._bind, names)
             return frames.map_homes(homed, task, schema)
         times = self._times_in(X)
         output = frames.Output(X.sparkSession, schema)
 
         def run(fitted, table):  # type: ignore[no-untyped-def]
             rows = frames.in_their_order(table, names, zone)[0]
-            return output.conform(_predict_home(options, len(schema), times, fitted, rows))
+            return output.conform(_on_home(apply, unfitted, times, fitted, rows))
 
         both = self._parts.groupBy(HOME_ID).cogroup(homed.groupBy(HOME_ID))
         return output.restore(both.applyInArrow(run, output.schema))
+
+    def predict(self, X: Any = None, **options: Any) -> Any:
+        X = self._new_rows(X, options)
+        example = with_predictions(options, self._trial, frames.no_rows(X))
+        schema = dtypes.schema_like(example, X, X.columns)
+        if not self._keys and not parts.needs_neighbours(self._trial):  # one fit serves all rows
+            task = functools.partial(_predict_alone, options, self._collect()[0].fit)
+            return frames.map_batches(X, task, schema, self._bind.zone)
+        apply = functools.partial(_predict_home, options, len(schema))
+        return self._beside_fits(X, apply, functools.partial(_with_nulls, len(schema)), schema)
+
+    def score(self, X: Any = None, **options: Any) -> Any:
+        X = self._new_rows(X, options)
+        nothing = no_scores(self._trial)
+        apply = functools.partial(with_scores, options)
+        apply(self._trial, frames.no_rows(X))  # to raise a mistake now
+        return self._beside_fits(X, apply, lambda _: nothing, self._schema(nothing))
+
+    def _cross_validate(self, folds: Any) -> Any:
+        check_lazy_folds(self._trial, folds, self._source.columns)
+        bind = self._bind
+        if (column := column_of(folds)) is not None:
+            dtypes.check_used(self._source, [column])
+            bind = dataclasses.replace(
+                bind,
+                columns=list(dict.fromkeys([*bind.columns, column])),
+                regressors=[name for name in bind.regressors if name != column],
+            )
+        frame = frames.select(self._source, bind.columns)
+        homed = frames.with_homes(frame, self._keys, self._homes, False)
+        task = functools.partial(_validate_home, folds, bind)
+        return frames.map_homes(homed, task, self._schema(no_scores(self._trial)))
 
     def to_parquet(
         self, path: Any, level: float = 0.95, *, wide: bool = False, **options: Any

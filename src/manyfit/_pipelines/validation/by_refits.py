@@ -11,7 +11,6 @@ from ..._engine.machine import check_memory
 from ..._inputs.folds import Folds, fit_groups, read_folds
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.transforms import learning_terms
-from ..._inputs.holdout import Holdout
 from ..._inputs.sample import Sample
 from ..._kernels.batch.results import TOO_FEW_ROWS
 from ..._results.fit import Fit
@@ -39,7 +38,7 @@ def fitted_terms(sample: Sample) -> list[str]:
 class Refits:
     """A call that has been read, and can be made again."""
 
-    fit: Callable[[Holdout], Fit]
+    fit: Callable[[np.ndarray, Sample | None], Fit]  # from the last two fields of a `Holdout`
     sample: Sample
     y: Any  # as it was passed, unless it is a formula's own
 
@@ -68,12 +67,12 @@ class Refits:
     def of_folds(self, folds: Folds) -> Iterator[Statistics]:
         reused = None if fitted_terms(self.sample) else self.sample
         for fold in range(folds.plan.folds):
-            yield self.fit(Holdout(~folds.training_rows(fold), reused))._statistics
+            yield self.fit(~folds.training_rows(fold), reused)._statistics
 
     def of_windows(self, folds: Folds) -> Iterator[Statistics]:
         """No window looks ahead, so one call serves: a fold takes its training rows' last."""
         nothing = np.zeros(self.sample.shapes.rows, bool)
-        whole = self.fit(Holdout(nothing, self.sample))._statistics
+        whole = self.fit(nothing, self.sample)._statistics
         series = window_series(whole.description)
         for fold in range(folds.plan.folds):
             fits = last_fits(whole.description, series, folds.training_rows(fold).ravel())

@@ -1,26 +1,17 @@
 """`mf.cross_validate`."""
 
-import contextlib
-import inspect
 from collections.abc import Callable
 from typing import Any, Literal
 
 from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.lazy_tables import collected, has_no_order, is_lazy_table
-from ..._inputs.folds import check_folds, follows_rows
-from ..._inputs.formula.coding import FormulaCoding
-from ..._inputs.holdout import HOLDOUT, Holdout, RowsAreRead
-from ..._inputs.sample import Sample
-from ..._options import Forward, Nearest
-from ..._results.fit import Fit
+from ..._inputs.folds import check_folds, column_of
+from ..._options import Forward
 from ..._results.trouble import warn_of_trouble
-from ..._results.validation.scores import Scores
 from ..._spec import Spec
 from ..._types import PerRow
-from ..._warnings import quietly
 from ..dispatch import is_lazy
-from .by_refits import Refits, fitted_terms, validate_by_refits
-from .by_sums import has_plain_sums, validate_by_sums
+from .in_memory import validate_in_memory
 
 
 def _check_estimator(estimator: Any) -> None:
@@ -35,57 +26,11 @@ def _check_estimator(estimator: Any) -> None:
         raise ValueError(f"mf.{spec.name} does not predict, so it cannot be cross-validated.")
 
 
-def _check_sample(sample: Sample, folds: Any) -> None:
-    """Refuse what would let a fold see the rows that it tests."""
-    window = sample.options.window
-    if isinstance(window, Nearest):
-        raise ValueError("A neighbourhood's fit is of its own row, and predicts no held-out ones.")
-    if window is not None and not isinstance(folds, Forward):
-        raise ValueError("Windows are tested on later rows; pass folds=mf.Forward(...).")
-    coding = sample.source.coding
-    if not isinstance(coding, FormulaCoding):
-        return
-    if whole := [factor.text for factor in coding.factors if factor.digest is not None]:
-        raise ValueError(
-            f"{whole[0]} depends on all the rows, the held-out ones too. Use center(x) or "
-            "scale(x), which learn from the training rows, or compute it as a column."
-        )
-    if coding.reader is not None and (learned := fitted_terms(sample)):
-        raise ValueError(
-            f"On a Dataset, {learned[0]} would see the held-out rows. Use a fixed transform, such "
-            "as I(x - 10), or compute it as a variable."
-        )
-
-
-def _response(estimator: Callable, arguments: tuple, keywords: dict, sample: Sample) -> Any:
-    """As it was passed, unless a formula has it."""
-    if isinstance(sample.source.coding, FormulaCoding) or "y" in keywords:
-        return keywords.get("y") if not getattr(sample.source.coding, "responses", ()) else None
-    return inspect.signature(estimator).bind_partial(*arguments).arguments.get("y")
-
-
-def validate_in_memory(estimator: Callable, arguments: tuple, keywords: dict, folds: Any) -> Scores:
-    def fit(holdout: Holdout) -> Fit:
-        return estimator(*arguments, **keywords, **{HOLDOUT: holdout})
-
-    reading = Holdout()
-    with contextlib.suppress(RowsAreRead):
-        fit(reading)
-    sample = reading.sample
-    _check_sample(sample, folds)
-    if has_plain_sums(sample) and not fitted_terms(sample):
-        if (scores := validate_by_sums(sample, folds)) is not None:
-            return scores
-    with quietly():
-        call = Refits(fit, sample, _response(estimator, arguments, keywords, sample))
-        return validate_by_refits(call, folds)
-
-
 def _in_memory(value: Any, folds: Any, is_paired: bool) -> Any:
     """A query is run once, and not for each fold. It `is_paired` if other rows go with it."""
     if not is_lazy_table(value):
         return value
-    if has_no_order(value) and (follows_rows(folds) or is_paired):
+    if has_no_order(value) and (column_of(folds) is None or is_paired):
         raise ValueError(
             "This query keeps no order of its rows, as after a join or an aggregate. Name all its "
             "columns, with a column's name or mf.Forward(on=) as folds, or collect it once."
