@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     shape_jobs,
     startup_jobs,
     table_jobs,
+    validation_jobs,
     wide_jobs,
 )
 from .job import JOBS

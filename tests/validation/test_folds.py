@@ -264,3 +264,13 @@ LAZY = dd.from_pandas(FRAME, 2)
 def test_a_bad_call_is_told_why(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize("folds", [3, "fold", mf.Forward(2, 2, "week", gap=1)], ids=str)
+@pytest.mark.parametrize("estimator", [mf.ridge, mf.lasso, mf.pls, mf.stepwise])
+def test_what_starts_from_least_squares_gets_it_from_merged_sums(estimator, folds):
+    frame = FRAME[FRAME["sku"] < "p10"].assign(z=lambda own: np.sin(own.index))
+    options = {"by": "sku", "weights": "w", "folds": folds}
+    found = mf.cross_validate(estimator, "y ~ x + z", frame, **options)
+    from_rows = mf.cross_validate(estimator, "y ~ x + center(z)", frame, **options)
+    same_scores(found, from_rows)

@@ -9,7 +9,6 @@ from sklearn import metrics
 from support import close, quiet
 
 import manyfit as mf
-from manyfit._engine.runner import Runner
 from manyfit._estimators.families.new_counts import binomial_bounds, negative_binomial_bounds
 
 pytestmark = quiet
@@ -147,10 +146,10 @@ def test_bounds_for_a_new_count_are_the_laws_quantiles():
     rng = np.random.default_rng(0)
     mean, excess = 10 ** rng.uniform(-2, 4, 300), 10 ** rng.uniform(-6, 1, 300)
     law = stats.nbinom(mean / excess, 1 / (1 + excess))
-    close(negative_binomial_bounds(Runner(), mean, excess, 0.025), law.interval(0.95))
+    close(negative_binomial_bounds(mean, excess, 0.025), law.interval(0.95))
     share, trials = rng.uniform(0.01, 0.99, 40), np.rint(10 ** rng.uniform(0.7, 2.9, 40))
     excess = rng.uniform(0.01, 2, 40)
     precision = (trials - 1) / excess - 1
     law = stats.betabinom(trials, share * precision, (1 - share) * precision)
-    found = binomial_bounds(Runner(), share, trials, excess, law.var() / trials**2, 0.025)
+    found = binomial_bounds(share, trials, excess, law.var() / trials**2, 0.025)
     close(found, law.interval(0.95))

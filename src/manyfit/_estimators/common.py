@@ -11,6 +11,7 @@ from .._engine.frequencies import as_copies, as_weights
 from .._engine.panels.absorbed import FitChunk, fit_absorbing
 from .._engine.runner import Runner
 from .._engine.solving.covariance import LINEAR, Covariance, add_covariance
+from .._engine.solving.least_squares import least_squares
 from .._engine.tables import Tables, fit_bytes
 from .._engine.windows.neighbourhoods import on_neighbourhoods
 from .._inputs.keys.clusters import WAYS
@@ -27,6 +28,18 @@ Solve = Callable[[Data, np.ndarray | None], Tables]
 def unpenalised(data: Data) -> Data:
     """The least squares that a penalty or a prior is added to, for which one row is enough."""
     return data.replace(min_obs=1 if data.min_obs is None else data.min_obs)
+
+
+def merged_squares(sample: Sample) -> Callable[[Data], Tables] | None:
+    """In a cross-validation: the least squares of the sample's own rows, from merged sums."""
+    holdout = sample.options.holdout
+    return holdout and holdout.squares
+
+
+def first_squares(sample: Sample, data: Data) -> Tables:
+    """The least squares of the sample's own rows, for an estimator that goes on from there."""
+    merge = merged_squares(sample)
+    return least_squares(sample.runner, data) if merge is None else merge(data)
 
 
 def window_axis(sample: Sample) -> int:

@@ -33,7 +33,7 @@ from .._pipelines.streams.stream import Summed
 from .._results.description import Description
 from .._results.finish import describe_sample, finish_tables
 from .._spec import PREDICTS
-from .common import counted, unpenalised
+from .common import counted, merged_squares, unpenalised
 from .ols import solve_least_squares
 from .triangles import factoring_cycles, with_triangles
 from .wide.batch import Answer, fit_wide, is_wide
@@ -126,6 +126,8 @@ class Start(NamedTuple):
         if not folds and (self.sample is None or self.sample.windows is not None):
             return _run_job(self, job, self.runner, self.squares(), None)
         data = self.rows("Cross-validation")
+        if self.sample is not None and (merge := merged_squares(self.sample)) is not None:
+            return _run_job(self, job, self.runner, merge(data), data)
         return in_slabs(self.runner, data, from_rows, fit_bytes(data.width))
 
     def trace(
@@ -208,7 +210,7 @@ def _run_job(start: Start, job: _Job, runner: Runner, squares: Tables, data: Dat
         work = Work(NO_INTS, first, stop, False)
         table = np.empty((stop - first, fold_cells))
         if folds:
-            call(sum_folds, problems, work, squares.results, table)
+            call(sum_folds, problems, work, squares.results, table, NO_TABLE)
         return run_kernel(work, table, careful=False)
 
     def solve_carefully(first: int, stop: int) -> int:

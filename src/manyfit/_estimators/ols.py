@@ -20,7 +20,7 @@ from .._results.finish import finish
 from .._results.fit import Fit
 from .._spec import LEAST_SQUARES
 from .._types import Design, Values
-from .common import covariance_of, run, run_in_chunks, window_axis
+from .common import covariance_of, first_squares, run, run_in_chunks, window_axis
 
 
 def solve_least_squares(sample: Sample) -> Tables:
@@ -31,7 +31,7 @@ def solve_least_squares(sample: Sample) -> Tables:
     if sample.effects:
         return run_in_chunks(sample, absorbed_least_squares)
     if windows is None and not data.named and sample.options.cov == "classical":
-        return least_squares(runner, data)
+        return first_squares(sample, data)
 
     def refit(chosen: np.ndarray | None = None) -> Tables:
         return run(sample, lambda batch, _: least_squares(runner, batch), chosen=chosen)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._checks import is_count, is_number
-from .._engine.data import FREQUENCY, as_ids
+from .._engine.data import FREQUENCY, Block, as_ids
 from .._engine.validation.segments import NO_SEGMENT, Plan, Sizes, number_segments, run_sizes
 from .._options import MOST_FOLDS, Forward
 from .holdout import equation_columns
@@ -20,6 +20,10 @@ class Folds(NamedTuple):
     segments: np.ndarray  # each row's, as (*axes, rows); an axis of length 1 serves all along it
     usable: np.ndarray  # the rows that have no gap, in that shape
     plan: Plan
+
+    def column(self) -> Block:
+        """The segments, as kernels read them fastest."""
+        return Block(self.segments[..., None].astype(np.float32))
 
     def training_rows(self, fold: int) -> np.ndarray:
         return self.plan.trains(fold, self.segments)

@@ -5,11 +5,13 @@ keeps its place in time, and is a gap: to the solver, to a formula's transforms 
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .._engine.data import Block, Data
+from .._engine.tables import Tables
 
 HOLDOUT = "_holdout"  # the private keyword by which an estimator is given one
 
@@ -24,6 +26,8 @@ class Holdout:
     hidden: np.ndarray | None = None  # as (*axes, rows); None for a call that only reads
     # The unarranged `Sample`. A call that finds one here need not read its rows again.
     sample: Any = None
+    # The least squares of that sample's arranged rows, by a shorter way than reading them.
+    squares: Callable[[Data], Tables] | None = None
 
     def hidden_from_any(self) -> np.ndarray | None:
         """For a formula, whose columns serve all the responses."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._kernels.batch.problems import tall_rows
 from ..._kernels.batch.results import DOUBTFUL
-from ..._kernels.validation.least_squares import IN_DOUBT, Validation, validate_folds
+from ..._kernels.validation.least_squares import IN_DOUBT, Segments, Validation, validate_folds
 from ..._kernels.validation.scores import SCORE_COLUMNS, SCORED
 from ..data import Data
 from ..describe import describe
@@ -96,8 +96,7 @@ def validate(runner: Runner, data: Data, plan: Plan, axis: int | None) -> Valida
     has_tall = is_tall.any()
     longest = int(lengths.max(initial=0, where=~is_tall if has_tall else True))
     job = Validation(
-        plan.edges,
-        plan.earlier,
+        Segments(*plan),
         longest,
         np.array(critical_values(runner, np.arange(longest + 2.0), SCORED_LEVEL)),
         flat_ranges(data, out.predictions.shape[:-1])[0],

@@ -3,7 +3,6 @@
 from typing import Any, Unpack
 
 from ..._engine.data import Data
-from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
@@ -13,7 +12,7 @@ from ..._results.fit import Fit, Statistic
 from ..._spec import ERRORS, NEW_ROW, PREDICTS, Output, Spec
 from ..._types import Design, Values
 from ..arguments import design_names
-from ..common import run, unpenalised
+from ..common import first_squares, run, unpenalised
 from ..shrinkage import fit_shrunk
 from .joint import fit_jointly
 from .priors import MatrixNormalInverseWishart, NormalInverseGamma, arrange_prior
@@ -85,7 +84,7 @@ def bayes(
     arranged = arrange_prior(prior, terms, sample.data.width)
 
     def solve(data: Data, _: Any) -> Tables:
-        fitted = least_squares(sample.runner, unpenalised(data))
+        fitted = first_squares(sample, unpenalised(data))
         return fit_shrunk(sample.runner, SPEC, data, fitted, arranged, shared=True)
 
     return finish(sample, run(sample, solve))

@@ -8,18 +8,24 @@ from ..._engine import models
 from ..._kernels.math.families import BINOMIAL, GAUSSIAN, IDENTITY, LINKS, NEGATIVE_BINOMIAL, Means
 from ..._results.rows.links import INVERSE_LINKS
 from ..._results.rows.prediction import SQUARED_ERROR, Predictor, RowScores
-from .new_counts import LEAST_EXCESS, binomial_bounds, negative_binomial_bounds
+from .new_counts import NewCounts, count_bounds
 
 
 class FamilyPredictor(Predictor, serves=True):
     """On the response's scale."""
 
+    _found_index: np.ndarray | None = None
+
     def _means(self, eta: np.ndarray, *response: Any) -> Means:
         family = self.statistics.family
         return models.family_means(self.statistics.runner(), family, eta, *response)
 
+    def _index(self) -> np.ndarray:
+        """The linear predictor, which an interval may have found already."""
+        return super().predict() if self._found_index is None else self._found_index
+
     def predict(self) -> np.ndarray:
-        return self._means(super().predict()).mean
+        return self._means(self._index()).mean
 
     @property
     def link(self) -> str:
@@ -38,6 +44,7 @@ class FamilyPredictor(Predictor, serves=True):
         if (family.family, family.link) == (GAUSSIAN, IDENTITY):
             return super().interval(new_observation, level)
         eta, low, high, stderr, leverage = super().interval(False, level)
+        self._found_index = eta
         means = self._means(eta)
         stderr = stderr * np.abs(means.slope)
         if new_observation:
@@ -48,45 +55,20 @@ class FamilyPredictor(Predictor, serves=True):
             lower, upper = upper, np.where((low <= 0) & (high > 0), np.inf, lower)
         return means.mean, lower, upper, stderr, leverage
 
-    @np.errstate(all="ignore")
     def _new_count(self, mean: np.ndarray, error: np.ndarray, level: float) -> tuple:
-        """Quantiles of the negative binomial or beta-binomial that has the variance of a new row
-        and of the fitted mean together. A row's weight is its exposure, or its trials.
-
-        A scale under 1 makes the law's steps that much finer, and the bounds lie between steps.
-        """
+        """The bounds of `count_bounds`, and the standard error. A row's weight is its size."""
         statistics = self.statistics
         rows = self.rows
-        tail = (1 - level) / 2
-        family = statistics.family
         size = 1.0 if rows.data.weights is None else rows.as_given(rows.data.weights)
-        unit = mean * (1 - mean) if family.family == BINOMIAL else mean
-        dispersion = rows.per_row(statistics.dispersion)
-        if family.family == NEGATIVE_BINOMIAL:
-            dispersion = 1 + dispersion * mean
-        finer = family.free & (dispersion < 1)
-        size = np.where(finer, size / dispersion, size)
-        dispersion = np.where(finer, 1, dispersion)
         normal = statistics.critical(level, np.array([np.inf]))
-        widening = rows.per_row(statistics.critical(level)) / normal  # for an estimated dispersion
-        variance = unit * dispersion / size + error**2
-        widened = widening**2 * variance
-        excess = np.maximum(widened * size / unit - 1, LEAST_EXCESS)
-        runner = statistics.runner()
-        if family.family == BINOMIAL:
-            size = np.where(finer, np.maximum(np.rint(size), 1), size)
-            low, high = binomial_bounds(runner, mean, size, excess, widened, tail)
-        else:
-            low, high = negative_binomial_bounds(runner, mean * size, excess, tail)
-        most = np.where(finer & (family.family == BINOMIAL), size, np.inf)
-        low = np.maximum(low - finer / 2, 0)
-        high = np.minimum(high + finer / 2, most)
-        return low / size, high / size, np.sqrt(variance)
+        widening = rows.per_row(statistics.critical(level)) / normal
+        new = NewCounts(mean, error, size, rows.per_row(statistics.dispersion), widening)
+        return count_bounds(statistics.runner(), statistics.family, new, (1 - level) / 2)
 
     def from_response(self, y: np.ndarray, kind: str) -> np.ndarray:
         counts = self.statistics.description.settings["family"] == "negative_binomial"
         dispersion = self.rows.per_row(self.statistics.dispersion) if counts else None
-        found = self._means(super().predict(), y, dispersion)
+        found = self._means(self._index(), y, dispersion)
         return y - found.mean if kind == "response" else getattr(found, kind)
 
     @property

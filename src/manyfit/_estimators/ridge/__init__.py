@@ -11,7 +11,6 @@ import numpy as np
 from ..._engine.data import Data
 from ..._engine.models import leave_one_out
 from ..._engine.runner import Runner
-from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from ..._inputs.containers.arrays import as_block
 from ..._inputs.options import Keywords, Options
@@ -23,7 +22,7 @@ from ..._results.fit import Fit, Statistic
 from ..._spec import PREDICTS, SQUARES, Output, Spec
 from ..._types import Design, Values
 from ..arguments import per_fit, read_penalties
-from ..common import run, unpenalised
+from ..common import first_squares, run, unpenalised
 from ..shrinkage import fit_shrunk
 from ..wide.batch import fit_wide, is_wide
 from .wide import fit_ridge_of_rows
@@ -136,7 +135,7 @@ def ridge(
                 lambda fit, rows: fit_ridge_of_rows(rows, own if searches else own[fit : fit + 1]),
                 [*RIDGE_STATISTICS, "alpha"],
             )
-        fitted = least_squares(sample.runner, unpenalised(data))
+        fitted = first_squares(sample, unpenalised(data))
         if searches:
             alphas = _best_of(sample.runner, data.using(), fitted, penalties)
         else:

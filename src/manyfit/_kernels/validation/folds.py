@@ -6,6 +6,7 @@ Unless a column numbers them, folds are runs of a fit's usable rows, the longer 
 from ..._jit.decorators import entry, inlined, kernel
 from ..._jit.lanes import (
     WIDTH,
+    Integers,
     Lanes,
     all_lanes,
     any_lane,
@@ -76,6 +77,12 @@ def number_runs(roots: Vector, rows: Lanes, folds: int, before: Lanes, numbers: 
 
 
 @inlined
+def number_by_column(roots: Vector, column: Vector, numbers: Vector) -> None:
+    for i in range(numbers.size):
+        numbers[i] = where(roots[i] != 0.0, column[i], NO_FOLD)
+
+
+@inlined
 def fold_sums(sums: Vector, fold: int, size: int) -> Triangle:
     return as_triangle(part(sums, fold * (size * (size + 1) // 2), sums.size), size)
 
@@ -122,30 +129,62 @@ def _scale_about(values: Matrix, origin: Vector) -> None:
             values[j, i] = where(root != 0.0, (values[j, i] - origin[j]) * root, 0.0)
 
 
+@inlined
+def count_folds(numbers: Vector, counts: Vector) -> None:
+    """Add each fold's rows."""
+    for fold in range(counts.size):
+        count = counts[fold]
+        for i in range(numbers.size):
+            count += where(numbers[i] == fold, 1.0, 0.0)
+        counts[fold] = count
+
+
+@inlined
+def load_origin(squares: Results, fits: Integers, origin: Vector) -> None:
+    """The point about which least squares was fitted."""
+    size = origin.size
+    load_rows(squares.factors, factor_slots(squares, fits), 0, part(origin, 1, size - 1))
+    origin[size - 1] = load_cells(squares.summary, fits, LEVEL)
+
+
 @entry
-def sum_folds(arena: Arena, problems: Problems, work: Work, squares: Results, table: Table) -> int:
-    """About the origins of least squares. `table` has a row for each position of the work."""
+def sum_folds(
+    arena: Arena, problems: Problems, work: Work, squares: Results, table: Table, sizes: Table
+) -> int:
+    """About the origins of least squares. `table` has a row for each position of the work, and so
+    does `sizes`, for the folds' counts of rows, unless it is empty.
+
+    A column after the response, if there is one, has the rows' folds.
+    """
     size = problems.regressors + 2
     tile = new_tile(arena, problems)
     scratch = new_matrix(arena, size, BLOCK)
     numbers = new_vector(arena, BLOCK)
     origin = new_vector(arena, size)
     sums = new_vector(arena, table.width)
+    counts = new_vector(arena, sizes.width)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     folds = table.width // (size * (size + 1) // 2)
     for position in range(work.first, work.stop, WIDTH):
         batch = locate(problems, work, position, tile.places)
-        load_rows(squares.factors, factor_slots(squares, batch.fits), 0, part(origin, 1, size - 1))
-        origin[size - 1] = load_cells(squares.summary, batch.fits, LEVEL)
+        load_origin(squares, batch.fits, origin)
         rows = load_cells(squares.summary, batch.fits, NOBS)
         before = splat(0.0)
         fill(sums, 0.0)
+        fill(counts, 0.0)
         for block in range(batch.blocks):
             values = pack_weighed(problems, batch, block, tile)
             _scale_about(values, origin)
             own = part(numbers, 0, values.width)
-            before = number_runs(values[0], rows, folds, before, own)
+            if problems.columns > size:
+                number_by_column(values[0], tile.values[size], own)
+            else:
+                before = number_runs(values[0], rows, folds, before, own)
+            count_folds(own, counts)
             add_to_folds(values, own, folds, sums, scratch, tile.ahead)
-        store_rows(table, next_eight(position, work.stop) - work.first, 0, sums)
+        places = next_eight(position, work.stop) - work.first
+        store_rows(table, places, 0, sums)
+        if sizes.size:
+            store_rows(sizes, places, 0, counts)
     return 0

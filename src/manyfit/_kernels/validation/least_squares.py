@@ -14,8 +14,19 @@ for the fold's scale s, its quantile t, and the row's whitened regressors z.
 from typing import NamedTuple
 
 from ..._jit.decorators import entry, inlined
-from ..._jit.lanes import WIDTH, Lanes, any_lane, fma, maximum, no_lanes, splat, to_integers, where
-from ..._jit.memory import store_cells, take_floats, take_ints
+from ..._jit.lanes import (
+    WIDTH,
+    Lanes,
+    any_lane,
+    fma,
+    maximum,
+    no_lanes,
+    splat,
+    to_integers,
+    union,
+    where,
+)
+from ..._jit.memory import load_rows, next_eight, store_cells, take_floats, take_ints
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -38,19 +49,51 @@ from ..._jit.views import (
 from ..batch.moments import COUNT, Moments, clear, new_moments, tally_block
 from ..batch.pack import Tile, new_tile
 from ..batch.problems import BLOCK, Batch, Problems, Work, locate
-from ..batch.results import DOUBTFUL, LEVEL, RESIDUAL_NORM, Solution, new_solution
+from ..batch.results import (
+    DOUBTFUL,
+    LEVEL,
+    RESIDUAL_NORM,
+    Results,
+    Solution,
+    new_solution,
+    store_factors,
+    store_fits,
+)
 from ..math.elementary import NAN
 from ..ols.cholesky import new_cholesky
 from ..ols.fast import solve_unrolled
-from .folds import NO_FOLD, add_to_folds, fold_sums, number_runs, rows_between
+from .folds import (
+    NO_FOLD,
+    add_to_folds,
+    count_folds,
+    fold_sums,
+    load_origin,
+    number_by_column,
+    number_runs,
+    rows_between,
+)
 from .scores import SCORED, Tally, empty_tally, store_scores, with_row
 
 IN_DOUBT = -1.0  # as a fit's count of scored rows
 
 
-class Validation(NamedTuple):
-    edges: Ints  # as in a `Plan`
+class Segments(NamedTuple):
+    """The fields of a `Plan`."""
+
+    edges: Ints
     earlier: Ints
+
+
+class SegmentSums(NamedTuple):
+    """What `sum_folds` leaves."""
+
+    squares: Results
+    sums: Table
+    counts: Table
+
+
+class Validation(NamedTuple):
+    plan: Segments
     longest: int  # of the fits' rows
     critical: Floats  # t, by its degrees of freedom
     firsts: Ints  # where each fit's predictions start
@@ -80,14 +123,16 @@ def _hold_rows(problems: Problems, batch: Batch, tile: Tile, moments: Moments, h
         for j in range(size):
             for i in range(values.width):
                 held.scaled[j, first + i] = values[j, i]
-        for i in range(values.width if problems.columns > size else 0):
-            held.segments[first + i] = where(values[0, i] != 0.0, tile.values[size, i], NO_FOLD)
+        if problems.columns > size:
+            own = part(held.segments, first, first + values.width)
+            number_by_column(values[0], tile.values[size], own)
     if problems.columns == size:
         folds = held.counts.size
         rows = moments.tallies[COUNT]
         number_runs(held.scaled[0], rows, folds, splat(0.0), held.segments)
-        for i in range(held.segments.size if any_lane(rows < folds) else 0):
-            held.segments[i] = where(rows < folds, NO_FOLD, held.segments[i])
+        if any_lane(rows < folds):
+            for i in range(held.segments.size):
+                held.segments[i] = where(rows < folds, NO_FOLD, held.segments[i])
 
 
 @inlined
@@ -99,25 +144,26 @@ def _sum_segments(held: _Held, tile: Tile, scratch: Matrix, weighted: bool) -> N
         block = columns_of(held.scaled, first, stop)
         numbers = part(held.segments, first, stop)
         add_to_folds(block, numbers, segments, held.sums, scratch, tile.ahead)
+    if weighted:
+        fill(held.counts, 0.0)
+        count_folds(held.segments, held.counts)
+        return
     for segment in range(segments):
-        count = fold_sums(held.sums, segment, held.scaled.size)[0, 0]
-        if weighted:
-            count = splat(0.0)
-            for i in range(held.segments.size):
-                count += where(held.segments[i] == segment, 1.0, 0.0)
-        held.counts[segment] = count
+        held.counts[segment] = fold_sums(held.sums, segment, held.scaled.size)[0, 0]
 
 
 @inlined
-def _merge_training(job: Validation, fold: int, held: _Held, moments: Moments) -> None:
+def _merge_training(
+    plan: Segments, fold: int, sums: Vector, counts: Vector, moments: Moments
+) -> None:
     total = cells(moments.products)
     count = splat(0.0)
     fill(total, 0.0)
-    for segment in range(job.earlier[fold] if job.earlier.size else held.counts.size):
-        if not job.edges[fold] <= segment < job.edges[fold + 1]:
-            own = cells(fold_sums(held.sums, segment, held.scaled.size))
+    for segment in range(plan.earlier[fold] if plan.earlier.size else counts.size):
+        if not plan.edges[fold] <= segment < plan.edges[fold + 1]:
+            own = cells(fold_sums(sums, segment, moments.products.size))
             add_multiple(1.0, own, total, total.size)
-            count += held.counts[segment]
+            count += counts[segment]
     moments.tallies[COUNT] = count
 
 
@@ -151,8 +197,8 @@ def _test_fold(
     df = maximum(moments.tallies[COUNT] - (problems.regressors + problems.intercept), 1.0)
     margin = take_floats(job.critical, to_integers(df)) * solution.summary[RESIDUAL_NORM]
     limit = margin * margin / df
-    low = job.edges[fold]
-    high = job.edges[fold + 1]
+    low = job.plan.edges[fold]
+    high = job.plan.edges[fold + 1]
     first, stop = rows_between(held.segments, low, high)
     for i in range(first, stop):
         is_tested = (held.segments[i] >= low) & (held.segments[i] < high)
@@ -191,7 +237,7 @@ def _store_predictions(job: Validation, batch: Batch, predicted: Vector) -> None
 def validate_folds(arena: Arena, problems: Problems, work: Work, job: Validation) -> int:
     """For problems that keep to one lane. Returns DOUBTFUL if some fit is left `IN_DOUBT`."""
     size = problems.regressors + 2
-    segments = job.edges[job.edges.size - 1]
+    segments = job.plan.edges[job.plan.edges.size - 1]
     tile = new_tile(arena, problems)
     moments = new_moments(arena, problems, True)
     cholesky = new_cholesky(arena, size - 1)
@@ -214,8 +260,8 @@ def validate_folds(arena: Arena, problems: Problems, work: Work, job: Validation
         fill(predicted, NAN)
         tally = empty_tally()
         in_doubt = no_lanes()
-        for fold in range(job.edges.size - 1):
-            _merge_training(job, fold, held, moments)
+        for fold in range(job.plan.edges.size - 1):
+            _merge_training(job.plan, fold, sums, counts, moments)
             flags = solve_unrolled(problems, moments, cholesky, solution, tile.ahead)
             tested_before = tally.count
             tally = _test_fold(problems, job, fold, held, moments, solution, tally)
@@ -225,4 +271,39 @@ def validate_folds(arena: Arena, problems: Problems, work: Work, job: Validation
         if any_lane(in_doubt):
             store_cells(job.scores, batch.fits, SCORED, where(in_doubt, IN_DOUBT, tally.count))
             seen = DOUBTFUL
+    return seen
+
+
+@entry
+def fit_merged(
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    plan: Segments,
+    fold: int,
+    summed: SegmentSums,
+    results: Results,
+) -> int:
+    """One fold's fits, for an estimator that starts from least squares. No row is read."""
+    terms = problems.regressors + 1
+    moments = new_moments(arena, problems, True)
+    cholesky = new_cholesky(arena, terms)
+    solution = new_solution(arena, terms)
+    sums = new_vector(arena, summed.sums.width)
+    counts = new_vector(arena, summed.counts.width)
+    ahead = new_tile(arena, problems).ahead
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    clear(problems, moments)
+    seen = 0
+    for position in range(work.first, work.stop, WIDTH):
+        fits = next_eight(position, work.stop)
+        load_origin(summed.squares, fits, moments.origin)
+        load_rows(summed.sums, fits, 0, sums)
+        load_rows(summed.counts, fits, 0, counts)
+        _merge_training(plan, fold, sums, counts, moments)
+        flags = solve_unrolled(problems, moments, cholesky, solution, ahead)
+        store_fits(results, fits, solution, flags)
+        store_factors(results, fits, moments.origin, solution)
+        seen |= union(flags)
     return seen

@@ -2,16 +2,20 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from ..._engine.data import Data
 from ..._engine.machine import check_memory
+from ..._engine.validation.least_squares import SEGMENT
+from ..._engine.validation.merging import MergedFolds
 from ..._inputs.folds import Folds, fit_groups, read_folds
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.transforms import learning_terms
-from ..._inputs.sample import Sample
+from ..._inputs.sample import Sample, arrange
 from ..._kernels.batch.results import TOO_FEW_ROWS
 from ..._results.fit import Fit
 from ..._results.rows.new_rows import NewRows
@@ -34,11 +38,15 @@ def fitted_terms(sample: Sample) -> list[str]:
     return learning_terms(coding) + coding.calls("lag")
 
 
+def _arranged(sample: Sample, folds: Folds) -> Data:
+    return arrange(sample.replace(data=sample.data.adding({SEGMENT: folds.column()}))).data
+
+
 @dataclasses.dataclass
 class Refits:
     """A call that has been read, and can be made again."""
 
-    fit: Callable[[np.ndarray, Sample | None], Fit]  # from the last two fields of a `Holdout`
+    fit: Callable[..., Fit]  # from the fields of a `Holdout`
     sample: Sample
     y: Any  # as it was passed, unless it is a formula's own
 
@@ -65,14 +73,20 @@ class Refits:
         return read_scored_rows(statistics, None, self.y, source=source, **given)
 
     def of_folds(self, folds: Folds) -> Iterator[Statistics]:
-        reused = None if fitted_terms(self.sample) else self.sample
+        sample = self.sample
+        merged = MergedFolds(sample.runner, folds.plan, functools.partial(_arranged, sample, folds))
         for fold in range(folds.plan.folds):
-            yield self.fit(~folds.training_rows(fold), reused)._statistics
+            shared: dict[str, Any] = {}
+            if not fitted_terms(sample):  # so every fold has the same columns
+                shared["sample"] = sample
+            if shared and not sample.data.named:
+                shared["squares"] = functools.partial(merged.least_squares, fold)
+            yield self.fit(hidden=~folds.training_rows(fold), **shared)._statistics
 
     def of_windows(self, folds: Folds) -> Iterator[Statistics]:
         """No window looks ahead, so one call serves: a fold takes its training rows' last."""
         nothing = np.zeros(self.sample.shapes.rows, bool)
-        whole = self.fit(nothing, self.sample)._statistics
+        whole = self.fit(hidden=nothing, sample=self.sample)._statistics
         series = window_series(whole.description)
         for fold in range(folds.plan.folds):
             fits = last_fits(whole.description, series, folds.training_rows(fold).ravel())

@@ -52,7 +52,7 @@ def validate_by_sums(sample: Sample, folds: Any) -> Scores | None:
     if not (is_number(folds) or is_leave_one_out(folds)):
         split = read_folds(sample, folds)
         plan = split.plan
-        data = data.adding({SEGMENT: Block(split.segments[..., None].astype(np.float32))})
+        data = data.adding({SEGMENT: split.column()})
     if plan.edges[-1] > MOST_SEGMENTS:
         return None
     if sample.keys is not None and sample.keys.groups(sample.runner).if_scattered():

@@ -5,8 +5,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ..._inputs.folds import column_of
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.holdout import HOLDOUT, Holdout, RowsAreRead
@@ -49,8 +47,8 @@ def _response(estimator: Callable, arguments: tuple, keywords: dict, sample: Sam
 
 
 def validate_in_memory(estimator: Callable, arguments: tuple, keywords: dict, folds: Any) -> Scores:
-    def fit(hidden: np.ndarray, sample: Sample | None) -> Fit:
-        holdout = Holdout(column_of(folds), hidden, sample)
+    def fit(**fields: Any) -> Fit:
+        holdout = Holdout(column_of(folds), **fields)
         return estimator(*arguments, **keywords, **{HOLDOUT: holdout})
 
     reading = Holdout(column_of(folds))

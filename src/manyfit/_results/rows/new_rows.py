@@ -102,7 +102,9 @@ class NewRows:
         """Some of them, without their source."""
 
         def of(block: Block) -> Block:
-            return block.at((..., rows, slice(None)))
+            if isinstance(rows, slice):
+                return block.at((..., rows, slice(None)))
+            return block.map(lambda array: np.take(array, rows, axis=-2))
 
         data = self.data.map(of)
         count = data.response.values.shape[-2]
