@@ -1,7 +1,7 @@
 """Segmented regression: y = a + b·x + Σₖ cₖ·max(x − τₖ, 0), by an exact search (Hudson, 1966)."""
 
 import math
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._engine.solving.iteration import OutputTable, for_each_resident
 from ..._engine.tables import Tables, allocate
-from ..._inputs.containers.dates import units_in_a_day
+from ..._inputs.containers.dates import as_dates, units_in_a_day
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import read_sample
@@ -27,8 +27,10 @@ from ..._spec import ERRORS, NEW_ROW, PREDICTS, SQUARES, Output, Spec
 from ..._types import Design, Values
 from ..arguments import require_one_regressor
 from ..common import run
+from ..serial import is_estimated
 from .kernel import STATISTICS, fit_segments
 from .limits import LEVEL
+from .serial import allow_for_correlation
 
 _MOST_CANDIDATES = 3e10  # over all fits: some minutes' work
 _RULED_OUT = 20  # the bounds leave about one candidate in so many where they do worst, on steps
@@ -36,8 +38,6 @@ _MOST_BREAKS = 20
 
 
 _BREAKS = slice(3, None, 2)  # among the terms
-_SECONDS_A_DAY = 86_400
-_FARTHEST_SECOND = 1e15
 
 
 class _BreakStatistics(Statistics):
@@ -47,10 +47,7 @@ class _BreakStatistics(Statistics):
 
     def as_given(self, x: np.ndarray) -> np.ndarray:
         """As dates, to the second, if x was."""
-        if not self._has_dates:
-            return x
-        seconds = x * _SECONDS_A_DAY / units_in_a_day(self.description.coding.time_unit)
-        return np.where(np.abs(seconds) < _FARTHEST_SECOND, seconds.round(), np.nan).astype("M8[s]")
+        return as_dates(x, self.description.coding.time_unit) if self._has_dates else x
 
     def as_shown(self, term: int, value: float) -> Any:
         is_break = term in range(len(self.description.terms))[_BREAKS]
@@ -68,7 +65,7 @@ class _BreakStatistics(Statistics):
         Beside the line, the hinges trace an arc on a sphere. With r the share of the line's squares
         that the best break leaves, p = P(|t| ≥ √(df·(1/r − 1))) + arc/π · r^((df − 1)/2).
         """
-        df = np.where(self.count > 4, self.count - 3, np.nan)
+        df = np.where(self.count > 4, self.tables.outputs.get("df_break", self.count - 3), np.nan)
         r = self.one_break
         at_one_place = tails(self.runner(), np.sqrt(df * np.maximum(1 / r - 1, 0)), df)
         return np.minimum(at_one_place + self.arc / np.pi * r ** ((df - 1) / 2), 1)
@@ -118,6 +115,7 @@ class SegmentedFit(Fit):
     """What `mf.segmented` returns."""
 
     pvalue_break = Statistic("The test of a straight line, allowing for the search.")
+    rho = Statistic("The correlation of errors one step apart, if it was estimated.")
 
     @property
     def breaks(self) -> np.ndarray:
@@ -133,6 +131,8 @@ SPEC = Spec(
         Output("pvalue_break", public=True, headline=True),
         Output("one_break"),
         Output("arc"),
+        Output("df_break"),
+        Output("rho", public=True),
         Output("lowest", per="term", absent=np.nan),
         Output("highest", per="term", absent=np.nan),
     ),
@@ -173,7 +173,12 @@ def _solve(runner: Runner, data: Data, breaks: int) -> Tables:
 
 @estimator(SPEC)
 def segmented(
-    x: Design, y: Values | None = None, breaks: int = 1, **options: Unpack[Keywords]
+    x: Design,
+    y: Values | None = None,
+    breaks: int = 1,
+    *,
+    ar1: Literal["estimate"] | None = None,
+    **options: Unpack[Keywords],
 ) -> SegmentedFit:
     """Straight lines that join at the breaks with the least squares of all.
 
@@ -187,6 +192,10 @@ def segmented(
     breaks : int
         Their number, from 1 to 20. The work grows at worst as the rows to this power, as it
         does if the data have fewer breaks.
+    ar1 : "estimate", optional
+        Allow for errors that have the correlation ρᵈ when they are d steps of x apart, as in `gls`.
+        The lines stay as they are, and the test and the intervals allow for the error of `rho`
+        too. A fit in which two rows share an x is `INVALID_DATA`.
     **options
         Those of `ols`, without `intercept` and `cov`.
 
@@ -214,8 +223,17 @@ def segmented(
     """
     if not is_count(breaks, 1) or breaks > _MOST_BREAKS:
         raise ValueError(f"breaks is {breaks!r}; pass their number, from 1 to {_MOST_BREAKS}.")
+    is_serial = is_estimated(ar1)
     sample = read_sample(x, y, Options.of(SPEC, options))
     require_one_regressor(sample, with_intercept=True)
     terms = [f"{name}{k + 1}" for k in range(breaks) for name in ("change", "break")]
-    tables = run(sample, lambda data, _: _solve(sample.runner, data, int(breaks)))
-    return finish(sample, tables, (INTERCEPT, "slope", *terms))
+
+    def solve(data: Data, _: Any) -> Tables:
+        tables = _solve(sample.runner, data, int(breaks))
+        if is_serial:
+            first = tables if breaks == 1 else _solve(sample.runner, data, 1)
+            allow_for_correlation(sample, data, tables, first)
+        return tables
+
+    settings: dict[str, Any] = {"ar1": ar1} if is_serial else {}
+    return finish(sample, run(sample, solve), (INTERCEPT, "slope", *terms), **settings)

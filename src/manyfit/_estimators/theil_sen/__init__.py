@@ -1,7 +1,7 @@
 """The Theil–Sen line, whose slope is the median of (yⱼ − yᵢ)/(xⱼ − xᵢ) (Sen, 1968)."""
 
 from statistics import NormalDist
-from typing import Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -22,8 +22,10 @@ from ..._spec import PREDICTS, ROOT_AT_ZERO, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import require_one_regressor
 from ..common import run
+from ..serial import is_estimated
 from . import kernel
 from .exact import exact_roots, lower_ranks
+from .serial import allow_for_correlation
 
 _LEVELS = 0.9, 0.95, 0.99
 
@@ -66,6 +68,7 @@ class TheilSenFit(Fit):
 
     tau = Statistic("Kendall's τ-b.")
     mann_kendall = Statistic("The test's z, with ties and a continuity correction.")
+    rho = Statistic("The correlation of the residuals' ranks one step apart, if it was estimated.")
 
 
 SPEC = Spec(
@@ -75,6 +78,7 @@ SPEC = Spec(
     (
         Output("tau", public=True, headline=True),
         Output("mann_kendall", public=True),
+        Output("rho", public=True),
         Output("limits", per="any"),
     ),
     {"seasons": "key"},
@@ -124,6 +128,7 @@ def theil_sen(
     *,
     seasons: PerRow | None = None,
     level: float = 0.95,
+    ar1: Literal["estimate"] | None = None,
     **options: Unpack[Keywords],
 ) -> TheilSenFit:
     """The median of the slopes between all pairs of rows, with the Mann–Kendall test of a trend.
@@ -137,6 +142,10 @@ def theil_sen(
         Only rows of the same season are compared.
     level : float
         A fit holds no rows, so it keeps Sen's limits at this level and at 0.9, 0.95 and 0.99.
+    ar1 : "estimate", optional
+        Allow for errors that have the correlation ρᵈ when they are d steps of x apart, as in `gls`.
+        The line stays as it is, and the test and the intervals allow for the error of `rho` too.
+        A fit in which two rows share an x is `INVALID_DATA`.
     **options
         Those of `ols`, without `intercept`, `weights` and `cov`.
 
@@ -168,8 +177,15 @@ def theil_sen(
     array([1., 1.])
     """
     levels = tuple(sorted({*_LEVELS, check_level(level)}))
+    is_serial = is_estimated(ar1)
     sample = read_sample(x, y, Options.of(SPEC, options, seasons=seasons))
     require_one_regressor(sample, with_intercept=True)
-    calibrated = sample.options.calibrated
-    tables = run(sample, lambda data, _: _solve(sample.runner, data, levels, calibrated))
-    return finish(sample, tables, levels=levels)
+
+    def solve(data: Data, _: Any) -> Tables:
+        tables = _solve(sample.runner, data, levels, sample.options.calibrated)
+        if is_serial:
+            allow_for_correlation(sample, data, tables, levels)
+        return tables
+
+    settings: dict[str, Any] = {"ar1": ar1} if is_serial else {}
+    return finish(sample, run(sample, solve), levels=levels, **settings)

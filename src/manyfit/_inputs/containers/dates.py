@@ -26,6 +26,8 @@ _MODEL_YEARS: dict[str, Any] = {
 _ENDLESS_DAYS = np.iinfo(np.int32).max
 _ENDLESS_TICKS = np.iinfo(np.int64).max
 _DATES_AS_FLOATS = np.dtype(np.float64, metadata={"dates": True})
+_SECONDS_A_DAY = 86_400
+_FARTHEST_SECOND = 1e15
 
 
 def check_time_unit(time_unit: Any) -> None:
@@ -116,3 +118,9 @@ def time_block(
     if max(ratio.numerator, ratio.denominator) >= 1 << 63:
         raise ValueError(f"{name} is stored in {unit!r}, too far from time_unit={time_unit!r}.")
     return _with_infinities(Block(times, mask, (ratio.numerator, ratio.denominator)), unit)
+
+
+def as_dates(counts: np.ndarray, time_unit: str) -> np.ndarray:
+    """From what a date regressor counts, to the second."""
+    seconds = counts * _SECONDS_A_DAY / units_in_a_day(time_unit)
+    return np.where(np.abs(seconds) < _FARTHEST_SECOND, seconds.round(), np.nan).astype("M8[s]")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._checks import is_count, is_number
+from .text.limits import MOST_COLUMNS
 
 _FLAGS = "raw", "include_intercept", "cyclic"
 _NUMBERS = "center", "scale", "rescale", "knots", "lower_bound", "upper_bound"
@@ -32,6 +33,12 @@ def _wanted(transform: str, name: str, value: Any) -> str | None:
         least = 1 if name == "df" or transform == "poly" else 0
         valid = is_count(value, least) or (value is None and name == "df")
         return None if valid else f"a whole number, {least} or more"
+    if name == "k":
+        is_valid = is_count(value, 1) and value <= MOST_COLUMNS // 2
+        return None if is_valid else f"a whole number from 1 to {MOST_COLUMNS // 2}"
+    if name == "period":
+        is_valid = is_number(value) and 0 < value < np.inf
+        return None if is_valid else "a positive number; for dates, of days or of time_unit="
     if name == "ddof":
         return None if is_number(value) and 0 <= value < np.inf else "a number, 0 or more"
     if name == "constraints":
@@ -58,6 +65,21 @@ def check_transform(transform: str, given: dict[str, Any]) -> None:
         raise ValueError("its lower_bound must be less than its upper_bound")
     if "ddof" in given and given.get("scale", given.get("rescale", True)) is not True:
         raise ValueError("ddof is for a scale that is learned, so it would be ignored")
+
+
+def check_lags(k: Any) -> list[int]:
+    listed = (
+        list(k[: MOST_COLUMNS + 1]) if isinstance(k, list | tuple | range) or np.ndim(k) else [k]
+    )
+    are_whole = all(
+        isinstance(own, int | np.integer) and not isinstance(own, bool) for own in listed
+    )
+    if not (are_whole and 0 < len(set(listed)) == len(listed) <= MOST_COLUMNS):
+        raise ValueError(
+            f"lag's k is {k!r:.40}, and must be a whole number, or a list of up to "
+            f"{MOST_COLUMNS:,} different ones"
+        )
+    return list(map(int, listed))
 
 
 def check_levels(levels: Any, term: str) -> list:

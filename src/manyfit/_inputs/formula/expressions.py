@@ -31,7 +31,7 @@ _ELEMENTWISE = (
 _ROWWISE = (np.where, np.clip, np.round, np.nan_to_num)
 _SPLINE = {"knots", "lower_bound", "upper_bound"}
 # With these keywords, a learned transform has nothing left to learn.
-_FIXED_BY = dict.fromkeys(("bs", "cr", "cs", "cc"), _SPLINE) | {"poly": {"raw"}}
+_FIXED_BY = dict.fromkeys(("bs", "cr", "cs", "cc"), _SPLINE) | {"poly": {"raw"}, "fourier": set()}
 _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 _COLUMN = "_column_"
 
@@ -89,6 +89,9 @@ def _as_lag(call: ast.Call) -> ast.expr:
         is_name = isinstance(node, ast.Constant) and isinstance(node.value, str)
         return _column_node(node.value) if is_name else node
 
+    steps = [*call.args[1:2], *(own.value for own in call.keywords if own.arg == "k")]
+    if called(call) == "diff" and any(isinstance(own, ast.List | ast.Tuple) for own in steps):
+        raise ValueError("diff takes one k; write a term for each")
     keywords = [ast.keyword(keyword.arg, unquote(keyword.value)) for keyword in call.keywords]
     lag = ast.Call(ast.Name("lag", ast.Load()), list(map(unquote, call.args)), keywords)
     return lag if called(call) == "lag" else ast.BinOp(call.args[0], ast.Sub(), lag)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from .evaluation.harmonics import Harmonics
 from .partition import Partition
 from .splines import BSpline, CubicSpline, blur
 
@@ -135,6 +136,7 @@ TRANSFORMS: dict[str, Callable] = {
     "cr": CubicSpline,
     "cs": CubicSpline,
     "cc": functools.partial(CubicSpline, cyclic=True),
+    "fourier": Harmonics,
 }
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.data import Block
+from ..._checks import check_count
+from ..._engine.data import Block, Data
 from ..._engine.grouping import take_rows
 from ..._engine.machine import check_memory
 from ..._engine.pvalues import tails
@@ -16,12 +17,14 @@ from ..records import plain_repr
 from ..rows.new_rows import NewRows
 from ..statistics import Statistics, derived
 from ..tables import build, by_row
+from .serial_correlation import serial_correlation
 
 _PER_ROW = "residuals", "leverage", "standardized", "studentized", "cooks_distance", "dffits"
+_MOST_LAGS = 1000
 
 
 class ResidualTest(NamedTuple):
-    """A χ² statistic and its p-value, for each fit."""
+    """A statistic and its p-value, for each fit."""
 
     stat: Any
     pvalue: Any
@@ -193,22 +196,67 @@ class Diagnostics:
         statistic = count / 6 * (third**2 / second**3 + (fourth / second**2 - 3) ** 2 / 4)
         return self._chi_squared(statistic, np.full(len(count), 2.0))
 
+    def _by_fits(self, data: Data) -> Data:
+        """With a problem for each fit."""
+        if (order := self._order) is None:
+            return data
+        in_turn, edges = order
+        axis = len(self._rows.shapes.batch)
+        return take_rows(data, in_turn).with_ranges(axis, edges[:-1], edges[1:])
+
     @derived
     def breusch_pagan(self) -> ResidualTest:
         """Tests that the variance does not depend on the regressors, in Koenker's form: n·R²."""
         rows = self._rows
         tables = self._statistics.tables
-        order = self._order
         squares = rows.shapes.rows_last(Block(self._in_sigmas**2))
         data = rows.data.replace(response=squares, weights=None, intercept=True, min_obs=1)
-        if order is not None:
-            in_turn, edges = order
-            axis = len(rows.shapes.batch)
-            data = take_rows(data, in_turn).with_ranges(axis, edges[:-1], edges[1:])
-        data = data.as_fitted(tables.regressors, tables.power_basis)
+        data = self._by_fits(data).as_fitted(tables.regressors, tables.power_basis)
         auxiliary = least_squares(self._statistics.runner(), data)
         fit = Statistics(auxiliary, self._statistics.description)
         return self._chi_squared(fit.count * fit.r2, fit.df_model)
+
+    @np.errstate(all="ignore")
+    def ljung_box(self, lags: int = 10) -> ResidualTest:
+        """Tests that the errors are not serially correlated, with the rows in the order given.
+
+        With rₖ the residuals' autocorrelations, the statistic is Q = n·(n + 2)·Σ rₖ² / (n − k). A
+        row that was left out keeps its place in time. The χ² law of Q fails in the tail, and beside
+        trends and seasons. So the p-value is that of the F test of the same lags of Theil's
+        independent residuals, unless the fit has `tests="textbook"`.
+
+        Parameters
+        ----------
+        lags : int
+            The longest. A fit with too few rows for so many has NaN.
+
+        Returns
+        -------
+        stat, pvalue
+            Each with the fits' shape.
+
+        References
+        ----------
+        Ljung and Box (1978). On a measure of lack of fit in time series models. Biometrika 65,
+        297–303.
+
+        Theil (1965). The analysis of disturbances in regression analysis. Journal of the American
+        Statistical Association 60, 1067–1079.
+
+        Examples
+        --------
+        >>> t = np.arange(40)
+        >>> y = t + np.sin(t / 2) + np.sin(t**2)
+        >>> test = mf.ols(t, y).diagnostics(t, y).ljung_box(2)
+        >>> print(f"Q = {test.stat:.1f}, p = {test.pvalue:.3f}")
+        Q = 12.0, p = 0.012
+        """
+        lags = check_count(lags, "lags", 1, _MOST_LAGS)
+        rows = self._rows
+        data = self._by_fits(
+            rows.data.replace(response=rows.shapes.rows_last(Block(self._in_sigmas)))
+        )
+        return ResidualTest(*map(self._shaped, serial_correlation(self._statistics, data, lags)))
 
     def tidy(self) -> Any:
         """The per-row measures as a table, with the fits' keys.

@@ -23,7 +23,7 @@ import numpy as np
 
 from ...containers.arrays import to_block
 from .. import expressions, rounding
-from ..arguments import bind, check_transform
+from ..arguments import bind, check_lags, check_transform
 from ..derivatives.chain import partial_derivative
 from ..expressions import Categories, called, column_name, reads_columns
 from ..layout import Layout
@@ -33,7 +33,7 @@ from ..rounding import Value
 from ..text.limits import MOST_COLUMNS
 from . import unknown_code
 from .frame_columns import FrameColumns, has_nan
-from .lags import Lags, lagged
+from .lags import Lags, lagged, side_by_side
 from .learning import apply_transform, learn_transform
 
 _OPERATORS: dict[type, Callable] = {
@@ -245,23 +245,19 @@ class Evaluator:
         arguments, keywords = self._options(node, lambda argument: argument)
         if unknown := keywords.keys() - {"k", "by", "on", "offset"}:
             raise ValueError(f"lag takes k=, by= and on=, and no {unknown.pop()}=")
-        given = bind("lag", self._earlier_rows, arguments, keywords)
-        return lagged(value, self._earlier_rows(**given))
-
-    def _earlier_rows(
-        self, k: Any = None, by: Any = None, on: Any = None, offset: Any = None
-    ) -> np.ndarray:
-        """From the trees of a lag's arguments."""
-        if k is not None and offset is not None:
+        given = bind("lag", lambda k=None, by=None, on=None, offset=None: None, arguments, keywords)
+        if "k" in given and "offset" in given:
             raise ValueError("lag's offset is another name for its k; pass one of them")
-        k = self._constant(k or offset or ast.Constant(1))
-        if not isinstance(k, int | np.integer) or isinstance(k, bool):
-            raise ValueError(f"lag's k is {k!r}, and must be a whole number")
+        k = self._constant(given.get("k") or given.get("offset") or ast.Constant(1))
         keys = None
-        if by is not None:
+        if (by := given.get("by")) is not None:
             listed = [self._key(key) for key in getattr(by, "elts", [by])]
             keys = [key for key in listed if key is not None]
-        return self.lags.earlier_rows(keys, self._key(on), on and ast.unparse(on), int(k))
+        on = given.get("on")
+        steps = check_lags(k)
+        earlier = self.lags.earlier_rows(keys, self._key(on), on and ast.unparse(on), steps)
+        columns = [lagged(value, rows) for rows in earlier]
+        return side_by_side(columns, steps) if np.ndim(k) else columns[0]
 
     def _key(self, node: ast.expr | None) -> Any:
         if node is None or (isinstance(node, ast.Constant) and node.value is None):

@@ -40,8 +40,10 @@ class Lags:
     times: dict[str, np.ndarray]  # it gains those of each `on` that is new
     refuses_ties: bool
 
-    def earlier_rows(self, keys: list | None, on: Any, name: str, k: int) -> np.ndarray:
-        """For each row, or -1. `keys` are the lag's `by` and `name` the text of its `on`, if any.
+    def earlier_rows(
+        self, keys: list | None, on: Any, name: str, ks: list[int]
+    ) -> list[np.ndarray]:
+        """For each k: each row's, or -1. `keys` are the lag's `by`, and `name` its `on` as text.
 
         With times of its own, or in periods, it goes back k times. Otherwise it goes back k rows.
         """
@@ -62,7 +64,7 @@ class Lags:
             times, steps = layout.steps(on, self.times.get(name))
             self.times.setdefault(name, times)
         if layout.kind == "outline":
-            return np.arange(layout.rows)
+            return [np.arange(layout.rows)] * len(ks)
 
         allow_ties = on is None and not self.refuses_ties
         if on is None:
@@ -70,15 +72,16 @@ class Lags:
         if on is None and not by and (dates := layout.column("times")) is not None:
             layout.series(by, dates, False)  # they order nothing, but their ties betray a panel
         series = layout.series(by, on, self.periods, allow_ties)
-        earlier = _earlier_in_series(series, steps, k, layout.rows)
-        for column in by:  # a row of no known firm has no past
-            if (null := key_array(column)[1]) is not None:
+        found = [_earlier_in_series(series, steps, k, layout.rows) for k in ks]
+        nulls = [null for column in by if (null := key_array(column)[1]) is not None]
+        for earlier in found:
+            for null in nulls:  # a row of no known firm has no past
                 earlier[null] = -1
-        if layout.hidden is not None:
-            earlier[layout.hidden[earlier]] = -1
+            if layout.hidden is not None:
+                earlier[layout.hidden[earlier]] = -1
         if keys is None:
-            layout.lags_without_keys.append(earlier)
-        return earlier
+            layout.lags_without_keys += found
+        return found
 
 
 def lagged(value: Value, earlier: np.ndarray) -> Value:
@@ -97,4 +100,24 @@ def lagged(value: Value, earlier: np.ndarray) -> Value:
         find_noise=None if value.find_noise is None else noise,
         slopes=None if value.slopes is None else value.slopes[earlier],
         _asked=(None, None),
+    )
+
+
+def side_by_side(columns: list[Value], ks: list[int]) -> Value:
+    """Several lags as one term. A row that lacks any has a gap."""
+    first = columns[0]
+    if first.values.ndim > 1 or first.values.dtype == object:
+        raise ValueError("a list of lags is for one column of numbers; write a term for each")
+
+    def noise(rows: np.ndarray) -> np.ndarray:
+        return np.max([column.noise_once(rows) for column in columns], axis=0)
+
+    slopes = [column.slopes for column in columns if column.slopes is not None]
+    return first.replace(
+        values=np.stack([column.values for column in columns]).T,
+        gaps=np.any([column.gaps for column in columns], axis=0),
+        find_noise=None if first.find_noise is None else noise,
+        is_stored=False,
+        fields=tuple(map(str, ks)),
+        slopes=np.stack(slopes).T if slopes else None,
     )

@@ -66,7 +66,9 @@ def apply_transform(
             value.noise(rows) * slope[owners[rows] if np.ndim(owners) else 0]
         )
     if output.ndim == 2:
-        result.fields = tuple(str(transform.first_field + k) for k in range(output.shape[1]))
+        result.fields = getattr(transform, "fields", None) or tuple(
+            str(transform.first_field + k) for k in range(output.shape[1])
+        )
         result.spans_intercept = bool(getattr(transform, "include_intercept", False))
     if value.slopes is not None:
         result.slopes = (transform.derivative(x, state, owners).T * value.slopes).T
