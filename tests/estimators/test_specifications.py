@@ -2,6 +2,7 @@
 
 import pickle
 
+import mpmath
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -88,6 +89,7 @@ def test_subsets_are_numbered_by_bits_and_agree_with_statsmodels():
         ("y ~ x", ["b:g", "c", "g:h", "b", "h", "g"]),
         ("y ~ x", ["g:h", "h:k", "k:g", "k"]),
         ("y ~ 0 + x", ["b", "g", "c", "h"]),
+        ("y ~ x", ["z", "cr(z, df=3)", "b", "cc(c, df=3)"]),
         ("y ~ 0 + g", ["b", "h"]),
         ("y + z ~ x", ["b", "c", "d", "g"]),
         ("y ~ x + a | firm + t", ["b", "c", "d", "g"]),
@@ -161,10 +163,25 @@ def test_nearly_collinear_controls_keep_their_digits():
     assert_own_fits("y ~ x", frame, list("bcdef"), rtol=1e-10)
 
 
+def test_nearly_collinear_controls_agree_with_sixty_digits():
+    frame = table(20).assign(c=lambda f: f.b + 1e-8 * f.c + 1e3)
+    fit = mf.specifications("y ~ x", frame, ["b", "c"])[3]
+    with mpmath.workdps(60):
+        X = mpmath.matrix(frame.assign(one=1.0)[["one", "x", "b", "c"]].to_numpy().tolist())
+        y = mpmath.matrix(frame["y"].tolist())
+        inverse = (X.T * X) ** -1
+        coef = inverse * X.T * y
+        sigma = mpmath.norm(y - X * coef) / mpmath.sqrt(20 - 4)
+        exact = [(float(coef[j]), float(sigma * mpmath.sqrt(inverse[j, j]))) for j in range(2)]
+    np.testing.assert_allclose(np.column_stack([fit.coef, fit.stderr]), exact, 1e-12)
+
+
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | h"])
 @quiet
 def test_more_controls_than_rows(formula):
     fit = assert_own_fits(formula, table(5), list("bcdef"), rtol=1e-7)
+    assert_own_fits(formula, table(3).assign(n=[1, 2, 1]), list("bcd"), freq_weights="n")
+    assert_own_fits(formula, table(7), ["cr(b, df=3)", "cr(c, df=3)"], rtol=1e-7)
     assert fit.status[0] == 0 and fit.status[-1] != 0
 
 

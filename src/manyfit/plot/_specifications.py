@@ -15,6 +15,7 @@ from ._intervals import estimates_of, term_label
 
 _MOST_COLUMNS = 256  # more fits are drawn as so many runs of neighbours
 _MOST_POINTS = 128  # more would merge, and are drawn as a line
+_MARGIN = 0.01  # of the width, or the frame would hide the curve's steep ends
 _CURVE_INCHES = 2.8
 _ROW_INCHES = 0.2  # for each control
 
@@ -47,8 +48,9 @@ def _draw_curve(ax: Any, coef: np.ndarray, limits: np.ndarray, edges: np.ndarray
         ax.vlines(ranks, *limits.T, color=LINE, alpha=0.4, lw=min(100 / len(coef), 2))
         ax.plot(ranks, coef, "o", color=LINE, ms=min(250 / len(coef), 5))
         return
-    lower, upper = _means_of_runs(limits, edges).T
-    ax.stairs(upper, edges + 0.5, baseline=lower, fill=True, color=LINE, alpha=0.25, lw=0)
+    middles = [1, *(edges[:-1] + edges[1:] + 1) / 2, len(coef)]
+    band = np.vstack([limits[0], _means_of_runs(limits, edges), limits[-1]])
+    ax.fill_between(middles, *band.T, color=LINE, alpha=0.25, lw=0)
     drawn = np.minimum(edges, len(coef) - 1)  # each run's first, and the greatest of all
     ax.plot(drawn + 1, coef[drawn], color=LINE)
 
@@ -62,7 +64,7 @@ def _draw_shares(ax: Any, rows: list[tuple[str, str, np.ndarray]], edges: np.nda
         strip = edges + 0.5, [k - 0.4, k + 0.4], shares[None]
         ax.pcolormesh(*strip, cmap=shades, vmin=0, vmax=1, rasterized=True)
     ax.set_yticks(range(len(rows)), [plain_text(name) for name, _, _ in rows], fontsize="small")
-    ax.set(xlim=(0.5, edges[-1] + 0.5), ylim=(len(rows) - 0.5, -0.5))
+    ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.locator_params(axis="x", integer=True, nbins=6)
     ax.xaxis.set_major_formatter("{x:,.0f}")
 
@@ -109,7 +111,7 @@ def specifications(
     count = int(np.count_nonzero(~np.isnan(coef)))
     if not count:
         raise ValueError(f"No fit has an estimate of {result.terms[0]}; see fit.status.")
-    order = np.argsort(coef)[:count]
+    order = np.argsort(coef)[:count]  # NaN sorts last
     edges = np.linspace(0, count, min(count, _MOST_COLUMNS) + 1).round().astype(np.int64)
     rows = [(f"p < {1 - level:g}", STRESS, result.pvalue[order] < 1 - level)]
     marks = control_marks(result._statistics.description)
@@ -121,9 +123,11 @@ def specifications(
     curve, strips = np.ravel(axes)
     _draw_curve(curve, coef[order], result.conf_int(level)[order], edges)
     curve.axhline(0, color=GUIDE, lw=1, zorder=0)
-    curve.set(xlim=(0.5, count + 0.5), ylabel=term_label(result))
-    curve.use_sticky_edges = False
+    curve.set_ylabel(term_label(result))
     _draw_shares(strips, rows, edges)
+    margin = _MARGIN * count
+    for ax in curve, strips:
+        ax.set_xlim(0.5 - margin, count + 0.5 + margin)
     shown = f"{count:,}" if count == len(coef) else f"{count:,} of {len(coef):,}"
     strips.set_xlabel(f"{shown} specifications, in order of the estimate")
     return axes

@@ -11,7 +11,9 @@ from typing import Any, Unpack
 
 from ..._engine.machine import check_memory
 from ..._engine.tables import Tables, fit_bytes
+from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.source import INTERCEPT
+from ..._inputs.formula.text.parts import is_one_sided
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import Sample, read_sample
 from ..._kernels.batch.results import STATUS_BITS
@@ -37,6 +39,16 @@ SPEC = Spec(
     returns=SpecificationsFit,
     derives=SubsetStatistics,
 )
+
+
+def _check_input(formula: Any, frame: Any) -> None:
+    if not isinstance(formula, str) or is_one_sided(formula):
+        raise TypeError(
+            "mf.specifications takes a formula with a response, as in mf.specifications('y ~ x', "
+            "frame, controls=['a', 'b']). A dict of arrays will do for the frame."
+        )
+    if library_of(frame) in ("dask", "pyspark"):
+        raise TypeError("mf.specifications takes a frame in memory; collect the columns it uses.")
 
 
 def _check_size(
@@ -84,7 +96,7 @@ def specifications(
         As for `ols`, with the frame in memory. The formula's terms are in every fit, and are the
         ones reported. It may have several responses, and absorbed effects.
     controls : list of str
-        Each is a column's name or any term of a formula, such as "C(region)", "cr(age, df=4)" or
+        Each is a column's name or any term of a formula, such as "C(region)", "bs(age, df=4)" or
         "a:b". Terms that are joined, as in "a + b", come and go together.
     **options
         Those of `ols`, but for `window`, `dim` and `intercept`. Classical errors take one pass over
@@ -108,15 +120,11 @@ def specifications(
     >>> frame = {"y": [1, 3, 2, 5, 4, 7], "x": [0, 1, 2, 3, 4, 5], "z": [0, 1, 0, 1, 0, 2]}
     >>> fit = mf.specifications("y ~ x", frame, controls=["z", "I(x**2)"])
     >>> fit.term("x").coef.round(2)
-    array([1.03, 0.7 , 0.49, 0.9 ])
+    array([1.03, 0.72, 0.58, 0.88])
     >>> fit.keys["z"]
     array([False,  True, False,  True])
     """
-    if not isinstance(formula, str):
-        raise TypeError(
-            "mf.specifications takes a formula and a frame, since its controls are named terms, as "
-            "in mf.specifications('y ~ x', frame, controls=['a', 'b']). A dict of arrays will do."
-        )
+    _check_input(formula, frame)
     settings = Options.of(SPEC, options)
     names = read_controls(controls)
     _check_size(len(names))

@@ -112,8 +112,8 @@ class PooledCoding(FormulaCoding):
     def _lay_out_columns(self) -> None:
         spanned = [self._spanned(term) for term in range(len(self.terms))]
         self.columns = []
-        all_conditions = []
-        all_accepted = []
+        all_conditions: list[list[int]] = []
+        all_accepted: list[list[int]] = []
         for term, owner in enumerate(self.term_owners):
             conditions = self._conditions(term, spanned)
             if conditions and owner == FORMULA:
@@ -136,8 +136,8 @@ class PooledCoding(FormulaCoding):
         """The coding of the formula's own terms."""
         fields = {own.name: getattr(self, own.name) for own in dataclasses.fields(FormulaCoding)}
         terms = [self.terms[term] for term in self._terms_in(0)]
-        own = {"formula": formula, "terms": terms, "columns": lay_out(self.factors, terms)}
-        return FormulaCoding(**fields | own)
+        fields.update(formula=formula, terms=terms, columns=lay_out(self.factors, terms))
+        return FormulaCoding(**fields)
 
 
 def read_controls(controls: Any) -> tuple[str, ...]:

@@ -50,7 +50,6 @@ from ..._jit.views import (
     fill,
     new_matrix,
     new_triangle,
-    new_vector,
     overdrawn,
     part,
 )
@@ -136,7 +135,8 @@ class _Root(NamedTuple):
     totals: Totals
     units: Vector  # by which each column of the totals was divided
     noise: Vector  # the length of each one's rounding noise, as `judge_design` finds it
-    squares: Vector  # of y, about its mean and about zero, each as a high and a low part
+    about_mean: Vector  # y's sum of squares, as a high and a low part
+    about_zero: Vector
 
 
 class _Terms(NamedTuple):
@@ -144,6 +144,7 @@ class _Terms(NamedTuple):
 
     factor: Triangle
     origin: Vector  # their fitted values where the controls are zero
+    floors: Vector  # the squares that the earlier terms must leave of each
     variances: Vector
 
 
@@ -237,10 +238,9 @@ def _set_gates(walk: Walk, sums: Sums, count: float, root: _Root, node: Node) ->
     for j in range(node.high.size):
         own = walk.columns[j]
         squares = node.high[j, j]
-        origin = root.totals.origin[own]
-        stored = sqrt(
-            maximum(squares + origin * (2.0 * node.high[j, _EXTRA] + origin * ones * ones), 0.0)
-        )
+        offset = root.totals.origin[own] * ones
+        about_zero = fma(offset, 2.0 * node.high[j, _EXTRA] / ones + offset, squares)
+        stored = sqrt(maximum(about_zero, 0.0))
         given = maximum(sums.precision[own] * stored, sums.floor[own] * ones) if own else splat(0.0)
         arithmetic = arithmetic_precision(count) * sqrt(squares)
         noise = fma(NOISE_MULTIPLE, given, arithmetic)
@@ -263,11 +263,11 @@ def _load_root(walk: Walk, sums: Sums, problem: int, root: _Root, node: Node) ->
     about_zero = _cell(node, _RESPONSE, _RESPONSE)
     total = _cell(node, _RESPONSE, _EXTRA)
     of_mean = multiply(total, quotient(total, _cell(node, _EXTRA, _EXTRA)))
-    root.squares[0], root.squares[1] = add(about_zero, negate(of_mean))
-    root.squares[2], root.squares[3] = about_zero
+    root.about_mean[0], root.about_mean[1] = add(about_zero, negate(of_mean))
+    root.about_zero[0], root.about_zero[1] = about_zero
 
+    ones = node.high.size - 1
     if walk.intercept:
-        ones = node.high.size - 1
         for j in range(ones + 1):
             node.high[j, _EXTRA] = -root.totals.origin[walk.columns[j]]
             node.low[j, _EXTRA] = 0.0
@@ -275,7 +275,7 @@ def _load_root(walk: Walk, sums: Sums, problem: int, root: _Root, node: Node) ->
         node.high[ones, _EXTRA] = 1.0
         node.tallies[_COLUMNS] = 1.0
         _keep(node, ones, _passes(node, ones))
-    node.tallies[_DOUBTS] = where(node.gates[node.high.size - 1] < INF, 0.0, 1.0)
+    node.tallies[_DOUBTS] = where(node.gates[ones] < INF, 0.0, 1.0)  # the weights may be extreme
 
 
 @inlined
@@ -293,21 +293,26 @@ def _settle(walk: Walk, node: Node, j: int, wanted: Mask, noise: Lanes) -> None:
 
 
 @inlined
+def _column_of(terms: _Terms, place: int) -> int:
+    return _FIRST_TERM + terms.factor.size - 1 - place
+
+
+@inlined
 def _factor_terms(node: Node, terms: _Terms, coef: Vector) -> Mask:
     """Eliminate them, and leave y's coordinates as `coef`. Returns the lanes that pass."""
     passes = node.tallies[_DOUBTS] == 0.0
     for i in range(1, coef.size):
-        j = _FIRST_TERM + coef.size - 1 - i
-        terms.factor[i, 0] = 0.0
-        terms.variances[i] = node.high[j, j]
+        j = _column_of(terms, i)
+        terms.floors[i] = node.high[j, j] / (MOST_CONDITION * MOST_CONDITION)
     for i in range(1, coef.size):
-        j = _FIRST_TERM + coef.size - 1 - i
+        j = _column_of(terms, i)
         row = node.high[j]
-        passes &= _passes(node, j) & (row[j] * MOST_CONDITION * MOST_CONDITION > terms.variances[i])
+        passes &= _passes(node, j) & (row[j] > terms.floors[i])
         reciprocal = 1.0 / sqrt(row[j])
+        terms.factor[i, 0] = 0.0
         terms.factor[i, i] = reciprocal
         for later in range(i + 1, coef.size):
-            terms.factor[later, i] = row[j + i - later] * reciprocal
+            terms.factor[later, i] = row[_column_of(terms, later)] * reciprocal
         coef[i] = row[_RESPONSE] * reciprocal
         node.tallies[_COLUMNS] += 1.0
         _keep(node, j, passes)
@@ -322,7 +327,7 @@ def _place_origin(walk: Walk, node: Node, terms: _Terms, solution: Solution) -> 
     terms.factor[0, 0] = sqrt(-node.high[_EXTRA, _EXTRA]) if walk.intercept else splat(0.0)
     solution.summary[LEVEL] = -node.high[_RESPONSE, _EXTRA] if walk.intercept else splat(0.0)
     for i in range(1, places):
-        j = _FIRST_TERM + places - 1 - i
+        j = _column_of(terms, i)
         terms.origin[i] = -node.high[j, _EXTRA] if walk.intercept else splat(0.0)
 
 
@@ -340,9 +345,9 @@ def _solve_terms(node: Node, terms: _Terms, sigma: Lanes, solution: Solution) ->
 
 @inlined
 def _explained_norm(root: _Root, node: Node, centred: Mask) -> Lanes:
-    squares = root.squares
-    total = where(centred, squares[0], squares[2]), where(centred, squares[1], squares[3])
-    high, low = add(total, negate(_cell(node, _RESPONSE, _RESPONSE)))
+    high = where(centred, root.about_mean[0], root.about_zero[0])
+    low = where(centred, root.about_mean[1], root.about_zero[1])
+    high, low = add((high, low), negate(_cell(node, _RESPONSE, _RESPONSE)))
     explains = node.tallies[_RANK] > where(centred, 1.0, 0.0)
     return where(explains, sqrt(maximum(high + low, 0.0)), 0.0)
 
@@ -395,9 +400,13 @@ def fit_subsets(
     deepest = walk.bits.size
     places = walk.sizes[deepest + 1] - _FIRST_TERM + 1
     nodes = new_matrix(arena, deepest + 1, _node_size(size))
-    vectors = new_matrix(arena, 4, size)
-    root = _Root(new_totals(arena, size - 1), vectors[0], vectors[1], new_vector(arena, 4))
-    terms = _Terms(new_triangle(arena, places), part(vectors[2], 0, places), vectors[3])
+    of_columns = new_matrix(arena, 2, size)
+    squares = new_matrix(arena, 2, 2)
+    of_terms = new_matrix(arena, 3, places)
+    root = _Root(
+        new_totals(arena, sums.precision.size), of_columns[0], of_columns[1], squares[0], squares[1]
+    )
+    terms = _Terms(new_triangle(arena, places), of_terms[0], of_terms[1], of_terms[2])
     solution = new_solution(arena, places)
     if overdrawn(arena):
         return ARENA_TOO_SMALL

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..._engine.data import Block, Data
+from ..._engine.data import FREQUENCY, Block, Data
 from ..._engine.describe import describe
 from ..._engine.machine import check_memory
 from ..._engine.models import lower_factors
@@ -32,18 +32,22 @@ _FEWEST_IN_TASK = 64  # subsets; fewer would leave most lanes of their stacks em
 _CYCLES_PER_CELL = 20
 
 
+def column_of(data: Data, k: int) -> np.ndarray:
+    """One of the pool's."""
+    columns = [(block, j) for block in data.regressors for j in range(block.values.shape[-1])]
+    block, j = columns[k]
+    return block.at((..., j)).floats().ravel()
+
+
 @np.errstate(all="ignore")
 def _shared_noise(runner: Runner, data: Data) -> np.ndarray:
     """As `Data.noise`. Ordinary regressors all get one value, so that their subsets can stack."""
     problems = describe(data.using(), runner.stop)
     noise = np.array([problems.precision, problems.floor])[:, 1:]
     precision, floor = noise[:, :-1]
-    columns = [
-        block.at((..., k)) for block in data.regressors for k in range(block.values.shape[-1])
-    ]
     share = precision.copy()
-    for k in np.flatnonzero(floor):
-        sizes = np.abs(columns[k].floats())
+    for k in np.flatnonzero(floor).tolist():
+        sizes = np.abs(column_of(data, k))
         is_finite = np.isfinite(sizes)
         share[k] = max(share[k], floor[k] * is_finite.sum() / sizes.sum(where=is_finite))
     ordinary = share <= _ORDINARY_NOISE
@@ -91,8 +95,10 @@ def _in_tasks(
 def _dense_columns(data: Data) -> np.ndarray:
     """The pool as (columns, rows)."""
     check_memory(8 * data.width * data.rows, "A copy of the controls' columns")
-    blocks = [block.floats() for block in data.regressors]
-    return np.vstack([block.reshape(block.shape[-2:]).T for block in blocks])
+    dense = np.empty((data.width, data.rows))
+    for k, column in enumerate(dense):
+        column[:] = column_of(data, k)
+    return dense
 
 
 def _fit_rows(
@@ -182,7 +188,10 @@ def refit_doubtful(
         for places, columns in _stacks(pool, subsets, noise, lambda width: 4 * (width + 2) ** 2):
             own = _select(totals, problems[places], columns)
             precision, floor = np.pad(noise[:, [*columns[0], -1]], [(0, 0), (1, 0)]).copy("C")
-            whole = solve_totals(runner, own, precision, data.intercept, data.min_obs, floor)
+            least = data.min_obs
+            if least is None and FREQUENCY in data.named:  # as `recount` has it
+                least = columns.shape[1] + data.intercept
+            whole = solve_totals(runner, own, precision, data.intercept, least, floor)
             needs_rows[fits[places]] = _is_ill_conditioned(runner, whole)
             seen |= narrowing.put(runner, whole, columns, tables, fits[places])
         return seen

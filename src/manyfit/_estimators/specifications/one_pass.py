@@ -1,25 +1,30 @@
 """Classical errors, for which the totals of the rows serve every subset."""
 
+import functools
+
 import numpy as np
 
 from ..._engine.data import FREQUENCY, Data
 from ..._engine.describe import describe
 from ..._engine.panels.chunk import Chunk
 from ..._engine.runner import Runner, all_flags, call
+from ..._engine.solving.overflow import fail_overflows
 from ..._engine.streams import count_copies, total_rows, totals_by_name
 from ..._engine.tables import Tables
 from ..._inputs.keys.effects import absorbed_of
 from ..._inputs.sample import Sample
 from ..._jit.lanes import WIDTH
-from ..._kernels.batch.results import DOUBTFUL, FAILED, INVALID_DATA, NOT_CONVERGED
+from ..._kernels.batch.results import ALIASED, DOUBTFUL, FAILED, INVALID_DATA, NEVER, NOT_CONVERGED
+from ..._kernels.math.elementary import EPSILON
 from ..common import counted
 from ..ols import solve_least_squares
 from .controls import FORMULA, Pool
 from .kernel import Sums, Walk, fit_subsets
 from .narrowing import Narrowing
-from .one_by_one import fit_from_rows, refit_doubtful
+from .one_by_one import column_of, fit_from_rows, refit_doubtful
 
 _IN_LANES = WIDTH.bit_length() - 1  # the first controls, whose subsets fill the lanes
+_SUM_ROUNDING = 8 * EPSILON  # the least that `ols` allows a column
 _CYCLES_PER_CELL = 100  # of an elimination, with its share of storing the results
 
 
@@ -33,9 +38,38 @@ def _total(runner: Runner, data: Data) -> np.ndarray:
     return table.reshape(-1, table.shape[-1])
 
 
-def _plan(pool: Pool, intercept: bool) -> Walk:
+@np.errstate(all="ignore")
+def _repeating_intercept(data: Data, pool: Pool, narrowing: Narrowing) -> list[int]:
+    """The last column of each control whose columns sum to 1, as a natural spline's do.
+
+    It is aliased in every subset that has it, so the walk can do without it. A factor that lacks
+    its reference level is no such control, since it re-bases the intercept.
+    """
+    found = []
+    for control in range(pool.controls if data.intercept else 0):
+        own = np.flatnonzero(pool.owners == control)
+        has_one_coding = np.isin(pool.rules.conditions[own], [0, 1 << control]).all()
+        if len(own) > 1 and has_one_coding and not narrowing.parents[own + 1].any():
+            total = functools.reduce(np.add, (column_of(data, k) for k in own.tolist()))
+            if not (np.abs(total - 1) > _SUM_ROUNDING).any():
+                found.append(own[-1])
+    return found
+
+
+def _alias_intercept(tables: Tables, pool: Pool, columns: list[int]) -> None:
+    """In the fits that have one of these columns. Those may leave a short fit too few rows."""
+    controls = sum(1 << int(pool.owners[k]) for k in columns)
+    fits = np.flatnonzero(np.arange(len(tables)) & controls)
+    tables.flags[fits] |= ALIASED
+    tables.results.factors[fits, tables.regressors] = NEVER  # T's first cell
+    short = fits[tables.nobs[fits] <= len(pool.owners)]
+    tables.flags[short] = DOUBTFUL
+    tables.seen |= (ALIASED | DOUBTFUL) if len(short) else ALIASED
+
+
+def _plan(pool: Pool, intercept: bool, skipped: list[int]) -> Walk:
     """Wide controls change slowest, and a column is settled once all that decide it are known."""
-    own = np.flatnonzero(pool.owners != FORMULA)
+    own = np.setdiff1d(np.flatnonzero(pool.owners != FORMULA), skipped)
     widths = np.bincount(pool.owners[own], minlength=pool.controls)
     bits = _IN_LANES + np.argsort(widths[_IN_LANES:], kind="stable")
     deciders = np.bitwise_or.reduce(pool.rules.conditions[own], axis=1)
@@ -74,7 +108,11 @@ def _walk(runner: Runner, walk: Walk, sums: Sums, tables: Tables) -> int:
 def _fit_all(runner: Runner, data: Data, pool: Pool, narrowing: Narrowing) -> Tables:
     tables = narrowing.allocate(data, pool.subsets)
     totals = _total(runner, data)
-    tables.seen = _walk(runner, _plan(pool, data.intercept), _sums(runner, data, totals), tables)
+    skipped = _repeating_intercept(data, pool, narrowing)
+    walk = _plan(pool, data.intercept, skipped)
+    tables.seen = _walk(runner, walk, _sums(runner, data, totals), tables)
+    if skipped:
+        _alias_intercept(tables, pool, skipped)
     if tables.seen & DOUBTFUL:
         tables.seen |= refit_doubtful(runner, data, totals, pool, narrowing, tables)
     return tables
@@ -109,6 +147,7 @@ def _fit_absorbing(sample: Sample, pool: Pool, narrowing: Narrowing) -> Tables:
         "dropped": each(whole.outputs["dropped"]),
     }
     tables.rescale(each(1 / chunk.scales[:, [*pool.terms, -1]]))
+    fail_overflows(tables)
     return tables
 
 

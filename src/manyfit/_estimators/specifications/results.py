@@ -178,6 +178,6 @@ class SpecificationsFit(Fit):
         --------
         >>> frame = {"y": [1, 3, 2, 5, 4, 7], "x": [0, 1, 2, 3, 4, 5], "z": [0, 1, 0, 1, 0, 2]}
         >>> mf.specifications("y ~ x", frame, controls=["z"]).average().estimate.round(2)
-        array([0.99, 0.7 ])
+        array([0.97, 0.73])
         """
         return average(self._statistics)
