@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     panel_jobs,
     scan_jobs,
     shape_jobs,
+    specification_jobs,
     startup_jobs,
     table_jobs,
     validation_jobs,

@@ -22,7 +22,9 @@ _OPTIONS = {
     "heckman": {"ml": {"method": "ml"}},
     "kernel_regression": {"learned": {"metric": "learn"}},
 }
-_BATCHED = [spec for spec in SPECS.values() if "by" not in spec.without and not spec.joint]
+_BATCHED = [
+    spec for spec in SPECS.values() if spec.takes("by") and spec.takes("window") and not spec.joint
+]
 ESTIMATORS = {
     f"{spec.name} {name}".strip(): (spec, options)
     for spec in _BATCHED

@@ -220,6 +220,9 @@ CASES = {
     "spectrum": by_region(mf.spectrum, "y ~ a", [0.1, 0.35, 0.7]),
     "kernel_regression": by_region(mf.kernel_regression, "y ~ a + b"),
     "interval_predictor": by_region(mf.interval_predictor, "y ~ a"),
+    "specifications": Case(
+        lambda: mf.specifications("y ~ a", survey, ["b", "c"], by="g", cov="HC1"), None
+    ),
     "necessity": by_region(mf.necessity, "y ~ a", draws=99),
 }
 

@@ -22,7 +22,9 @@ from manyfit._spec import NEW_ROW, SPECS
 
 pytestmark = quiet
 ROWS = 48
-BATCHED = [spec for spec in SPECS.values() if "by" not in spec.without and not spec.joint]
+BATCHED = [
+    spec for spec in SPECS.values() if spec.takes("by") and spec.takes("window") and not spec.joint
+]
 
 
 @pytest.fixture(params=BATCHED, ids=lambda spec: spec.name)

@@ -42,6 +42,7 @@ from ._estimators.ridge import RidgeFit, ridge
 from ._estimators.robust import RobustFit, robust
 from ._estimators.scan import scan
 from ._estimators.segmented import SegmentedFit, segmented
+from ._estimators.specifications import SpecificationsFit, specifications
 from ._estimators.spectrum import SpectrumFit, spectrum
 from ._estimators.stepwise import StepwiseFit, stepwise
 from ._estimators.theil_sen import TheilSenFit, theil_sen
@@ -112,6 +113,7 @@ __all__ = [
     "Rolling",
     "Scores",
     "SegmentedFit",
+    "SpecificationsFit",
     "SpectrumFit",
     "Status",
     "StepwiseFit",
@@ -163,6 +165,7 @@ __all__ = [
     "sample_size",
     "scan",
     "segmented",
+    "specifications",
     "spectrum",
     "stepwise",
     "table",

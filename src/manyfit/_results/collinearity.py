@@ -143,7 +143,7 @@ def non_constant_contrasts(runner: Runner, whole: Tables) -> np.ndarray:
     return in_chunks(whole, compute) if whole.has(CENTRED).any() else identity
 
 
-def _parents(coding: FormulaCoding) -> np.ndarray:
+def column_parents(coding: FormulaCoding) -> np.ndarray:
     """[j, k]: whether column k would take up the effect of a reference level that j's term
     lacks.
     """
@@ -159,11 +159,22 @@ def _parents(coding: FormulaCoding) -> np.ndarray:
     )
 
 
+def rebased_among(tables: Tables, parents: np.ndarray) -> np.ndarray:
+    """As `rebased_terms`, from the `column_parents` of all these fits or of each."""
+    inverse = tables.inverse_factors()
+    if tables.has_intercept:
+        origin = tables.origins()
+        inverse[:, :, 0] -= np.einsum("fjk,fk->fj", inverse[:, :, 1:], origin)
+    involved = _dependences(inverse)
+    by_reference = ~(involved & ~parents).any(axis=2, keepdims=True)
+    return (involved & by_reference).any(axis=1)[:, 0 if tables.has_intercept else 1 :]
+
+
 @np.errstate(all="ignore")
 def rebased_terms(whole: Tables, description: Description) -> np.ndarray | None:
     """The terms in a dependence that a factor's missing reference level has made."""
     coding = description.coding
-    if not isinstance(coding, FormulaCoding) or not (parents := _parents(coding)).any():
+    if not isinstance(coding, FormulaCoding) or not (parents := column_parents(coding)).any():
         return None
     sources = description.memory.get(SOURCES)
     if description.inputs is not None and not sources:
@@ -173,17 +184,7 @@ def rebased_terms(whole: Tables, description: Description) -> np.ndarray | None:
         numbers = {column.name: k for k, column in enumerate(coding.columns or [], 1)}
         columns = [0, *(numbers.get(name, 0) for name in sources)]
     parents = parents[np.ix_(columns, columns)]
-
-    def compute(tables: Tables) -> np.ndarray:
-        inverse = tables.inverse_factors()
-        if tables.has_intercept:
-            origin = tables.origins()
-            inverse[:, :, 0] -= np.einsum("fjk,fk->fj", inverse[:, :, 1:], origin)
-        involved = _dependences(inverse)
-        by_reference = ~(involved & ~parents).any(axis=2, keepdims=True)
-        return (involved & by_reference).any(axis=1)[:, 0 if tables.has_intercept else 1 :]
-
     rebased = np.zeros(whole.coef.shape, bool)
     fits = np.flatnonzero(whole.has(ALIASED))
-    rebased[fits] = in_chunks(whole.take(fits), compute)
+    rebased[fits] = in_chunks(whole.take(fits), lambda tables: rebased_among(tables, parents))
     return rebased

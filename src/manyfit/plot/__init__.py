@@ -3,6 +3,7 @@
 from ._intervals import forest, over_time
 from ._many_fits import manhattan, qq, volcano
 from ._one_fit import fit, path, residuals, spectrum
+from ._specifications import specifications
 
 __all__ = [
     "fit",
@@ -12,6 +13,7 @@ __all__ = [
     "path",
     "qq",
     "residuals",
+    "specifications",
     "spectrum",
     "volcano",
 ]
