@@ -1,17 +1,12 @@
-"""The rows of the calibration table, by name."""
+"""The rows of the calibration table, from every module here that has some."""
 
-from . import (
-    curves,
-    glm,
-    likelihoods,
-    linear,
-    mixed,
-    resistant,
-    sandwiches,
-    screens,
-    shapes,
-    subsets,
-)
+import importlib
 
-_FAMILIES = linear, sandwiches, glm, screens, likelihoods, mixed, resistant, curves, shapes, subsets
-NULLS = {name: null for family in _FAMILIES for name, null in family.NULLS.items()}
+_FAMILIES = """
+    linear sandwiches glm screens likelihoods mixed resistant curves shapes subsets serial
+"""
+NULLS = {
+    name: null
+    for family in _FAMILIES.split()
+    for name, null in importlib.import_module(f".{family}", __name__).NULLS.items()
+}

@@ -354,3 +354,52 @@ def test_labels_stay_factors():
 def test_other_packages_syntax_gets_advice(panel, terms, advice):
     with pytest.raises(ValueError, match=advice):
         mf.ols(f"y ~ {terms}", panel)
+
+
+def _monthly():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"g": np.repeat([1, 2], 50), "t": np.tile(np.arange(50), 2)})
+    return frame.assign(x=rng.normal(size=100), y=rng.normal(size=100)).drop(index=[20, 77])
+
+
+def test_a_list_of_lags_is_each_of_them(tmp_path):
+    frame = _monthly().sample(frac=1, random_state=0)
+    fit = mf.ols("y ~ lag(x, [1, 2, 12], on=t)", frame, by="g")
+    apart = mf.ols("y ~ lag(x, 1, on=t) + lag(x, 2, on=t) + lag(x, 12, on=t)", frame, by="g")
+    assert fit.terms[-1] == "lag(x, [1, 2, 12], on=t)[12]"
+    close(fit.stderr, apart.stderr)
+    fit.save(tmp_path / "fit.mf")
+    close(mf.load(tmp_path / "fit.mf").predict(frame), apart.predict(frame))
+
+
+def test_fourier_terms_are_sines_and_cosines(tmp_path):
+    frame = _monthly()
+    fit = mf.ols("y ~ fourier(t, 12, 2)", frame)
+    waves = [f"{wave}({j} * np.pi * t / 6)" for j in (1, 2) for wave in ("sin", "cos")]
+    apart = mf.ols("y ~ " + " + ".join(waves), frame)
+    assert fit.terms[1:3] == ("fourier(t, 12, 2)[sin1]", "fourier(t, 12, 2)[cos1]")
+    close(fit.coef, apart.coef)
+    close(fit.marginal_effects(frame, "t").estimate, apart.marginal_effects(frame, "t").estimate)
+    fit.save(tmp_path / "fit.mf")
+    close(mf.load(tmp_path / "fit.mf").predict({"t": 100.5}), apart.predict({"t": 100.5}))
+    dated = frame.assign(t=pd.Timestamp("1970") + pd.to_timedelta(frame["t"], "D"))
+    close(mf.ols("y ~ fourier(t, 12, k=2)", dated, window=98).coef[-1], fit.coef)
+    with pytest.warns(mf.FitWarning, match=r"sin2\] is 0"):
+        assert mf.ols("y ~ fourier(t, 4, 2)", frame).rank == 4
+
+
+@pytest.mark.parametrize(
+    ("term", "message"),
+    [
+        ("lag(x, [1, 1])", "different ones"),
+        ("lag(x, [])", "different ones"),
+        ("lag(x, [1, 2.5])", "whole number"),
+        ("diff(x, [1, 2])", "one k"),
+        ("fourier(t)", "period="),
+        ("fourier(t, '1y')", "positive number"),
+        ("fourier(t, 12, 0)", "whole number"),
+    ],
+)
+def test_bad_lags_and_periods_are_refused(term, message):
+    with pytest.raises(ValueError, match=message):
+        mf.ols(f"y ~ {term}", _monthly())

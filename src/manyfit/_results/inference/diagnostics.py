@@ -222,7 +222,7 @@ class Diagnostics:
 
         With rₖ the residuals' autocorrelations, the statistic is Q = n·(n + 2)·Σ rₖ² / (n − k). A
         row that was left out keeps its place in time. The χ² law of Q fails in the tail, and beside
-        trends and seasons. So the p-value is that of the F test of the same lags of Theil's
+        trends and seasons. So the p-value is that of Monti's test of the same lags, on Theil's
         independent residuals, unless the fit has `tests="textbook"`.
 
         Parameters
@@ -239,6 +239,9 @@ class Diagnostics:
         ----------
         Ljung and Box (1978). On a measure of lack of fit in time series models. Biometrika 65,
         297–303.
+
+        Monti (1994). A proposal for a residual autocorrelation test in linear models. Biometrika
+        81, 776–780.
 
         Theil (1965). The analysis of disturbances in regression analysis. Journal of the American
         Statistical Association 60, 1067–1079.

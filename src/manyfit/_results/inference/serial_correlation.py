@@ -6,34 +6,49 @@ With rₖ = Σ eₜ·eₜ₋ₖ / Σ eₜ² for the residuals e, Ljung and Box's
 
 Its χ² law fails in the tail. It also fails beside trends and seasons, since residuals are
 correlated even where errors are not. Theil's (1965) residuals are those nearest to the errors that
-are independent under any design. So the default test is the F test of their autoregression.
+are independent under any design. So the default test is Monti's (1994), of their partial
+autocorrelations φₖ, which are nearly independent too. A correlation of variance 1/ν is put on
+Bartlett's scale, −(ν − 3/2)·log(1 − φ²), where it is nearest to χ².
 """
 
 import numpy as np
 
-from ..._engine.data import Block, Data
+from ..._engine.data import Data
 from ..._engine.models import orthonormal_rows
 from ..._engine.panels.dense import Dense, in_chunks
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
-from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
 from ..statistics import Statistics
 
 
-def _lags(errors: np.ndarray, lags: int) -> np.ndarray:
-    """As (fits, rows, lags), the longest first. A gap is 0, as is all before the first row."""
-    padded = np.pad(np.nan_to_num(errors), [(0, 0), (lags, 0)])
-    return np.lib.stride_tricks.sliding_window_view(padded[:, :-1], lags, axis=1)
+def _lagged_products(values: np.ndarray, lags: int) -> np.ndarray:
+    """Σ vₜ·vₜ₋ₖ for k from 0, as (fits, lags + 1)."""
+    padded = np.pad(values, [(0, 0), (lags, 0)])
+    lagged = np.lib.stride_tricks.sliding_window_view(padded, values.shape[1], axis=1)
+    return np.einsum("fr,fkr->fk", values, lagged[:, ::-1])
 
 
-def _ljung_box(errors: np.ndarray, lags: int) -> np.ndarray:
-    count = np.sum(~np.isnan(errors), axis=1)
-    filled = np.nan_to_num(errors)
-    products = np.einsum("fr,frk->fk", filled, _lags(errors, lags))
-    correlations = products / np.sum(filled**2, axis=1, keepdims=True)
-    total = np.sum(correlations**2 / (count[:, None] - np.arange(lags, 0, -1)), axis=1)
-    return np.where(count > lags, count * (count + 2) * total, np.nan)
+def _autocorrelations(errors: np.ndarray, lags: int) -> tuple[np.ndarray, np.ndarray]:
+    """rₖ from k = 1, and 1 / var(rₖ) for independent errors, from the pairs without a gap."""
+    products = _lagged_products(np.nan_to_num(errors), lags)
+    pairs = _lagged_products(1.0 * ~np.isnan(errors), lags)
+    count = pairs[:, :1]
+    precisions = np.where(pairs[:, 1:] > 0, count * (count + 2) / pairs[:, 1:], np.nan)
+    return products[:, 1:] / products[:, :1], precisions
+
+
+def _partial(correlations: np.ndarray) -> np.ndarray:
+    """By Durbin and Levinson's recursion."""
+    coef = np.zeros_like(correlations)
+    partial = np.empty_like(correlations)
+    variance = np.ones(len(correlations))
+    for k in range(correlations.shape[1]):
+        explained = np.sum(coef[:, :k] * correlations[:, :k][:, ::-1], axis=1)
+        partial[:, k] = coef[:, k] = (correlations[:, k] - explained) / variance
+        coef[:, :k] -= partial[:, k, None] * coef[:, :k][:, ::-1]
+        variance *= 1 - partial[:, k] ** 2
+    return partial
 
 
 def _basis(tables: Tables, dense: Dense) -> np.ndarray:
@@ -60,17 +75,6 @@ def _independent_residuals(errors: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return found
 
 
-def _autoregression_test(runner: Runner, errors: np.ndarray, lags: int) -> np.ndarray:
-    """The p-value of the F test that all the lags' coefficients are zero."""
-    columns = [Block(_lags(errors, lags))]
-    data = Data(columns, Block(errors[..., None]), (len(errors),), errors.shape[1], False)
-    tables = least_squares(runner, data)
-    added = tables.rank.astype(float)
-    df = np.where(tables.nobs > lags, tables.nobs - added, np.nan)
-    left = np.maximum(tables.residual_norm, 0) ** 2
-    return tails(runner, (np.nansum(errors**2, axis=1) / left - 1) * df / added, df, added)
-
-
 def serial_correlation(
     statistics: Statistics, data: Data, lags: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -79,16 +83,16 @@ def serial_correlation(
     pvalue = np.full(data.count, np.nan)
 
     def test(runner: Runner, dense: Dense) -> None:
-        errors = dense.y
-        found = statistic[dense.fits] = _ljung_box(errors, lags)
-        if statistics.description.tests == "textbook":
-            df = np.full(len(found), float(lags))
-            pvalue[dense.fits] = tails(runner, found / lags, np.full(len(df), np.inf), df)
-            return
-        basis = _basis(statistics.tables.take(dense.fits), dense)
-        pvalue[dense.fits] = _autoregression_test(
-            runner, _independent_residuals(errors, basis), lags
-        )
+        correlations, precisions = _autocorrelations(dense.y, lags)
+        squares = statistic[dense.fits] = np.sum(precisions * correlations**2, axis=1)
+        if statistics.description.tests != "textbook":
+            basis = _basis(statistics.tables.take(dense.fits), dense)
+            correlations, precisions = _autocorrelations(
+                _independent_residuals(dense.y, basis), lags
+            )
+            squares = np.sum((1.5 - precisions) * np.log1p(-(_partial(correlations) ** 2)), axis=1)
+        df = np.full(len(squares), float(lags))
+        pvalue[dense.fits] = tails(runner, squares / lags, np.full(len(df), np.inf), df)
 
     fewest = max(lags, statistics.coef.shape[1])
     fits = np.flatnonzero((statistics.sigma > 0) & (data.lengths() > fewest))
