@@ -1,0 +1,1 @@
+"""Errors that are correlated in time."""
