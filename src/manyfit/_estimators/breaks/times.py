@@ -1,0 +1,73 @@
+"""The rows' times: where they come from, and how a fit keeps a few of them exactly."""
+
+from typing import Any
+
+import numpy as np
+
+from ..._inputs.containers.frames import library_of
+from ..._inputs.containers.source import Source
+
+_LOW_BITS = 32
+
+
+def cube_times(y: Any, dim: Any) -> Any:
+    """A cube's `dim`, if its coordinate holds dates or numbers."""
+    index = y.indexes.get(dim) if library_of(y) == "xarray" else None
+    if index is None:
+        return None
+    timed = index.dtype.kind in "iufmM" or type(index).__name__ in ("CFTimeIndex", "PeriodIndex")
+    return dim if timed else None
+
+
+def own_dates(source: Source) -> Any:
+    """The model's one variable of dates, or else a pandas index of them. None if there is none."""
+    if source.raw_columns is not None:
+        dated = [name for name, kind in (source.dates or {}).items() if kind]
+    else:
+        blocks = [block for block in source.regressors if block.values.dtype.kind == "M"]
+        dated = [
+            np.ma.masked_array(block.values, block.missing()).ravel()
+            for block in blocks
+            if block.values.size == block.values.shape[-2]
+        ]
+    if len(dated) == 1:
+        return dated[0]
+    for _, value in source.indexed:
+        native = value.to_native() if library_of(value) == "narwhals" else value
+        index = getattr(native, "index", None) if library_of(native) == "pandas" else None
+        if type(index).__name__ in ("DatetimeIndex", "PeriodIndex"):
+            return index
+    return None
+
+
+def as_stamps(times: np.ndarray) -> np.ndarray:
+    """Two floats for each time, on a last axis, which are exact and sort as the times do.
+
+    They are a date's seconds and nanoseconds, or a number and what rounding took from it.
+    """
+    if times.dtype.kind in "mM":
+        seconds = times.astype(f"{times.dtype.kind}8[s]")
+        rest = (times - seconds) / np.timedelta64(1, "ns")
+        return np.stack([seconds.astype(np.int64).astype(float), rest], axis=-1)
+    rounded = times.astype(float)
+    rest = np.zeros(times.shape)
+    if times.dtype.kind in "iu" and times.dtype.itemsize == 8:
+        high, low = np.divmod(times, 1 << _LOW_BITS)
+        rest = (high * 2.0**_LOW_BITS - rounded) + low
+    return np.stack([rounded, rest], axis=-1)
+
+
+def from_stamps(stamps: np.ndarray, dtype: str | None) -> np.ndarray:
+    """Dates or durations of this dtype, with NaT for NaN; or with no dtype, floats."""
+    if dtype is None:
+        return stamps[..., 0]
+    times = stamps[..., 0].astype(f"{np.dtype(dtype).kind}8[s]").astype(dtype)
+    if np.nansum(stamps[..., 1]):
+        times = (times + stamps[..., 1].astype("m8[ns]")).astype(dtype)
+    return times
+
+
+def has_reached(stamps: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Where a time is at its mark or after it."""
+    same_second = stamps[..., 0] == marks[..., 0]
+    return (stamps[..., 0] > marks[..., 0]) | (same_second & (stamps[..., 1] >= marks[..., 1]))
