@@ -35,6 +35,7 @@ SPEC = Spec(
         Output("regimes", per="any"),
         Output("break_rows", per="any"),
         Output("break_stamps", per="any"),
+        Output("extremes", per="any"),
         Output("bic_above", per="any"),  # the chosen number's
         Output("length"),  # of the series, with its gaps
     ),

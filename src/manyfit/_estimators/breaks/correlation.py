@@ -4,8 +4,9 @@ With Σ the errors' correlation matrix and X the design of all regimes, the rest
 
     ν·log(squares) + log |Σ| + log |XᵀΣ⁻¹X|.
 
-A break is tested as `gls` tests a term: by how much the least deviance rises when the squares are
-those without the break (Chen and Deo 2009).
+A break is judged as `gls` tests a term: by how much the least deviance rises when the squares are
+those without the break (Chen and Deo 2009). As there, the deviance without it is lowered by
+Akaike's 2 at ρ = ±1, where the model has one parameter fewer.
 """
 
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from .series import Running, Series, add_row, added_squares, restart, restart_wh
 _NODES = 8  # of the grid on which the peak is bracketed
 _SECTIONS = 12  # golden ones, which leave z within 0.003
 _GOLDEN = 0.6180339887498949
+_AKAIKE = 2.0
 
 
 class Likelihood(NamedTuple):
@@ -36,6 +38,13 @@ class Likelihood(NamedTuple):
 class Peak(NamedTuple):
     z: Lanes
     deviance: Lanes
+    at_walk: Lanes  # the lesser deviance at ρ = ±1
+
+
+class Comparison(NamedTuple):
+    rise: Lanes  # in the least deviance
+    z: Lanes
+    z_with_fewer: Lanes
 
 
 @inlined
@@ -92,33 +101,37 @@ def fit_regimes(likelihood: Likelihood, edges: Vector) -> tuple[Lanes, Lanes]:
         error = splat(0.0)
         weight = splat(1.0)
         if any_lane(breaks):
-            whiten(series, i - 1, splat(0.0), links[i] * scales[i], running.row)
+            whiten(series, i - 1, i - 1, splat(0.0), links[i] * scales[i], running.row)
             error, weight = add_row(running, where(breaks, 1.0, 0.0))
             error = where(breaks, error, 0.0)
             weight = where(breaks, weight, 1.0)
             log_det += where(breaks, _log_determinant(running), 0.0)
             restart_where(breaks, running)
-        whiten(series, i, where(breaks, 0.0, links[i]), scales[i], running.row)
+        whiten(series, i, max(i - 1, 0), where(breaks, 0.0, links[i]), scales[i], running.row)
         running.row[response] -= error
         squares += added_squares(running, weight)
     return squares, log_det + _log_determinant(running)
 
 
 @kernel
-def _deviance(likelihood: Likelihood, edges: Vector, df: Lanes, unbroken: bool, z: Lanes) -> Lanes:
+def _deviance(likelihood: Likelihood, edges: Vector, fewer: Vector, df: Lanes, z: Lanes) -> Lanes:
     log_det = set_correlation(likelihood, z)
     squares, information = fit_regimes(likelihood, edges)
-    if unbroken:
-        squares = fit_regimes(likelihood, part(edges, 0, 1))[0]
+    if fewer.size:
+        squares = fit_regimes(likelihood, fewer)[0]
     return minimum(splat(INF), fma(df, log(squares), log_det + information))  # as is a NaN
 
 
 @kernel
-def find_peak(likelihood: Likelihood, edges: Vector, df: Lanes, unbroken: bool) -> Peak:
-    """The best node of a grid, and then golden sections between its neighbours."""
+def find_peak(likelihood: Likelihood, edges: Vector, fewer: Vector, df: Lanes) -> Peak:
+    """The best node of a grid, and then golden sections between its neighbours.
+
+    The squares are those of the partition with `fewer` edges, if there are any.
+    """
     spacing = (likelihood.high - likelihood.low) / (_NODES - 1)
     best = splat(0.0)
     least = splat(INF)
+    at_walk = splat(INF)
     low = likelihood.low
     high = likelihood.high
     for k in range(_NODES + _SECTIONS):
@@ -127,7 +140,9 @@ def find_peak(likelihood: Likelihood, edges: Vector, df: Lanes, unbroken: bool) 
             high = minimum(best + spacing, high)
         wider_end = where(high - best > best - low, high, low)
         z = fma(spacing, k, low) if k < _NODES else fma(1.0 - _GOLDEN, wider_end - best, best)
-        deviance = _deviance(likelihood, edges, df, unbroken, z)
+        deviance = _deviance(likelihood, edges, fewer, df, z)
+        if k == 0 or k == _NODES - 1:
+            at_walk = minimum(at_walk, where(z != 0.0, deviance, INF))
         better = deviance < least
         worse = where(better, best, z)
         best = where(better, z, best)
@@ -135,4 +150,14 @@ def find_peak(likelihood: Likelihood, edges: Vector, df: Lanes, unbroken: bool) 
         if k >= _NODES:
             low = where(worse < best, worse, low)
             high = where(worse > best, worse, high)
-    return Peak(best, least)
+    return Peak(best, least, at_walk)
+
+
+@kernel
+def compare_partitions(
+    likelihood: Likelihood, edges: Vector, fewer: Vector, df: Lanes
+) -> Comparison:
+    broken = find_peak(likelihood, edges, part(fewer, 0, 0), df)
+    simpler = find_peak(likelihood, edges, fewer, df)
+    rise = minimum(simpler.deviance, simpler.at_walk - _AKAIKE) - broken.deviance
+    return Comparison(maximum(rise, 0.0), broken.z, simpler.z)

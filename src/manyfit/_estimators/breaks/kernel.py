@@ -1,11 +1,12 @@
 """The search of each series: its partitions, their number, the test, and the breaks' intervals.
 
-The number of breaks m has the least of Schwarz's criterion, with the places counted (Yao 1988):
+The number of breaks m has the least of Schwarz's criterion, with their places counted (Yao 1988):
 
-    n·log(squares) + log |Σ| + m·(rank + 1)·log n.
+    n·log(squares) + m·(rank + 1)·log n.
 
-Σ is the identity, or else AR(1) with the ρ that each partition's restricted likelihood gives. The
-partitions are those of ordinary least squares either way.
+Under AR(1) errors the partitions are still those of least squares, and the first term falls with
+each further break by the rise in `correlation.py`. The plain likelihood would not do: more breaks
+drag its ρ down, which makes them look better still.
 """
 
 from typing import NamedTuple
@@ -18,15 +19,29 @@ from ..._jit.lanes import (
     Mask,
     any_lane,
     fma,
+    is_number,
     maximum,
     minimum,
     splat,
+    sqrt,
     to_float,
     to_integers,
     where,
 )
 from ..._jit.memory import own_element, store_cells, store_rows
-from ..._jit.views import ARENA_TOO_SMALL, Arena, Table, Vector, new_vector, overdrawn, part
+from ..._jit.views import (
+    ARENA_TOO_SMALL,
+    Arena,
+    Matrix,
+    Table,
+    Vector,
+    copy,
+    fill,
+    new_matrix,
+    new_vector,
+    overdrawn,
+    part,
+)
 from ..._kernels.batch.problems import Problems, Work, locate
 from ..._kernels.batch.results import FAILED, NOBS, RANK_SHIFT, RESIDUAL_NORM, Results
 from ..._kernels.inference.model import new_plain_model
@@ -45,12 +60,14 @@ from ..._kernels.refit.resident import (
 from ..._kernels.serial.ar1 import measure_distances
 from .correlation import (
     Likelihood,
+    compare_partitions,
     find_peak,
     fit_regimes,
     new_likelihood,
     per_step,
     set_correlation,
 )
+from .extremes import CELLS, Terms, find_extremes, load_terms, new_terms, to_units
 from .partition import Partitions, find_edges, find_tails, new_partitions
 from .scan import Scan, Stretch, make_independent, new_filter, new_scan, scan_stretch
 from .series import close_gaps, new_running, new_series
@@ -80,6 +97,9 @@ class Found(NamedTuple):
     positions: Table
     before: Table  # the last usable row before each break's interval
     latest: Table  # the interval's last row
+    extremes: (
+        Table  # for each regime from the last, as in `extremes.py`, with the intercept's place
+    )
 
 
 class _Work(NamedTuple):
@@ -87,6 +107,9 @@ class _Work(NamedTuple):
     partitions: Partitions
     scan: Scan
     edges: Vector  # as `find_edges` leaves them
+    fewer: Vector  # those of the partition before
+    terms: Terms
+    extremes: Matrix  # a row for each regime, from the last
     shortest: Lanes
     noise: Lanes  # in the squares
     correlated: bool
@@ -120,36 +143,46 @@ def _residual_df(work: _Work, breaks: Lanes) -> Lanes:
     return series.count - (breaks + 1.0) * series.rank
 
 
+@inlined
+def _correlated_gain(work: _Work, breaks: int) -> tuple[Lanes, Lanes]:
+    """What this many breaks gain on one fewer, whose edges are at hand; and their z."""
+    copy(work.edges, work.fewer)
+    _choose_edges(work, splat(breaks))
+    df = _residual_df(work, splat(breaks))
+    found = compare_partitions(work.likelihood, work.edges, work.fewer, df)
+    return found.rise, found.z
+
+
 @kernel
-def _choose_breaks(
-    work: _Work, wanted: int, criteria: Vector, correlations: Vector
-) -> tuple[Lanes, Lanes]:
-    """Fill the criterion and the z of each number of breaks. Returns the one chosen, or NaN, and
-    its z.
-    """
-    likelihood = work.likelihood
-    series = likelihood.series
-    chosen = splat(NAN)
-    least = splat(INF)
-    for breaks in range(criteria.size):
-        squares = work.partitions.tails[breaks, 0]
-        has_room = squares < INF
-        log_det = splat(0.0)
-        correlations[breaks] = 0.0
-        if work.correlated and any_lane(has_room):
-            noisy = squares > work.noise
-            _choose_edges(work, splat(breaks))
-            peak = find_peak(likelihood, work.edges, _residual_df(work, splat(breaks)), False)
-            correlations[breaks] = where(noisy, peak.z, 0.0)
-            log_det = set_correlation(likelihood, correlations[breaks])
-            squares = fit_regimes(likelihood, work.edges)[0]
-        penalty = breaks * (series.rank + 1.0) * log(series.count)
-        criterion = series.count * log(maximum(squares, work.noise)) + log_det + penalty
-        criteria[breaks] = where(has_room, criterion, NAN)
-        better = (criteria[breaks] < least) & (wanted < 0 or wanted == breaks)
-        chosen = where(better, breaks, chosen)
-        least = where(better, criteria[breaks], least)
-    return chosen, own_element(correlations, to_integers(chosen))
+def _choose_breaks(work: _Work, wanted: int, criteria: Vector, correlations: Vector) -> Lanes:
+    """Fill the criterion and the z of each number of breaks. Returns the one chosen, or NaN."""
+    series = work.likelihood.series
+    tails = work.partitions.tails
+    penalty = (series.rank + 1.0) * log(series.count)
+    criteria[0] = least = splat(0.0)
+    fill(correlations, 0.0)
+    if work.correlated:
+        _choose_edges(work, splat(0.0))
+        none = part(work.edges, 0, 0)
+        df = _residual_df(work, splat(0.0))
+        z = find_peak(work.likelihood, work.edges, none, df).z
+        correlations[0] = where(tails[0, 0] > work.noise, z, 0.0)
+    chosen = splat(0.0)
+    for breaks in range(1, criteria.size):
+        before = maximum(tails[breaks - 1, 0], work.noise)
+        squares = maximum(tails[breaks, 0], work.noise)
+        gain = series.count * log(before / squares)
+        if work.correlated and any_lane(squares < INF):
+            rise, z = _correlated_gain(work, breaks)
+            noisy = (squares > work.noise) & (before > work.noise)
+            gain = where(noisy, rise, gain)
+            correlations[breaks] = where(squares > work.noise, z, 0.0)
+        criteria[breaks] = where(squares < INF, criteria[breaks - 1] - gain + penalty, NAN)
+        chosen = where(criteria[breaks] < least, breaks, chosen)
+        least = minimum(least, criteria[breaks])
+    if wanted >= criteria.size:
+        return splat(NAN)
+    return chosen if wanted < 0 else where(is_number(criteria[wanted]), wanted, NAN)
 
 
 @kernel
@@ -169,44 +202,78 @@ def _test(work: _Work, one_break_z: Lanes, out: Vector) -> Mask:
         edges = part(work.edges, 0, 2)
         edges[0] = series.count
         edges[1] = best.row
-        broken = find_peak(likelihood, edges, df, False)
-        unbroken = find_peak(likelihood, edges, df, True)
-        odds = minimum(exp((unbroken.deviance - broken.deviance) / df) - 1.0, 1.0 / work.noise)
+        found = compare_partitions(likelihood, edges, part(edges, 0, 1), df)
+        odds = minimum(exp(found.rise / df) - 1.0, 1.0 / work.noise)
         df -= 1.0  # which ρ takes
-        set_correlation(likelihood, unbroken.z)
+        set_correlation(likelihood, found.z_with_fewer)
         scan_stretch(series, whitening, stretch, running, work.scan)
     out[PVALUE] = search_pvalue(series, stretch, work.scan, odds, best.tested, df)
     return best.squares < INF
+
+
+@inlined
+def _bound_break(
+    work: _Work, k: int, squares: Lanes, df: Lanes, level: float
+) -> tuple[Lanes, Lanes]:
+    """The first and last rows of the k-th from the end, with the others held still. Its regimes'
+    extremes are widened too. `squares` and `df` are the whole partition's.
+
+    The rows may pass the limit on a regime's size, so that they cover a break that is too near an
+    end to be found.
+    """
+    series, whitening, running, _, _, _ = work.likelihood
+    edges = work.edges
+    scan = work.scan
+    stretch = Stretch(edges[k + 1], edges[k - 1], series.rank + 1.0)
+    best = scan_stretch(series, whitening, stretch, running, scan)
+    inside = own_element(scan.squares, to_integers(edges[k]))
+    elsewhere = maximum(squares - inside, work.noise)
+    first, last = plausible_rows(series, stretch, scan, best, elsewhere, df, level)
+
+    stretch = Stretch(stretch.first, stretch.stop, where(edges[k] > 0.0, work.shortest, INF))
+    scale = sqrt(squares / df)
+    for regime in range(k - 1, k + 1):
+        is_later = regime < k
+        extremes = work.extremes[regime]
+        find_extremes(
+            series,
+            whitening,
+            stretch,
+            scan.plausible,
+            is_later,
+            work.terms,
+            scale,
+            running,
+            extremes,
+        )
+    return minimum(edges[k], first), maximum(edges[k], last)
 
 
 @kernel
 def _place_breaks(
     work: _Work, breaks: Lanes, z: Lanes, level: float, fits: Integers, found: Found
 ) -> None:
-    """Each break's interval holds the others still, and may pass the limit on a regime's rows."""
     likelihood = work.likelihood
-    series, whitening, running, _, _, _ = likelihood
     edges = work.edges
     _choose_edges(work, breaks)
+    df = _residual_df(work, breaks)
     if work.correlated:
         set_correlation(likelihood, z)
+        df -= 1.0
     squares = fit_regimes(likelihood, edges)[0]
-    df = _residual_df(work, breaks) - (1.0 if work.correlated else 0.0)
+    for regime in range(work.extremes.size):
+        fill(work.extremes[regime], NAN)
     for k in range(1, found.positions.width + 1):
         exists = breaks >= k
         first = last = edges[k]
         if any_lane(exists):
-            stretch = Stretch(edges[k + 1], edges[k - 1], series.rank + 1.0)
-            best = scan_stretch(series, whitening, stretch, running, work.scan)
-            inside = own_element(work.scan.squares, to_integers(edges[k]))
-            elsewhere = maximum(squares - inside, work.noise)
-            first, last = plausible_rows(series, stretch, work.scan, best, elsewhere, df, level)
+            first, last = _bound_break(work, k, squares, df, level)
         for table, row in (
             (found.positions, edges[k]),
-            (found.before, minimum(edges[k], first) - 1.0),
-            (found.latest, maximum(edges[k], last)),
+            (found.before, first - 1.0),
+            (found.latest, last),
         ):
-            place = own_element(series.places, to_integers(where(exists, maximum(row, 0.0), 0.0)))
+            place = own_element(likelihood.series.places, to_integers(where(exists, row, 0.0)))
             store_cells(table, fits, k - 1, where(exists, place, NAN))
 
 
@@ -235,6 +302,9 @@ def find_breaks(
     partitions = new_partitions(arena, most, capacity)
     scan = new_scan(arena, capacity)
     edges = new_vector(arena, most + 2)
+    fewer = new_vector(arena, most + 2)
+    own_terms = new_terms(arena, terms)
+    extremes = new_matrix(arena, most + 1, CELLS * terms)
     criteria = new_vector(arena, most + 1)
     correlations = new_vector(arena, most + 1)
     out = new_vector(arena, STATISTICS)
@@ -258,10 +328,23 @@ def find_breaks(
         shortest = where(failed, capacity, shortest)  # so that it lengthens no loop
         noise = where(summary[RESIDUAL_NORM] > 0.0, _rounding_noise(rows, unit), 1.0)
         likelihood = new_likelihood(series, whitening, running, ~fractional)
-        own = _Work(likelihood, partitions, scan, edges, shortest, noise, search.correlated)
+        own = _Work(
+            likelihood,
+            partitions,
+            scan,
+            edges,
+            fewer,
+            own_terms,
+            extremes,
+            shortest,
+            noise,
+            search.correlated,
+        )
         find_tails(series, shortest, running, partitions, problems.stop)
-        breaks, z = _choose_breaks(own, search.breaks, criteria, correlations)
+        breaks = _choose_breaks(own, search.breaks, criteria, correlations)
+        z = own_element(correlations, to_integers(breaks))
         has_room = _test(own, correlations[1], out)
+        load_terms(model, own_terms)
         _place_breaks(own, breaks, z, search.level, batch.fits, found)
 
         out[BREAKS] = where(tied & search.correlated, INF, where(has_room, breaks, NAN))
@@ -269,4 +352,7 @@ def find_breaks(
         out[RATE], out[SIGN] = per_step(likelihood, z)
         store_rows(found.statistics, batch.fits, 0, out)
         store_rows(found.criteria, batch.fits, 0, criteria)
+        for regime in range(extremes.size):
+            to_units(own_terms, unit, extremes[regime])
+            store_rows(found.extremes, batch.fits, regime * extremes.width, extremes[regime])
     return 0

@@ -1,5 +1,7 @@
 """Each regime's own least squares, once the breaks are known, with one scale for all."""
 
+import itertools
+
 import numpy as np
 
 from ..._engine import models
@@ -54,7 +56,7 @@ def fit_regimes(
     edges = np.hstack([0 * lengths, np.fmin(positions, lengths), lengths])
     edges = np.ascontiguousarray((first_rows(data)[:, None] + edges).T, np.int64)
     regimes = []
-    for starts, stops in zip(edges[:-1], edges[1:], strict=True):
+    for starts, stops in itertools.pairwise(edges):
         rows = data.replace(starts=starts, stops=stops, repeats=1, min_obs=1)
         if correlation is None:
             regimes.append(first_pass(runner, rows, weighted=True))

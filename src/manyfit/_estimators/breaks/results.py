@@ -25,6 +25,20 @@ def _for_table(times: np.ndarray) -> np.ndarray:
     return times if is_known else times.astype(f"{times.dtype.kind}8[us]")
 
 
+class _Regime(Statistics):
+    @np.errstate(all="ignore")
+    def bounds(self, level: float) -> np.ndarray:
+        """Wald's, widened to hold those at any other rows that the breaks may have."""
+        bounds = super().bounds(level)
+        if self.description.tests != "calibrated":
+            return bounds
+        estimates, errors = np.moveaxis(self.extremes, (-1, -2), (0, 1))
+        margins = errors * (self.critical(level) * self.error_scale)[:, None]
+        lower = np.fmin(bounds[0], estimates[0] - margins[0])
+        upper = np.fmax(bounds[1], estimates[1] + margins[1])
+        return np.where(np.isnan(bounds), np.nan, [lower, upper])
+
+
 class BreakStatistics(Statistics):
     """Axes of breaks and of regimes are as long as these fits need."""
 
@@ -34,10 +48,14 @@ class BreakStatistics(Statistics):
 
     def of_regime(self, regime: Any) -> Statistics:
         """One of each fit's, or its own for each."""
-        cells = self.regimes[np.arange(len(self.tables)), regime]
-        own = as_tables(cells, self.tables.regressors)
+        places = np.arange(len(self.tables)), regime
+        own = as_tables(self.regimes[places], self.tables.regressors)
         own.outputs = {name: getattr(self, name) for name in _SHARED}
-        return Statistics(own, self.description, self.threads)
+        own.outputs["extremes"] = self.extremes[places]
+        return _Regime(own, self.description, self.threads)
+
+    def bounds(self, level: float) -> np.ndarray:
+        return self.of_regime(self.n_breaks).bounds(level)
 
     @cached
     def each_regime(self) -> list[Statistics]:

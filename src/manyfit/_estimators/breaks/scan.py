@@ -35,6 +35,7 @@ class Scan(NamedTuple):
     ranks: Vector  # of the two regimes together
     errors: Vector  # e′
     leverages: Vector  # h′
+    plausible: Vector  # 1 where `plausible_rows` keeps it, and else 0
 
 
 class Stretch(NamedTuple):
@@ -65,6 +66,7 @@ def new_scan(arena: Arena, capacity: int) -> Scan:
         ranks=new_vector(arena, capacity),
         errors=new_vector(arena, capacity),
         leverages=new_vector(arena, capacity),
+        plausible=new_vector(arena, capacity),
     )
 
 
@@ -81,20 +83,24 @@ def may_break(series: Series, stretch: Stretch, i: int) -> Mask:
 
 
 @inlined
-def whiten(series: Series, i: int, link: Lanes, scale: Lanes, row: Vector) -> None:
-    earlier = series.rows[max(i - 1, 0)]
+def whiten(series: Series, i: int, neighbour: int, link: Lanes, scale: Lanes, row: Vector) -> None:
     for j in range(row.size):
-        row[j] = scale * fma(-link, earlier[j], series.rows[i, j])
+        row[j] = scale * fma(-link, series.rows[neighbour, j], series.rows[i, j])
 
 
 @kernel
-def _add_whitened(
-    series: Series, whitening: Filter, stretch: Stretch, i: int, running: Running
+def add_whitened(
+    series: Series, whitening: Filter, stretch: Stretch, i: int, by_next: bool, running: Running
 ) -> Lanes:
-    """A stretch's first row has no past, and a row outside it no weight."""
-    follows = stretch.first < i
-    link = where(follows, whitening.links[i], 0.0)
-    whiten(series, i, link, where(follows, whitening.scales[i], 1.0), running.row)
+    """Row i, whitened by the row before it, or by the next: AR(1) errors are the same in reverse.
+
+    A row outside the stretch has no weight, and is no neighbour. Returns the squares' growth.
+    """
+    neighbour = min(i + 1, series.rows.size - 1) if by_next else max(i - 1, 0)
+    pair = max(i, neighbour)
+    is_paired = stretch.stop > i + 1 if by_next else stretch.first < i
+    link = where(is_paired, whitening.links[pair], 0.0)
+    whiten(series, i, neighbour, link, where(is_paired, whitening.scales[pair], 1.0), running.row)
     return added_squares(running, where((stretch.first <= i) & (stretch.stop > i), 1.0, 0.0))
 
 
@@ -115,7 +121,7 @@ def _indicator_squares(series: Series, whitening: Filter, i: int) -> Lanes:
 def scan_stretch(
     series: Series, whitening: Filter, stretch: Stretch, running: Running, scan: Scan
 ) -> Best:
-    """A pass forwards leaves the earlier regime's part in `scan`, and one backwards completes it."""
+    """A pass forwards leaves the earlier regime's part, and one backwards completes it."""
     restart(running)
     unbroken = splat(0.0)
     for i in range(series.rows.size):
@@ -123,7 +129,7 @@ def scan_stretch(
         scan.ranks[i] = rank_so_far(running)
         scan.errors[i], scan.leverages[i] = _try_unwhitened(series, max(i - 1, 0), running)
         scan.steps[i] = _try_unwhitened(series, i, running)[1]
-        unbroken += _add_whitened(series, whitening, stretch, i, running)
+        unbroken += add_whitened(series, whitening, stretch, i, False, running)
     rank = rank_so_far(running)
 
     restart(running)
@@ -140,7 +146,7 @@ def scan_stretch(
         scan.squares[i] += later + precision * jump * jump / variance
         length = _indicator_squares(series, whitening, i)
         scan.steps[i] = log(fma(length, scan.steps[i], 1.0) * fma(length, leverage, 1.0))
-        later += _add_whitened(series, whitening, stretch, i, running)
+        later += add_whitened(series, whitening, stretch, i, False, running)
 
         allowed = may_break(series, stretch, i)
         better = allowed & (scan.squares[i] <= least)

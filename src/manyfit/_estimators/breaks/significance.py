@@ -40,7 +40,7 @@ def _crossings(mu: Lanes) -> Lanes:
 def search_pvalue(
     series: Series, stretch: Stretch, scan: Scan, odds: Lanes, tested: Lanes, df: Lanes
 ) -> Lanes:
-    """`odds` is the best break's B / (1 − B). Crossings after the first row are taken as Poisson."""
+    """`odds` is the best break's B / (1 − B). Later crossings are taken to be Poisson."""
     odds = maximum(odds, _LEAST_ODDS)
     log_beta = log_beta_of(0.5 * df, 0.5 * tested)
     log_tail = beta_tail(sqrt(odds), 0.5 * df, 0.5 * tested, log_beta, True)
@@ -94,6 +94,7 @@ def plausible_rows(
         fall = log(least / (scan.squares[i] + elsewhere))
         chance = exp(0.5 * fma(df, fall, best.tested * log(best_gain / gain)))
         kept = may_break(series, stretch, i) & (chance > least_chance)
+        scan.plausible[i] = where(kept, 1.0, 0.0)
         first = minimum(first, where(kept, i, INF))
         last = where(kept, i, last)
     return first, last

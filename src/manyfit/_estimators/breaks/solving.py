@@ -9,13 +9,14 @@ from ..._engine.solving.iteration import first_pass, for_each_resident
 from ..._engine.tables import Tables
 from ..._kernels.batch.results import INVALID_DATA, PERFECT_FIT, TOO_FEW_ROWS
 from . import kernel
+from .extremes import CELLS
 from .kernel import Found, Search, find_breaks
 from .regimes import first_rows, fit_regimes, join_regimes
 from .times import as_stamps
 
 _MOST_WORK = 1e12  # rows² × columns² in one series: some minutes
 _ONE_PASS = 30  # the effort of all but the partitions, in fits by least squares
-_CORRELATED = 150  # the same for each partition's AR(1) likelihood
+_CORRELATED = 400  # the same for each partition's AR(1) likelihood
 
 
 def _effort(data: Data, most: int, search: Search) -> float:
@@ -32,7 +33,7 @@ def _effort(data: Data, most: int, search: Search) -> float:
 
 
 def _search(runner: Runner, data: Data, unbroken: Tables, most: int, search: Search) -> Found:
-    widths = kernel.STATISTICS, most + 1, most, most, most
+    widths = kernel.STATISTICS, most + 1, most, most, most, (most + 1) * CELLS * (data.width + 1)
     check_memory(
         8 * data.count * sum(widths), f"The breaks of {data.count:,} fits", "Pass max_breaks=."
     )
@@ -50,6 +51,17 @@ def _in_order(found: Found, breaks: np.ndarray) -> np.ndarray:
     rows = np.take_along_axis(rows, from_last.clip(0)[..., None], axis=1)
     rows[from_last < 0] = np.nan
     return rows
+
+
+def _extremes_in_order(found: Found, unbroken: Tables, breaks: np.ndarray) -> np.ndarray:
+    """As (fits, regimes, terms, 2, 2): the estimate and the unit error, at each of two limits."""
+    from_last = breaks[:, None] - np.arange(breaks.max(initial=0) + 1)
+    extremes = found.extremes.reshape(*found.criteria.shape, unbroken.regressors + 1, 2, 2)
+    extremes = extremes[:, :, int(not unbroken.has_intercept) :]
+    extremes = extremes[np.arange(len(breaks))[:, None], from_last]
+    extremes[from_last < 0] = np.nan
+    extremes[..., 0] += np.nan_to_num(unbroken.coef)[:, None, :, None]
+    return extremes
 
 
 def _stamps_at(rows: np.ndarray, data: Data, times: np.ndarray | None) -> np.ndarray:
@@ -82,7 +94,7 @@ def _limiting_pvalues(statistics: np.ndarray, nobs: np.ndarray) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def _df_with_correlation(tables: Tables, ar1: np.ndarray) -> np.ndarray:
-    """Satterthwaite's, for a variance σ²(1 + ρ)/(1 − ρ) in which ρ has the variance (1 − ρ²)/ν."""
+    """Satterthwaite's, for the long-run variance σ²/(1 − ρ)², where ρ has the variance (1 − ρ²)/ν."""
     df = tables.nobs - tables.rank
     return np.maximum(df / (1 + 2 * (1 + ar1) / (1 - ar1)), 1)
 
@@ -117,6 +129,7 @@ def solve(
         "sup_f": np.where(no_noise, np.nan, statistics[:, kernel.SUP_F]),
         "break_rows": rows,
         "break_stamps": _stamps_at(rows, data, times),
+        "extremes": _extremes_in_order(found, unbroken, breaks),
         "bic_above": found.criteria - np.take_along_axis(found.criteria, breaks[:, None], axis=1),
         "parameters": tables.rank + breaks + float(search.correlated),
         "length": data.lengths().astype(float),

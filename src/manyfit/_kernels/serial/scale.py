@@ -1,5 +1,5 @@
-"""The scale on which an AR(1) correlation is sought: z = atanh(u), where u is the correlation across
-a fit's typical distance. It does not depend on the unit of time.
+"""The scale on which an AR(1) correlation is sought: z = atanh(u), where u is the correlation
+across a fit's typical distance. It does not depend on the unit of time.
 """
 
 from ..._jit.decorators import inlined
