@@ -9,14 +9,19 @@ import numpy as np
 from .._checks import check_level
 from .._estimators.breaks.prediction import RegimePredictor
 from .._estimators.breaks.results import BreaksFit
+from .._estimators.breaks.times import CALENDAR
 from .._results.rows.matching import read_new_rows
 from ._drawing import LINE, POINTS, STRESS, concise_dates, new_axes, plain_text, scatter
 from ._one_fit import _CURVE_POINTS, _abscissa, _regressors, _require_one
 
+_DAY = np.timedelta64(1, "D")
 
-def _as_axis(times: np.ndarray) -> np.ndarray:
-    """matplotlib has no axis of durations, so they become days."""
-    return times / np.timedelta64(1, "D") if times.dtype.kind == "m" else times
+
+def _as_axis(result: BreaksFit, times: np.ndarray) -> np.ndarray:
+    """matplotlib has no axis of durations, which become days, or of a model's dates: years."""
+    if (calendar := result._statistics.description.memory.get(CALENDAR)) is not None:
+        return 1970 + (times - np.datetime64("1970")) / _DAY / calendar[-1]
+    return times / _DAY if times.dtype.kind == "m" else times
 
 
 def _curve_rows(result: BreaksFit, X: Any, times: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -32,20 +37,19 @@ def _curve_rows(result: BreaksFit, X: Any, times: np.ndarray) -> tuple[Any, np.n
 
 
 def _draw_regimes(ax: Any, result: BreaksFit, X: Any, times: np.ndarray, level: float) -> None:
-    regimes = np.searchsorted(result.times, times, "right")
+    regimes = np.searchsorted(result._statistics.instants[0, :, 0], times, "right")
     for regime in range(int(result.n_breaks) + 1):
         band = result.predict_interval(X, "confidence", level, regime=regime)
         mean, lower, upper = (np.asarray(values) for values in band[:3])
         rows = np.flatnonzero((regimes == regime) & ~np.isnan(mean) & (times == times))
         rows = rows[np.argsort(times[rows], kind="stable")]
-        x = _as_axis(times[rows])
+        x = _as_axis(result, times[rows])
         ax.plot(x, mean[rows], color=LINE, label=None if regime else "fit", zorder=4)
         ax.fill_between(x, lower[rows], upper[rows], color=LINE, alpha=0.25, lw=0)
 
 
 def _draw_breaks(ax: Any, result: BreaksFit) -> None:
-    pairs = zip(_as_axis(result.times), _as_axis(result.time_bounds), strict=True)
-    for k, (time, bounds) in enumerate(pairs):
+    for k, (time, *bounds) in enumerate(_as_axis(result, result._statistics.instants[0])):
         ax.axvline(time, color=STRESS, lw=1.2, label=None if k else "break")
         ax.axvspan(*bounds, color=STRESS, alpha=0.15, lw=0, label=None if k else "its interval")
 
@@ -86,17 +90,17 @@ def breaks(
     rows = read_new_rows(result._statistics, X, y, with_response=True, on=on)
     times, null = RegimePredictor(rows).times()
     if null is not None:
-        times = np.where(
-            null, np.array("NaT", times.dtype) if times.dtype.kind in "mM" else np.nan, times
-        )
+        blank = np.array("NaT", times.dtype) if times.dtype.kind in "mM" else np.nan
+        times = np.where(null, blank, times)
     response = rows.as_given(rows.data.response)
 
     ax = ax or new_axes(figsize=(8, 3.6))
-    concise_dates(ax, times)
-    if times.dtype.kind == "M":
-        ax.plot(times, response, ".", color=POINTS, zorder=3)
+    x = _as_axis(result, times)
+    concise_dates(ax, x)
+    if x.dtype.kind == "M":
+        ax.plot(x, response, ".", color=POINTS, zorder=3)
     else:
-        scatter(ax, _as_axis(times), response, zorder=3)
+        scatter(ax, x, response, zorder=3)
     _draw_regimes(ax, result, *_curve_rows(result, _regressors(X, y), times), level)
     _draw_breaks(ax, result)
     name = description.used.get("on") or ("time" if "on" in description.used else "row")

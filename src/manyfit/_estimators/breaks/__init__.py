@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._checks import check_count, check_level, is_count, is_number
 from ..._engine.data import Data
+from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import Sample, arrange, read_unarranged
 from ..._kernels.batch.results import INVALID_DATA
@@ -15,10 +16,10 @@ from ..._spec import ERRORS, NEW_ROW, SQUARES, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..serial import TIME, is_estimated, with_steps
 from .kernel import Search
-from .prediction import OWN_DATES, RegimePredictor
-from .results import DERIVED, TIME_DTYPE, TIME_KIND, BreaksFit, BreakStatistics
+from .prediction import RegimePredictor
+from .results import DERIVED, MOST_BREAKS, BreaksFit, BreakStatistics
 from .solving import solve
-from .times import cube_times, own_dates
+from .times import OWN_DATES, cube_times, describe_times, own_dates
 
 _MOST_BREAKS = 10_000
 _ROUNDING = 1e-9  # by which a share such as 1/3 may miss
@@ -74,18 +75,29 @@ def _read_search(breaks: Any, min_size: Any, max_breaks: Any, ar1: Any, level: A
     return Search(number, share, rows, is_estimated(ar1), check_level(level))
 
 
-def _most_breaks(data: Data, search: Search, max_breaks: int | None) -> int:
-    """That any series has room for. The test needs room for one."""
+def _most_allowed(search: Search, max_breaks: int | None) -> int | None:
+    """Whatever the rows. It is None if only they set a limit."""
+    if search.breaks >= 0:
+        return search.breaks
+    if search.share:
+        return int(min(1 / search.share + _ROUNDING - 1, max_breaks or _MOST_BREAKS))
+    if max_breaks is None and in_part.get():
+        raise ValueError(
+            "The parts of a lazy fit must agree on the most breaks. With min_size as a number of "
+            "rows, pass max_breaks= too."
+        )
+    return max_breaks and int(max_breaks)
+
+
+def _most_sought(data: Data, search: Search, allowed: int | None) -> int:
+    """That any series has room for. The test needs one."""
     terms = data.width + data.intercept
     if 0 < search.least_rows <= terms:
         raise ValueError(
             f"min_size is {search.least_rows}, and a regime needs more rows than its {terms} terms."
         )
     regimes = int(data.lengths().max(initial=0)) // max(search.least_rows, 2)
-    if search.share:
-        regimes = min(regimes, int(1 / search.share + _ROUNDING))
-    limit = search.breaks if search.breaks >= 0 else max_breaks or _MOST_BREAKS
-    return max(min(regimes - 1, limit), 1)
+    return max(min(regimes - 1, _MOST_BREAKS if allowed is None else allowed), 1)
 
 
 def _read_series(X: Any, y: Any, options: Options) -> tuple[Sample, bool]:
@@ -106,6 +118,17 @@ def _with_times(sample: Sample, correlated: bool) -> Data:
     if sample.series is None or (new_times := sample.series.new_times()[:-1]).all():
         return sample.data
     return sample.with_column(TIME, np.cumsum(new_times)).data
+
+
+def _explain_ties(sample: Sample, tables: Tables) -> None:
+    """If they have left a call of one series with no fit at all."""
+    is_alone = sample.keys is None and sample.windows is None and not in_part.get()
+    has_ties = sample.series is not None and not sample.series.new_times().all()
+    if is_alone and has_ties and len(tables) and tables.has(INVALID_DATA).all():
+        raise ValueError(
+            "The rows have tied times, and AR(1) errors need one row for each. If the rows are "
+            "several series, name them with by=; otherwise average the rows of each time."
+        )
 
 
 @estimator(SPEC)
@@ -175,27 +198,18 @@ def breaks(
     >>> t = np.arange(60)
     >>> y = np.where(t < 40, 0.1 * t, 1) + np.random.default_rng(0).normal(0, 0.2, 60)
     >>> fit = mf.breaks(t, y)
-    >>> fit.positions, fit.regime_coef.round(1)
-    (array([40]), array([[-0. ,  0.1],
-           [ 1.1, -0. ]]))
+    >>> fit.positions, fit.regime_coef[:, 1].round(2)
+    (array([40]), array([ 0.1 , -0.01]))
     """
     search = _read_search(breaks, min_size, max_breaks, ar1, level)
+    allowed = _most_allowed(search, max_breaks)
     sample, has_own_dates = _read_series(X, y, Options.of(SPEC, options, on=on))
     data = _with_times(sample, search.correlated)
-    most = _most_breaks(data, search, max_breaks)
+    most = _most_sought(data, search, allowed)
     times = None if sample.series is None else sample.series.times
     tables = solve(sample.runner, data, times, most, search, sample.options.calibrated)
-
-    alone = sample.keys is None and sample.windows is None and len(tables) and not in_part.get()
-    if search.correlated and alone and sample.series and tables.has(INVALID_DATA).all():
-        if not sample.series.new_times().all():
-            raise ValueError(
-                "The rows have tied times, and AR(1) errors need one row for each. If the rows are "
-                "several series, name them with by=; otherwise average the rows of each time."
-            )
-    memory: dict[str, Any] = {OWN_DATES: has_own_dates}
-    if times is not None and times.dtype.kind in "mM":
-        memory |= {TIME_KIND: times.dtype.kind, TIME_DTYPE: times.dtype.name}
+    memory = describe_times(sample) | {OWN_DATES: has_own_dates, MOST_BREAKS: allowed}
     if not search.correlated:
         return finish(sample, tables, memory=memory)
+    _explain_ties(sample, tables)
     return finish(sample, tables, memory=memory, undefined=("r2", "r2_adj"), ar1="estimate")

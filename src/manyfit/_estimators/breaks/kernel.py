@@ -32,6 +32,7 @@ from ..._jit.memory import own_element, store_cells, store_rows
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
+    Ints,
     Matrix,
     Table,
     Vector,
@@ -113,6 +114,7 @@ class _Work(NamedTuple):
     shortest: Lanes
     noise: Lanes  # in the squares
     correlated: bool
+    stop: Ints
 
 
 @inlined
@@ -172,7 +174,7 @@ def _choose_breaks(work: _Work, wanted: int, criteria: Vector, correlations: Vec
         before = maximum(tails[breaks - 1, 0], work.noise)
         squares = maximum(tails[breaks, 0], work.noise)
         gain = series.count * log(before / squares)
-        if work.correlated and any_lane(squares < INF):
+        if work.correlated and any_lane(squares < INF) and not work.stop[0]:
             rise, z = _correlated_gain(work, breaks)
             noisy = (squares > work.noise) & (before > work.noise)
             gain = where(noisy, rise, gain)
@@ -196,7 +198,7 @@ def _test(work: _Work, one_break_z: Lanes, out: Vector) -> Mask:
     best = scan_stretch(series, whitening, stretch, running, work.scan)
     df = series.count - series.rank - best.tested
     odds = (best.unbroken - best.squares) / maximum(best.squares, work.noise)
-    out[SUP_F] = df * odds
+    out[SUP_F] = where(best.squares > work.noise, df * odds, INF)
     out[TESTED] = best.tested
     if work.correlated:
         edges = part(work.edges, 0, 2)
@@ -339,6 +341,7 @@ def find_breaks(
             shortest,
             noise,
             search.correlated,
+            problems.stop,
         )
         find_tails(series, shortest, running, partitions, problems.stop)
         breaks = _choose_breaks(own, search.breaks, criteria, correlations)

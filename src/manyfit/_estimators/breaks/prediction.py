@@ -1,6 +1,7 @@
 """Predictions, each from the regime that its row's time falls in."""
 
 import dataclasses
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,18 @@ from ..._inputs.keys.by import read_column
 from ..._inputs.keys.series import read_times
 from ..._results.rows.positions import recall_argument
 from ..._results.rows.prediction import Predictor
-from .results import TIME_KIND
-from .times import as_stamps, has_reached, own_dates
+from .times import OWN_DATES, TIME_KIND, as_stamps, has_reached, own_dates
 
-OWN_DATES = "own_dates"  # in the memory: the times were found by `own_dates`
 _KINDS = {"M": "dates", "m": "durations", None: "numbers"}
+
+
+def _check_regime(regime: Any, on: Any) -> None:
+    if not is_count(regime, -sys.maxsize) or regime > sys.maxsize:
+        raise ValueError(
+            f"regime is {regime!r:.40}; pass a whole number: 0 for the first, or -1 for the last."
+        )
+    if on is not None:
+        raise ValueError("Pass on= to find each row's regime, or regime= for all of them.")
 
 
 class RegimePredictor(Predictor):
@@ -68,23 +76,18 @@ class RegimePredictor(Predictor):
         """Each row's, or NaN, in a shape that broadcasts to the predictions'."""
         rows = self.rows
         breaks = rows.per_row(self.statistics.n_breaks)
-        if (regime := rows.own.get("regime")) is not None:
-            if not is_count(regime, -np.inf) or rows.own.get("on") is not None:  # type: ignore[arg-type]
-                raise ValueError(
-                    f"regime is {regime!r:.40}; pass a whole number, such as 0 for the first or "
-                    "-1 for the last, and then no on=."
-                )
+        on, regime = map(rows.own.get, self.keywords)
+        if regime is not None:
+            _check_regime(regime, on)
             return regime + (breaks + 1) * (regime < 0)
-        if self.statistics.description.varying("row") and rows.own.get("on") is None:
+        if on is None and self.statistics.description.varying("row"):
             return breaks  # a row is at its window's end, or after it
         times, null = self.times()
         stamps = self._along_rows(as_stamps(times))
-        found = 0 * breaks + self._along_rows(
-            np.where(False if null is None else null, np.nan, np.zeros(len(times)))
-        )
+        found = np.where(np.isnan(breaks), np.nan, np.zeros(stamps.shape[:-1]))
         for k in range(self.statistics.most):
             found += has_reached(stamps, rows.per_row(self.statistics.break_stamps[:, k, 0]))
-        return found
+        return found if null is None else np.where(self._along_rows(null), np.nan, found)
 
     def evaluate(self, wanted: list[str], interval: Any = None) -> dict[str, np.ndarray]:
         regimes = self.regimes()

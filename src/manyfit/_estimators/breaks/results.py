@@ -10,19 +10,24 @@ from ..._results import tables
 from ..._results.fit import Fit, Statistic
 from ..._results.statistics import Statistics, cached, derived
 from .regimes import as_tables
-from .times import from_stamps
+from .times import from_stamps, in_calendar
 
-TIME_KIND = "time_kind"  # in the memory: "M" if the times are dates, and "m" if durations
-TIME_DTYPE = "time_dtype"  # theirs, or None once fits with different units are joined
+MOST_BREAKS = "most_breaks"  # in the memory: that the call allows, whatever the rows; or None
 _SHARED = "error_scale", "df_test"  # outputs that serve every regime
 _TABLE_UNITS = "ms", "us", "ns"  # which every frame library has
 
 
 def _for_table(times: np.ndarray) -> np.ndarray:
-    if times.dtype.kind == "f" or times.dtype == "M8[D]":
+    if times.dtype.kind in "fO" or times.dtype == "M8[D]":
         return times
     is_known = np.datetime_data(times.dtype)[0] in _TABLE_UNITS
     return times if is_known else times.astype(f"{times.dtype.kind}8[us]")
+
+
+def _lengthened(values: np.ndarray, axis: int, spare: int) -> np.ndarray:
+    blank = {"i": -1, "f": np.nan, "O": None}.get(values.dtype.kind, "NaT")
+    shape = (*values.shape[:axis], spare, *values.shape[axis + 1 :])
+    return np.concatenate([values, np.full(shape, blank, values.dtype)], axis)
 
 
 class _Regime(Statistics):
@@ -44,7 +49,8 @@ class BreakStatistics(Statistics):
 
     @cached
     def most(self) -> int:
-        return int(self.n_breaks.max(initial=0))
+        """A batch always has a place for a first break, so that it can be mapped."""
+        return int(self.n_breaks.max(initial=bool(self.description.shape)))
 
     def of_regime(self, regime: Any) -> Statistics:
         """One of each fit's, or its own for each."""
@@ -77,11 +83,14 @@ class BreakStatistics(Statistics):
         rows = self.break_rows[:, : self.most] + [0, 1, 0]  # a gap may be a regime's first row
         return np.nan_to_num(rows, nan=-1).astype(np.int64)
 
-    @derived
+    @cached
+    def instants(self) -> np.ndarray:
+        """The times of `_rows`, as NumPy holds them."""
+        return from_stamps(self.break_stamps[:, : self.most], self.description.memory)
+
+    @cached
     def _times(self) -> np.ndarray:
-        memory = self.description.memory
-        dtype = memory.get(TIME_DTYPE) or (memory.get(TIME_KIND) and f"{memory[TIME_KIND]}8[ns]")
-        return from_stamps(self.break_stamps[:, : self.most], dtype)
+        return in_calendar(self.instants, self.description.memory)
 
     positions = property(lambda self: self._rows[..., 0])
     position_bounds = property(lambda self: self._rows[..., 1:])
@@ -121,7 +130,7 @@ class BreakStatistics(Statistics):
         }
 
     def own_tables(self) -> list[list[list]]:
-        if not self.most:
+        if not self.n_breaks.any():
             return []
         breaks = self.break_columns()[1]
         if "on" not in self.description.used:
@@ -139,7 +148,9 @@ class BreakStatistics(Statistics):
 
 
 def _as_cell(value: Any) -> Any:
-    return str(value) if isinstance(value, np.timedelta64) else value
+    if isinstance(value, np.timedelta64):
+        return str(value.astype("m8[us]").item())
+    return value if isinstance(value, np.generic) else str(value)
 
 
 class BreaksFit(Fit):
@@ -203,11 +214,13 @@ class BreaksFit(Fit):
         return tables.build(self._statistics.description, columns, fits=fits)
 
     def to_xarray(self, level: float = 0.95) -> Any:
+        # Lazy blocks must agree, so the axes are as long as the call allows.
+        statistics = self._statistics
+        spare = max((statistics.description.memory[MOST_BREAKS] or 0) - statistics.most, 0)
         dataset = super().to_xarray(level)
         *dims, term = dataset["coef"].dims
-        breaks, regimes, bound = (
-            free_name(k, [*dataset.variables, *dataset.dims]) for k in ("break", "regime", "bound")
-        )
+        taken = [*dataset.variables, *dataset.dims]
+        breaks, regimes, bound = (free_name(name, taken) for name in ("break", "regime", "bound"))
         axes = {
             "positions": [breaks],
             "position_bounds": [breaks, bound],
@@ -217,10 +230,8 @@ class BreaksFit(Fit):
             "regime_stderr": [regimes, term],
         }
         for name, own in axes.items():
-            dataset[free_name(name, [*dataset.variables, *dataset.dims])] = (
-                [*dims, *own],
-                np.array(getattr(self, name)),
-            )
+            values = _lengthened(getattr(self, name), len(dims), spare)
+            dataset[free_name(name, taken)] = [*dims, *own], values
         return dataset
 
     to_xarray.__doc__ = Fit.to_xarray.__doc__

@@ -1,12 +1,15 @@
 """From the rows to a fit's tables: least squares, the search, and then each regime's fit."""
 
+import functools
+
 import numpy as np
 
+from ..._engine.assembly import in_slabs
 from ..._engine.data import Data
 from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
 from ..._engine.solving.iteration import first_pass, for_each_resident
-from ..._engine.tables import Tables
+from ..._engine.tables import Tables, fit_bytes
 from ..._kernels.batch.results import INVALID_DATA, PERFECT_FIT, TOO_FEW_ROWS
 from . import kernel
 from .extremes import CELLS
@@ -15,6 +18,7 @@ from .regimes import first_rows, fit_regimes, join_regimes
 from .times import as_stamps
 
 _MOST_WORK = 1e12  # rows² × columns² in one series: some minutes
+_COPIES = 4  # of each regime's results, on their way
 _ONE_PASS = 30  # the effort of all but the partitions, in fits by least squares
 _CORRELATED = 400  # the same for each partition's AR(1) likelihood
 
@@ -46,7 +50,7 @@ def _search(runner: Runner, data: Data, unbroken: Tables, most: int, search: Sea
 
 def _in_order(found: Found, breaks: np.ndarray) -> np.ndarray:
     """As (fits, breaks, 3): each one's row, the row before its interval, and the last in that."""
-    from_last = breaks[:, None] - 1 - np.arange(breaks.max(initial=0))
+    from_last = breaks[:, None] - 1 - np.arange(breaks.max(initial=1))
     rows = np.stack([found.positions, found.before, found.latest], axis=-1)
     rows = np.take_along_axis(rows, from_last.clip(0)[..., None], axis=1)
     rows[from_last < 0] = np.nan
@@ -55,7 +59,7 @@ def _in_order(found: Found, breaks: np.ndarray) -> np.ndarray:
 
 def _extremes_in_order(found: Found, unbroken: Tables, breaks: np.ndarray) -> np.ndarray:
     """As (fits, regimes, terms, 2, 2): the estimate and the unit error, at each of two limits."""
-    from_last = breaks[:, None] - np.arange(breaks.max(initial=0) + 1)
+    from_last = breaks[:, None] - np.arange(breaks.max(initial=1) + 1)
     extremes = found.extremes.reshape(*found.criteria.shape, unbroken.regressors + 1, 2, 2)
     extremes = extremes[:, :, int(not unbroken.has_intercept) :]
     extremes = extremes[np.arange(len(breaks))[:, None], from_last]
@@ -94,21 +98,13 @@ def _limiting_pvalues(statistics: np.ndarray, nobs: np.ndarray) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def _df_with_correlation(tables: Tables, ar1: np.ndarray) -> np.ndarray:
-    """Satterthwaite's, for the long-run variance σ²/(1 − ρ)², where ρ has the variance (1 − ρ²)/ν."""
+    """Satterthwaite's for the long-run variance σ²/(1 − ρ)², where ρ's variance is (1 − ρ²)/ν."""
     df = tables.nobs - tables.rank
     return np.maximum(df / (1 + 2 * (1 + ar1) / (1 - ar1)), 1)
 
 
 @np.errstate(all="ignore")
-def solve(
-    runner: Runner,
-    data: Data,
-    times: np.ndarray | None,
-    most: int,
-    search: Search,
-    calibrated: bool,
-) -> Tables:
-    """Up to `most` breaks. `times` are those of all the rows, if they have any."""
+def _solve_slab(runner: Runner, data: Data, most: int, search: Search, calibrated: bool) -> Tables:
     unbroken = first_pass(runner, data)
     found = _search(runner, data, unbroken, most, search)
     statistics = found.statistics
@@ -128,7 +124,6 @@ def solve(
         "pvalue_break": np.where(no_noise, np.nan, pvalue),
         "sup_f": np.where(no_noise, np.nan, statistics[:, kernel.SUP_F]),
         "break_rows": rows,
-        "break_stamps": _stamps_at(rows, data, times),
         "extremes": _extremes_in_order(found, unbroken, breaks),
         "bic_above": found.criteria - np.take_along_axis(found.criteria, breaks[:, None], axis=1),
         "parameters": tables.rank + breaks + float(search.correlated),
@@ -140,4 +135,19 @@ def solve(
         tables.outputs["df_test"] = _df_with_correlation(tables, tables.outputs["ar1"])
     tables.fail(~np.isfinite(chosen), TOO_FEW_ROWS)
     tables.fail(np.isinf(chosen) | unbroken.has(INVALID_DATA), INVALID_DATA)
+    return tables
+
+
+def solve(
+    runner: Runner,
+    data: Data,
+    times: np.ndarray | None,
+    most: int,
+    search: Search,
+    calibrated: bool,
+) -> Tables:
+    """Up to `most` breaks. `times` are those of all the rows, if they have any."""
+    solve_slab = functools.partial(_solve_slab, most=most, search=search, calibrated=calibrated)
+    tables = in_slabs(runner, data, solve_slab, _COPIES * (most + 1) * fit_bytes(data.width))
+    tables.outputs["break_stamps"] = _stamps_at(tables.outputs["break_rows"], data, times)
     return tables

@@ -4,9 +4,21 @@ from typing import Any
 
 import numpy as np
 
+from ..._extras import require
+from ..._inputs.containers.dates import calendar_dates, is_cftime
 from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.source import Source
+from ..._inputs.keys.by import read_column
+from ..._inputs.keys.groups import key_array
+from ..._inputs.sample import Sample
 
+# In a fit's memory. The dtype is forgotten if fits with different units are joined.
+OWN_DATES = "own_dates"  # the times were found by `own_dates`
+TIME_KIND = "time_kind"  # "M" for dates and "m" for durations
+TIME_DTYPE = "time_dtype"
+CALENDAR = (
+    "calendar"  # that of cftime dates: its name, whether it has a year 0, and its year's days
+)
 _LOW_BITS = 32
 
 
@@ -40,6 +52,33 @@ def own_dates(source: Source) -> Any:
     return None
 
 
+def describe_times(sample: Sample) -> dict[str, Any]:
+    """What a fit needs in order to give dates back as they came."""
+    times = None if sample.series is None else sample.series.times
+    if times is None or times.dtype.kind not in "mM":
+        return {}
+    memory: dict[str, Any] = {TIME_KIND: times.dtype.kind, TIME_DTYPE: times.dtype.name}
+    column = read_column(sample.source, sample.options.on, "on", sample.shapes.rows)
+    given = key_array(column, exact=False)[0]
+    if given.dtype == object and (first := next(filter(is_cftime, given), None)) is not None:
+        year = calendar_dates(np.array([first]), None)[1]
+        memory[CALENDAR] = [first.calendar, first.has_year_zero, float(year)]
+    return memory
+
+
+def in_calendar(times: np.ndarray, memory: dict[str, Any]) -> np.ndarray:
+    """A model's dates were read as the time since its own 1970. They return as cftime's."""
+    if memory.get(CALENDAR) is None:
+        return times
+    calendar, has_year_zero, _ = memory[CALENDAR]
+    cftime = require("cftime", "xarray")
+    epoch = cftime.datetime(1970, 1, 1, calendar=calendar, has_year_zero=has_year_zero)
+    dates = np.full(times.shape, None)
+    known = ~np.isnat(times)
+    dates[known] = epoch + (times[known] - np.datetime64("1970")).astype("m8[us]").astype(object)
+    return dates
+
+
 def as_stamps(times: np.ndarray) -> np.ndarray:
     """Two floats for each time, on a last axis, which are exact and sort as the times do.
 
@@ -57,11 +96,13 @@ def as_stamps(times: np.ndarray) -> np.ndarray:
     return np.stack([rounded, rest], axis=-1)
 
 
-def from_stamps(stamps: np.ndarray, dtype: str | None) -> np.ndarray:
-    """Dates or durations of this dtype, with NaT for NaN; or with no dtype, floats."""
-    if dtype is None:
+@np.errstate(invalid="ignore")
+def from_stamps(stamps: np.ndarray, memory: dict[str, Any]) -> np.ndarray:
+    """Dates or durations, with NaT for NaN; or else floats."""
+    if (kind := memory.get(TIME_KIND)) is None:
         return stamps[..., 0]
-    times = stamps[..., 0].astype(f"{np.dtype(dtype).kind}8[s]").astype(dtype)
+    dtype = memory[TIME_DTYPE] or f"{kind}8[ns]"
+    times = stamps[..., 0].astype(f"{kind}8[s]").astype(dtype)
     if np.nansum(stamps[..., 1]):
         times = (times + stamps[..., 1].astype("m8[ns]")).astype(dtype)
     return times
