@@ -1,4 +1,4 @@
-"""Abrupt changes in a linear model (Bai and Perron 1998). `kernel.py` states the search."""
+"""Abrupt changes in a linear model (Bai and Perron 1998). `kernel.py` lists the steps of the search."""
 
 from typing import Any, Literal, Unpack
 
@@ -155,7 +155,8 @@ def breaks(
         As for `ols`, without `cov`, `absorb` and `freq_weights`. For shifts in a mean, use the
         formula "y ~ 1" or an X with no columns.
     breaks : int, optional
-        Their number. By default each series gets the number with the least BIC.
+        Their number. By default each series gets the number with the least BIC. Under 50 rows that
+        often finds one in noise, so read `pvalue_break` too.
     min_size : float or int
         The fewest usable rows in a regime, as a share of its series' or as a number. A regime
         always has more rows than terms, and a series with no room for two is `TOO_FEW_ROWS`.
@@ -179,8 +180,10 @@ def breaks(
         break against the best single one. It comes from the series' own design, or under
         `tests="textbook"` from Andrews' limit. The terms have no p-values.
 
-        `coef` is the last regime's. `predict` takes each row's regime from its time, found as for
-        the fit or passed as `on=`; `regime=-1` takes the last for all.
+        `coef` is the last regime's, and `tidy_regimes` has them all. Their intervals allow for
+        the other rows that the breaks could have; standard errors and predictions do not. `predict`
+        takes each row's regime from its time, found as for the fit or passed as `on=`, and
+        `regime=-1` takes the last for all.
 
     References
     ----------

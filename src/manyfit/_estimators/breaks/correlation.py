@@ -81,7 +81,7 @@ def _log_determinant(running: Running) -> Lanes:
 
 
 @kernel
-def fit_regimes(likelihood: Likelihood, edges: Vector) -> tuple[Lanes, Lanes]:
+def fit_partition(likelihood: Likelihood, edges: Vector) -> tuple[Lanes, Lanes]:
     """The whitened squares, and log |XᵀΣ⁻¹X|.
 
     The earlier regime's part in a break's row is taken into that regime's fit, which leaves the
@@ -116,9 +116,9 @@ def fit_regimes(likelihood: Likelihood, edges: Vector) -> tuple[Lanes, Lanes]:
 @kernel
 def _deviance(likelihood: Likelihood, edges: Vector, fewer: Vector, df: Lanes, z: Lanes) -> Lanes:
     log_det = set_correlation(likelihood, z)
-    squares, information = fit_regimes(likelihood, edges)
+    squares, information = fit_partition(likelihood, edges)
     if fewer.size:
-        squares = fit_regimes(likelihood, fewer)[0]
+        squares = fit_partition(likelihood, fewer)[0]
     return minimum(splat(INF), fma(df, log(squares), log_det + information))  # as is a NaN
 
 

@@ -2,8 +2,8 @@
 
 Under normal errors, the share B of the squares that a break at one row removes is Beta(q/2, ν/2),
 for q added coefficients and ν residual degrees of freedom. From row to row B is locally a random
-walk, so its largest passes b about as often as (James, James and Siegmund 1987; Kim and Siegmund
-1989)
+walk, so its largest passes b about as often as (after James, James and Siegmund 1987, and Kim and
+Siegmund 1989)
 
     P(B > b)·(1 + Σ g(μ)),      g(μ) = μ²·v(μ)/2,      μ² = H²·4b(1 − b)·step / (q·ν).
 
@@ -73,7 +73,7 @@ def plausible_rows(
     df: Lanes,
     level: float,
 ) -> tuple[Lanes, Lanes]:
-    """The first and the last row at which a break is not rejected (Siegmund 1988).
+    """The first and the last row at which a break is not rejected (after Siegmund 1988).
 
     Given the fit at the true row, the rest of the scan is free of the break's size. It reaches the
     best gain on either side with the chance R = (squares′/squares)^(ν/2)·(gain′/gain)^(q/2), where

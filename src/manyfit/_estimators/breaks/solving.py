@@ -11,11 +11,12 @@ from ..._engine.runner import Runner
 from ..._engine.solving.iteration import first_pass, for_each_resident
 from ..._engine.tables import Tables, fit_bytes
 from ..._kernels.batch.results import INVALID_DATA, PERFECT_FIT, TOO_FEW_ROWS
-from . import kernel
+from . import workspace
 from .extremes import CELLS
-from .kernel import Found, Search, find_breaks
+from .kernel import Search, find_breaks
 from .regimes import first_rows, fit_regimes, join_regimes
 from .times import as_stamps
+from .workspace import Found
 
 _MOST_WORK = 1e12  # rows² × columns² in one series: some minutes
 _COPIES = 4  # of each regime's results, on their way
@@ -37,7 +38,7 @@ def _effort(data: Data, most: int, search: Search) -> float:
 
 
 def _search(runner: Runner, data: Data, unbroken: Tables, most: int, search: Search) -> Found:
-    widths = kernel.STATISTICS, most + 1, most, most, most, (most + 1) * CELLS * (data.width + 1)
+    widths = workspace.STATISTICS, most + 1, most, most, most, (most + 1) * CELLS * (data.width + 1)
     check_memory(
         8 * data.count * sum(widths), f"The breaks of {data.count:,} fits", "Pass max_breaks=."
     )
@@ -85,11 +86,14 @@ def _limiting_pvalues(statistics: np.ndarray, nobs: np.ndarray) -> np.ndarray:
 
     p = f(c)·((c − q)·log λ + 4),      λ = ((n − h)/h)²,
 
-    where f is the density of χ² on q and h the fewest rows in a regime. It has no peak below c = q.
+    where f is the density of χ² on q and h the fewest rows in a regime. Where that does not yet
+    fall with c, p is near 1 and is given as 1.
     """
     from scipy.stats import chi2
 
-    c, q, shortest = (statistics[:, k] for k in (kernel.SUP_F, kernel.TESTED, kernel.SHORTEST))
+    c, q, shortest = (
+        statistics[:, k] for k in (workspace.SUP_F, workspace.TESTED, workspace.SHORTEST)
+    )
     span = 2 * np.log((nobs - shortest) / shortest)
     tail = chi2.pdf(c, q) * ((c - q) * span + 4)
     falls = 2 * span * c <= (c - q + 2) * ((c - q) * span + 4)
@@ -108,21 +112,23 @@ def _solve_slab(runner: Runner, data: Data, most: int, search: Search, calibrate
     unbroken = first_pass(runner, data)
     found = _search(runner, data, unbroken, most, search)
     statistics = found.statistics
-    chosen = statistics[:, kernel.BREAKS]
+    chosen = statistics[:, workspace.BREAKS]
     breaks = np.where(np.isfinite(chosen), chosen, 0).astype(np.int64)
     rows = _in_order(found, breaks)
-    rate, sign = (statistics[:, k].copy() for k in (kernel.RATE, kernel.SIGN))
+    rate, sign = (statistics[:, k].copy() for k in (workspace.RATE, workspace.SIGN))
     regimes = fit_regimes(runner, data, rows[..., 0], (rate, sign) if search.correlated else None)
     tables = join_regimes(runner, unbroken, regimes, breaks)
 
     pvalue = (
-        statistics[:, kernel.PVALUE] if calibrated else _limiting_pvalues(statistics, unbroken.nobs)
+        statistics[:, workspace.PVALUE]
+        if calibrated
+        else _limiting_pvalues(statistics, unbroken.nobs)
     )
     no_noise = unbroken.has(PERFECT_FIT)
     tables.outputs |= {
         "n_breaks": breaks,
         "pvalue_break": np.where(no_noise, np.nan, pvalue),
-        "sup_f": np.where(no_noise, np.nan, statistics[:, kernel.SUP_F]),
+        "sup_f": np.where(no_noise, np.nan, statistics[:, workspace.SUP_F]),
         "break_rows": rows,
         "extremes": _extremes_in_order(found, unbroken, breaks),
         "bic_above": found.criteria - np.take_along_axis(found.criteria, breaks[:, None], axis=1),
