@@ -1,4 +1,4 @@
-"""Abrupt changes in a linear model (Bai and Perron 1998). `kernel.py` lists the steps of the search."""
+"""Abrupt changes in a linear model (Bai and Perron 2003). `kernel.py` runs the search."""
 
 from typing import Any, Literal, Unpack
 

@@ -9,7 +9,6 @@ each further break by the rise in `correlation.py`. The plain likelihood would n
 drag its ρ down, which makes them look better still.
 """
 
-
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, any_lane, is_number, maximum, minimum, splat, where
 from ..._jit.views import Vector, copy, fill, part
@@ -63,7 +62,7 @@ def choose_breaks(work: Workspace, wanted: int, criteria: Vector, correlations: 
 
 
 @kernel
-def test_one_break(work: Workspace, one_break_z: Lanes, out: Vector) -> Mask:
+def judge_one_break(work: Workspace, one_break_z: Lanes, out: Vector) -> Mask:
     """Of no break against the best single one. Returns where there is room for one."""
     likelihood = work.likelihood
     series, whitening, running, _, _, _ = likelihood

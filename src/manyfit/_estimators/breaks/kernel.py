@@ -22,7 +22,7 @@ from ..._kernels.refit.resident import (
     scale_rows,
 )
 from ..._kernels.serial.ar1 import measure_distances
-from .choosing import choose_breaks, test_one_break
+from .choosing import choose_breaks, judge_one_break
 from .correlation import new_likelihood, per_step
 from .extremes import CELLS, load_terms, new_terms, to_units
 from .partition import find_tails, new_partitions
@@ -128,7 +128,7 @@ def find_breaks(
         find_tails(series, shortest, running, partitions, problems.stop)
         breaks = choose_breaks(own, search.breaks, criteria, correlations)
         z = own_element(correlations, to_integers(breaks))
-        has_room = test_one_break(own, correlations[1], out)
+        has_room = judge_one_break(own, correlations[1], out)
         load_terms(model, own_terms)
         place_breaks(own, breaks, z, search.level, batch.fits, found)
 

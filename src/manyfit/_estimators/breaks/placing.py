@@ -1,6 +1,5 @@
 """The chosen breaks' rows as they were given, with their intervals."""
 
-
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Integers, Lanes, any_lane, maximum, minimum, sqrt, to_integers, where
 from ..._jit.memory import own_element, store_cells
