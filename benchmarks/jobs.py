@@ -2,6 +2,7 @@
 
 from . import (  # noqa: F401
     array_jobs,
+    break_jobs,
     cliff_jobs,
     estimator_jobs,
     grouped_jobs,

@@ -57,6 +57,7 @@ def _in_three(low, high):
 
 EXAMPLES = defaultdict(
     Example,
+    breaks=Example({"breaks": 1}, repeats=False, copies=False),
     censored=Example({"lower": lambda x, y: np.full_like(x, 9)}),
     choice=Example({"case": _keys(12), "counts": True}, copies=False),
     constrained=Example({"bounds": (0, 5)}),

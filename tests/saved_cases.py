@@ -217,6 +217,7 @@ CASES = {
     "constrained": by_region(mf.constrained, "y ~ a + b + c", (0, 1), "a + b + c = 1"),
     "gradient_descent": by_region(mf.gradient_descent, "y ~ a + b"),
     "segmented": by_region(mf.segmented, "I(abs(a) + b / 9) ~ a"),
+    "breaks": by_region(mf.breaks, "I(y + 9 * (b > 0)) ~ a", on="b"),
     "spectrum": by_region(mf.spectrum, "y ~ a", [0.1, 0.35, 0.7]),
     "kernel_regression": by_region(mf.kernel_regression, "y ~ a + b"),
     "interval_predictor": by_region(mf.interval_predictor, "y ~ a"),

@@ -332,6 +332,8 @@ def test_all_that_it_declares_can_be_had(spec):
     ids=lambda s: s.name,
 )
 def test_a_fit_on_one_variable_has_a_picture(spec):
+    if spec.name == "breaks":
+        pytest.skip("its curve depends on the time too, and plot.breaks draws it")
     x, y = rows(0)
     fit, ax = estimate(spec, x, y), Figure().subplots()
     plot.fit(fit, x if spec.vector else x[:, None], EXAMPLES[spec.name].y(y), ax=ax)

@@ -1,12 +1,32 @@
-"""The rows of the calibration table, from every module here that has some."""
+"""The rows of the calibration table."""
 
-import importlib
+from . import (
+    breaks,
+    curves,
+    glm,
+    likelihoods,
+    linear,
+    mixed,
+    resistant,
+    sandwiches,
+    screens,
+    serial,
+    shapes,
+    subsets,
+)
 
-_FAMILIES = """
-    linear sandwiches glm screens likelihoods mixed resistant curves shapes subsets serial
-"""
-NULLS = {
-    name: null
-    for family in _FAMILIES.split()
-    for name, null in importlib.import_module(f".{family}", __name__).NULLS.items()
-}
+_FAMILIES = (
+    linear,
+    sandwiches,
+    glm,
+    screens,
+    likelihoods,
+    mixed,
+    resistant,
+    curves,
+    shapes,
+    subsets,
+    serial,
+    breaks,
+)
+NULLS = {name: null for family in _FAMILIES for name, null in family.NULLS.items()}

@@ -49,6 +49,9 @@ NULLS = {
     "segmented, ar1 of 0.5": bend(0.5),
     "segmented, ar1 of 0.9": bend(0.9),
     "ljung_box": Null(
-        residuals, designs=("normal", "trend", "three regressors", "weights"), term=0, sizes=SIZES[3:]
+        residuals,
+        designs=("normal", "trend", "three regressors", "weights"),
+        term=0,
+        sizes=SIZES[3:],
     ),
 }

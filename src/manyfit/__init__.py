@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._estimators.bayes import BayesFit, bayes
 from ._estimators.bayes.priors import MatrixNormalInverseWishart, NormalInverseGamma
+from ._estimators.breaks import BreaksFit, breaks
 from ._estimators.components import ComponentsFit, pcr, pls
 from ._estimators.constrained import constrained, nnls
 from ._estimators.curve_fit import CurveFit, curve_fit
@@ -73,6 +74,7 @@ __all__ = [
     "HAC",
     "Accumulator",
     "BayesFit",
+    "BreaksFit",
     "CensoredFit",
     "ChoiceFit",
     "Cluster",
@@ -120,6 +122,7 @@ __all__ = [
     "TheilSenFit",
     "adjust_pvalues",
     "bayes",
+    "breaks",
     "censored",
     "choice",
     "compare",

@@ -124,7 +124,7 @@ def test_effects_and_errors_follow_from_the_models_formula(
 def test_every_estimator_has_the_slope_of_its_predictions_or_refuses(spec):
     x, y = some_rows(0, 3)
     fits, own = estimate(spec, x, y), own_arguments(spec, x, y)
-    if spec.name in ("choice", "isotonic", "necessity", "polychoric"):
+    if spec.name in ("breaks", "choice", "isotonic", "necessity", "polychoric"):
         with pytest.raises(ValueError, match="does not define"):
             fits.marginal_effects(x if spec.vector else x[..., None])
         return

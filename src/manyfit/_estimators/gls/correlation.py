@@ -21,7 +21,7 @@ from ..._kernels.batch.results import FAILED, NO_RESIDUAL_DF, NOBS, PERFECT_FIT,
 from ..._kernels.inference.model import Model, mark_columns, new_plain_model, whiten_term
 from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.refit.resident import EXTRA, new_resident, new_solver
-from .ar1 import measure_distances
+from ..._kernels.serial.ar1 import measure_distances
 from .kernel import open_rows
 from .profile import (
     KNOTS,

@@ -3,7 +3,7 @@
 The model is y = Xβ + e, where the errors, times their weights' roots, have the covariance σ²Σ.
 With Σ = LLᵀ over a fit's usable rows, β is the least-squares fit of L⁻¹y on L⁻¹X, and the
 log-likelihood is that fit's less ½ log |Σ|. It is found as a step from ordinary least squares, in
-that fit's basis and from its residuals. `ar1.py` has L⁻¹ for AR(1) errors.
+that fit's basis and from its residuals. `serial/ar1.py` has L⁻¹ for AR(1) errors.
 
 The covariance is σ²(XᵀΣ⁻¹X)⁻¹, with σ² the whitened rss over the residual degrees of freedom. It
 takes Σ as known. `correlation.py` estimates an AR(1) correlation first, and `profile.py` allows for
@@ -86,7 +86,7 @@ from ..._kernels.refit.resident import (
     scale_rows,
     solve_weighted,
 )
-from .ar1 import find_filter, measure_distances
+from ..._kernels.serial.ar1 import find_filter, measure_distances
 
 _ONES, _SCRATCH, _END = range(STATE, STATE + 3)  # further rows of `Resident.data`
 _WHITENED_DATA = RESPONSE, RESIDUAL, _ONES

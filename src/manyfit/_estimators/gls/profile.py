@@ -24,7 +24,8 @@ from ..._jit.lanes import Lanes, Mask, fma, maximum, minimum, splat, sqrt, where
 from ..._jit.views import Arena, Matrix, Vector, copy, dot, fill, new_matrix, new_vector
 from ..._kernels.linalg.triangular import solve_lower
 from ..._kernels.math.elementary import INF, NAN, exp, log
-from .search import Search, atanh, evaluate, tanh
+from ..._kernels.serial.scale import atanh, tanh
+from .search import Search, evaluate
 
 _NODES = 16  # of the grid of ρ
 _AKAIKE = 2.0

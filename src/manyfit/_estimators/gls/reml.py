@@ -31,7 +31,7 @@ from ..._jit.views import (
 from ..._kernels.linalg.triangular import add_square, eliminate
 from ..._kernels.math.elementary import INF, LOG_2, log, multiply_in
 from ..._kernels.refit.resident import EXTRA, RESIDUAL, Resident
-from .ar1 import correlation_across
+from ..._kernels.serial.ar1 import correlation_across
 
 _MOST_POOLS = 12  # distinct distances that are summed; pairs further apart are rare, and stay apart
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, any_lane, fma, maximum, minimum, splat, where
 from ..._jit.views import Arena, Triangle, Vector, new_vector
-from ..._kernels.math.elementary import INF, LOG_2, exp, log, multiply_in
-from .ar1 import is_odd
+from ..._kernels.math.elementary import INF, log
+from ..._kernels.serial.scale import highest_z, may_be_negative, tanh, typical_distance
 from .reml import Likelihood, log_likelihood
 
 _NODES = 16  # of the grid on which peaks are sought
@@ -19,9 +19,6 @@ _RIVAL = 2.0  # a peak of the grid this far below the best in log-likelihood can
 _DIFFERENCE = 1e-4  # the step of the finite differences, whose error is its square
 _TOLERANCE = 1e-5  # of a step in z; what is left after it is about its square
 _MOST_STEPS = 40  # bisection alone needs 17
-# |u| stays this share of 1/rows below 1. There a series already looks like a random walk, and
-# further on only its level's variance would grow, without bound.
-_EDGE = 0.25
 # REML's median falls short of u by about this many times u / df_resid. The first-order value is 1:
 # a mean bias of 2 (Cheang and Reinsel 2000), less 1 for the skew. No test of a term depends on it.
 _MEDIAN_BIAS = 1.3
@@ -34,16 +31,6 @@ class Search(NamedTuple):
     typical: Lanes  # the distance
     low: Lanes  # the range of z
     high: Lanes
-
-
-@inlined
-def tanh(z: Lanes) -> Lanes:
-    return 1.0 - 2.0 / (exp(2.0 * z) + 1.0)
-
-
-@inlined
-def atanh(u: Lanes) -> Lanes:
-    return 0.5 * log((1.0 + u) / (1.0 - u))
 
 
 @inlined
@@ -65,30 +52,12 @@ def _height(search: Search, z: Lanes) -> Lanes:
 
 
 @inlined
-def _typical_distance(distances: Vector, rows: Lanes) -> Lanes:
-    """Half their geometric mean, or the shortest if that is more."""
-    shortest = splat(INF)
-    product = splat(1.0), splat(0.0)
-    for i in range(distances.size):
-        paired = (distances[i] > 0.0) & (distances[i] < INF)
-        shortest = minimum(shortest, where(paired, distances[i], INF))
-        product = multiply_in(product, where(paired, distances[i], 1.0))
-    mean = exp(fma(product[1], LOG_2, log(product[0])) / (rows - 1.0))
-    return where(shortest < INF, maximum(shortest, 0.5 * mean), 1.0)
-
-
-@inlined
 def new_search(
     sums: Likelihood, basis: Triangle, distances: Vector, rows: Lanes, rank: Lanes, whole: Mask
 ) -> Search:
-    """ρ may be negative only if the distances are all `whole` and some are odd: even ones hide its
-    sign, and a negative number has no fractional power.
-    """
-    high = atanh(1.0 - _EDGE / rows)
-    low = splat(2 * _DIFFERENCE)
-    for i in range(distances.size):
-        low = where(whole & is_odd(distances[i]), -high, low)
-    return Search(sums, basis, rows - rank, _typical_distance(distances, rows), low, high)
+    high = highest_z(rows)
+    low = where(may_be_negative(distances, whole), -high, 2 * _DIFFERENCE)
+    return Search(sums, basis, rows - rank, typical_distance(distances, rows), low, high)
 
 
 @inlined

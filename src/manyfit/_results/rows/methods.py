@@ -89,12 +89,13 @@ class RowMethods:
         offset: PerRow | None = None,
         by: Values | None = None,
         ahead: int = 0,
+        **own: Any,
     ) -> Prediction:
         """`predict`, with bounds for a new observation or for the mean.
 
         Parameters
         ----------
-        X, offset, by, ahead
+        X, offset, by, ahead, **own
             As for `predict`.
         kind : {"prediction", "confidence"}, optional
             Bound a new observation, or the mean. The default is "prediction" if the estimator
@@ -124,7 +125,7 @@ class RowMethods:
             description.require(new_row_statistic(description))
         level = check_level(level)
         is_plain = _are_unset(ahead, offset, by, weights) and "weights" not in description.used
-        rows = read_few_rows(self._statistics, X) if is_plain else None
+        rows = read_few_rows(self._statistics, X) if is_plain and not own else None
         rows = rows or read_new_rows(
             self._statistics,
             X,
@@ -133,6 +134,7 @@ class RowMethods:
             offset=offset,
             by=by,
             ahead=ahead,
+            **own,
         )
         return Prediction._at_rows(rows, predictor_of(rows).interval(new, level))
 
