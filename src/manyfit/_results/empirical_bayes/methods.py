@@ -12,7 +12,8 @@ from ..inference.ranking import top
 from ..selection import term_number
 from ..statistics import Statistics
 from .moderation import Moderation
-from .pooling import Pooled, pool
+from .pooling import check_not_pooled, pool
+from .shrinking import Pooled, shrink
 
 
 class AcrossFits:
@@ -101,7 +102,8 @@ class AcrossFits:
         """Pool one coefficient across the fits, taking its true values to be normal.
 
         Their `mean` and their standard deviation `tau` are estimated by REML. Errors that come
-        from few rows are moderated first.
+        from few rows are moderated first, and a fit too far out to belong keeps its own estimate.
+        It is `pool` with one term in view, so it borrows nothing from the others.
 
         Parameters
         ----------
@@ -128,4 +130,65 @@ class AcrossFits:
         2.01 0.30
         """
         self._statistics.description.require("stderr")
-        return pool(self._statistics, term_number(self._statistics.description, term))
+        check_not_pooled(self._statistics.description)
+        return shrink(self._statistics, term_number(self._statistics.description, term))
+
+    def pool(self, within: Any = None) -> Self:
+        """The same fits, with their coefficients drawn together: empirical Bayes over all terms.
+
+        The true coefficients are taken to be normal about their family's mean, with a covariance
+        that all families share and that is estimated by REML. Each fit moves towards that mean as
+        far as its own rows leave room. Errors that come from few rows are moderated first.
+
+        A fit that has aliased terms or no spare row gives what it knows, and takes the rest from
+        its family. One with too few rows gets its family's coefficients; fit with `min_obs=1` to
+        have its rows count too. A fit too far out to belong keeps its own, and moves no other.
+
+        Parameters
+        ----------
+        within : optional
+            The families, if there are several: the name of a part of the fits' key, or a list of
+            them; a mapping from each key to its family, or a Series indexed by the keys; a frame of
+            the keys' columns and the families'; or an array with a family for each of `keys`. The
+            families' means are pooled too, so a family of one or two leans on all the others.
+
+        Returns
+        -------
+        Fit
+            It predicts, with intervals, and saves. `stderr` and `conf_int` allow for the estimated
+            means and covariance. Tests, and measures of fit such as `r2` and `aic`, are undefined.
+            A fit with invalid data, or that did not converge, keeps its status and is NaN.
+
+        Notes
+        -----
+        With groups, each response is pooled on its own; so is each quantile. A transform that is
+        learned in each group keeps its centre, so the intercept of "y ~ center(x)" is pooled as
+        the level at the group's own mean x. The slopes of `scale` and `poly` are pooled in the
+        units of x. Splines need the same knots in all groups.
+
+        A GLM's likelihood is taken as normal about its maximum, which is rough for a few small
+        counts. An infinite term comes from the family, unless the response never varied: such a
+        fit stays `SEPARATED`, as it was. Fit with `firth=True` to have those rows count.
+
+        References
+        ----------
+        Fay and Herriot (1979). Estimates of income for small places: an application of James-Stein
+        procedures to census data. Journal of the American Statistical Association 74, 269–277.
+
+        Datta and Lahiri (2000). A unified measure of uncertainty of estimated best linear unbiased
+        predictors in small area estimation problems. Statistica Sinica 10, 613–627.
+
+        Examples
+        --------
+        The last of these shops has one row:
+
+        >>> rng = np.random.default_rng(0)
+        >>> shop, x = np.arange(1593) // 8, rng.normal(size=1593)
+        >>> y = 5 + rng.normal(2, 0.3, 200)[shop] * x + rng.normal(size=1593)
+        >>> pooled = mf.ols(x, y, by=shop, min_obs=1).pool()
+        >>> pooled.coef[[0, -1]].round(1)
+        array([[5. , 2. ],
+               [5. , 2. ]])
+        """
+        statistics = self._statistics
+        return type(self)(*pool(statistics, within), statistics.threads)  # type: ignore[call-arg]

@@ -36,6 +36,19 @@ def has_one_scale(statistics: Statistics) -> bool:
     return not statistics.tables.outputs.keys() & {"meat", "df_terms"}
 
 
+def mean_responses(statistics: Statistics) -> np.ndarray:
+    """The weighted means of least-squares fits' responses, if their terms span a constant."""
+    tables = statistics.tables
+    lowers = models.lower_factors(statistics.runner(), tables)
+    coef = tables.coef
+    if tables.has_intercept:
+        offsets = lowers[:, 1:, 0] / lowers[:, :1, 0]  # of the regressors' means
+        return tables.level + np.nansum(coef[:, 1:] * offsets[tables.slots()], axis=1)
+    constant = tables.origins()
+    means = np.einsum("fjk,fk->fj", lowers[tables.slots(), 1:, 1:], constant)
+    return np.nansum(coef * means, axis=1) / np.sum(constant**2, axis=1)
+
+
 class Learned(NamedTuple):
     """A prior, after what it was estimated from."""
 
@@ -93,17 +106,9 @@ class Moderation:
 
     def means(self) -> np.ndarray:
         """What a trend follows: the weighted mean of the response."""
-        tables = self.statistics.tables
         if self.statistics.description.effects:
             raise ValueError("With absorbed effects, pass each fit's mean response as trend=.")
-        lowers = models.lower_factors(self.statistics.runner(), tables)
-        coef = tables.coef
-        if tables.has_intercept:
-            offsets = lowers[:, 1:, 0] / lowers[:, :1, 0]  # of the regressors' means
-            return tables.level + np.nansum(coef[:, 1:] * offsets[tables.slots()], axis=1)
-        constant = tables.origins()
-        means = np.einsum("fjk,fk->fj", lowers[tables.slots(), 1:, 1:], constant)
-        return np.nansum(coef * means, axis=1) / np.sum(constant**2, axis=1)
+        return mean_responses(self.statistics)
 
     def _read_trend(self, trend: Any) -> np.ndarray | None:
         if isinstance(trend, bool | np.bool_):

@@ -1,0 +1,158 @@
+"""Partial pooling, in the multivariate form of Fay and Herriot's (1979) model.
+
+Fit i estimates β by b with covariance V. The β of a family have mean μ and covariance Σ, which all
+families share. The best linear predictor of β is b + B(μ − b), with B = V(V + Σ)⁻¹. The families'
+means are estimates too, and are pooled with each other in the same way.
+
+A fit that lies too far out to belong is *wild*. It has no part in μ or Σ, and keeps its own b.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._engine.pvalues import tails
+from ..._engine.runner import Runner
+from ..._engine.tables import unpack
+from ..._inputs.formula.learned import REDUCTIONS
+from ..._inputs.formula.partition import Partition
+from .matrices import Evidence, Families, diagonals, places, solve, weigh
+from .spread import Spread, estimate_spread
+
+_SUSPECT = 5.0  # robust standard deviations, beyond which a fit stays out until it has been tested
+_FALSE_ALARM = 0.01  # the chance that any fit of a normal sample is taken for wild
+_NEAR = 2.0  # an F below this needs no test
+_MOST_ROUNDS = 5
+_MAD_OF_NORMAL = 0.6744897501960817
+
+
+class Prior(NamedTuple):
+    means: np.ndarray  # μ, for each family
+    mean_covs: np.ndarray  # their mean squared errors
+    spread: Spread
+
+
+class Shrunk(NamedTuple):
+    coef: np.ndarray
+    cov: np.ndarray  # the mean squared error
+    borrowed: np.ndarray  # the part of that which is in proportion to Σ
+    prior: Prior
+
+
+def _screen(runner: Runner, evidence: Evidence, families: Families) -> tuple[np.ndarray, ...]:
+    """By medians, which no few fits can move: those that may be wild, and a first Σ."""
+    terms = evidence.terms
+    weighed = weigh(runner, evidence, np.zeros((terms, terms)))
+    own = solve(runner, weighed.weights, weighed.scores)
+    suspects = ~np.isfinite(own.solutions).all(axis=1)
+    start = np.zeros(terms)
+    for k, variances in enumerate(diagonals(own.inverses, terms).T):
+        known = (variances > 0) & (variances < np.inf) & np.isfinite(own.solutions[:, k])
+        fits = np.flatnonzero(known)
+        members = families.take(fits)
+        coef = own.solutions[fits, k]
+        medians = REDUCTIONS["median"](Partition(members.codes, families.count), coef)
+        deviations = np.abs(coef - medians[members.codes])
+        if (has_company := members.sizes()[members.codes] > 1).any():
+            squared = (np.median(deviations[has_company]) / _MAD_OF_NORMAL) ** 2
+            start[k] = max(squared, np.median(variances[fits]))
+            suspects[fits] |= deviations > _SUSPECT * np.sqrt(start[k] + variances[fits])
+    return suspects, np.diag(start)
+
+
+def _learn(runner: Runner, evidence: Evidence, families: Families, start: np.ndarray) -> Prior:
+    spread = estimate_spread(runner, evidence, families, start)
+    means = families.means(runner, weigh(runner, evidence, spread.covariance))
+    if families.count == 1:
+        return Prior(means.solutions, means.inverses[:, places(evidence.terms)], spread)
+    known = np.full(families.count, np.inf)
+    of_families = Evidence(means.roots, means.values, known, known)
+    pooled = draw_together(runner, of_families, Families.one(families.count))
+    return Prior(pooled.coef, pooled.cov, spread)
+
+
+def _find_wild(
+    runner: Runner, evidence: Evidence, families: Families, prior: Prior
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bonferroni's test of each fit's distance from its family's mean, referred to F.
+
+    The distance's variance is estimated, in part by the fit and in part by Σ, so it has
+    Satterthwaite's degrees of freedom. Returns the fits that fail the test, and those that would
+    on their own degrees of freedom alone. The rest may merely be noisier than they seem.
+    """
+    rank = evidence.rank
+    spreads = prior.spread.covariance + prior.mean_covs
+    weighed = weigh(runner, evidence.less(prior.means[families.codes]), spreads, families.codes)
+    wild = np.tile(~np.isfinite(weighed.squares), (2, 1))
+    far = np.flatnonzero(~wild[0] & (weighed.squares > _NEAR * rank))
+    scores = weighed.scores[far]
+    between = np.einsum("fj,fjk,fk->f", scores, spreads[families.codes[far]], scores)
+    of_noise = 1 - np.clip(between / weighed.squares[far], 0, 1)
+    df_spread = max(prior.spread.df - evidence.terms + 1, 1)  # as in Hotelling's T²
+    stat = weighed.squares[far] / rank[far] * df_spread / max(prior.spread.df, 1)
+    for found, df_noise in zip(wild, (evidence.df, evidence.own_df), strict=True):
+        df = 1 / (of_noise**2 / df_noise[far] + 1 / df_spread)
+        pvalues = tails(runner, stat, df, rank[far].astype(float))
+        found[far] = pvalues * np.count_nonzero(rank) < _FALSE_ALARM
+    return wild[0], wild[1]
+
+
+def _own_gains(roots: np.ndarray) -> np.ndarray:
+    """The inverse of Lᵀ, which leaves an aliased term where it was."""
+    is_aliased = np.diagonal(roots, 0, 1, 2)[:, None] == 0
+    return np.linalg.inv(roots.mT + is_aliased * np.eye(roots.shape[1])) * ~is_aliased
+
+
+def _update(
+    evidence: Evidence, families: np.ndarray, prior: Prior, alone: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The first three fields of `Shrunk`.
+
+    With the gain K = ΣL(I + LᵀΣL)⁻¹, the mean squared error is KKᵀ + B(Σ + C + 2·E[DWD])Bᵀ, where
+    C is that of μ and D is the error of Σ. It is Prasad and Rao's (1990), in Datta and Lahiri's
+    (2000) form for REML, and as a sum of squares it cannot cancel.
+    """
+    terms = evidence.terms
+    identity = np.eye(terms)
+    spread, shortfall, uncertainty, _ = prior.spread
+    roots = unpack(evidence.roots, terms)
+    inverses = np.linalg.inv(identity + roots.mT @ spread @ roots)
+    scaled = roots @ inverses
+    gains = spread @ scaled
+    gains[alone] = _own_gains(roots[alone])
+    shrinkage = identity - gains @ roots.mT  # B
+
+    means = prior.means[families]
+    coef = means + np.einsum("fjk,fk->fj", gains, evidence.less(means).values)
+    from_spread = np.tensordot(scaled @ roots.mT, uncertainty, ([1, 2], [1, 2]))
+    of_prior = spread + shortfall + prior.mean_covs[families] + 2 * from_spread
+    cov = gains @ gains.mT + shrinkage @ of_prior @ shrinkage.mT
+    return coef, cov, shrinkage @ (spread + shortfall) @ shrinkage.mT
+
+
+@np.errstate(all="ignore")
+def draw_together(runner: Runner, evidence: Evidence, families: Families) -> Shrunk:
+    """The terms should be in units that make the fits' information of a moderate size."""
+    count, terms = evidence.values.shape
+    informs = evidence.rank > 0
+    wild, start = _screen(runner, evidence, families)
+    for _ in range(_MOST_ROUNDS):
+        used = np.flatnonzero(informs & ~wild)
+        prior = _learn(runner, evidence.take(used), families.take(used), start)
+        start = prior.spread.covariance
+        before = wild
+        wild, alone = _find_wild(runner, evidence, families, prior)
+        if np.array_equal(wild, before):
+            break
+
+    out = np.empty((count, terms)), np.empty((count, terms, terms)), np.empty((count, terms, terms))
+
+    @np.errstate(all="ignore")
+    def fill(first: int, stop: int) -> None:
+        fits = slice(first, stop)
+        found = _update(evidence.take(fits), families.codes[fits], prior, alone[fits])
+        for table, values in zip(out, found, strict=True):
+            table[fits] = values
+
+    runner.split(fill, count, 1000 + 10 * terms**3)
+    return Shrunk(*out, prior)
