@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine.tables import unpack
-from ..._kernels.batch.results import FAILED, NOT_CONVERGED
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables, unpack
+from ..._kernels.batch.results import ALIASED, FAILED, NOT_CONVERGED
+from ..._kernels.inference.model import DEPENDENT
 from ..._spec import ERROR_FACTOR
 from ..collinearity import design_factors, fitted_coordinates
 from ..statistics import Statistics
@@ -83,7 +85,7 @@ def noise_of_rows(statistics: Statistics) -> Noise:
 
 
 def _sandwich(statistics: Statistics, kept: np.ndarray) -> tuple[Noise, np.ndarray]:
-    """The size of each covariance scale²·TᵀMT, and an upper root of M's shape.
+    """The root of the size of each M in a covariance scale²·TᵀMT, and an upper root of its shape.
 
     A shape from d degrees of freedom is noisy, or singular. So it is averaged with the mean shape,
     which counts as one degree of freedom for each term.
@@ -104,8 +106,7 @@ def _sandwich(statistics: Statistics, kept: np.ndarray) -> tuple[Noise, np.ndarr
     shapes = np.where(both, own * shapes + (1 - own) * usual, np.eye(terms))
     if statistics.description.cov == "HC3":  # it is too large by about n / (n − p)
         sizes *= statistics.df_resid / statistics.count
-    noise = Noise(statistics.error_scale * np.sqrt(sizes), df)
-    return noise, upper_roots(statistics.runner(), shapes)
+    return _moderated(Noise(np.sqrt(sizes), df)), upper_roots(statistics.runner(), shapes)
 
 
 def _error_factors(statistics: Statistics) -> np.ndarray | float:
@@ -117,18 +118,28 @@ def _error_factors(statistics: Statistics) -> np.ndarray | float:
     return np.where(known.any(axis=1), np.sqrt(squares / known.sum(axis=1)), 1)
 
 
+def _whitened(runner: Runner, tables: Tables) -> tuple[np.ndarray, np.ndarray]:
+    """L and Lᵀb. A direction in which a fit is infinite counts as aliased."""
+    terms = tables.coef.shape[1]
+    flags = np.where(tables.has(DEPENDENT), tables.flags | ALIASED, tables.flags)
+    aliased = Tables(tables.results._replace(flags=flags), tables.outputs)
+    roots = design_factors(runner, aliased)[:, -terms:, -terms:]
+    if tables.power_basis is not None:
+        return roots, fitted_coordinates(runner, tables)[:, -terms:]
+    return roots, np.einsum("fjk,fj->fk", roots, np.nan_to_num(tables.coef))
+
+
 def read_evidence(statistics: Statistics, of_rows: Noise) -> Evidence:
     """A fit that failed says nothing."""
     runner = statistics.runner()
     tables = statistics.tables
     terms = tables.coef.shape[1]
-    roots = design_factors(runner, tables)[:, -terms:, -terms:]
-    values = fitted_coordinates(runner, tables)[:, -terms:]
+    roots, values = _whitened(runner, tables)
     usable = ~statistics.has(FAILED | NOT_CONVERGED)
     noise = of_rows
     if "meat" in tables.outputs:
-        noise, shapes = _sandwich(statistics, np.diagonal(roots, 0, 1, 2) > 0)
-        noise = _moderated(noise)
+        sizes, shapes = _sandwich(statistics, np.diagonal(roots, 0, 1, 2) > 0)
+        noise = Noise(of_rows.scales * sizes.scales, 1 / (1 / of_rows.df + 1 / sizes.df))
         usable &= (np.diagonal(shapes, 0, 1, 2) > 0).all(axis=1)
         inverses = np.linalg.inv(np.where(usable[:, None, None], shapes, np.eye(terms)))
         roots = roots @ inverses.mT

@@ -1,12 +1,13 @@
 """Partial pooling, in the multivariate form of Fay and Herriot's (1979) model.
 
-Fit i estimates β by b with covariance V. The β of a family have mean μ and covariance Σ, which all
-families share. The best linear predictor of β is b + B(μ − b), with B = V(V + Σ)⁻¹. The families'
+Fit i estimates β by b with covariance V. The β of a family have mean μ and covariance Σ
+(`spread.py`, `scales.py`). The best linear predictor of β is b + B(μ − b), with B = V(V + Σ)⁻¹. The families'
 means are estimates too, and are pooled with each other in the same way.
 
 A fit that lies too far out to belong is *wild*. It has no part in μ or Σ, and keeps its own b.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..._engine.tables import unpack
 from ..._inputs.formula.learned import REDUCTIONS
 from ..._inputs.formula.partition import Partition
 from .matrices import Evidence, Families, diagonals, places, solve, weigh
+from .scales import family_spreads
 from .spread import Spread, estimate_spread
 
 _SUSPECT = 5.0  # robust standard deviations, beyond which a fit stays out until it has been tested
@@ -29,7 +31,8 @@ _MAD_OF_NORMAL = 0.6744897501960817
 class Prior(NamedTuple):
     means: np.ndarray  # μ, for each family
     mean_covs: np.ndarray  # their mean squared errors
-    spread: Spread
+    spreads: np.ndarray  # Σ, for each family
+    shared: Spread
 
 
 class Shrunk(NamedTuple):
@@ -60,15 +63,19 @@ def _screen(runner: Runner, evidence: Evidence, families: Families) -> tuple[np.
     return suspects, np.diag(start)
 
 
+def _pool_families(runner: Runner, evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    pooled = draw_together(runner, evidence, Families.one(len(evidence.values)))
+    return pooled.coef, pooled.cov
+
+
 def _learn(runner: Runner, evidence: Evidence, families: Families, start: np.ndarray) -> Prior:
     spread = estimate_spread(runner, evidence, families, start)
-    means = families.means(runner, weigh(runner, evidence, spread.covariance))
+    pool = functools.partial(_pool_families, runner)
+    spreads = family_spreads(runner, evidence, families, spread.covariance, pool)
+    means = families.means(runner, weigh(runner, evidence, spreads, families.codes))
     if families.count == 1:
-        return Prior(means.solutions, means.inverses[:, places(evidence.terms)], spread)
-    known = np.full(families.count, np.inf)
-    of_families = Evidence(means.roots, means.values, known, known)
-    pooled = draw_together(runner, of_families, Families.one(families.count))
-    return Prior(pooled.coef, pooled.cov, spread)
+        return Prior(means.solutions, means.inverses[:, places(evidence.terms)], spreads, spread)
+    return Prior(*pool(Evidence.of_sums(means)), spreads, spread)
 
 
 def _find_wild(
@@ -81,15 +88,15 @@ def _find_wild(
     on their own degrees of freedom alone. The rest may merely be noisier than they seem.
     """
     rank = evidence.rank
-    spreads = prior.spread.covariance + prior.mean_covs
+    spreads = prior.spreads + prior.mean_covs
     weighed = weigh(runner, evidence.less(prior.means[families.codes]), spreads, families.codes)
     wild = np.tile(~np.isfinite(weighed.squares), (2, 1))
     far = np.flatnonzero(~wild[0] & (weighed.squares > _NEAR * rank))
     scores = weighed.scores[far]
     between = np.einsum("fj,fjk,fk->f", scores, spreads[families.codes[far]], scores)
     of_noise = 1 - np.clip(between / weighed.squares[far], 0, 1)
-    df_spread = max(prior.spread.df - evidence.terms + 1, 1)  # as in Hotelling's T²
-    stat = weighed.squares[far] / rank[far] * df_spread / max(prior.spread.df, 1)
+    df_spread = max(prior.shared.df - evidence.terms + 1, 1)  # as in Hotelling's T²
+    stat = weighed.squares[far] / rank[far] * df_spread / max(prior.shared.df, 1)
     for found, df_noise in zip(wild, (evidence.df, evidence.own_df), strict=True):
         df = 1 / (of_noise**2 / df_noise[far] + 1 / df_spread)
         pvalues = tails(runner, stat, df, rank[far].astype(float))
@@ -114,7 +121,8 @@ def _update(
     """
     terms = evidence.terms
     identity = np.eye(terms)
-    spread, shortfall, uncertainty, _ = prior.spread
+    spread = prior.spreads[families]
+    _, shortfall, uncertainty, _ = prior.shared
     roots = unpack(evidence.roots, terms)
     inverses = np.linalg.inv(identity + roots.mT @ spread @ roots)
     scaled = roots @ inverses
@@ -139,7 +147,7 @@ def draw_together(runner: Runner, evidence: Evidence, families: Families) -> Shr
     for _ in range(_MOST_ROUNDS):
         used = np.flatnonzero(informs & ~wild)
         prior = _learn(runner, evidence.take(used), families.take(used), start)
-        start = prior.spread.covariance
+        start = prior.shared.covariance
         before = wild
         wild, alone = _find_wild(runner, evidence, families, prior)
         if np.array_equal(wild, before):

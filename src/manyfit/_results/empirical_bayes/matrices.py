@@ -22,6 +22,12 @@ class Evidence(NamedTuple):
     df: np.ndarray  # on which the size of the noise was estimated
     own_df: np.ndarray  # those of them that are the fit's own
 
+    @classmethod
+    def of_sums(cls, solved: Solved) -> "Evidence":
+        """From an information that is taken as known."""
+        known = np.full(len(solved.values), np.inf)
+        return cls(solved.roots, solved.values, known, known)
+
     @property
     def terms(self) -> int:
         return self.values.shape[1]
@@ -128,6 +134,9 @@ class Families:
         fits = len(self.codes)
         return csc_array((np.ones(fits), self.codes, np.arange(fits + 1)), (self.count, fits))
 
+    def total(self, table: np.ndarray) -> np.ndarray:
+        return self._members @ table
+
     def means(self, runner: Runner, weighed: Weighed) -> Solved:
         """By generalised least squares: (ΣW)⁻¹ΣWb, of covariance (ΣW)⁻¹."""
-        return solve(runner, self._members @ weighed.weights, self._members @ weighed.scores)
+        return solve(runner, self.total(weighed.weights), self.total(weighed.scores))

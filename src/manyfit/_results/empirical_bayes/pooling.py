@@ -19,10 +19,11 @@ from .matrices import Evidence, Families, upper_roots
 from .units import term_units
 
 _SETTING = "coefficients"
-_STILL_HOLD = PREDICTS | ERRORS | {"sigma", "dispersion", NEW_ROW, NEW_COUNT}
-# Outputs that predictions rest on, and that are each fit's own.
-_OWN_PARAMETERS = {"knots", "thresholds", "effect_cov"}
+_STILL_HOLD = PREDICTS | ERRORS | {"dispersion", NEW_ROW, NEW_COUNT}
+# The outputs of fits that predict from more than normal coefficients.
+_OWN_PARAMETERS = {"knots", "thresholds", "one_break"}
 _DEPENDENT = 1e-13  # of a term's length over all fits: the rounding that a dependence leaves
+_NORMAL_DF = 1000  # beyond which t is taken as normal
 _UNVARIED = 1e-6  # a null deviance for each row, below which a response is taken as constant
 
 
@@ -42,7 +43,7 @@ def _check_poolable(description: Description) -> None:
         )
     if description.effects or any(own.name in _OWN_PARAMETERS for own in description.spec.outputs):
         raise ValueError(
-            f"These fits of {name} predict from effects, knots or thresholds of their own, as well "
+            f"These fits of {name} predict from effects, knots, breaks or thresholds of their own, as well "
             "as from their coefficients, so they cannot be pooled. shrink(term) pools one term."
         )
     if description.varying("row"):
@@ -89,7 +90,8 @@ def _common_basis(evidence: Evidence, names: tuple[str, ...]) -> np.ndarray:
 def _df_of_terms(found: Shrunk, bases: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """Satterthwaite's, for the share of each variance that rests on the estimate of Σ."""
     shares = np.sum(bases @ found.borrowed * bases, axis=2) / variances
-    return max(found.prior.spread.df, 1) / np.minimum(shares, 1) ** 2
+    df = np.floor(max(found.prior.shared.df, 1) / np.minimum(shares, 1) ** 2)
+    return np.where(df > _NORMAL_DF, np.inf, df)
 
 
 def _outputs(statistics: Statistics, noise: Noise, df_terms: np.ndarray) -> dict[str, np.ndarray]:
@@ -173,6 +175,7 @@ def pool(statistics: Statistics, within: Any) -> tuple[Tables, Description]:
 
     spec = description.spec
     defined = {*spec.statistics, *(own.name for own in spec.public_outputs()), "df_resid"}
-    undefined = sorted(defined - _STILL_HOLD | {*description.undefined})
+    kept = _STILL_HOLD | ({"sigma"} if NEW_ROW in spec.statistics else set())
+    undefined = sorted(defined - kept | {*description.undefined})
     settings = description.settings | {_SETTING: "pooled"}
     return tables, description.replace(undefined=tuple(undefined), settings=settings)

@@ -96,5 +96,5 @@ def shrink(statistics: Statistics, term: int) -> Pooled:
         terms=(description.terms[term],),
         mean=float(centre + unit * found.prior.means.item()),
         mean_stderr=float(unit * np.sqrt(found.prior.mean_covs.item())),
-        tau=float(unit * np.sqrt(found.prior.spread.covariance.item())),
+        tau=float(unit * np.sqrt(found.prior.spreads.item())),
     )
