@@ -4,9 +4,21 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from .._results.choosing.best import restore_best
+from .._results.description import Description
 from .._results.fit import Fit
 from .._results.saving import schema, storage
 from .streams.accumulator import Accumulator
+
+
+def _attach(descriptions: list[Description], *functions: Callable | None) -> None:
+    """Give the user's functions to the fits that are of one."""
+    own = [description for description in descriptions if hasattr(description.coding, "attach")]
+    if not own:
+        estimator = descriptions[0].estimator
+        raise ValueError(f"model= is for your own function, and this fit is from {estimator}.")
+    for description in own:
+        description.coding.attach(*functions, description.terms)  # type: ignore[attr-defined]
 
 
 def load(
@@ -16,7 +28,7 @@ def load(
     jac: Callable | None = None,
     mean: Callable | None = None,
 ) -> Any:
-    """Open what `Fit.save` or `Accumulator.save` wrote. No code in the file is run.
+    """Open what `Fit.save`, `Best.save` or `Accumulator.save` wrote. No code in the file is run.
 
     Parameters
     ----------
@@ -26,7 +38,7 @@ def load(
 
     Returns
     -------
-    Fit or Accumulator
+    Fit, Best or Accumulator
 
     Raises
     ------
@@ -52,14 +64,13 @@ def load(
             loaded = Accumulator.__new__(Accumulator)
             loaded.__setstate__(state)
             return loaded
-        tables = schema.to_tables(state)
-        description = state["description"]
+        states = state["candidates"] if kind == "Best" else {"": state}
+        fits = {
+            name: Fit(schema.to_tables(own), own["description"]) for name, own in states.items()
+        }
+        result = restore_best(fits, state) if kind == "Best" else fits[""]
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise storage.damaged(path, error) from None
     if model is not None:
-        if not hasattr(description.coding, "attach"):
-            raise ValueError(
-                f"model= is for your own function, and this fit is from {description.estimator}."
-            )
-        description.coding.attach(model, jac, mean, description.terms)
-    return Fit(tables, description)
+        _attach([own["description"] for own in states.values()], model, jac, mean)
+    return result

@@ -36,6 +36,7 @@ def root_mean_square(scales: np.ndarray, df: np.ndarray) -> np.ndarray:
 
 
 def own_df(statistics: Statistics) -> np.ndarray:
+    """At least 1, so that a fit with no spare row can still be found wild."""
     return np.fmax(statistics.df_resid, 1)
 
 
@@ -66,7 +67,8 @@ def with_own_moderation(statistics: Statistics) -> Statistics:
         return statistics
     textbook = description.replace(tests="textbook")  # no test needs a wider prior
     plain = moderation(type(statistics)(statistics.tables, textbook, statistics.threads))
-    return type(statistics)(*plain.apply(False, True), statistics.threads)
+    tables, description = plain.apply(False, True)
+    return type(statistics)(tables, description, statistics.threads)
 
 
 def noise_of_rows(statistics: Statistics) -> Noise:
@@ -78,10 +80,8 @@ def noise_of_rows(statistics: Statistics) -> Noise:
     if not is_moderated(statistics):
         return _moderated(own)
     has_scale = (own.scales > 0) & (own.df > 0)
-    prior = np.nanmedian(statistics.var_prior) ** 0.5, np.nanmedian(statistics.df_prior)
-    scale = prior[0] if statistics.description.spec.moderation is None else None
-    scale = np.median(own.scales[has_scale]) if scale is None else scale
-    return Noise(np.where(has_scale, own.scales, scale), np.where(has_scale, own.df, prior[1]))
+    prior = np.median(own.scales[has_scale]), np.nanmedian(statistics.df_prior)
+    return Noise(*np.where(has_scale, own, np.array(prior)[:, None]))
 
 
 def _sandwich(statistics: Statistics, kept: np.ndarray) -> tuple[Noise, np.ndarray]:

@@ -131,8 +131,10 @@ def read_families(runner: Runner, description: Description, within: Any) -> np.n
     known = [label.name for label in description.labels]
     if within is None:
         codes = np.zeros((), np.int64)
-    elif is_text and 0 < len(names) <= max(len(known), 1) and (
-        isinstance(within, str) or names[0] in known or len(names) not in description.shape
+    elif (
+        is_text
+        and 0 < len(names) <= max(len(known), 1)
+        and (isinstance(within, str) or names[0] in known or len(names) not in description.shape)
     ):
         codes = _by_names(runner, description, names)
     elif (

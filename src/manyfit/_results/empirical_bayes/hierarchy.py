@@ -1,8 +1,8 @@
 """Partial pooling, in the multivariate form of Fay and Herriot's (1979) model.
 
 Fit i estimates β by b with covariance V. The β of a family have mean μ and covariance Σ
-(`spread.py`, `scales.py`). The best linear predictor of β is b + B(μ − b), with B = V(V + Σ)⁻¹. The families'
-means are estimates too, and are pooled with each other in the same way.
+(`spread.py`, `scales.py`). The best linear predictor of β is b + B(μ − b), with B = V(V + Σ)⁻¹. The
+families' means are estimates too, and are pooled with each other in the same way.
 
 A fit that lies too far out to belong is *wild*. It has no part in μ or Σ, and keeps its own b.
 """

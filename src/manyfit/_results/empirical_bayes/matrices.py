@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._engine.data import NO_TABLE
 from ..._engine.runner import Runner, call
-from ..._engine.tables import packed, unpack
+from ..._engine.tables import unpack
 from .kernel import Solved, Weighed, project_each, solve_each, weigh_each
 
 
@@ -52,7 +52,9 @@ def places(terms: int) -> np.ndarray:
 
 
 def triangles(squares: np.ndarray) -> np.ndarray:
-    return packed(squares, True)
+    """The lower ones, packed by rows."""
+    terms = squares.shape[1]
+    return squares.reshape(-1, terms * terms).take(np.flatnonzero(np.tri(terms)), axis=1)
 
 
 def diagonals(triangles: np.ndarray, terms: int) -> np.ndarray:

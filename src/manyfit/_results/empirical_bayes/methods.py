@@ -12,8 +12,8 @@ from ..inference.ranking import top
 from ..selection import term_number
 from ..statistics import Statistics
 from .moderation import Moderation
-from .pooling import check_not_pooled, pool
-from .shrinking import Pooled, shrink
+from .joint import check_not_pooled, pool
+from .pooling import Pooled, shrink
 
 
 class AcrossFits:
@@ -137,8 +137,8 @@ class AcrossFits:
         """The same fits, with their coefficients drawn together: empirical Bayes over all terms.
 
         The true coefficients are taken to be normal about their family's mean, with a covariance
-        that all families share and that is estimated by REML. Each fit moves towards that mean as
-        far as its own rows leave room. Errors that come from few rows are moderated first.
+        that is estimated by REML. Each fit moves towards that mean as far as its own rows leave
+        room. Errors that come from few rows are moderated first.
 
         A fit that has aliased terms or no spare row gives what it knows, and takes the rest from
         its family. One with too few rows gets its family's coefficients; fit with `min_obs=1` to
@@ -151,6 +151,7 @@ class AcrossFits:
             them; a mapping from each key to its family, or a Series indexed by the keys; a frame of
             the keys' columns and the families'; or an array with a family for each of `keys`. The
             families' means are pooled too, so a family of one or two leans on all the others.
+            They share one covariance, from which those of ten fits or more may depart.
 
         Returns
         -------
@@ -164,11 +165,12 @@ class AcrossFits:
         With groups, each response is pooled on its own; so is each quantile. A transform that is
         learned in each group keeps its centre, so the intercept of "y ~ center(x)" is pooled as
         the level at the group's own mean x. The slopes of `scale` and `poly` are pooled in the
-        units of x. Splines need the same knots in all groups.
+        units of x. Splines need the same knots in all groups. A curve's `bounds` are not kept.
 
-        A GLM's likelihood is taken as normal about its maximum, which is rough for a few small
-        counts. An infinite term comes from the family, unless the response never varied: such a
-        fit stays `SEPARATED`, as it was. Fit with `firth=True` to have those rows count.
+        A GLM's information is taken at the pooled coefficients. An infinite term comes from the
+        family, and a fit of nothing but zeros counts as such. With an offset that one stays
+        `SEPARATED`, as it was. Where many fits are separated, `firth=True` keeps more of what
+        their rows say.
 
         References
         ----------

@@ -1,181 +1,100 @@
-"""`Fit.pool`: from fits to the model of `hierarchy.py`, and back to fits."""
+"""Partial pooling of one coefficient: the model of `hierarchy.py`, with that term alone."""
 
-import math
+import dataclasses
 from typing import Any
 
 import numpy as np
 
-from ..._engine.assembly import concatenate
-from ..._engine.machine import FEWER_TERMS, check_memory
-from ..._engine.tables import Tables, from_arrays, packed, unpack
-from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED, STATUS_BITS
-from ..._spec import ERROR_FACTOR, ERRORS, NEW_COUNT, NEW_ROW, POWER_BASIS, PREDICTS
-from ..description import Description
+from ..._engine.models import unit_contrasts
+from ..._engine.solving.covariance import DF_JOINT
+from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED
+from ..estimates.estimate import Estimate, wald_fields
 from ..statistics import Statistics
-from .evidence import Noise, in_basis, noise_of_rows, read_evidence, with_own_moderation
-from .families import read_families
-from .hierarchy import Shrunk, draw_together
-from .matrices import Evidence, Families, upper_roots
-from .units import term_units
-
-_SETTING = "coefficients"
-_STILL_HOLD = PREDICTS | ERRORS | {"dispersion", NEW_ROW, NEW_COUNT}
-# The outputs of fits that predict from more than normal coefficients.
-_OWN_PARAMETERS = {"knots", "thresholds", "one_break"}
-_DEPENDENT = 1e-13  # of a term's length over all fits: the rounding that a dependence leaves
-_NORMAL_DF = 1000  # beyond which t is taken as normal
-_UNVARIED = 1e-6  # a null deviance for each row, below which a response is taken as constant
+from .evidence import own_df, root_mean_square
+from .hierarchy import draw_together
+from .matrices import Evidence, Families
+from .moderation import has_one_scale, is_moderated
 
 
-def check_not_pooled(description: Description) -> None:
-    if _SETTING in description.settings:
-        raise ValueError("These fits are pooled already.")
+@dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class Pooled(Estimate):
+    """What `Fit.shrink` returns: an `Estimate` of each fit's true coefficient.
 
-
-def _check_poolable(description: Description) -> None:
-    check_not_pooled(description)
-    name = f"mf.{description.estimator}"
-    if description.lacks("cov") or description.lacks("predict"):
-        lacking = "covariance" if description.lacks("cov") else "predictions"
-        raise ValueError(
-            f"pool needs fits that predict and have a covariance, and these of {name} have no "
-            f"{lacking}."
-        )
-    if description.effects or any(own.name in _OWN_PARAMETERS for own in description.spec.outputs):
-        raise ValueError(
-            f"These fits of {name} predict from effects, knots, breaks or thresholds of their own, as well "
-            "as from their coefficients, so they cannot be pooled. shrink(term) pools one term."
-        )
-    if description.varying("row"):
-        raise ValueError(
-            "Windows share their rows, so they cannot be pooled. Select one for each series first."
-        )
-    if (count := math.prod(description.shape)) < 2:
-        raise ValueError(f"pool needs two fits or more, and there are {count}.")
-    terms = len(description.terms)
-    size = 8 * terms**2 * (8 * count + 6 * terms**2)
-    check_memory(size, f"Pooling {count:,} fits of {terms:,} terms", FEWER_TERMS)
-
-
-def _pools(description: Description) -> np.ndarray:
-    """The fits' numbers, with a row for each set that is pooled on its own."""
-    shape = description.shape
-    apart = description.varying("setting")
-    if description.varying("group"):
-        apart += description.varying("response")
-    axes = sorted({axis for label in apart for axis in label.axes()})
-    numbers = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), axes, range(len(axes)))
-    return numbers.reshape(math.prod(shape[axis] for axis in axes), -1)
-
-
-def _common_basis(evidence: Evidence, names: tuple[str, ...]) -> np.ndarray:
-    """An upper triangle H, such that the information about γ = H⁻¹β is near the identity."""
-    informs = evidence.rank > 0
-    roots = unpack(evidence.roots[informs], evidence.terms)
-    sizes = np.abs(roots).max(axis=2)
-    units = np.array([np.median(own[own > 0]) if own.any() else 1 for own in sizes.T])
-    largest = (sizes / units).max(axis=1)  # so that no one fit decides
-    rows = (roots.mT / units / largest[:, None, None]).reshape(-1, evidence.terms)
-    upper = np.linalg.qr(rows, "r")
-    is_lost = np.abs(np.diagonal(upper)) <= _DEPENDENT * np.linalg.norm(upper, axis=0)
-    if is_lost.any():
-        raise ValueError(
-            f"The term {names[is_lost.argmax()]} is aliased in the same way in every fit, so none "
-            "says anything of it. Leave it out of the model."
-        )
-    upper *= np.sign(np.diagonal(upper))[:, None] * units / np.sqrt(len(roots))
-    return np.triu(np.linalg.inv(upper))
-
-
-def _df_of_terms(found: Shrunk, bases: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Satterthwaite's, for the share of each variance that rests on the estimate of Σ."""
-    shares = np.sum(bases @ found.borrowed * bases, axis=2) / variances
-    df = np.floor(max(found.prior.shared.df, 1) / np.minimum(shares, 1) ** 2)
-    return np.where(df > _NORMAL_DF, np.inf, df)
-
-
-def _outputs(statistics: Statistics, noise: Noise, df_terms: np.ndarray) -> dict[str, np.ndarray]:
-    """With an `error_factor`, a new row's noise and its mean each get their own quantile."""
-    old = statistics.tables.outputs
-    outputs = {"error_scale": noise.scales.copy(), "df_test": noise.df.astype(float)}
-    outputs |= {"df_terms": df_terms, ERROR_FACTOR.name: np.ones(df_terms.shape)}
-    if POWER_BASIS.name in old:
-        outputs[POWER_BASIS.name] = np.tile([0.0, 1.0], (len(df_terms), 1))
-    if "dispersion" in old:
-        known = np.isfinite(old["dispersion"])
-        outputs["dispersion"] = np.where(known, old["dispersion"], np.median(old["dispersion"][known]))
-    return outputs
-
-
-def _as_tables(statistics: Statistics, found: Shrunk, bases: np.ndarray, noise: Noise) -> Tables:
-    """The covariance is kept as scale²·TᵀT, about an origin at zero."""
-    intercept = statistics.tables.has_intercept
-    coef = np.einsum("fjk,fk->fj", bases, found.coef)
-    count, terms = coef.shape
-    roots = bases @ upper_roots(statistics.runner(), found.cov)
-    stderr = np.hypot.reduce(roots, axis=2, initial=0)
-    arrays = {
-        "coef": coef,
-        "stderr": stderr,
-        "nobs": statistics.count,
-        "level": coef[:, 0] if intercept else np.zeros(count),
-        "residual_norm": np.full(count, np.nan),
-        "explained_norm": np.full(count, np.nan),
-        "status": np.zeros(count, np.uint16),
-        "rank": np.full(count, terms),
-        "centred": np.full(count, intercept),
-        "origin": np.zeros((count, terms - intercept)),
-        "inverse_factor": packed(roots.mT / noise.scales[:, None, None], intercept),
-    }
-    return from_arrays(arrays, _outputs(statistics, noise, _df_of_terms(found, bases, stderr**2)))
-
-
-def _restore_failures(statistics: Statistics, tables: Tables) -> None:
-    """A response that never varied, as of a product that never sold, has left no evidence. It
-    would be wrong to give it its family's.
+    Attributes
+    ----------
+    estimate, stderr : arrays of the fits' shape
+        The pooled coefficients. The errors allow for the uncertainty of `mean` and `tau`.
+    pvalue
+        Twice the chance that the true coefficient has the other sign, given all the fits. It is
+        no test of one fit alone.
+    mean, mean_stderr : float
+        The mean of the true coefficients, and its error.
+    tau : float
+        Their standard deviation.
     """
-    old = statistics.tables
-    tables.fail(statistics.has(NOT_CONVERGED), NOT_CONVERGED)
-    overflows = ~np.isfinite(tables.coef + tables.stderr).all(axis=1) & ~tables.has(STATUS_BITS)
-    tables.fail(statistics.has(INVALID_DATA) | overflows, INVALID_DATA)
-    varied = old.outputs.get("null_deviance", 0) > _UNVARIED * statistics.count
-    is_stuck = statistics.has(SEPARATED) & ~varied & (statistics.count > old.coef.shape[1])
-    if len(fits := np.flatnonzero(is_stuck & ~tables.has(STATUS_BITS))):
-        own = old.take(fits)
-        own.outputs = {name: values[fits] for name, values in tables.outputs.items()}
-        own.outputs["error_scale"] = statistics.error_scale[fits]
-        tables.put(fits, own)
+
+    mean: float
+    mean_stderr: float
+    tau: float
+
+    def _values(self, level: float) -> dict[str, Any]:
+        return {name: own for name, own in super()._values(level).items() if name != "df"}
+
+
+def _sampling_errors(statistics: Statistics, term: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each estimate's root mean squared error, from its moderated standard error, and its df."""
+    from .priors import squeeze  # it imports much of SciPy
+
+    is_term = np.arange(statistics.coef.shape[1]) == term
+    stderr = statistics.stderr[:, term] * statistics.error_factor_of(is_term)
+    df = statistics.df_terms[:, term]
+    estimated = np.isfinite(stderr) & (df > 0) & (df < np.inf)
+    if not is_moderated(statistics) and np.count_nonzero(stderr[estimated]) > estimated.sum() / 2:
+        if has_one_scale(statistics):
+            unit = stderr / statistics.error_scale
+        elif DF_JOINT in statistics.tables.outputs and statistics.description.spec.squares:
+            # A term that few rows carry has few degrees of freedom, and leans on its design.
+            ones = np.ones(len(stderr))
+            plain = unit_contrasts(statistics.runner(), statistics.tables, ones, ["stderr"], False)
+            unit = plain.stderr[:, term]
+        else:
+            unit = statistics.count**-0.5
+        estimated &= unit > 0
+        posterior = squeeze(stderr / unit, np.where(estimated, df, 0), None, robust=True)
+        stderr = np.where(estimated, unit * posterior.scales, stderr)
+        df = np.where(estimated, posterior.df, df)
+    return np.where(stderr == 0, 0, root_mean_square(stderr, df)), df
 
 
 @np.errstate(all="ignore")
-def _pool_some(statistics: Statistics, codes: np.ndarray, units: np.ndarray) -> Tables:
-    statistics = with_own_moderation(statistics)
-    noise = noise_of_rows(statistics)
-    evidence = in_basis(read_evidence(statistics, noise), units[:, None] * np.eye(units.shape[1]))
-    basis = _common_basis(evidence, statistics.description.terms)
-    distinct, codes = np.unique(codes, return_inverse=True)
-    families = Families(codes, len(distinct))
-    found = draw_together(statistics.runner(), in_basis(evidence, basis), families)
-    tables = _as_tables(statistics, found, units[:, :, None] * basis, noise)
-    _restore_failures(statistics, tables)
-    return tables
+def shrink(statistics: Statistics, term: int) -> Pooled:
+    """A fit that says nothing of the term gets the mean, and a perfect one keeps its own."""
+    coef = np.where(statistics.estimable[:, term], statistics.coef[:, term], np.nan)
+    has_error = np.isfinite(coef) & (statistics.stderr[:, term] > 0)
+    if (count := np.count_nonzero(has_error)) < 2:
+        raise ValueError(f"shrink needs two fits with a standard error, and there are {count}.")
+    stderr, df = _sampling_errors(statistics, term)
+    usable = np.isfinite(coef) & (stderr > 0) & (stderr < np.inf)
+    if np.count_nonzero(usable) < 2:
+        raise ValueError("These fits have too few spare rows between them to be pooled.")
 
+    # In units of the median error, so that no square overflows.
+    centre = np.median(coef[usable])
+    unit = np.median(stderr[usable])
+    roots, values = np.where(usable, [unit / stderr, (coef - centre) / stderr], 0)[..., None]
+    evidence = Evidence(roots, values, df, np.fmin(own_df(statistics), df))
+    found = draw_together(statistics.runner(), evidence, Families.one(len(df)))
 
-def pool(statistics: Statistics, within: Any) -> tuple[Tables, Description]:
+    both = np.array([centre + unit * found.coef[:, 0], unit * np.sqrt(found.cov[:, 0, 0])])
+    both = np.where(np.isfinite(coef) & (stderr == 0), [coef, stderr], both)
+    unknown = statistics.has(INVALID_DATA | NOT_CONVERGED)
+    unknown |= statistics.has(SEPARATED) & np.isnan(coef)
+    both = np.where(unknown, np.nan, both)[..., None]
     description = statistics.description
-    _check_poolable(description)
-    codes = read_families(statistics.runner(), description, within)
-    units = term_units(description)
-    pools = _pools(description)
-    if len(pools) == 1:
-        tables = _pool_some(statistics, codes, units)
-    else:
-        parts = [_pool_some(statistics.of_fits(fits), codes[fits], units[fits]) for fits in pools]
-        tables = concatenate(parts).take(np.argsort(pools.ravel()))
-
-    spec = description.spec
-    defined = {*spec.statistics, *(own.name for own in spec.public_outputs()), "df_resid"}
-    kept = _STILL_HOLD | ({"sigma"} if NEW_ROW in spec.statistics else set())
-    undefined = sorted(defined - kept | {*description.undefined})
-    settings = description.settings | {_SETTING: "pooled"}
-    return tables, description.replace(undefined=tuple(undefined), settings=settings)
+    return Pooled(
+        **wald_fields(description, description.shape, both[0], both[1], np.full(len(coef), np.inf)),
+        terms=(description.terms[term],),
+        mean=float(centre + unit * found.prior.means.item()),
+        mean_stderr=float(unit * np.sqrt(found.prior.mean_covs.item())),
+        tau=float(unit * np.sqrt(found.prior.spreads.item())),
+    )

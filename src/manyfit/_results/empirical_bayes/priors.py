@@ -74,11 +74,13 @@ def _winsorised_moments(df: float, prior: float) -> tuple[float, float]:
 def _on_most_df(ratios: np.ndarray, df: np.ndarray, prior: float) -> np.ndarray:
     """The ratios that would be as extreme if every fit had the most degrees of freedom."""
     ratios = ratios.copy()
-    fewer = df < df.max()
+    fewer = np.flatnonzero(df < df.max())
     full = _ratio(df.max(), prior)
     actual = _ratio(df[fewer], prior)
     above, below = np.maximum([actual.sf(ratios[fewer]), actual.cdf(ratios[fewer])], 1e-300)
-    ratios[fewer] = np.where(above < below, full.isf(above), full.ppf(below))
+    is_high = above < below
+    ratios[fewer[is_high]] = full.isf(above[is_high])
+    ratios[fewer[~is_high]] = full.ppf(below[~is_high])
     return ratios
 
 

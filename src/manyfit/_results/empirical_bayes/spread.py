@@ -1,10 +1,10 @@
 """Σ, the covariance of the true coefficients about their families' means, by REML.
 
-With weights W = (V + Σ)⁻¹ and residuals r from those means, −2 times the restricted log-likelihood is
+With weights W = (V + Σ)⁻¹ and residuals r from those means, the restricted deviance is
 
     Σ rᵀWr − Σ log|W| + the sum over the families of log|ΣW|.
 
-Its maximum is found by Fisher scoring (Harville 1977, Journal of the American Statistical
+Its minimum is found by Fisher scoring (Harville 1977, Journal of the American Statistical
 Association 72, 320–338), with each step kept among the positive semidefinite matrices.
 """
 
@@ -19,6 +19,7 @@ _MOST_STEPS = 100
 _MOST_HALVINGS = 20
 _MOST_PROJECTIONS = 200
 _SETTLED = 1e-8  # a step that changes V + Σ by a smaller share is the last
+_NEAR_ENOUGH = 1e-3  # of a step: the next one mends what is left
 _ROUNDING = 1e-12  # of the deviance, for each fit and term
 _RIDGE = 1e-9  # of the greatest information: it holds still what the fits say nothing of
 
@@ -97,7 +98,7 @@ def _best_semidefinite(
         held = _nearest_semidefinite((basis @ (free + dual)).reshape(terms, terms)).ravel() @ basis
         dual = dual + free - held
         change = np.linalg.norm(free - held) + np.linalg.norm(held - before)
-        if change <= 1e-3 * max(np.linalg.norm(held - start), _SETTLED):
+        if change <= _NEAR_ENOUGH * max(float(np.linalg.norm(held - start)), _SETTLED):
             break
     return held
 
@@ -147,7 +148,8 @@ def estimate_spread(
     terms = evidence.terms
     sizes = families.sizes()
     if not (df := int(np.maximum(sizes - 1, 0).sum())):
-        return Spread(*np.zeros((2, terms, terms)), np.zeros((terms,) * 4), 0)
+        none = np.zeros((terms, terms))
+        return Spread(none, none, np.zeros((terms,) * 4), 0)
     if (sizes == 1).any():
         has_company = sizes[families.codes] > 1
         evidence = evidence.take(has_company)

@@ -1,5 +1,7 @@
 """Terms whose meaning differs between the groups, since a transform was learned in each."""
 
+from typing import Any
+
 import numpy as np
 
 from ..._inputs.formula import expressions
@@ -35,11 +37,9 @@ def term_units(description: Description) -> np.ndarray:
     if (owners := learned_by(description)) is None:
         return units
     owners = np.broadcast_to(owners, shape).ravel()
-    coding = description.coding
-    divisors = list(map(_divisors, coding.factors))  # type: ignore[attr-defined]
-    columns = {column.name: column for column in coding.columns}  # type: ignore[attr-defined]
-    if any(divisors[k] is not None for k in coding.responses):  # type: ignore[attr-defined]
-        columns = {}  # all terms are in the response's own units, which is what it was scaled for
+    coding: Any = description.coding
+    divisors = list(map(_divisors, coding.factors))
+    columns = {column.name: column for column in coding.columns}
     for term, name in enumerate(description.terms):
         for factor, _, k in columns[name].parts if name in columns else ():
             if (own := divisors[factor]) is not None:

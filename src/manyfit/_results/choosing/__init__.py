@@ -1,0 +1,1 @@
+"""The best of several models, for each key."""

@@ -1,0 +1,203 @@
+"""`Fit.pool`: from fits to the model of `hierarchy.py`, and back to fits."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._engine.assembly import concatenate
+from ..._engine.machine import FEWER_TERMS, check_memory
+from ..._engine.runner import Runner
+from ..._engine.tables import Tables, from_arrays, packed, unpack
+from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED, STATUS_BITS
+from ..._spec import ERROR_FACTOR, ERRORS, NEW_COUNT, NEW_ROW, POWER_BASIS, PREDICTS
+from ..description import Description
+from ..statistics import Statistics
+from .curvature import StandIns, is_curved, only_means, with_typical
+from .evidence import Noise, in_basis, noise_of_rows, read_evidence, with_own_moderation
+from .families import read_families
+from .hierarchy import Shrunk, draw_together
+from .matrices import Evidence, Families, upper_roots
+from .units import term_units
+
+_SETTING = "coefficients"
+_STILL_HOLD = PREDICTS | ERRORS | {"dispersion", NEW_ROW, NEW_COUNT}
+# The outputs of fits that predict from more than normal coefficients.
+_OWN_PARAMETERS = {"knots", "thresholds", "one_break"}
+_DEPENDENT = 1e-13  # of a term's length over all fits: the rounding that a dependence leaves
+_NORMAL_DF = 1000  # beyond which t is taken as normal
+_MOST_PASSES = 10
+_SETTLED = 0.1  # standard errors, that nearly all coefficients move by less than
+_UNVARIED = 1e-6  # a null deviance for each row, below which a response is taken as constant
+
+
+def check_not_pooled(description: Description) -> None:
+    if _SETTING in description.settings:
+        raise ValueError("These fits are pooled already.")
+
+
+def _check_poolable(description: Description) -> None:
+    check_not_pooled(description)
+    name = f"mf.{description.estimator}"
+    if description.lacks("cov") or description.lacks("predict"):
+        lacking = "covariance" if description.lacks("cov") else "predictions"
+        raise ValueError(
+            f"pool needs fits that predict and have a covariance, and these of {name} have no "
+            f"{lacking}."
+        )
+    if description.effects or any(own.name in _OWN_PARAMETERS for own in description.spec.outputs):
+        raise ValueError(
+            f"These fits of {name} predict from effects, knots, breaks or thresholds of their "
+            "own, so they cannot be pooled. shrink(term) pools one term."
+        )
+    if description.varying("row"):
+        raise ValueError(
+            "Windows share their rows, so they cannot be pooled. Pool the fit's latest() instead."
+        )
+    if (count := math.prod(description.shape)) < 2:
+        raise ValueError(f"pool needs two fits or more, and there are {count}.")
+    terms = len(description.terms)
+    size = 8 * terms**2 * (8 * count + 6 * terms**2)
+    check_memory(size, f"Pooling {count:,} fits of {terms:,} terms", FEWER_TERMS)
+
+
+def _pools(description: Description) -> np.ndarray:
+    """The fits' numbers, with a row for each set that is pooled on its own."""
+    shape = description.shape
+    apart = description.varying("setting")
+    if description.varying("group"):
+        apart += description.varying("response")
+    axes = sorted({axis for label in apart for axis in label.axes()})
+    numbers = np.moveaxis(np.arange(math.prod(shape)).reshape(shape), axes, range(len(axes)))
+    return numbers.reshape(math.prod(shape[axis] for axis in axes), -1)
+
+
+def _common_basis(evidence: Evidence, names: tuple[str, ...]) -> np.ndarray:
+    """An upper triangle H, such that the information about γ = H⁻¹β is near the identity."""
+    informs = evidence.rank > 0
+    roots = unpack(evidence.roots[informs], evidence.terms)
+    sizes = np.abs(roots).max(axis=2)
+    units = np.array([np.median(own[own > 0]) if own.any() else 1 for own in sizes.T])
+    largest = (sizes / units).max(axis=1)  # so that no one fit decides
+    rows = (roots.mT / units / largest[:, None, None]).reshape(-1, evidence.terms)
+    upper = np.linalg.qr(rows, "r")
+    is_lost = np.abs(np.diagonal(upper)) <= _DEPENDENT * np.linalg.norm(upper, axis=0)
+    if is_lost.any():
+        raise ValueError(
+            f"The term {names[is_lost.argmax()]} is aliased in the same way in every fit, so none "
+            "says anything of it. Leave it out of the model."
+        )
+    upper *= np.sign(np.diagonal(upper))[:, None] * units / np.sqrt(len(roots))
+    return np.triu(np.linalg.inv(upper))
+
+
+def _df_of_terms(found: Shrunk, bases: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Satterthwaite's, for the share of each variance that rests on the estimate of Σ."""
+    shares = np.sum(bases @ found.borrowed * bases, axis=2) / variances
+    df = np.floor(max(found.prior.shared.df, 1) / np.minimum(shares, 1) ** 2)
+    return np.where(df > _NORMAL_DF, np.inf, df)
+
+
+def _outputs(statistics: Statistics, noise: Noise, df_terms: np.ndarray) -> dict[str, np.ndarray]:
+    """With an `error_factor`, a new row's noise and its mean each get their own quantile."""
+    old = statistics.tables.outputs
+    outputs = {"error_scale": noise.scales.copy(), "df_test": noise.df.astype(float)}
+    outputs |= {"df_terms": df_terms, ERROR_FACTOR.name: np.ones(df_terms.shape)}
+    if POWER_BASIS.name in old:
+        outputs[POWER_BASIS.name] = np.tile([0.0, 1.0], (len(df_terms), 1))
+    if "dispersion" in old:
+        outputs["dispersion"] = with_typical(old["dispersion"])
+    return outputs
+
+
+def _as_tables(statistics: Statistics, found: Shrunk, bases: np.ndarray, noise: Noise) -> Tables:
+    """The covariance is kept as scale²·TᵀT, about an origin at zero."""
+    intercept = statistics.tables.has_intercept
+    coef = np.einsum("fjk,fk->fj", bases, found.coef)
+    count, terms = coef.shape
+    roots = bases @ upper_roots(statistics.runner(), found.cov)
+    stderr = np.hypot.reduce(roots, axis=2, initial=0)
+    arrays = {
+        "coef": coef,
+        "stderr": stderr,
+        "nobs": statistics.count,
+        "level": coef[:, 0] if intercept else np.zeros(count),
+        "residual_norm": np.full(count, np.nan),
+        "explained_norm": np.full(count, np.nan),
+        "status": np.zeros(count, np.uint16),
+        "rank": np.full(count, terms),
+        "centred": np.full(count, intercept),
+        "origin": np.zeros((count, terms - intercept)),
+        "inverse_factor": packed(roots.mT / noise.scales[:, None, None], intercept),
+    }
+    return from_arrays(arrays, _outputs(statistics, noise, _df_of_terms(found, bases, stderr**2)))
+
+
+def _restore_failures(statistics: Statistics, tables: Tables, unheard: np.ndarray) -> None:
+    """A response that never varied, as of a product that never sold, may have left no evidence.
+    It would be wrong to give it its family's.
+    """
+    old = statistics.tables
+    tables.fail(statistics.has(NOT_CONVERGED), NOT_CONVERGED)
+    overflows = ~np.isfinite(tables.coef + tables.stderr).all(axis=1) & ~tables.has(STATUS_BITS)
+    tables.fail(statistics.has(INVALID_DATA) | overflows, INVALID_DATA)
+    is_stuck = statistics.has(SEPARATED) & unheard & (statistics.count > old.coef.shape[1])
+    is_stuck &= ~tables.has(STATUS_BITS)
+    if "null_deviance" not in old.outputs:
+        tables.fail(is_stuck, SEPARATED)
+    elif len(fits := np.flatnonzero(is_stuck & ~(statistics.null_deviance > _UNVARIED * old.nobs))):
+        own = old.take(fits)
+        own.outputs = {name: values[fits] for name, values in tables.outputs.items()}
+        own.outputs["error_scale"] = statistics.error_scale[fits]
+        tables.put(fits, own)
+
+
+def _with_curvature(runner: Runner, rows: StandIns, families: Families, found: Shrunk) -> Shrunk:
+    """Pool again at the pooled coefficients, until they settle."""
+    for _ in range(_MOST_PASSES):
+        before = found.coef
+        found = draw_together(runner, rows.at(runner, before, found.cov), families)
+        moves = (found.coef - before) ** 2 / np.diagonal(found.cov, 0, 1, 2)
+        if not np.quantile(np.nan_to_num(moves), 0.999) > _SETTLED**2:
+            break
+    return found
+
+
+@np.errstate(all="ignore")
+def _pool_some(statistics: Statistics, codes: np.ndarray, units: np.ndarray) -> Tables:
+    runner = statistics.runner()
+    statistics = with_own_moderation(statistics)
+    noise = noise_of_rows(statistics)
+    evidence = read_evidence(statistics, noise)
+    in_units = in_basis(evidence, units[:, None] * np.eye(evidence.terms))
+    bases = units[:, :, None] * _common_basis(in_units, statistics.description.terms)
+    distinct, codes = np.unique(codes, return_inverse=True)
+    families = Families(codes, len(distinct))
+    found = draw_together(runner, in_basis(evidence, bases), families)
+    if is_curved(statistics):
+        rows = StandIns.of(statistics, evidence, noise.scales)
+        rows = rows._replace(evidence=in_basis(rows.evidence, bases))
+        found = _with_curvature(runner, rows, families, found)
+    tables = _as_tables(statistics, found, bases, noise)
+    _restore_failures(statistics, tables, (evidence.rank == 0) & ~only_means(statistics, evidence))
+    return tables
+
+
+def pool(statistics: Statistics, within: Any) -> tuple[Tables, Description]:
+    description = statistics.description
+    _check_poolable(description)
+    codes = read_families(statistics.runner(), description, within)
+    units = term_units(description)
+    pools = _pools(description)
+    if len(pools) == 1:
+        tables = _pool_some(statistics, codes, units)
+    else:
+        parts = [_pool_some(statistics.of_fits(fits), codes[fits], units[fits]) for fits in pools]
+        tables = concatenate(parts).take(np.argsort(pools.ravel()))
+
+    spec = description.spec
+    defined = {*spec.statistics, *(own.name for own in spec.public_outputs()), "df_resid"}
+    kept = _STILL_HOLD | ({"sigma"} if NEW_ROW in spec.statistics else set())
+    undefined = sorted(defined - kept | {*description.undefined})
+    settings = description.settings | {_SETTING: "pooled"}
+    return tables, description.replace(undefined=tuple(undefined), settings=settings)
