@@ -14,10 +14,10 @@ import numpy as np
 
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
-from ..._engine.tables import unpack
 from ..._inputs.formula.learned import REDUCTIONS
 from ..._inputs.formula.partition import Partition
-from .matrices import Evidence, Families, diagonals, places, solve, weigh
+from .kernel import Priors
+from .matrices import Evidence, Families, diagonals, places, solve, triangles, update, weigh
 from .scales import family_spreads
 from .spread import Spread, estimate_spread
 
@@ -104,44 +104,27 @@ def _find_wild(
     return wild[0], wild[1]
 
 
-def _own_gains(roots: np.ndarray) -> np.ndarray:
-    """The inverse of Lᵀ, which leaves an aliased term where it was."""
-    is_aliased = np.diagonal(roots, 0, 1, 2)[:, None] == 0
-    return np.linalg.inv(roots.mT + is_aliased * np.eye(roots.shape[1])) * ~is_aliased
-
-
-def _update(
-    evidence: Evidence, families: np.ndarray, prior: Prior, alone: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """The first three fields of `Shrunk`.
-
-    With the gain K = ΣL(I + LᵀΣL)⁻¹, the mean squared error is KKᵀ + B(Σ + C + 2·E[DWD])Bᵀ, where
-    C is that of μ and D is the error of Σ. It is Prasad and Rao's (1990), in Datta and Lahiri's
-    (2000) form for REML, and as a sum of squares it cannot cancel.
-    """
-    terms = evidence.terms
-    identity = np.eye(terms)
-    spread = prior.spreads[families]
-    _, shortfall, uncertainty, _ = prior.shared
-    roots = unpack(evidence.roots, terms)
-    inverses = np.linalg.inv(identity + roots.mT @ spread @ roots)
-    scaled = roots @ inverses
-    gains = spread @ scaled
-    gains[alone] = _own_gains(roots[alone])
-    shrinkage = identity - gains @ roots.mT  # B
-
-    means = prior.means[families]
-    coef = means + np.einsum("fjk,fk->fj", gains, evidence.less(means).values)
-    from_spread = np.tensordot(scaled @ roots.mT, uncertainty, ([1, 2], [1, 2]))
-    of_prior = spread + shortfall + prior.mean_covs[families] + 2 * from_spread
-    cov = gains @ gains.mT + shrinkage @ of_prior @ shrinkage.mT
-    return coef, cov, shrinkage @ (spread + shortfall) @ shrinkage.mT
+def _shrink(
+    runner: Runner, evidence: Evidence, families: Families, prior: Prior, alone: np.ndarray
+) -> Shrunk:
+    """The errors are Prasad and Rao's (1990), in Datta and Lahiri's (2000) form for REML."""
+    cells = places(evidence.terms)
+    basis = np.eye(evidence.roots.shape[1])[cells]  # a symmetric matrix for each packed cell
+    from_spread = 2 * np.tensordot(basis, prior.shared.uncertainty, ([0, 1], [1, 2]))
+    priors = Priors(
+        spreads=triangles(prior.spreads),
+        widened=triangles(prior.spreads + prior.shared.shortfall),
+        mean_covs=triangles(prior.mean_covs),
+        from_spread=np.ascontiguousarray(triangles(from_spread).T),
+    )
+    means = prior.means[families.codes]
+    found = update(runner, evidence.less(means), priors, families.codes, alone)
+    return Shrunk(means + found.moves, found.covs[:, cells], found.borrowed[:, cells], prior)
 
 
 @np.errstate(all="ignore")
 def draw_together(runner: Runner, evidence: Evidence, families: Families) -> Shrunk:
     """The terms should be in units that make the fits' information of a moderate size."""
-    count, terms = evidence.values.shape
     informs = evidence.rank > 0
     wild, start = _screen(runner, evidence, families)
     for _ in range(_MOST_ROUNDS):
@@ -152,15 +135,4 @@ def draw_together(runner: Runner, evidence: Evidence, families: Families) -> Shr
         wild, alone = _find_wild(runner, evidence, families, prior)
         if np.array_equal(wild, before):
             break
-
-    out = np.empty((count, terms)), np.empty((count, terms, terms)), np.empty((count, terms, terms))
-
-    @np.errstate(all="ignore")
-    def fill(first: int, stop: int) -> None:
-        fits = slice(first, stop)
-        found = _update(evidence.take(fits), families.codes[fits], prior, alone[fits])
-        for table, values in zip(out, found, strict=True):
-            table[fits] = values
-
-    runner.split(fill, count, 1000 + 10 * terms**3)
-    return Shrunk(*out, prior)
+    return _shrink(runner, evidence, families, prior, alone)

@@ -91,11 +91,14 @@ def _common_basis(evidence: Evidence, names: tuple[str, ...]) -> np.ndarray:
     return np.triu(np.linalg.inv(upper))
 
 
-def _df_of_terms(found: Shrunk, bases: np.ndarray, variances: np.ndarray) -> np.ndarray:
-    """Satterthwaite's, for the share of each variance that rests on the estimate of Σ."""
-    shares = np.sum(bases @ found.borrowed * bases, axis=2) / variances
+def _errors(found: Shrunk, bases: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each term's, and Satterthwaite's degrees of freedom for the share that rests on Σ."""
+    units = np.abs(bases[0]).max(axis=1)  # so that no square overflows
+    bases = bases / units[:, None]
+    variances = np.einsum("fjk,fjk->fj", bases @ found.cov, bases)
+    shares = np.einsum("fjk,fjk->fj", bases @ found.borrowed, bases) / variances
     df = np.floor(max(found.prior.shared.df, 1) / np.minimum(shares, 1) ** 2)
-    return np.where(df > _NORMAL_DF, np.inf, df)
+    return units * np.sqrt(variances), np.where(df > _NORMAL_DF, np.inf, df)
 
 
 def _outputs(statistics: Statistics, noise: Noise, df_terms: np.ndarray) -> dict[str, np.ndarray]:
@@ -116,7 +119,7 @@ def _as_tables(statistics: Statistics, found: Shrunk, bases: np.ndarray, noise: 
     coef = np.einsum("fjk,fk->fj", bases, found.coef)
     count, terms = coef.shape
     roots = bases @ upper_roots(statistics.runner(), found.cov)
-    stderr = np.hypot.reduce(roots, axis=2, initial=0)
+    stderr, df_terms = _errors(found, bases)
     arrays = {
         "coef": coef,
         "stderr": stderr,
@@ -130,7 +133,7 @@ def _as_tables(statistics: Statistics, found: Shrunk, bases: np.ndarray, noise: 
         "origin": np.zeros((count, terms - intercept)),
         "inverse_factor": packed(roots.mT / noise.scales[:, None, None], intercept),
     }
-    return from_arrays(arrays, _outputs(statistics, noise, _df_of_terms(found, bases, stderr**2)))
+    return from_arrays(arrays, _outputs(statistics, noise, df_terms))
 
 
 def _restore_failures(statistics: Statistics, tables: Tables, unheard: np.ndarray) -> None:
@@ -169,7 +172,9 @@ def _pool_some(statistics: Statistics, codes: np.ndarray, units: np.ndarray) -> 
     statistics = with_own_moderation(statistics)
     noise = noise_of_rows(statistics)
     evidence = read_evidence(statistics, noise)
-    in_units = in_basis(evidence, units[:, None] * np.eye(evidence.terms))
+    in_units = evidence._replace(
+        roots=evidence.roots * units[:, np.tril_indices(evidence.terms)[0]]
+    )
     bases = units[:, :, None] * _common_basis(in_units, statistics.description.terms)
     distinct, codes = np.unique(codes, return_inverse=True)
     families = Families(codes, len(distinct))

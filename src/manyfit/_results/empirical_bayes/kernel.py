@@ -8,8 +8,8 @@ covariance V, but it needs no V. Every table of matrices holds lower triangles, 
 from typing import NamedTuple
 
 from ..._jit.decorators import entry, inlined
-from ..._jit.lanes import WIDTH, splat, where
-from ..._jit.memory import load_rows, next_eight, put_floats, store_rows, take_ints
+from ..._jit.lanes import WIDTH, Mask, any_lane, fma, splat, where
+from ..._jit.memory import load_rows, next_eight, put_floats, store_rows, take_floats, take_ints
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -22,6 +22,7 @@ from ..._jit.views import (
     add_multiple,
     cells,
     copy,
+    copy_where,
     dot,
     fill,
     new_matrix,
@@ -58,6 +59,21 @@ class Solved(NamedTuple):
     inverses: Table
 
 
+class Priors(NamedTuple):
+    """The first three have a row for each family."""
+
+    spreads: Table  # Σ
+    widened: Table  # Σ as errors take it
+    mean_covs: Table  # C, the mean squared error of the family's mean
+    from_spread: Table  # the linear map from W to 2·E[DWD], where D is the error of Σ
+
+
+class Updated(NamedTuple):
+    moves: Table  # from the family's mean
+    covs: Table
+    borrowed: Table  # the part of those that is in proportion to Σ
+
+
 @inlined
 def _multiply_symmetric(matrix: Triangle, vector: Vector, product: Vector) -> None:
     for j in range(matrix.size):
@@ -74,14 +90,26 @@ def _unpack_symmetric(triangle: Triangle, square: Matrix) -> None:
 
 @inlined
 def _find_covariance(root: Triangle, spread: Triangle, square: Matrix, total: Triangle) -> None:
-    """G = I + LᵀΣL."""
+    """G = I + LᵀΣL. It leaves ΣL in the square."""
     _unpack_symmetric(spread, square)
     for j in range(root.size):
-        multiply_upper(root, square[j], square[j])  # row j of ΣL
+        multiply_upper(root, square[j], square[j])
         fill(total[j], 0.0)
         total[j, j] = 1.0
         for k in range(j + 1):
             add_multiple(root[j, k], square[j], total[k], k + 1)
+
+
+@inlined
+def _find_weight(root: Triangle, factor: Triangle, whitened: Matrix, weight: Triangle) -> None:
+    """W, from G's Cholesky factor F. It leaves LF⁻ᵀ in `whitened`."""
+    for j in range(root.size):
+        row = whitened[j]
+        fill(row, 0.0)
+        copy(root[j], row)
+        solve_lower(factor, row, row, root.size)
+        for k in range(j + 1):
+            weight[j, k] = dot(row, whitened[k], root.size)
 
 
 @entry
@@ -114,14 +142,9 @@ def weigh_each(
         _find_covariance(root, spread, whitened, factor)
         put_floats(out.log_determinants, fits, factor_lower(factor, factor))
         put_floats(out.squares, fits, solve_lower(factor, value, value, terms))
+        _find_weight(root, factor, whitened, weight)
         for j in range(terms):
-            row = whitened[j]
-            fill(row, 0.0)
-            copy(root[j], row)
-            solve_lower(factor, row, row, terms)
-            score[j] = dot(row, value, terms)
-            for k in range(j + 1):
-                weight[j, k] = dot(row, whitened[k], terms)
+            score[j] = dot(whitened[j], value, terms)
         store_rows(out.weights, fits, 0, cells(weight))
         store_rows(out.scores, fits, 0, score)
     return 0
@@ -198,4 +221,100 @@ def project_each(
                 triangle[j, k] -= dot(product, weight[k], terms)
         store_rows(weighed.scores, fits, 0, score)
         store_rows(projected, fits, 0, cells(triangle))
+    return 0
+
+
+@inlined
+def _use_own_gains(
+    root: Triangle, alone: Mask, factor: Triangle, row: Vector, gains: Matrix
+) -> None:
+    """K = L⁻ᵀ, which leaves an aliased term where it was."""
+    copy(cells(root), cells(factor))
+    for j in range(root.size):
+        factor[j, j] = where(root[j, j] != 0.0, 1.0 / root[j, j], 0.0)
+    for j in range(root.size):
+        fill(row, 0.0)
+        row[j] = 1.0
+        solve_lower(factor, row, row, root.size)
+        copy_where(alone, row, gains[j])
+
+
+@inlined
+def _transform(outer: Matrix, inner: Triangle, row: Vector, product: Triangle) -> None:
+    """product = outer·inner·outerᵀ."""
+    for j in range(inner.size):
+        _multiply_symmetric(inner, outer[j], row)
+        for k in range(j + 1):
+            product[j, k] = dot(row, outer[k], inner.size)
+
+
+@inlined
+def _add_mapped(mapping: Table, source: Vector, target: Vector) -> None:
+    for j in range(target.size):
+        for k in range(source.size):
+            target[j] = fma(splat(mapping[j, k]), source[k], target[j])
+
+
+@entry
+def update_each(
+    arena: Arena,
+    roots: Table,
+    values: Table,
+    priors: Priors,
+    families: Ints,
+    alone: Floats,
+    first: int,
+    stop: int,
+    out: Updated,
+) -> int:
+    """The values are about each family's mean. A fit that is `alone` keeps its own estimate.
+
+    With the gain K = ΣLG⁻¹ and B = I − KLᵀ, a fit moves by Kz. Its mean squared error is
+    KKᵀ + B(Σ + C + 2·E[DWD])Bᵀ, which as a sum of squares cannot cancel.
+    """
+    terms = values.width
+    root = new_triangle(arena, terms)
+    prior = new_triangle(arena, terms)
+    factor = new_triangle(arena, terms)
+    weight = new_triangle(arena, terms)
+    cov = new_triangle(arena, terms)
+    borrowed = new_triangle(arena, terms)
+    gains = new_matrix(arena, terms, terms)
+    shrinkage = new_matrix(arena, terms, terms)
+    value = new_vector(arena, terms)
+    row = new_vector(arena, terms)
+    if overdrawn(arena):
+        return ARENA_TOO_SMALL
+    for position in range(first, stop, WIDTH):
+        fits = next_eight(position, stop)
+        family = take_ints(families, fits)
+        load_rows(roots, fits, 0, cells(root))
+        load_rows(values, fits, 0, value)
+        load_rows(priors.spreads, family, 0, cells(prior))
+        _find_covariance(root, prior, gains, factor)
+        factor_lower(factor, factor)
+        _find_weight(root, factor, shrinkage, weight)
+        for j in range(terms):
+            solve_factored(factor, gains[j])
+        is_alone = take_floats(alone, fits) != 0.0
+        if any_lane(is_alone):
+            _use_own_gains(root, is_alone, factor, row, gains)
+
+        for j in range(terms):
+            row[j] = dot(gains[j], value, terms)
+            for k in range(terms):
+                shrinkage[j, k] = -dot(gains[j], root[k], k + 1)
+            shrinkage[j, j] += 1.0
+        store_rows(out.moves, fits, 0, row)
+
+        load_rows(priors.widened, family, 0, cells(prior))
+        _transform(shrinkage, prior, row, borrowed)
+        load_rows(priors.mean_covs, family, 0, cells(prior))
+        _add_mapped(priors.from_spread, cells(weight), cells(prior))
+        _transform(shrinkage, prior, row, cov)
+        for j in range(terms):
+            for k in range(j + 1):
+                cov[j, k] += borrowed[j, k] + dot(gains[j], gains[k], terms)
+        store_rows(out.covs, fits, 0, cells(cov))
+        store_rows(out.borrowed, fits, 0, cells(borrowed))
     return 0

@@ -8,7 +8,16 @@ import numpy as np
 from ..._engine.data import NO_TABLE
 from ..._engine.runner import Runner, call
 from ..._engine.tables import unpack
-from .kernel import Solved, Weighed, project_each, solve_each, weigh_each
+from .kernel import (
+    Priors,
+    Solved,
+    Updated,
+    Weighed,
+    project_each,
+    solve_each,
+    update_each,
+    weigh_each,
+)
 
 
 class Evidence(NamedTuple):
@@ -109,6 +118,18 @@ def project(runner: Runner, weighed: Weighed, means: Solved, families: np.ndarra
     out = np.empty(weighed.weights.shape)
     given = weighed, means, families
     runner.split(lambda i, j: call(project_each, *given, i, j, out), count, _cycles(terms))
+    return out
+
+
+def update(
+    runner: Runner, evidence: Evidence, priors: Priors, families: np.ndarray, alone: np.ndarray
+) -> Updated:
+    """As `update_each`."""
+    count, terms = evidence.values.shape
+    out = Updated(np.empty((count, terms)), *np.empty((2, *evidence.roots.shape)))
+    roots, values = map(np.ascontiguousarray, (evidence.roots, evidence.values))
+    given = roots, values, priors, families, alone.astype(float)
+    runner.split(lambda i, j: call(update_each, *given, i, j, out), count, terms * _cycles(terms))
     return out
 
 

@@ -11,8 +11,8 @@ from ..description import TESTS
 from ..inference.ranking import top
 from ..selection import term_number
 from ..statistics import Statistics
-from .moderation import Moderation
 from .joint import check_not_pooled, pool
+from .moderation import Moderation
 from .pooling import Pooled, shrink
 
 

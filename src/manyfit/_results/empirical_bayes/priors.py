@@ -7,7 +7,7 @@ Its logarithm then has the variance ψ′(d/2) + ψ′(d₀/2), which gives d₀
 of their own inform them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -17,6 +17,9 @@ from .trends import lowess, natural_spline
 
 _TAILS = np.array([0.05, 0.1])  # the shares that are winsorised, below and above
 _NODES = 128  # of Gauss–Legendre quadrature
+_KNOTS = 200  # of a spline through F's quantiles, which gives them to about eight digits
+_OUTSIDE_KNOTS = 1e-3  # the share of ratios on each side that get their exact quantiles
+_FEWEST_INTERPOLATED = 1500
 # Shares of the median that a variance is raised to, so that a zero has a logarithm.
 _LEAST_PLAIN = 1e-5
 _LEAST_ROBUST = 1e-12
@@ -71,17 +74,38 @@ def _winsorised_moments(df: float, prior: float) -> tuple[float, float]:
     return mean, masses @ (logs - mean) ** 2
 
 
-def _on_most_df(ratios: np.ndarray, df: np.ndarray, prior: float) -> np.ndarray:
-    """The ratios that would be as extreme if every fit had the most degrees of freedom."""
-    ratios = ratios.copy()
-    fewer = np.flatnonzero(df < df.max())
-    full = _ratio(df.max(), prior)
-    actual = _ratio(df[fewer], prior)
-    above, below = np.maximum([actual.sf(ratios[fewer]), actual.cdf(ratios[fewer])], 1e-300)
+def _as_extreme(ratios: np.ndarray, df: Any, most: float, prior: float) -> np.ndarray:
+    """The ratios on `most` degrees of freedom that have the tail probabilities of these."""
+    full = _ratio(most, prior)
+    actual = _ratio(df, prior)
+    above, below = np.maximum([actual.sf(ratios), actual.cdf(ratios)], 1e-300)
     is_high = above < below
-    ratios[fewer[is_high]] = full.isf(above[is_high])
-    ratios[fewer[~is_high]] = full.ppf(below[~is_high])
-    return ratios
+    found = np.empty(len(ratios))
+    found[is_high] = full.isf(above[is_high])
+    found[~is_high] = full.ppf(below[~is_high])
+    return found
+
+
+def _on_most_df(ratios: np.ndarray, df: np.ndarray, prior: float) -> np.ndarray:
+    """The ratios that would be as extreme if every fit had the most degrees of freedom.
+
+    F's quantiles are slow, so those of many fits with the same df are interpolated.
+    """
+    from scipy.interpolate import CubicSpline
+
+    found = ratios.copy()
+    left = df < df.max()
+    distinct, counts = np.unique(df[left], return_counts=True)
+    for own in distinct[counts > _FEWEST_INTERPOLATED]:
+        ends = _ratio(own, prior).ppf([_OUTSIDE_KNOTS, 1 - _OUTSIDE_KNOTS])
+        knots = np.geomspace(*ends, _KNOTS)
+        logs = np.log(_as_extreme(knots, own, df.max(), prior))
+        fits = np.flatnonzero((df == own) & (ratios > ends[0]) & (ratios < ends[1]))
+        if np.isfinite(logs).all():
+            found[fits] = np.exp(CubicSpline(np.log(knots), logs)(np.log(ratios[fits])))
+            left[fits] = False
+    found[left] = _as_extreme(ratios[left], df[left], df.max(), prior)
+    return found
 
 
 def chance_ordinary(tails: np.ndarray, ranks: np.ndarray) -> np.ndarray:
