@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._checks import is_count, is_number
-from .._engine.data import FREQUENCY, as_ids
+from .._engine.data import FREQUENCY, Block, as_ids
 from .._engine.validation.segments import NO_SEGMENT, Plan, Sizes, number_segments, run_sizes
 from .._options import MOST_FOLDS, Forward
 from .holdout import equation_columns
@@ -21,6 +21,10 @@ class Folds(NamedTuple):
     usable: np.ndarray  # the rows that have no gap, in that shape
     plan: Plan
 
+    def column(self) -> Block:
+        """The segments, as kernels read them fastest."""
+        return Block(self.segments[..., None].astype(np.float32))
+
     def training_rows(self, fold: int) -> np.ndarray:
         return self.plan.trains(fold, self.segments)
 
@@ -32,11 +36,10 @@ def is_leave_one_out(folds: Any) -> bool:
     return isinstance(folds, str) and folds == "loo"
 
 
-def follows_rows(folds: Any) -> bool:
-    """Whether the order of the table's rows decides their folds."""
-    if isinstance(folds, Forward):
-        return not isinstance(folds.on, str)
-    return not isinstance(folds, str)
+def column_of(folds: Any) -> str | None:
+    """The name of the one that decides them. Without one, the order of the table's rows does."""
+    column = folds.on if isinstance(folds, Forward) else folds
+    return column if isinstance(column, str) and not is_leave_one_out(folds) else None
 
 
 def check_folds(folds: Any) -> None:
