@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
-from support import close, quiet
+from support import ROOT, close, quiet
 
 import manyfit as mf
 
@@ -161,3 +161,11 @@ def test_a_loaded_choice_serves_a_row_without_reading_a_frame(tmp_path, monkeypa
 
 def test_names_stay_text_in_html():
     assert "<b>" not in mf.best({"<b>": candidates()["line"]})._repr_html_()
+
+
+def test_a_file_with_a_pooled_candidate_answers_as_it_did():
+    """It holds `candidates()`, with the line pooled, chosen by their scores on `TEST`."""
+    opened = mf.load(ROOT / "tests/fixtures/best_v2.mf")
+    assert opened.chosen[:4].tolist() == ["both", "line", "both", "both"]
+    band = opened.predict_interval({"shop": "s01", "x": 0.5, "z": 1.0})
+    close(np.ravel(band[:3]), [9.51432497, 8.42124636, 10.60740358], 1e-7)

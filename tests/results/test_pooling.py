@@ -231,6 +231,17 @@ def test_wild_fits_move_no_other_and_keep_their_own(wild):
     close(pooled.coef[known], fits.coef[known], 1e-6)
 
 
+@pytest.mark.parametrize("fill", [1e12, 9.97e36, 1e160])
+def test_a_fill_value_in_one_regressor_spoils_no_other_fit(fill):
+    rows = products(1, 200).rows
+    row = rows.index[rows["sku"] == 8][3]
+    clean = mf.ols("y ~ x", rows, by="sku").pool()
+    rows.loc[row, "x"] = fill
+    pooled = mf.ols("y ~ x", rows, by="sku").pool()
+    assert np.flatnonzero(pooled.status).tolist() == [8]
+    close(np.delete(pooled.coef, 8, 0), np.delete(clean.coef, 8, 0), 0, 0.05)
+
+
 def test_a_short_fit_gives_what_it_knows_and_takes_the_rest_from_its_family():
     rows = products(2, 300, 3).rows
     extra = pd.DataFrame(

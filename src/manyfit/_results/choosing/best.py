@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import html
 import math
 import os
@@ -40,7 +41,7 @@ _TIED = 1e-10  # criteria that differ by a smaller share are those of one model,
 _SCORES = "nobs", "rmse", "mae", "r2", "deviance", "coverage", "auc", "status"
 
 
-class _Field:
+class _Candidates:
     """The candidates, matched by their keys."""
 
     def __init__(self, fits: Mapping[str, Fit]) -> None:
@@ -56,11 +57,11 @@ class _Field:
         )
 
 
-def _choose(field: _Field, values: np.ndarray) -> np.ndarray:
+def _choose(matched: _Candidates, values: np.ndarray) -> np.ndarray:
     """Each key's candidate, or -1. Of equals it is that of fewest terms, and then the first."""
     least = np.fmin.reduce(values, axis=0)
     margin = _TIED * np.abs(np.nan_to_num(least, posinf=0, neginf=0))
-    sizes = np.array([len(fit.terms) for fit in field.fits.values()])
+    sizes = np.array([len(fit.terms) for fit in matched.fits.values()])
     choices = np.where(values <= least + margin, sizes[:, None], np.inf).argmin(axis=0)
     return np.where(np.isnan(least), -1, choices)
 
@@ -76,6 +77,7 @@ def _predict(rows: NewRows) -> tuple[np.ndarray]:
     return (predictor_of(rows).predict(),)
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class Best:
     """What `mf.best` returns: for each key, the fit of the candidate that was chosen.
 
@@ -99,13 +101,15 @@ class Best:
     b    flat   7.19263   8.57892     4  OK
     """
 
-    def __init__(self, field: _Field, judged: Judged) -> None:
-        self._field = field
-        self._judged = judged
-        self._description = field.description
-        self._choices = _choose(field, judged.values)
-        statistics = [*field.statistics.values()]
-        self._router = Router(field.description, statistics, field.numbers, self._choices)
+    _matched: _Candidates
+    _judged: Judged
+
+    def __post_init__(self) -> None:
+        matched = self._matched
+        self._description = matched.description
+        self._choices = _choose(matched, self._judged.values)
+        statistics = [*matched.statistics.values()]
+        self._router = Router(matched.description, statistics, matched.numbers, self._choices)
 
     def _shaped(self, flat: np.ndarray) -> Any:
         flat.flags.writeable = False
@@ -116,11 +120,11 @@ class Best:
         found = np.full(len(self._choices), none)
         for k, own in enumerate(values):
             keys = np.flatnonzero(self._choices == k)
-            found[keys] = np.ravel(own)[self._field.numbers[k, keys]]
+            found[keys] = np.ravel(own)[self._matched.numbers[k, keys]]
         return found
 
     def _used(self) -> list[Fit]:
-        fits = [*self._field.fits.values()]
+        fits = [*self._matched.fits.values()]
         return [fits[k] for k in self._router.used]
 
     @property
@@ -136,7 +140,7 @@ class Best:
     @property
     def candidates(self) -> dict[str, Fit]:
         """The fits that were given."""
-        return dict(self._field.fits)
+        return dict(self._matched.fits)
 
     @property
     def criterion(self) -> str:
@@ -144,17 +148,19 @@ class Best:
 
     @property
     def _names(self) -> np.ndarray:
-        return np.array([*self._field.fits, None], object)
+        return np.array([*self._matched.fits, None], object)
 
-    @property
+    @functools.cached_property
+    def _groups(self) -> NameIndex:
+        return NameIndex(self._description)
+
+    @functools.cached_property
     def chosen(self) -> Any:
-        if "_chosen" not in vars(self):
-            self._chosen = self._shaped(self._names[self._choices])
-        return self._chosen
+        return self._shaped(self._names[self._choices])
 
-    @property
+    @functools.cached_property
     def status(self) -> Any:
-        own = self._of_chosen([fit.status for fit in self._field.fits.values()], 0)
+        own = self._of_chosen([fit.status for fit in self._matched.fits.values()], 0)
         status = np.where(self._choices < 0, _why_none(self._judged.status), own)
         return self._shaped(status.astype(np.uint16))
 
@@ -177,12 +183,10 @@ class Best:
         >>> mf.best(fits).group("a").terms
         ('intercept', 'x')
         """
-        if "_groups" not in vars(self):
-            self._groups = NameIndex(self._description)
         names = set(np.ravel(self.chosen[self._groups.find(key)]).tolist())
         if len(names) > 1 or None in names:
             raise KeyError(f"No one candidate was chosen for {key!r}; see glance().")
-        return self._field.fits[names.pop()].group(key)
+        return self._matched.fits[names.pop()].group(key)
 
     def predict(
         self,
@@ -254,7 +258,7 @@ class Best:
         if kind is not None:
             check_choice(kind, "kind", ("prediction", "confidence"))
         level = check_level(level)
-        described = [own.description for own in self._field.statistics.values()]
+        described = [own.description for own in self._matched.statistics.values()]
         new = kind == "prediction" or not (kind or any(own.lacks(NEW_ROW) for own in described))
         for k in self._router.used:
             described[k].require("predict_interval")
@@ -294,7 +298,7 @@ class Best:
         require_order(X, "X")
         X = collected(X)
         router = self._router
-        fits = [*self._field.fits.values()]
+        fits = [*self._matched.fits.values()]
         with quietly():  # a key that one candidate lacks may be another's
             scores = {k: fits[k].score(X, y, **router.keywords_for(k, rows)) for k in router.used}
         none = {"nobs": 0, "status": np.ravel(self.status)}
@@ -337,7 +341,7 @@ class Best:
         2  b  y ~ 1  intercept  4.50
         """
         level = check_level(level)
-        candidates = [*self._field.statistics.values()]
+        candidates = [*self._matched.statistics.values()]
         terms: list[str] = []
         parts = []
         for k in self._router.used:
@@ -346,7 +350,7 @@ class Best:
             columns = tables.estimate_columns(candidates[k], level)
             places = np.arange(len(terms), len(terms) + len(own))
             part = {"key": np.repeat(keys, len(own)), "term": np.tile(places, len(keys))}
-            fits = self._field.numbers[k, keys]
+            fits = self._matched.numbers[k, keys]
             parts.append(part | {name: values[fits].ravel() for name, values in columns.items()})
             terms += own
         order = np.argsort(np.concatenate([part["key"] for part in parts]), kind="stable")
@@ -363,8 +367,8 @@ class Best:
         return tables.build(self._description, table, fits=keys)
 
     def _numbers(self) -> dict[str, np.ndarray]:
-        pairs = zip(self._field.fits, self._judged.values, strict=True)
-        nobs = self._of_chosen([fit.nobs for fit in self._field.fits.values()], 0)
+        pairs = zip(self._matched.fits, self._judged.values, strict=True)
+        nobs = self._of_chosen([fit.nobs for fit in self._matched.fits.values()], 0)
         return {f"{self.criterion}_{name}": values for name, values in pairs} | {"nobs": nobs}
 
     def glance(self) -> Any:
@@ -401,22 +405,22 @@ class Best:
         >>> mf.load("best.mf").chosen
         'line'
         """
-        fits = self._field.statistics.items()
+        fits = self._matched.statistics.items()
         candidates = {name: schema.of_fit(own.tables, own.description) for name, own in fits}
         storage.write(path, "Best", {"candidates": candidates, **self._judged._asdict()})
 
     def __reduce__(self) -> tuple:
-        return restore_best, (self._field.fits, self._judged._asdict())
+        return restore_best, (self._matched.fits, self._judged._asdict())
 
     def _heading(self) -> str:
         counts = np.bincount(self._choices % len(self._names), minlength=len(self._names))
-        names = [*self._field.fits, "with none"]
+        names = [*self._matched.fits, "with none"]
         parts = [f"{count:,} {name}" for name, count in zip(names, counts, strict=True) if count]
         return f"Best by {self.criterion}, of {math.prod(self.shape):,}: {', '.join(parts)}"
 
     def _shown(self) -> dict[str, np.ndarray]:
         names, codes = tables.status_column(np.ravel(self.status))
-        chosen = np.array([*self._field.fits, ""], object)[self._choices]
+        chosen = np.array([*self._matched.fits, ""], object)[self._choices]
         return {"chosen": chosen, **self._numbers(), "status": names[codes]}
 
     def __repr__(self) -> str:
@@ -431,13 +435,13 @@ class Best:
 
 def restore_best(fits: Mapping[str, Fit], state: dict[str, Any]) -> Best:
     """From what `Best.save` wrote, which is checked."""
-    field = _Field(fits)
+    matched = _Candidates(fits)
     judged = Judged(*(state[name] for name in Judged._fields))
-    schema.expect_array(judged.values, field.numbers.shape)
-    schema.expect_array(judged.status, field.numbers.shape, np.uint16)
-    if not np.isnan(judged.values[field.numbers < 0]).all():
+    schema.expect_array(judged.values, matched.numbers.shape)
+    schema.expect_array(judged.status, matched.numbers.shape, np.uint16)
+    if not np.isnan(judged.values[matched.numbers < 0]).all():
         raise ValueError("it has a criterion for a fit that it lacks")
-    return Best(field, judged)
+    return Best(matched, judged)
 
 
 def _check_candidates(fits: Any) -> None:
@@ -498,10 +502,11 @@ def best(
             f"criterion is {criterion!r:.60}; pass 'aic', 'bic', or a dict of each candidate's "
             "Scores."
         )
-    field = _Field(fits)
+    matched = _Candidates(fits)
     if isinstance(criterion, str):
-        return Best(field, by_information(field.statistics, field.numbers, criterion))
-    statistics = field.statistics
+        return Best(matched, by_information(matched.statistics, matched.numbers, criterion))
+    statistics = matched.statistics
     return Best(
-        field, by_scores(field.runner, statistics, field.numbers, field.description, criterion)
+        matched,
+        by_scores(matched.runner, statistics, matched.numbers, matched.description, criterion),
     )

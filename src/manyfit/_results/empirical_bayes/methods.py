@@ -11,7 +11,7 @@ from ..description import TESTS
 from ..inference.ranking import top
 from ..selection import term_number
 from ..statistics import Statistics
-from .joint import check_not_pooled, pool
+from .coefficients.joint import check_not_pooled, pool
 from .moderation import Moderation
 from .pooling import Pooled, shrink
 
@@ -158,7 +158,8 @@ class AcrossFits:
         Fit
             It predicts, with intervals, and saves. `stderr` and `conf_int` allow for the estimated
             means and covariance. Tests, and measures of fit such as `r2` and `aic`, are undefined.
-            A fit with invalid data, or that did not converge, keeps its status and is NaN.
+            A fit with invalid data, or that did not converge, keeps its status and is NaN. One
+            with a regressor ten million times the others', as from a fill value, is `INVALID_DATA`.
 
         Notes
         -----
@@ -182,15 +183,14 @@ class AcrossFits:
 
         Examples
         --------
-        The last of these shops has one row:
-
         >>> rng = np.random.default_rng(0)
-        >>> shop, x = np.arange(1593) // 8, rng.normal(size=1593)
-        >>> y = 5 + rng.normal(2, 0.3, 200)[shop] * x + rng.normal(size=1593)
-        >>> pooled = mf.ols(x, y, by=shop, min_obs=1).pool()
-        >>> pooled.coef[[0, -1]].round(1)
-        array([[5. , 2. ],
-               [5. , 2. ]])
+        >>> shop, x = np.arange(1000) // 5, rng.normal(size=1000)
+        >>> slopes = rng.normal(2, 0.3, 200)
+        >>> fit = mf.ols(x, slopes[shop] * x + rng.normal(size=1000), by=shop)
+        >>> for own in fit, fit.pool():
+        ...     print(f"{np.std(own.coef[:, 1] - slopes):.2f}")
+        1.04
+        0.26
         """
         statistics = self._statistics
         return type(self)(*pool(statistics, within), statistics.threads)  # type: ignore[call-arg]

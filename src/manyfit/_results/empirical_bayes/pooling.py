@@ -1,4 +1,4 @@
-"""Partial pooling of one coefficient: the model of `hierarchy.py`, with that term alone."""
+"""Partial pooling of one coefficient: the model of `coefficients`, with that term alone."""
 
 import dataclasses
 from typing import Any
@@ -10,9 +10,9 @@ from ..._engine.solving.covariance import DF_JOINT
 from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED
 from ..estimates.estimate import Estimate, wald_fields
 from ..statistics import Statistics
-from .evidence import own_df, root_mean_square
-from .hierarchy import draw_together
-from .matrices import Evidence, Families
+from .coefficients.evidence import own_df, root_mean_square
+from .coefficients.hierarchy import draw_together
+from .coefficients.matrices import Evidence, Families
 from .moderation import has_one_scale, is_moderated
 
 

@@ -97,10 +97,10 @@ def _on_most_df(ratios: np.ndarray, df: np.ndarray, prior: float) -> np.ndarray:
     left = df < df.max()
     distinct, counts = np.unique(df[left], return_counts=True)
     for own in distinct[counts > _FEWEST_INTERPOLATED]:
-        ends = _ratio(own, prior).ppf([_OUTSIDE_KNOTS, 1 - _OUTSIDE_KNOTS])
-        knots = np.geomspace(*ends, _KNOTS)
+        low, high = _ratio(own, prior).ppf([_OUTSIDE_KNOTS, 1 - _OUTSIDE_KNOTS])
+        knots = np.geomspace(low, high, _KNOTS)
         logs = np.log(_as_extreme(knots, own, df.max(), prior))
-        fits = np.flatnonzero((df == own) & (ratios > ends[0]) & (ratios < ends[1]))
+        fits = np.flatnonzero((df == own) & (ratios > low) & (ratios < high))
         if np.isfinite(logs).all():
             found[fits] = np.exp(CubicSpline(np.log(knots), logs)(np.log(ratios[fits])))
             left[fits] = False

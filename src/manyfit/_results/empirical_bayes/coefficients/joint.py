@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.assembly import concatenate
-from ..._engine.machine import FEWER_TERMS, check_memory
-from ..._engine.runner import Runner
-from ..._engine.tables import Tables, from_arrays, packed, unpack
-from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED, STATUS_BITS
-from ..._spec import ERROR_FACTOR, ERRORS, NEW_COUNT, NEW_ROW, POWER_BASIS, PREDICTS
-from ..description import Description
-from ..statistics import Statistics
+from ...._engine.assembly import concatenate
+from ...._engine.machine import FEWER_TERMS, check_memory
+from ...._engine.runner import Runner
+from ...._engine.tables import Tables, from_arrays, packed, unpack
+from ...._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED, STATUS_BITS
+from ...._spec import ERROR_FACTOR, ERRORS, NEW_COUNT, NEW_ROW, POWER_BASIS, PREDICTS
+from ...description import Description
+from ...statistics import Statistics
 from .curvature import StandIns, is_curved, only_means, with_typical
 from .evidence import Noise, in_basis, noise_of_rows, read_evidence, with_own_moderation
 from .families import read_families
@@ -25,6 +25,7 @@ _STILL_HOLD = PREDICTS | ERRORS | {"dispersion", NEW_ROW, NEW_COUNT}
 # The outputs of fits that predict from more than normal coefficients.
 _OWN_PARAMETERS = {"knots", "thresholds", "one_break"}
 _DEPENDENT = 1e-13  # of a term's length over all fits: the rounding that a dependence leaves
+_MOST_UNEQUAL = 1e7  # a regressor larger than the others' by more leaves no digits when squared
 _NORMAL_DF = 1000  # beyond which t is taken as normal
 _MOST_PASSES = 10
 _SETTLED = 0.1  # standard errors, that nearly all coefficients move by less than
@@ -72,14 +73,24 @@ def _pools(description: Description) -> np.ndarray:
     return numbers.reshape(math.prod(shape[axis] for axis in axes), -1)
 
 
+def _column_sizes(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
+    """Each term's typical size in L, and each fit's greatest multiple of those."""
+    firsts = np.cumsum(np.arange(evidence.terms))
+    sizes = np.maximum.reduceat(np.abs(evidence.roots), firsts, axis=1)
+    units = np.array([np.median(own[own > 0]) if own.any() else 1 for own in sizes.T])
+    return units, (sizes / units).max(axis=1)
+
+
+def _in_units(evidence: Evidence, units: np.ndarray) -> Evidence:
+    return evidence._replace(roots=evidence.roots * units[:, np.tril_indices(evidence.terms)[0]])
+
+
 def _common_basis(evidence: Evidence, names: tuple[str, ...]) -> np.ndarray:
     """An upper triangle H, such that the information about γ = H⁻¹β is near the identity."""
-    informs = evidence.rank > 0
-    roots = unpack(evidence.roots[informs], evidence.terms)
-    sizes = np.abs(roots).max(axis=2)
-    units = np.array([np.median(own[own > 0]) if own.any() else 1 for own in sizes.T])
-    largest = (sizes / units).max(axis=1)  # so that no one fit decides
-    rows = (roots.mT / units / largest[:, None, None]).reshape(-1, evidence.terms)
+    units, largest = _column_sizes(evidence)
+    informs = largest > 0
+    roots = unpack(evidence.roots[informs] / largest[informs, None], evidence.terms)  # all alike
+    rows = (roots.mT / units).reshape(-1, evidence.terms)
     upper = np.linalg.qr(rows, "r")
     is_lost = np.abs(np.diagonal(upper)) <= _DEPENDENT * np.linalg.norm(upper, axis=0)
     if is_lost.any():
@@ -172,10 +183,10 @@ def _pool_some(statistics: Statistics, codes: np.ndarray, units: np.ndarray) -> 
     statistics = with_own_moderation(statistics)
     noise = noise_of_rows(statistics)
     evidence = read_evidence(statistics, noise)
-    in_units = evidence._replace(
-        roots=evidence.roots * units[:, np.tril_indices(evidence.terms)[0]]
-    )
-    bases = units[:, :, None] * _common_basis(in_units, statistics.description.terms)
+    out_of_range = _column_sizes(_in_units(evidence, units))[1] > _MOST_UNEQUAL
+    evidence.roots[out_of_range] = evidence.values[out_of_range] = 0
+    basis = _common_basis(_in_units(evidence, units), statistics.description.terms)
+    bases = units[:, :, None] * basis
     distinct, codes = np.unique(codes, return_inverse=True)
     families = Families(codes, len(distinct))
     found = draw_together(runner, in_basis(evidence, bases), families)
@@ -184,6 +195,7 @@ def _pool_some(statistics: Statistics, codes: np.ndarray, units: np.ndarray) -> 
         rows = rows._replace(evidence=in_basis(rows.evidence, bases))
         found = _with_curvature(runner, rows, families, found)
     tables = _as_tables(statistics, found, bases, noise)
+    tables.fail(out_of_range, INVALID_DATA)
     _restore_failures(statistics, tables, (evidence.rank == 0) & ~only_means(statistics, evidence))
     return tables
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.data import NO_TABLE
-from ..._engine.runner import Runner, call
-from ..._engine.tables import unpack
+from ...._engine.data import NO_TABLE
+from ...._engine.runner import Runner, call
+from ...._engine.tables import unpack
 from .kernel import (
     Priors,
     Solved,

@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine.runner import Runner
-from ..._engine.tables import Tables, unpack
-from ..._kernels.batch.results import ALIASED, FAILED, NOT_CONVERGED
-from ..._kernels.inference.model import DEPENDENT
-from ..._spec import ERROR_FACTOR
-from ..collinearity import design_factors, fitted_coordinates
-from ..statistics import Statistics
+from ...._engine.runner import Runner
+from ...._engine.tables import Tables, unpack
+from ...._kernels.batch.results import ALIASED, FAILED, NOT_CONVERGED
+from ...._kernels.inference.model import DEPENDENT
+from ...._spec import ERROR_FACTOR
+from ...collinearity import design_factors, fitted_coordinates
+from ...statistics import Statistics
+from ..moderation import has_one_scale, is_moderated
 from .matrices import Evidence, places, triangles, upper_roots
-from .moderation import has_one_scale, is_moderated
 
 _LEAST_SCALE = 1e-7  # of the median: a perfect fit's, where too many are perfect to moderate it
 
@@ -42,7 +42,7 @@ def own_df(statistics: Statistics) -> np.ndarray:
 
 def _moderated(own: Noise) -> Noise:
     """A fit that has no scale gets the others'."""
-    from .priors import squeeze  # it imports much of SciPy
+    from ..priors import squeeze  # it imports much of SciPy
 
     has_scale = np.isfinite(own.scales) & (own.df > 0)
     if (count := np.count_nonzero(own.scales[has_scale])) < 2:

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._inputs.formula import expressions
-from ..._inputs.formula.factors import Factor
-from ..description import Description
-from ..selection import learned_by
+from ...._inputs.formula import expressions
+from ...._inputs.formula.factors import Factor
+from ...description import Description
+from ...selection import learned_by
 
 _SHIFTS = {"center", "noise", "grouped", "constants"}  # a state of these alone changes no unit
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._engine.runner import Runner
-from ..._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
-from ..._inputs.containers.labels import along
-from ..._inputs.keys.columns import match_keys
-from ..._inputs.keys.groups import as_key_column, find_groups, plain_keys, take
-from ..description import Description
-from ..selection import along_axis, keyed_axis
+from ...._engine.runner import Runner
+from ...._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
+from ...._inputs.containers.labels import along
+from ...._inputs.keys.columns import match_keys
+from ...._inputs.keys.groups import as_key_column, find_groups, plain_keys, take
+from ...description import Description
+from ...selection import along_axis, keyed_axis
 
 
 def _number(runner: Runner, columns: list) -> np.ndarray:

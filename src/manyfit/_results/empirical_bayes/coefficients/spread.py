@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine.runner import Runner
+from ...._engine.runner import Runner
 from .matrices import Evidence, Families, diagonals, places, project, weigh
 
 _MOST_STEPS = 100

@@ -17,13 +17,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine.models import family_means
-from ..._engine.runner import Runner
-from ..._engine.tables import unpack
-from ..._kernels.batch.results import FAILED, NOT_CONVERGED, SEPARATED
-from ..._kernels.math.families import BINOMIAL, LINKS, NEGATIVE_BINOMIAL, Family
-from ..rows.links import to_link_scale
-from ..statistics import Statistics
+from ...._engine.models import family_means
+from ...._engine.runner import Runner
+from ...._engine.tables import unpack
+from ...._kernels.batch.results import FAILED, NOT_CONVERGED, SEPARATED
+from ...._kernels.math.families import BINOMIAL, LINKS, NEGATIVE_BINOMIAL, Family
+from ...rows.links import to_link_scale
+from ...statistics import Statistics
 from .matrices import Evidence, places, solve, triangles, whiten
 
 _CURVED = "log", "logit", "probit", "cloglog"  # the links that allow any linear predictor

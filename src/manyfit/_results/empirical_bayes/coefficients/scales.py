@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._engine.pvalues import tails
-from ..._engine.runner import Runner
+from ...._engine.pvalues import tails
+from ...._engine.runner import Runner
 from .matrices import Evidence, Families, diagonals, places, project, solve, weigh
 
 _FEWEST_FITS = 10  # the score of a smaller family is too far from normal, so it keeps Σ

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine.pvalues import tails
-from ..._engine.runner import Runner
-from ..._inputs.formula.learned import REDUCTIONS
-from ..._inputs.formula.partition import Partition
+from ...._engine.pvalues import tails
+from ...._engine.runner import Runner
+from ...._inputs.formula.learned import REDUCTIONS
+from ...._inputs.formula.partition import Partition
 from .kernel import Priors
 from .matrices import Evidence, Families, diagonals, places, solve, triangles, update, weigh
 from .scales import family_spreads
@@ -28,7 +28,7 @@ _MOST_ROUNDS = 5
 _MAD_OF_NORMAL = 0.6744897501960817
 
 
-class Prior(NamedTuple):
+class FamilyPrior(NamedTuple):
     means: np.ndarray  # μ, for each family
     mean_covs: np.ndarray  # their mean squared errors
     spreads: np.ndarray  # Σ, for each family
@@ -39,7 +39,7 @@ class Shrunk(NamedTuple):
     coef: np.ndarray
     cov: np.ndarray  # the mean squared error
     borrowed: np.ndarray  # the part of that which is in proportion to Σ
-    prior: Prior
+    prior: FamilyPrior
 
 
 def _screen(runner: Runner, evidence: Evidence, families: Families) -> tuple[np.ndarray, ...]:
@@ -68,18 +68,22 @@ def _pool_families(runner: Runner, evidence: Evidence) -> tuple[np.ndarray, np.n
     return pooled.coef, pooled.cov
 
 
-def _learn(runner: Runner, evidence: Evidence, families: Families, start: np.ndarray) -> Prior:
+def _learn(
+    runner: Runner, evidence: Evidence, families: Families, start: np.ndarray
+) -> FamilyPrior:
     spread = estimate_spread(runner, evidence, families, start)
     pool = functools.partial(_pool_families, runner)
     spreads = family_spreads(runner, evidence, families, spread.covariance, pool)
     means = families.means(runner, weigh(runner, evidence, spreads, families.codes))
     if families.count == 1:
-        return Prior(means.solutions, means.inverses[:, places(evidence.terms)], spreads, spread)
-    return Prior(*pool(Evidence.of_sums(means)), spreads, spread)
+        return FamilyPrior(
+            means.solutions, means.inverses[:, places(evidence.terms)], spreads, spread
+        )
+    return FamilyPrior(*pool(Evidence.of_sums(means)), spreads, spread)
 
 
 def _find_wild(
-    runner: Runner, evidence: Evidence, families: Families, prior: Prior
+    runner: Runner, evidence: Evidence, families: Families, prior: FamilyPrior
 ) -> tuple[np.ndarray, np.ndarray]:
     """Bonferroni's test of each fit's distance from its family's mean, referred to F.
 
@@ -105,7 +109,7 @@ def _find_wild(
 
 
 def _shrink(
-    runner: Runner, evidence: Evidence, families: Families, prior: Prior, alone: np.ndarray
+    runner: Runner, evidence: Evidence, families: Families, prior: FamilyPrior, alone: np.ndarray
 ) -> Shrunk:
     """The errors are Prasad and Rao's (1990), in Datta and Lahiri's (2000) form for REML."""
     cells = places(evidence.terms)

@@ -7,10 +7,10 @@ covariance V, but it needs no V. Every table of matrices holds lower triangles, 
 
 from typing import NamedTuple
 
-from ..._jit.decorators import entry, inlined
-from ..._jit.lanes import WIDTH, Mask, any_lane, fma, splat, where
-from ..._jit.memory import load_rows, next_eight, put_floats, store_rows, take_floats, take_ints
-from ..._jit.views import (
+from ...._jit.decorators import entry, inlined
+from ...._jit.lanes import WIDTH, Mask, any_lane, fma, splat, where
+from ...._jit.memory import load_rows, next_eight, put_floats, store_rows, take_floats, take_ints
+from ...._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
     Floats,
@@ -31,7 +31,7 @@ from ..._jit.views import (
     overdrawn,
     part,
 )
-from ..._kernels.linalg.triangular import (
+from ...._kernels.linalg.triangular import (
     factor_independent,
     factor_lower,
     multiply_upper,
