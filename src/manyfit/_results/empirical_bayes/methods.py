@@ -11,8 +11,9 @@ from ..description import TESTS
 from ..inference.ranking import top
 from ..selection import term_number
 from ..statistics import Statistics
+from .coefficients.joint import check_not_pooled, pool
 from .moderation import Moderation
-from .pooling import Pooled, pool
+from .pooling import Pooled, shrink
 
 
 class AcrossFits:
@@ -101,7 +102,8 @@ class AcrossFits:
         """Pool one coefficient across the fits, taking its true values to be normal.
 
         Their `mean` and their standard deviation `tau` are estimated by REML. Errors that come
-        from few rows are moderated first.
+        from few rows are moderated first, and a fit too far out to belong keeps its own estimate.
+        It is `pool` with one term in view, so it borrows nothing from the others.
 
         Parameters
         ----------
@@ -128,4 +130,67 @@ class AcrossFits:
         2.01 0.30
         """
         self._statistics.description.require("stderr")
-        return pool(self._statistics, term_number(self._statistics.description, term))
+        check_not_pooled(self._statistics.description)
+        return shrink(self._statistics, term_number(self._statistics.description, term))
+
+    def pool(self, within: Any = None) -> Self:
+        """The same fits, with their coefficients drawn together: empirical Bayes over all terms.
+
+        The true coefficients are taken to be normal about their family's mean, with a covariance
+        that is estimated by REML. Each fit moves towards that mean as far as its own rows leave
+        room. Errors that come from few rows are moderated first.
+
+        A fit that has aliased terms or no spare row gives what it knows, and takes the rest from
+        its family. One with too few rows gets its family's coefficients; fit with `min_obs=1` to
+        have its rows count too. A fit too far out to belong keeps its own, and moves no other.
+
+        Parameters
+        ----------
+        within : optional
+            The families, if there are several: the name of a part of the fits' key, or a list of
+            them; a mapping from each key to its family, or a Series indexed by the keys; a frame of
+            the keys' columns and the families'; or an array with a family for each of `keys`. The
+            families' means are pooled too, so a family of one or two leans on all the others.
+            They share one covariance, from which those of ten fits or more may depart.
+
+        Returns
+        -------
+        Fit
+            It predicts, with intervals, and saves. `stderr` and `conf_int` allow for the estimated
+            means and covariance. Tests, and measures of fit such as `r2` and `aic`, are undefined.
+            A fit with invalid data, or that did not converge, keeps its status and is NaN. One
+            with a regressor ten million times the others', as from a fill value, is `INVALID_DATA`.
+
+        Notes
+        -----
+        With groups, each response is pooled on its own; so is each quantile. A transform that is
+        learned in each group keeps its centre, so the intercept of "y ~ center(x)" is pooled as
+        the level at the group's own mean x. The slopes of `scale` and `poly` are pooled in the
+        units of x. Splines need the same knots in all groups. A curve's `bounds` are not kept.
+
+        A GLM's information is taken at the pooled coefficients. An infinite term comes from the
+        family, and a fit of nothing but zeros counts as such. With an offset that one stays
+        `SEPARATED`, as it was. Where many fits are separated, `firth=True` keeps more of what
+        their rows say.
+
+        References
+        ----------
+        Fay and Herriot (1979). Estimates of income for small places: an application of James-Stein
+        procedures to census data. Journal of the American Statistical Association 74, 269–277.
+
+        Datta and Lahiri (2000). A unified measure of uncertainty of estimated best linear unbiased
+        predictors in small area estimation problems. Statistica Sinica 10, 613–627.
+
+        Examples
+        --------
+        >>> rng = np.random.default_rng(0)
+        >>> shop, x = np.arange(1000) // 5, rng.normal(size=1000)
+        >>> slopes = rng.normal(2, 0.3, 200)
+        >>> fit = mf.ols(x, slopes[shop] * x + rng.normal(size=1000), by=shop)
+        >>> for own in fit, fit.pool():
+        ...     print(f"{np.std(own.coef[:, 1] - slopes):.2f}")
+        1.04
+        0.26
+        """
+        statistics = self._statistics
+        return type(self)(*pool(statistics, within), statistics.threads)  # type: ignore[call-arg]
