@@ -9,6 +9,7 @@ from . import (  # noqa: F401
     inference_jobs,
     likelihood_jobs,
     panel_jobs,
+    pooling_jobs,
     scan_jobs,
     shape_jobs,
     specification_jobs,

@@ -145,7 +145,14 @@ def test_a_docstring_has_an_example_and_names_each_parameter(name):
         assert "`mf." in prose
         return
     assert ">>>" in examples
-    if public in (mf.Estimate, mf.Fit, mf.LazyFit, mf.Status):  # a user never makes one
+    if public in (
+        mf.Best,
+        mf.Estimate,
+        mf.Fit,
+        mf.LazyFit,
+        mf.Scores,
+        mf.Status,
+    ):  # a user never makes one
         return
     parameters = list(inspect.signature(public).parameters)
     if hasattr(public, "spec") and public is not mf.ols:  # it may refer to the shared options

@@ -54,6 +54,7 @@ from ._pipelines.loading import load
 from ._pipelines.streams.accumulator import Accumulator
 from ._pipelines.validation.cross_validation import cross_validate
 from ._pipelines.warmup import warmup
+from ._results.choosing.best import Best, best
 from ._results.combine import compare, concat
 from ._results.estimates.estimate import Estimate
 from ._results.fit import Fit
@@ -74,6 +75,7 @@ __all__ = [
     "HAC",
     "Accumulator",
     "BayesFit",
+    "Best",
     "BreaksFit",
     "CensoredFit",
     "ChoiceFit",
@@ -122,6 +124,7 @@ __all__ = [
     "TheilSenFit",
     "adjust_pvalues",
     "bayes",
+    "best",
     "breaks",
     "censored",
     "choice",

@@ -33,7 +33,7 @@ def unpenalised(data: Data) -> Data:
 def merged_squares(sample: Sample) -> Callable[[Data], Tables] | None:
     """In a cross-validation: the least squares of the sample's own rows, from merged sums."""
     holdout = sample.options.holdout
-    return holdout and holdout.squares
+    return None if holdout is None else holdout.squares
 
 
 def first_squares(sample: Sample, data: Data) -> Tables:

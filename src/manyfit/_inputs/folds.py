@@ -7,7 +7,7 @@ import numpy as np
 
 from .._checks import is_count, is_number
 from .._engine.data import FREQUENCY, Block, as_ids
-from .._engine.validation.segments import NO_SEGMENT, Plan, Sizes, number_segments, run_sizes
+from .._engine.validation.segments import NO_SEGMENT, FoldPlan, Sizes, number_segments, run_sizes
 from .._options import MOST_FOLDS, Forward
 from .holdout import equation_columns
 from .keys.by import read_column
@@ -19,7 +19,7 @@ from .sample import Sample
 class Folds(NamedTuple):
     segments: np.ndarray  # each row's, as (*axes, rows); an axis of length 1 serves all along it
     usable: np.ndarray  # the rows that have no gap, in that shape
-    plan: Plan
+    plan: FoldPlan
 
     def column(self) -> Block:
         """The segments, as kernels read them fastest."""
@@ -79,7 +79,7 @@ def usable_rows(sample: Sample) -> np.ndarray:
         gaps.append(np.isnan(weights) | (weights == 0))
     nowhere = np.zeros((*[1] * len(data.axes), data.rows), bool)
     usable = ~functools.reduce(np.logical_or, [own for own in gaps if own.any()], nowhere)
-    return usable.all(axis=-2, keepdims=True) if spec.joint and data.axes else usable
+    return np.logical_and.reduce(usable, -2, keepdims=True) if spec.joint and data.axes else usable
 
 
 def _single_sizes(counts: np.ndarray) -> np.ndarray:
@@ -130,9 +130,9 @@ def _runs(sample: Sample, usable: np.ndarray, folds: Any) -> Folds:
     series = sort_rows(sample.runner, sample.shapes.rows, fit_groups(sample), _units(sample))
     if is_leave_one_out(folds):
         segments = _cut_series(usable, series, _single_sizes)
-        return Folds(segments, usable, Plan.each_in_turn(segments.max(initial=0) + 1))
+        return Folds(segments, usable, FoldPlan.each_in_turn(segments.max(initial=0) + 1))
     segments = _cut_series(usable, series, functools.partial(run_sizes, folds))
-    return Folds(segments, usable, Plan.each_in_turn(folds))
+    return Folds(segments, usable, FoldPlan.each_in_turn(folds))
 
 
 def _by_keys(sample: Sample, usable: np.ndarray, keys: Any) -> Folds:
@@ -144,7 +144,9 @@ def _by_keys(sample: Sample, usable: np.ndarray, keys: Any) -> Folds:
     codes = groups.codes()
     segments = np.where(codes < count, codes, NO_SEGMENT).astype(np.int16)
     return Folds(
-        segments.reshape(*[1] * len(sample.data.axes), -1), usable, Plan.each_in_turn(max(count, 1))
+        segments.reshape(*[1] * len(sample.data.axes), -1),
+        usable,
+        FoldPlan.each_in_turn(max(count, 1)),
     )
 
 
@@ -175,7 +177,7 @@ def _forward(sample: Sample, usable: np.ndarray, forward: Forward) -> Folds:
         return np.searchsorted(-cuts, -times) + 1
 
     tests = forward.size * np.arange(forward.folds, -1, -1)
-    return Folds(segments, usable, Plan(after(tests), after(tests[:-1] + forward.gap)))
+    return Folds(segments, usable, FoldPlan(after(tests), after(tests[:-1] + forward.gap)))
 
 
 def read_folds(sample: Sample, folds: Any) -> Folds:

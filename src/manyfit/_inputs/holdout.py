@@ -33,7 +33,7 @@ class Holdout:
         """For a formula, whose columns serve all the responses."""
         if self.hidden is None:
             return None
-        return self.hidden.any(axis=tuple(range(self.hidden.ndim - 1)))
+        return in_any_fit(self.hidden)
 
     def hide(self, data: Data, equations: list[str]) -> Data:
         """A second equation has rows of its own, which need no response."""
@@ -43,6 +43,11 @@ class Holdout:
         further = equation_columns(data, equations)
         masked = {name: block.with_gaps(gaps) for name, block in further.items()}
         return data.without_rows(gaps).adding(masked)
+
+
+def in_any_fit(rows: np.ndarray) -> np.ndarray:
+    """From a mask of (*axes, rows) to one of the rows."""
+    return np.logical_or.reduce(rows, axis=tuple(range(rows.ndim - 1)))
 
 
 def equation_columns(data: Data, equations: list[str]) -> dict[str, Block]:

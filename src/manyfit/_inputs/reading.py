@@ -183,7 +183,8 @@ def read_fitted(
         found = Layout(
             runner, source, rows, lambda _, name: given[name], kind, lags_without_keys=lags
         )
-        found.hidden = options.holdout and options.holdout.hidden_from_any()
+        if options.holdout is not None:
+            found.hidden = options.holdout.hidden_from_any()
         return found
 
     source = read_source(coding, X, y, True, layout)

@@ -32,7 +32,7 @@ from .saving import schema, storage
 from .series import window_series
 from .statistics import Statistics
 from .term import Term
-from .validation.methods import Scoring
+from .validation.methods import ScoringMethods
 
 # What each method needs its estimator to define, where that has another name.
 _NEEDS = {"top": "pvalue", "shrink": "stderr", "score": "predict"}
@@ -72,7 +72,7 @@ class Statistic:
         return fit._shaped(self._name)
 
 
-class Fit(RowMethods, Scoring, AveragingMethods, AcrossFits, Resampling):
+class Fit(RowMethods, ScoringMethods, AveragingMethods, AcrossFits, Resampling):
     """The results of one regression or of millions. Estimators return it.
 
     Per-fit statistics have the shape `fit.shape`, and per-term ones a last axis over `fit.terms`.

@@ -44,7 +44,8 @@ class Statistics(Referred):
 
     def public_outputs(self) -> list[Output]:
         """Those that these fits have."""
-        outputs = self.description.spec.public_outputs()
+        undefined = self.description.undefined
+        outputs = [k for k in self.description.spec.public_outputs() if k.name not in undefined]
         return [own for own in outputs if own.name in vars(self) or hasattr(type(self), own.name)]
 
     def shown_terms(self) -> np.ndarray:

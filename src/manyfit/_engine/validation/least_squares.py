@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._kernels.batch.problems import tall_rows
 from ..._kernels.batch.results import DOUBTFUL
-from ..._kernels.validation.least_squares import IN_DOUBT, Segments, Validation, validate_folds
+from ..._kernels.validation.least_squares import UNSOLVED, Segments, Validation, validate_folds
 from ..._kernels.validation.scores import SCORE_COLUMNS, SCORED
 from ..data import Data
 from ..describe import describe
@@ -22,7 +22,7 @@ from ..solving.covariance import residual_scale
 from ..solving.least_squares import least_squares
 from ..tables import Tables
 from .scores import COVERED, SCORED_LEVEL, flat_ranges, is_inside, tally
-from .segments import Plan, number_segments, run_sizes
+from .segments import FoldPlan, number_segments, run_sizes
 
 SEGMENT = "segment"  # the named column that has each row's, unless the folds are runs
 MOST_SEGMENTS = 100  # a fold adds up nearly all their sums, so the cost grows as the square
@@ -64,7 +64,7 @@ def _keep(
     out.predictions.reshape(-1)[firsts[:, None] + np.arange(predicted.shape[1])] = predicted
 
 
-def _fit_each_fold(plan: Plan, out: Validated, runner: Runner, dense: Dense) -> None:
+def _fit_each_fold(plan: FoldPlan, out: Validated, runner: Runner, dense: Dense) -> None:
     usable = dense.usable()
     if SEGMENT in dense.named:
         segments = dense.named[SEGMENT][..., 0]
@@ -88,7 +88,7 @@ def _fit_each_fold(plan: Plan, out: Validated, runner: Runner, dense: Dense) -> 
     _keep(runner, dense, predicted, covered, out)
 
 
-def validate(runner: Runner, data: Data, plan: Plan, axis: int | None) -> Validated:
+def validate(runner: Runner, data: Data, plan: FoldPlan, axis: int | None) -> Validated:
     """`axis` is that of the groups, if there are any."""
     out = _room(data, axis)
     lengths = data.lengths()
@@ -109,7 +109,7 @@ def validate(runner: Runner, data: Data, plan: Plan, axis: int | None) -> Valida
         runner, data, lambda work: call(validate_folds, problems, work, job), fits, _EFFORT
     )
     if has_tall or seen & DOUBTFUL:
-        others = np.flatnonzero(is_tall | (out.table[:, SCORED] == IN_DOUBT))
+        others = np.flatnonzero(is_tall | (out.table[:, SCORED] == UNSOLVED))
         in_chunks(runner, data, others, functools.partial(_fit_each_fold, plan, out))
     return out
 

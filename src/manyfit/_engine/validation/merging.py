@@ -15,13 +15,13 @@ from ..runner import Runner, all_flags, call
 from ..schedule import fit_cycles
 from ..solving.least_squares import fit_separately, least_squares
 from ..tables import Tables, allocate
-from .segments import Plan
+from .segments import FoldPlan
 
 _LEAST_SAVING = 2  # the rows must take this many times the room of their sums
 
 
 class MergedFolds:
-    def __init__(self, runner: Runner, plan: Plan, read: Callable[[], Data]) -> None:
+    def __init__(self, runner: Runner, plan: FoldPlan, read: Callable[[], Data]) -> None:
         """`read` gives all the rows, arranged, with their segments as the one named column."""
         self._runner = runner
         self._plan = plan

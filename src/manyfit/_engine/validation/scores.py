@@ -13,7 +13,7 @@ from ..schedule import for_each
 # The further columns of a batch whose one regressor is the prediction, in the kernel's order.
 ROW_DEVIANCE = "deviance"
 COVERED = "covered"
-COPIES = "copies"
+ROW_COPIES = "copies"
 SCORED_LEVEL = 0.95  # of the intervals whose coverage is scored
 _SLACK = 1e-12  # a count over its exposure may be rounded otherwise than its bound is
 _ROUNDING = 1e-12  # of a response that is 0 or 1, once it has been weighted and shifted back
@@ -29,7 +29,7 @@ def is_inside(y: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray
 
 def tally(runner: Runner, data: Data) -> np.ndarray:
     """The kernel's table. A batch without the deviances gets the mean squared error."""
-    defaults = {ROW_DEVIANCE: 0.0, COVERED: np.nan, COPIES: 1.0}
+    defaults = {ROW_DEVIANCE: 0.0, COVERED: np.nan, ROW_COPIES: 1.0}
     named = {name: data.named.get(name) or data.constant(value) for name, value in defaults.items()}
     whole = data.replace(weights=data.weights or data.constant(1.0), named=named)
     problems = describe(whole, runner.stop)
@@ -37,7 +37,7 @@ def tally(runner: Runner, data: Data) -> np.ndarray:
     for_each(runner, whole, lambda work: call(kernels.score_rows, problems, work, table))
     if ROW_DEVIANCE not in data.named:
         with np.errstate(over="ignore"):
-            table[:, kernels.DEVIANCE] = table[:, kernels.RMSE] ** 2
+            table[:, kernels.MEAN_DEVIANCE] = table[:, kernels.RMSE] ** 2
     return table
 
 
@@ -68,7 +68,7 @@ def areas(runner: Runner, data: Data, table: np.ndarray, are_shares: bool = Fals
         return auc
     predicted, y = (block.floats()[..., 0] for block in (data.regressors[0], data.response))
     weight = 1.0 * ~np.isnan(y - predicted)
-    for block in filter(None, [data.weights, data.named.get(COPIES)]):
+    for block in filter(None, [data.weights, data.named.get(ROW_COPIES)]):
         weight = np.fmax(weight * block.floats()[..., 0], 0)
     successes = np.fmax(weight * y, 0)  # which is 0 for a gap
     # A NaN has no place in an order, and such a row weighs nothing.

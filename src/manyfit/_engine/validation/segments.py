@@ -14,13 +14,13 @@ NO_SEGMENT = -1
 Sizes = Callable[[np.ndarray], np.ndarray]
 
 
-class Plan(NamedTuple):
+class FoldPlan(NamedTuple):
     edges: np.ndarray  # fold k tests the segments from edges[k] to edges[k + 1]
     # How many segments each fold trains on, from the first. Empty for all that it does not test.
     earlier: np.ndarray = NO_INTS
 
     @classmethod
-    def each_in_turn(cls, segments: int) -> "Plan":
+    def each_in_turn(cls, segments: int) -> "FoldPlan":
         return cls(np.arange(segments + 1))
 
     @property

@@ -16,7 +16,7 @@ from ..._kernels.batch.results import SEPARATED
 from ..._results.description import Description
 from ..._results.inference.comparison import Comparison
 from ..._results.rows.indices import Index
-from ..._results.rows.prediction import SQUARED_ERROR, LinearisedPredictor, RowScores
+from ..._results.rows.prediction import SQUARED_ERROR, LinearisedPredictor, ScoredRows
 from ..._results.statistics import Statistics, cached
 from .coding import CurveCoding
 from .driver import apply_curves
@@ -45,7 +45,7 @@ class CurvePredictor(LinearisedPredictor):
         are_counts = self.statistics.description.settings.get("family") == "poisson"
         return "Tweedie(1) deviance" if are_counts else SQUARED_ERROR
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         from scipy.special import kl_div
 
         found = super().against(y)

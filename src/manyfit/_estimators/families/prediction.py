@@ -7,7 +7,7 @@ import numpy as np
 from ..._engine import models
 from ..._kernels.math.families import BINOMIAL, GAUSSIAN, IDENTITY, LINKS, NEGATIVE_BINOMIAL, Means
 from ..._results.rows.links import INVERSE_LINKS
-from ..._results.rows.prediction import SQUARED_ERROR, Predictor, RowScores
+from ..._results.rows.prediction import SQUARED_ERROR, Predictor, ScoredRows
 from .new_counts import NewCounts, count_bounds
 
 
@@ -82,7 +82,7 @@ class FamilyPredictor(Predictor, serves=True):
         name = "binomial" if family.family == BINOMIAL else f"Tweedie({family.power:g})"
         return f"{name} deviance"
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         found = super().against(y)
         if self.loss == SQUARED_ERROR:
             return found

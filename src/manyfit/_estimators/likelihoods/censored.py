@@ -43,7 +43,7 @@ from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.positions import recall_argument
-from ..._results.rows.prediction import RowScores
+from ..._results.rows.prediction import ScoredRows
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import design_names
@@ -84,10 +84,10 @@ class _Latent(IndexPredictor):
             return default
         return rows.as_given(read_rows(rows.source, given, name, rows.shapes))
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         """Nothing is seen beyond a limit, so a prediction is held to the limits too."""
         limits = self._limit("lower", -np.inf), self._limit("upper", np.inf)
-        return RowScores(np.clip(y, *limits), np.clip(self.predict(), *limits))
+        return ScoredRows(np.clip(y, *limits), np.clip(self.predict(), *limits))
 
 
 class CensoredFit(Fit):

@@ -18,7 +18,7 @@ from ..._inputs.sample import Sample, read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import in_part
 from ..._results.fit import Fit, Statistic
-from ..._results.rows.prediction import RowScores
+from ..._results.rows.prediction import ScoredRows
 from ..._spec import ITERATIONS, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import read_varying, with_some_regressor
@@ -90,7 +90,7 @@ class _ChoicePredictor(LabelledPredictor):
     def loss(self) -> str:
         return "choice deviance"
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         """Each option is a row, and only those that were chosen add to the deviance."""
         source = self.rows.source
         assert source is not None
@@ -98,8 +98,8 @@ class _ChoicePredictor(LabelledPredictor):
         chances = self.predict()
         deviance = np.where(chosen == 0, 0, -2 * chosen * np.log(chances))
         if self.statistics.description.settings.get("counts"):  # which no chance is a forecast of
-            return RowScores(0 * chosen + chances, chances, deviance, has_errors=False)
-        return RowScores(chosen, chances, np.where(chosen < 0, np.nan, deviance))
+            return ScoredRows(0 * chosen + chances, chances, deviance, has_errors=False)
+        return ScoredRows(chosen, chances, np.where(chosen < 0, np.nan, deviance))
 
 
 class _ChoiceTest(LikelihoodTest):

@@ -45,7 +45,7 @@ from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.indices import Index, Summand
 from ..._results.rows.positions import recall_argument
-from ..._results.rows.prediction import RowScores
+from ..._results.rows.prediction import ScoredRows
 from ..._spec import ITERATIONS, LIKELIHOOD, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import design_names
@@ -152,12 +152,12 @@ class _SelectionPredictor(IndexPredictor):
             return None
         return rows.as_given(read_rows(source, given, _SELECTED, rows.shapes))
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         """The selected rows, by their own mean."""
         if self.rows.own.setdefault("kind", "selected") != "selected":
             raise ValueError("Only the selected rows can be scored; leave out kind=.")
         selected = self._selected()
-        return RowScores(
+        return ScoredRows(
             y if selected is None else np.where(selected == 1, y, np.nan), self.predict()
         )
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._results.rows.prediction import RowScores
+from ..._results.rows.prediction import ScoredRows
 from .outcomes import as_numbers, recoded, spell_level
 from .results import IndexPredictor
 
@@ -38,12 +38,12 @@ class LevelsPredictor(LabelledPredictor):
         places = [known.get(spell_level(value), len(levels)) for value in values.tolist()]
         return np.where(np.isnan(y), np.nan, np.array(places, float)[codes])
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         chances = self.predict()
         levels = tuple(self.statistics.description.settings["levels"])
         places = self._places(y)
         is_own = places[..., None] == np.arange(len(levels))
         deviance = -2 * np.log(np.sum(chances * is_own, axis=-1))
         is_last = np.where(np.isnan(places), np.nan, is_own[..., -1])
-        found = RowScores(is_last, chances[..., -1], deviance, has_errors=len(levels) == 2)
+        found = ScoredRows(is_last, chances[..., -1], deviance, has_errors=len(levels) == 2)
         return found._replace(chances=chances, levels=levels)

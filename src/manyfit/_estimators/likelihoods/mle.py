@@ -27,7 +27,7 @@ from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.indices import Index
 from ..._results.rows.matching import read_new_rows
-from ..._results.rows.prediction import RowScores
+from ..._results.rows.prediction import ScoredRows
 from ..._spec import ITERATIONS, Spec
 from ..._types import Design, Values
 from ..curve_fit.reading import choose_curve_coding, read_model, read_starts
@@ -63,9 +63,9 @@ class _Means(IndexPredictor):
     def loss(self) -> None:
         """A density of the user's own may leave out any constant."""
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         coding: Any = self.statistics.description.coding
-        return RowScores(y, self.predict(), -2 * self.apply(coding.model, y))
+        return ScoredRows(y, self.predict(), -2 * self.apply(coding.model, y))
 
     def indices(self) -> list[Index]:
         return [[x] for x in self.design()] + self.parameters()

@@ -25,7 +25,7 @@ from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.indices import Index
-from ..._results.rows.prediction import RowScores
+from ..._results.rows.prediction import ScoredRows
 from ..._results.statistics import derived
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, Values
@@ -87,7 +87,7 @@ class _Margins(IndexPredictor):
     def loss(self) -> str:
         return "binomial deviance"
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         """Each response by its own margin. A row needs them all, as it does to be fitted."""
         source = self.rows.source
         assert source is not None and source.response is not None
@@ -97,7 +97,7 @@ class _Margins(IndexPredictor):
             raise ValueError(f"y has shape {y.shape}; its last axis needs each fitted response.")
         y = np.where(np.isnan(y).any(axis=-1, keepdims=True), np.nan, y)
         own = np.select([y == 1, y == 0], [chances, 1 - chances], np.nan)
-        return RowScores(np.broadcast_to(y, own.shape), chances, -2 * np.log(own))
+        return ScoredRows(np.broadcast_to(y, own.shape), chances, -2 * np.log(own))
 
 
 class ProbitsFit(Fit):

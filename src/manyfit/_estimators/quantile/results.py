@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._results.description import Description
-from ..._results.rows.prediction import Predictor, RowScores
+from ..._results.rows.prediction import Predictor, ScoredRows
 from ..._results.statistics import Statistics, cached, derived
 
 _ROUNDING = 1e-6  # so that n·q = 1 counts as a whole row
@@ -35,12 +35,12 @@ class QuantilePredictor(Predictor, is_linear=True):
         fits = np.arange(len(self.statistics.tables))
         return f"pinball loss at {np.unique(quantiles_of(description, fits, 'a score'))}"
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         """Twice the loss that was minimised, which at the median is the absolute error."""
         q = quantiles_of(self.statistics.description, self.rows.fits(), "a score")
         predicted = self.predict()
         error = y - predicted
-        return RowScores(y, predicted, 2 * error * (q - (error < 0)))
+        return ScoredRows(y, predicted, 2 * error * (q - (error < 0)))
 
 
 class QuantileStatistics(Statistics):

@@ -74,11 +74,11 @@ from .folds import (
 )
 from .scores import SCORED, Tally, empty_tally, store_scores, with_row
 
-IN_DOUBT = -1.0  # as a fit's count of scored rows
+UNSOLVED = -1.0  # as a fit's count of scored rows
 
 
 class Segments(NamedTuple):
-    """The fields of a `Plan`."""
+    """The fields of a `FoldPlan`."""
 
     edges: Ints
     earlier: Ints
@@ -235,7 +235,7 @@ def _store_predictions(job: Validation, batch: Batch, predicted: Vector) -> None
 
 @entry
 def validate_folds(arena: Arena, problems: Problems, work: Work, job: Validation) -> int:
-    """For problems that keep to one lane. Returns DOUBTFUL if some fit is left `IN_DOUBT`."""
+    """For problems that keep to one lane. Returns DOUBTFUL if some fit is left `UNSOLVED`."""
     size = problems.regressors + 2
     segments = job.plan.edges[job.plan.edges.size - 1]
     tile = new_tile(arena, problems)
@@ -269,7 +269,7 @@ def validate_folds(arena: Arena, problems: Problems, work: Work, job: Validation
         _store_predictions(job, batch, predicted)
         store_scores(tally, False, batch.fits, job.scores)
         if any_lane(in_doubt):
-            store_cells(job.scores, batch.fits, SCORED, where(in_doubt, IN_DOUBT, tally.count))
+            store_cells(job.scores, batch.fits, SCORED, where(in_doubt, UNSOLVED, tally.count))
             seen = DOUBTFUL
     return seen
 

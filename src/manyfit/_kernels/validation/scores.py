@@ -19,7 +19,7 @@ from ..math.elementary import INF, NAN
 from ..math.sorting import number_rows, sort_plainly
 
 # The columns of a table of scores. SCORED is NaN for invalid data; GRADED is 0 for a binary y.
-SCORED, RMSE, MAE, R2, DEVIANCE, COVERAGE, GRADED, SCORE_COLUMNS = range(8)
+SCORED, RMSE, MAE, R2, MEAN_DEVIANCE, COVERAGE, GRADED, SCORE_COLUMNS = range(8)
 _WEIGHT, _PREDICTED, _OBSERVED, _DEVIANCE, _COVERED, _COPIES = range(6)  # of a tile
 
 
@@ -98,7 +98,7 @@ def store_scores(tally: Tally, spread: bool, fits: Integers, table: Table) -> No
     store_cells(table, fits, RMSE, sqrt(squared_errors / weight))
     store_cells(table, fits, MAE, lane_total(spread, tally.absolute_errors) / weight)
     store_cells(table, fits, R2, where(squares > 0.0, 1.0 - squared_errors / squares, NAN))
-    store_cells(table, fits, DEVIANCE, deviance / weight)
+    store_cells(table, fits, MEAN_DEVIANCE, deviance / weight)
     covered = lane_total(spread, tally.covered)
     store_cells(table, fits, COVERAGE, covered / lane_total(spread, tally.bounded))
     store_cells(table, fits, GRADED, lane_total(spread, tally.graded) / weight)

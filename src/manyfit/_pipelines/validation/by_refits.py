@@ -25,7 +25,7 @@ from ..._results.series import last_fits, window_series
 from ..._results.statistics import Statistics
 from ..._results.validation.held_out import HeldOut
 from ..._results.validation.scores import Scores
-from ..._results.validation.scoring import Rows, read_copies, read_scored_rows, summarise
+from ..._results.validation.scoring import RowLayout, read_copies, read_scored_rows, summarise
 
 _ARRAYS = 6  # for each row of each fit: what is kept of its prediction, and what a fold makes
 
@@ -110,7 +110,7 @@ def validate_by_refits(call: Refits, given: Any) -> Scores:
     description = statistics.description
     copies = read_copies(new, sample.options.freq_weights)
     found = held_out.together()
-    rows = Rows(new.shapes, new.data.weights, copies, new.positions)
+    rows = RowLayout(new.shapes, new.data.weights, copies, new.positions)
     table, auc = summarise(sample.runner, description, rows, found)
     predictions = new.label(found.predictions)
     return Scores._of(

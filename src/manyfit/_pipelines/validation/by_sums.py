@@ -14,7 +14,7 @@ from ..._engine.validation.least_squares import (
     validate,
 )
 from ..._engine.validation.scores import areas
-from ..._engine.validation.segments import Plan
+from ..._engine.validation.segments import FoldPlan
 from ..._inputs.folds import is_leave_one_out, read_folds
 from ..._inputs.sample import Sample, arrange
 from ..._results.finish import describe_sample
@@ -48,7 +48,7 @@ def _in_given_order(sample: Sample, found: Validated) -> Any:
 def validate_by_sums(sample: Sample, folds: Any) -> Scores | None:
     """For a sample that `has_plain_sums`. None if the folds are too many."""
     data = sample.data
-    plan = Plan.each_in_turn(int(folds) if is_number(folds) else 0)
+    plan = FoldPlan.each_in_turn(int(folds) if is_number(folds) else 0)
     if not (is_number(folds) or is_leave_one_out(folds)):
         split = read_folds(sample, folds)
         plan = split.plan

@@ -249,7 +249,7 @@ class Diagnostics:
         Examples
         --------
         >>> t = np.arange(40)
-        >>> y = t + np.sin(t / 2) + np.sin(t**2)
+        >>> y = t + np.sin(t / 2) + np.sin(t**2) / 2
         >>> test = mf.ols(t, y).diagnostics(t, y).ljung_box(2)
         >>> print(f"Q = {test.stat:.1f}, p = {test.pvalue:.3f}")
         Q = 12.0, p = 0.012

@@ -107,7 +107,7 @@ class CellReader:
         """Raises `NotPlain` if the formula needs other rows, or the rows' groups."""
         needs_groups = coding.grouped or coding.periods or coding.random
         needs_rows = coding.calls("lag") or any(f.digest is not None for f in coding.factors)
-        is_special = coding.settled or coding.reader or coding.second or not coding.columns
+        is_special = coding.settled or coding.reader or coding.second or coding.columns is None
         if needs_groups or needs_rows or is_special:
             raise NotPlain
         self._coding = coding

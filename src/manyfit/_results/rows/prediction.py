@@ -69,7 +69,7 @@ class Prediction(_Fields):
         return by_row(description, fits, axis, dict(zip(self._fields, fields, strict=True)))
 
 
-class RowScores(NamedTuple):
+class ScoredRows(NamedTuple):
     """How each row was predicted. The arrays broadcast to (*batch, rows, *responses)."""
 
     observed: np.ndarray  # NaN for a row that is not to be scored
@@ -226,18 +226,18 @@ class Predictor:
         return y, None
 
     @np.errstate(all="ignore")
-    def score_rows(self) -> RowScores:
+    def score_rows(self) -> ScoredRows:
         y = self.rows.as_given(self.rows.data.response)
         self.rows = dataclasses.replace(self.rows, data=self.rows.without_response())
         return self.against(y)
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         """Its predictions, beside these responses."""
         description = self.statistics.description
         if any(map(description.lacks, ["predict_interval", new_row_statistic(description)])):
-            return RowScores(y, self.predict())
+            return ScoredRows(y, self.predict())
         predicted, lower, upper, _, _ = self.interval(True, SCORED_LEVEL)
-        return RowScores(y, predicted, covered=is_inside(y, lower, upper))
+        return ScoredRows(y, predicted, covered=is_inside(y, lower, upper))
 
 
 class LinearisedPredictor(Predictor):

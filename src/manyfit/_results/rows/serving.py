@@ -64,7 +64,7 @@ class Server:
             self._known = self._known or _positions_by_key(self._description)
             positions = places_of(keys, self._known)
         blocks, offset = self._reader.read(runner, cells)
-        design = np.concatenate([block.floats() for block in blocks], axis=1)
+        design = np.concatenate([np.empty((cells.rows, 0)), *map(Block.floats, blocks)], axis=1)
         if not np.isfinite(design).all():
             raise NotPlain
         data = Data(

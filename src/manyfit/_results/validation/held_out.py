@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._inputs.holdout import in_any_fit
 from ..rows.new_rows import NewRows
-from ..rows.prediction import RowScores, predictor_of
+from ..rows.prediction import ScoredRows, predictor_of
 
 _PER_ROW = "observed", "predicted", "deviance", "covered"
 
@@ -29,7 +30,7 @@ def _have_rows(rows: NewRows, tested: np.ndarray) -> np.ndarray:
     fits = rows.fits()
     tested = tested.reshape((*tested.shape, *[1] * fits.ndim)[: fits.ndim])
     if rows.positions is None:
-        tested = tested.any(axis=len(rows.shapes.batch), keepdims=True)
+        tested = np.logical_or.reduce(tested, len(rows.shapes.batch), keepdims=True)
     fits, tested = np.broadcast_arrays(fits, tested)
     found = np.zeros(len(rows.statistics.tables) + 1, bool)  # the last stands for no fit
     found[fits[tested]] = True
@@ -44,7 +45,7 @@ class HeldOut:
         self.loss: str | None = None
         self._arrays: dict[str, np.ndarray] = {}
         self._chances: dict[str, np.ndarray] = {}  # by level, since a fold may lack some
-        self._example: RowScores | None = None
+        self._example: ScoredRows | None = None
 
     def add(self, rows: NewRows, tested: np.ndarray) -> None:
         """Predict the rows that are `tested`, as (*axes, rows)."""
@@ -53,7 +54,7 @@ class HeldOut:
         index: tuple = (slice(None),) * axis
         predictor = predictor_of(rows)
         if predictor.serves:
-            chosen = _as_index(tested.any(axis=tuple(range(tested.ndim - 1))))
+            chosen = _as_index(in_any_fit(tested))
             index = (*index, chosen)
             rows = rows.take(chosen)
             tested = tested[..., chosen]
@@ -78,7 +79,7 @@ class HeldOut:
             self.loss = predictor.loss
         self.status |= rows.statistics.status * _have_rows(rows, tested)
 
-    def together(self) -> RowScores:
+    def together(self) -> ScoredRows:
         assert self._example is not None
         found = self._example._replace(**self._arrays)  # type: ignore[arg-type]
         if not self._chances:

@@ -12,7 +12,7 @@ from .scores import Scores
 from .scoring import score
 
 
-class Scoring:
+class ScoringMethods:
     _statistics: Statistics
 
     def score(

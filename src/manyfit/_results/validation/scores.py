@@ -85,14 +85,16 @@ class Scores(Keyed):
             "rmse": table[:, columns.RMSE],
             "mae": table[:, columns.MAE],
             "r2": table[:, columns.R2],
-            "deviance": table[:, columns.DEVIANCE],
+            "deviance": table[:, columns.MEAN_DEVIANCE],
             "coverage": table[:, columns.COVERAGE],
             "auc": auc,
             "status": status,
         }
         for values in flat.values():
             values.flags.writeable = False
-        shaped = {name: values.reshape(description.shape)[()] for name, values in flat.items()}
+        shaped: dict = {
+            name: values.reshape(description.shape)[()] for name, values in flat.items()
+        }
         return cls(**shaped, _description=description, **others)
 
     @property

@@ -7,7 +7,7 @@ import numpy as np
 from ..._engine.data import FREQUENCY, Block, Data
 from ..._engine.grouping import gather_groups
 from ..._engine.runner import Runner
-from ..._engine.validation.scores import COPIES, COVERED, ROW_DEVIANCE, areas, tally
+from ..._engine.validation.scores import COVERED, ROW_COPIES, ROW_DEVIANCE, areas, tally
 from ..._inputs.containers.shapes import Shapes
 from ..._inputs.containers.source import as_columns
 from ..._inputs.further import read_frequencies
@@ -16,14 +16,14 @@ from ..description import Description
 from ..rows.matching import read_new_rows
 from ..rows.new_rows import NewRows
 from ..rows.positions import missing_argument
-from ..rows.prediction import Predictor, RowScores, predictor_of
+from ..rows.prediction import Predictor, ScoredRows, predictor_of
 from ..selection import keyed_axis
 from ..series import window_series
 from ..statistics import Statistics
 from .scores import Scores
 
 
-class Rows(NamedTuple):
+class RowLayout(NamedTuple):
     """What scores need of some rows, besides their predictions. Blocks are as in `Data`."""
 
     shapes: Shapes
@@ -32,7 +32,7 @@ class Rows(NamedTuple):
     groups: np.ndarray | None  # each one's place on the scores' axis of groups, or -1
 
 
-def _as_batch(runner: Runner, description: Description, rows: Rows, found: RowScores) -> Data:
+def _as_batch(runner: Runner, description: Description, rows: RowLayout, found: ScoredRows) -> Data:
     """With a problem for each of the scores, whose one regressor is the prediction."""
     batch, count, responses = rows.shapes
 
@@ -45,7 +45,7 @@ def _as_batch(runner: Runner, description: Description, rows: Rows, found: RowSc
     further = {ROW_DEVIANCE: found.deviance, COVERED: found.covered}
     named = {name: column(values) for name, values in further.items() if values is not None}
     if rows.copies is not None:
-        named[COPIES] = rows.copies
+        named[ROW_COPIES] = rows.copies
     predicted = [column(found.predicted)]
     data = Data(predicted, column(found.observed), batch + responses, count, False, rows.weights)
     data = data.adding(named)
@@ -71,13 +71,14 @@ def _in_groups(
     return data.with_ranges(axis, edges[:count], edges[1 : count + 1])
 
 
-def _of_outcome(found: RowScores, outcome: int) -> RowScores:
+def _of_outcome(found: ScoredRows, outcome: int) -> ScoredRows:
     fields = found._asdict().items()
-    return found._replace(**{k: v[..., outcome] for k, v in fields if isinstance(v, np.ndarray)})
+    own: dict = {name: v[..., outcome] for name, v in fields if isinstance(v, np.ndarray)}
+    return found._replace(**own)
 
 
 def summarise(
-    runner: Runner, description: Description, rows: Rows, found: RowScores
+    runner: Runner, description: Description, rows: RowLayout, found: ScoredRows
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel's table of scores, and the AUC. Responses that are fitted jointly are averaged."""
     parts = [found]
@@ -139,7 +140,7 @@ def score(statistics: Statistics, X: Any, y: Any, copies: Any, **given: Any) -> 
         status = np.zeros(len(series.latest), np.uint16)
         assert groups is not None
         groups = np.append(series.numbers, -1)[groups] if description.varying("group") else None
-    rows = Rows(new.shapes, new.data.weights, read_copies(new, copies), groups)
+    rows = RowLayout(new.shapes, new.data.weights, read_copies(new, copies), groups)
     predictor = predictor_of(new)
     found = predictor.score_rows()
     table, auc = summarise(statistics.runner(), description, rows, found)

@@ -253,7 +253,7 @@ class Evaluator:
         if (by := given.get("by")) is not None:
             listed = [self._key(key) for key in getattr(by, "elts", [by])]
             keys = [key for key in listed if key is not None]
-        on = given.get("on")
+        on: Any = given.get("on")
         steps = check_lags(k)
         earlier = self.lags.earlier_rows(keys, self._key(on), on and ast.unparse(on), steps)
         columns = [lagged(value, rows) for rows in earlier]
