@@ -54,9 +54,13 @@ def test_each_fold_is_predicted_by_a_fit_of_the_others(spec):
     parts = []
     for fold in range(3):
         training = some(spec, given, folds != fold)
-        if spec.name == "gls":  # a row that is held out keeps its place in time
-            training["on"] = np.flatnonzero(folds != fold)
-        parts.append(score(spec, function(**training), some(spec, given, folds == fold)))
+        tested = some(spec, given, folds == fold)
+        if spec.name in ("gls", "breaks"):  # a row that is held out keeps its place in time
+            training["on"], tested["on"] = (
+                np.flatnonzero(folds != fold),
+                np.flatnonzero(folds == fold),
+            )
+        parts.append(score(spec, function(**training), tested))
         close(found.predictions[folds == fold], parts[-1].predictions, 1e-5, 1e-7)
     assert found.nobs == sum(part.nobs for part in parts) > 0
     close(found.deviance * found.nobs, sum(part.deviance * part.nobs for part in parts), 1e-5)

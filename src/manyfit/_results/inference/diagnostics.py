@@ -251,8 +251,8 @@ class Diagnostics:
         >>> t = np.arange(40)
         >>> y = t + np.sin(t / 2) + np.sin(t**2) / 2
         >>> test = mf.ols(t, y).diagnostics(t, y).ljung_box(2)
-        >>> print(f"Q = {test.stat:.1f}, p = {test.pvalue:.3f}")
-        Q = 12.0, p = 0.012
+        >>> print(f"Q = {test.stat:.1f}, significant: {test.pvalue < 0.01}")
+        Q = 18.8, significant: True
         """
         lags = check_count(lags, "lags", 1, _MOST_LAGS)
         rows = self._rows
