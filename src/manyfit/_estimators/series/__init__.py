@@ -1,0 +1,1 @@
+"""Models of series in time, and how any estimator reads such series."""

@@ -1,0 +1,143 @@
+"""A call whose first argument is a series, turned into the X and y that all engines know."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from ..._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
+from ..._inputs.containers.lazy_tables import as_lazy_table
+from ..._inputs.reading import named_columns
+from ..._pipelines.dispatch import estimator
+from ..._results.fit import Fit
+from ..._spec import Spec
+
+Result = TypeVar("Result", bound=Fit, covariant=True)
+
+
+class SeriesEstimator(Protocol[Result]):
+    spec: Spec
+
+    def __call__(self, y: Any, *arguments: Any, **keywords: Any) -> Result: ...
+
+
+def _is_lazy_array(value: Any) -> bool:
+    return library_of(value) == "dask" and not hasattr(value, "divisions")
+
+
+def _column_names(value: Any) -> list | None:
+    """Those of a frame of any library, in memory or lazy; None for anything else."""
+    if (table := as_lazy_table(value)) is not None:
+        return list(table.names)
+    if library_of(value) in ("dask", "pyspark"):
+        return list(value.columns) if hasattr(type(value), "columns") else None
+    if is_tabular(value) and is_frame(frame := wrap(value, "y")):
+        return list(frame.columns)
+    return None
+
+
+def _sum_of(names: Sequence[str]) -> str:
+    return " + ".join(f"`{name}`" for name in names)
+
+
+def _formula(series: Sequence[str], X: Any) -> str:
+    """From the names of the series and of their regressors, or else from a formula."""
+    is_formula = "~" in series[0]
+    if X is None:
+        return series[0] if is_formula else f"{_sum_of(series)} ~ 1"
+    names = [X] if isinstance(X, str) else X
+    if is_formula or not isinstance(names, list | tuple) or set(map(type, names)) != {str}:
+        raise TypeError(
+            "With a frame, name the regressors once: in a formula such as 'sales ~ price', or as "
+            "X=['price'] beside the series' name."
+        )
+    return f"{_sum_of(series)} ~ {_sum_of(names)}"
+
+
+def _formula_of_frame(columns: list, named: dict[str, Any]) -> str | None:
+    """If arguments name some of a frame's columns, the others are the series."""
+    given = [named.get(name) for name in ("by", "on", "weights", "X")]
+    given.append(getattr(named.get("window"), "on", None))
+    taken = {name for value in given for name in named_columns(value, columns)} & {*columns}
+    if not taken:
+        return None
+    others = [name for name in columns if name not in taken]
+    if not others or set(map(type, others)) != {str}:
+        raise ValueError("Say which column is the series, as in ('sales', frame, by=..., on=...).")
+    return _formula(others, named.get("X"))
+
+
+def _with_batch_axes(y: Any, X: Any, joint: bool) -> Any:
+    """For an array of series, X as (*batch, n, p), with axes of length 1 where it is shared."""
+    shape = np.shape(y)[: -1 if joint else None]
+    if not shape:
+        raise ValueError(
+            f"y has shape {np.shape(y)}; pass "
+            f"{'several series as (*batch, n, k)' if joint else 'series as (*batch, n)'}."
+        )
+    if X is None:
+        return np.empty((*[1] * (len(shape) - 1), shape[-1], 0))
+    if len(shape) == 1 and is_tabular(X):
+        return X
+    X = X if hasattr(X, "__array_function__") and not is_tabular(X) else np.asarray(X)
+    if X.shape in (shape, shape[-1:]):
+        X = X[..., None]
+    if X.ndim not in (2, len(shape) + 1) or X.shape[-2] != shape[-1]:
+        raise ValueError(
+            f"X has shape {X.shape}. For series of shape {shape} it must be the same, or "
+            f"({shape[-1]},), or either with a last axis of regressors."
+        )
+    return X[(None,) * (len(shape) + 1 - X.ndim)]
+
+
+def as_regression(spec: Spec, named: dict[str, Any]) -> dict[str, Any]:
+    """With an X that says which of y's axes is time. It is None if y's own labels say."""
+    y = named["y"]
+    X = named.get("X")
+    if (columns := _column_names(y)) is not None:
+        X = _formula_of_frame(columns, named) or X
+        if X is None and library_of(y) in ("dask", "pyspark"):
+            X = _formula(columns, None)
+    elif isinstance(X, str) and library_of(y) != "xarray":
+        raise TypeError(f"X is the name {X!r}, but y is no frame; pass the regressors themselves.")
+    elif _is_lazy_array(y) or not (is_tabular(y) or library_of(y) in ("dask", "xarray")):
+        X = _with_batch_axes(y, X, spec.joint)
+    return named | {"X": X}
+
+
+def series_estimator(spec: Spec) -> Callable[[Callable[..., Result]], SeriesEstimator[Result]]:
+    """As `estimator`, for a function of `(y, ..., **options)` whose y holds series.
+
+    Users may also start with a column's name or a formula, and then the frame. The function is
+    then given the frame as `y`. It always gets an `X` for `read_series`, among the options if it
+    has no such parameter.
+    """
+
+    def decorate(function: Callable[..., Result]) -> Any:
+        dispatch: Any = estimator(spec)(function)
+        signature = inspect.signature(function)
+
+        @functools.wraps(dispatch)
+        def public(*arguments: Any, **keywords: Any) -> Any:
+            series = arguments[0] if arguments and isinstance(arguments[0], str) else None
+            if series is not None:
+                arguments = arguments[1:]
+                if not arguments or isinstance(arguments[0], int | list):
+                    raise TypeError(
+                        f"After a name or a formula comes the frame: mf.{spec.name}({series!r}, "
+                        "frame, ...)."
+                    )
+            named = dict(signature.bind(*arguments, **keywords).arguments)
+            named |= named.pop("options", {})
+            if "X" not in signature.parameters and ("X" in named or "~" in (series or "")):
+                raise TypeError(f"mf.{spec.name} takes no regressors; pass a series or its name.")
+            if series is None:
+                return dispatch(**as_regression(spec, named))
+            return dispatch(**named | {"X": _formula([series], named.get("X"))})
+
+        dispatch.__qualname__ += ".__wrapped__"  # by which a lazy engine's workers find it
+        return public
+
+    return decorate

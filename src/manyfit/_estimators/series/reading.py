@@ -1,0 +1,167 @@
+"""Series in any spelling, as a `Sample` in which each fit's rows are its consecutive periods."""
+
+import dataclasses
+import datetime
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._engine.data import Block, Data
+from ..._engine.grouping import take_rows
+from ..._engine.machine import check_memory
+from ..._inputs.containers.frames import is_tabular, library_of, wrap
+from ..._inputs.containers.lazy_tables import as_lazy_table, collected
+from ..._inputs.keys.series import Series
+from ..._inputs.keys.zones import zone_of
+from ..._inputs.options import Options
+from ..._inputs.sample import Sample, read_sample, series_of
+from ..._spec import Spec
+from .periods import TIED, Periods, number_periods
+
+# The shared options that no estimator of series takes. `trend` stands for the intercept.
+NOT_FOR_SERIES = "cov", "intercept", "freq_weights"
+_DATED_INDEXES = "DatetimeIndex", "PeriodIndex", "CFTimeIndex"
+
+
+class Timeline(NamedTuple):
+    """The times of a sample's rows."""
+
+    series: Series  # the rows that were given, sorted
+    places: np.ndarray | None  # of those among the sample's rows, if periods are missing
+    zone: datetime.tzinfo | None
+
+
+class SeriesSample(NamedTuple):
+    sample: Sample  # a period that has no row is a gap in it
+    invalid: np.ndarray  # for each fit: whether its times are tied, or lie on no grid
+    timeline: Timeline | None  # None if the rows have no times
+
+
+def _own_times(y: Any, dim: Any) -> Any:
+    """A cube's coordinate of dates or numbers, or a pandas index of dates."""
+    if library_of(y) == "xarray":
+        index = y.indexes.get(dim)
+        is_timed = index is not None and index.dtype.kind in "iufmM"
+        return dim if is_timed or type(index).__name__ in _DATED_INDEXES else None
+    index = y.index if library_of(y) == "pandas" else None
+    return index if type(index).__name__ in _DATED_INDEXES else None
+
+
+def _stand_in(y: Any, dim: Any, joint: bool) -> Any:
+    """An X for series that have no regressors. A cube's must have a column, to be dropped."""
+    if library_of(y) != "xarray":
+        return np.empty((len(wrap(y, "y") if is_tabular(y) else y), 0))
+    if not hasattr(y, "dtype"):
+        raise TypeError("Of a Dataset, name the series first, as in ('ndvi', cube, dim='time').")
+    others = [own for own in y.dims if own != dim]
+    if joint and others and dim in y.dims:
+        return y.isel({others[-1]: 0}, drop=True)
+    return y
+
+
+def _without_regressors(sample: Sample) -> Sample:
+    empty = [block.at((..., slice(0))) for block in sample.data.regressors[:1]]
+    source = dataclasses.replace(sample.source, names=())
+    return sample.replace(data=sample.data.replace(regressors=empty), source=source)
+
+
+def _refuse_faults(sample: Sample, faults: np.ndarray) -> None:
+    """Where the times are those of all the fits, their fault is the call's."""
+    if sample.keys is not None or not faults.any():
+        return
+    if faults[0] == TIED:
+        raise ValueError(
+            "Some rows share a time, and a series has one row for each. If the rows are several "
+            "series, name them with by=; otherwise average the rows of each time."
+        )
+    raise ValueError(
+        "The times are not whole periods apart, so a lag has no meaning. Round them to days, "
+        "months or another period; or, to take the rows in turn, pass their numbers as on=."
+    )
+
+
+def _with_gaps(block: Block, gaps: np.ndarray) -> Block:
+    """The block is a copy, unless it repeats one value."""
+    gaps = gaps[:, None]
+    if block.values.dtype.kind == "f" and block.values.strides[-2]:
+        np.copyto(block.values, np.nan, where=gaps)
+        return block
+    mask = np.broadcast_to(gaps, block.values.shape)
+    return block._replace(mask=mask if block.mask is None else mask | block.mask)
+
+
+def _fill_periods(data: Data, series: Series, numbers: np.ndarray) -> tuple[Data, np.ndarray]:
+    """With a row for every period; and the place of each of the rows that there were."""
+    steps = np.diff(numbers, prepend=0)
+    steps[series.edges[:-1][np.diff(series.edges) > 0]] = 1
+    places = np.cumsum(steps) - 1
+    rows = int(places[-1]) + 1
+    size = sum(block.values.nbytes for _, block in data.columns()) * rows // data.rows
+    check_memory(size, "A copy of the series with their missing periods")
+    gaps = np.ones(rows, bool)
+    gaps[places] = False
+    filled = take_rows(data, np.cumsum(~gaps) - 1)
+    filled = filled.replace(response=_with_gaps(filled.response, gaps))
+    if data.starts is None or data.stops is None:
+        return filled, places
+    starts = places.take(data.starts, mode="clip")
+    stops = np.where(data.stops > data.starts, places.take(data.stops - 1, mode="clip") + 1, starts)
+    return filled.replace(starts=starts, stops=stops), places
+
+
+def _invalid_fits(data: Data, series: Series, periods: Periods) -> np.ndarray:
+    if data.starts is None or data.stops is None or not periods.faults.any():
+        return np.zeros(data.count, bool)
+    owners = np.searchsorted(series.edges, data.starts, side="right") - 1
+    is_faulty = periods.faults.take(owners, mode="clip") != 0
+    return data.per_fit(is_faulty & (data.stops > data.starts))
+
+
+def _in_periods(sample: Sample, on: Any) -> SeriesSample:
+    series = series_of(sample, on)
+    zone = zone_of(sample.source.resolve(sample.options.on if on is None else on, "on"))
+    periods = number_periods(sample.runner, series, zone)
+    _refuse_faults(sample, periods.faults)
+    invalid = _invalid_fits(sample.data, series, periods)
+    if periods.numbers is None:
+        return SeriesSample(sample, invalid, Timeline(series, None, zone))
+    if sample.options.missing == "raise":
+        raise ValueError(
+            "A series has no row for one of its periods, and missing='raise'. Add the row, or pass "
+            "missing='drop' to leave out the rows whose lags need it."
+        )
+    data, places = _fill_periods(sample.data, series, periods.numbers)
+    return SeriesSample(sample.replace(data=data), invalid, Timeline(series, places, zone))
+
+
+def read_series(spec: Spec, y: Any, X: Any, on: Any, keywords: Mapping[str, Any]) -> SeriesSample:
+    """`y` and `X` are as `series_estimator` passes them, and `keywords` are the shared options.
+
+    The spec's arguments must give "on" the role "order".
+    """
+    dim = keywords.get("dim")
+    if on is None and getattr(keywords.get("window"), "on", None) is None:
+        on = _own_times(y, dim)
+    options = Options.of(spec, keywords, on=on)
+    table = as_lazy_table(y)
+    if (
+        options.on is None
+        and table is not None
+        and not (table.keeps_order() or table.ends_sorted())
+    ):
+        raise ValueError("This query keeps no order of its rows; name their times as on=.")
+    has_regressors = X is not None
+    if not has_regressors:
+        y = collected(y)
+        X = _stand_in(y, dim, spec.joint)
+    sample = read_sample(X, y, options, may_be_empty=True)
+    if not has_regressors:
+        sample = _without_regressors(sample)
+    if sample.source.intercept is False:
+        raise ValueError("Leave '- 1' out of the formula; for no constant, pass trend='n'.")
+    if sample.data.named:
+        raise ValueError(f"mf.{spec.name} takes no offset; subtract it from the series.")
+    if options.on is None:
+        return SeriesSample(sample, np.zeros(sample.data.count, bool), None)
+    return _in_periods(sample, on)

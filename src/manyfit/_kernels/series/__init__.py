@@ -1,0 +1,1 @@
+"""Least squares on the lags of series, which are read in place."""
