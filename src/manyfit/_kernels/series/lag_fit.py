@@ -189,7 +189,8 @@ def prepare_lags(model: LagModel, channels: Channels, rows: int, fit: LagFit) ->
 
 
 @inlined
-def _select_rows(order: Lanes, rows: int, fit: LagFit) -> Lanes:
+def select_order(order: Lanes, rows: int, fit: LagFit) -> Lanes:
+    """Mark the rows that each lane's order can use. Returns their number."""
     count = splat(0.0)
     for t in range(rows):
         fit.used[t] = where(fit.depth[t] >= order, 1.0, 0.0)
@@ -262,7 +263,7 @@ def factor_lags(model: LagModel, channels: Channels, rows: int, order: Lanes, fi
     """Each lane's model of its own order, on all the rows that it can use. Returns their number."""
     columns = model.columns
     lower = fit.lower
-    count = _select_rows(order, rows, fit)
+    count = select_order(order, rows, fit)
     top = int(lane_max(order)[0])
     multiply_lags(channels, columns, top, part(fit.used, 0, rows), count, fit.scratch, lower)
     for j in range(columns.size):
@@ -374,7 +375,7 @@ def choose_order(
     columns = model.columns
     terms = regressor_count(model)
     while True:
-        spare = _select_rows(most, rows, fit) - terms_at(model, most)
+        spare = select_order(most, rows, fit) - terms_at(model, most)
         crowded = (spare < model.responses) & (most > 0.0)
         if not any_lane(crowded):
             break
