@@ -54,7 +54,8 @@ def autoregression(
     select : {"aic", "bic"}, optional
         Each series keeps as many of the first lags as this criterion prefers on the rows that they
         all can use, and is then fitted to all its own. The other lags are 0 and have no errors. A
-        model that would have more terms than spare rows is not tried.
+        model that would have more terms than spare rows is not tried, and a series of fewer than 50
+        rows keeps its first lag.
     on : array or column name, optional
         Each row's time, in any order. A series' period is the longest that divides the distances
         between its times, such as a week, a working day or a month, and a period with no row is

@@ -18,6 +18,7 @@ NO_CLOCK, EVEN, DAYS, WORKING_DAYS, COMPOSITES, MONTHS = range(6)
 MONTH_ENDS, LAST_WORKING_DAYS, FIRST_WORKING_DAYS = range(6, 9)
 _MEAN_MONTH = 365.25 / 12
 _MONTH_SLACK = 4.5  # days: months differ in length, and may end on working days
+_CLOCK_SLACK = 1 / 12  # days, by which a change of the clocks may move a time
 _COMPOSITE_DAYS = 8  # satellites' composites start afresh each year
 _COMPOSITES_A_YEAR = 46
 _DAY = np.timedelta64(1, "D")
@@ -72,7 +73,7 @@ def _calendars(days: np.ndarray, spans: np.ndarray, periods: np.ndarray) -> tupl
         for kind in (MONTH_ENDS, MONTHS, LAST_WORKING_DAYS, FIRST_WORKING_DAYS)
     }
     is_daily = (whole_days >= periods) & (whole_days % periods == 0)
-    is_daily &= np.abs(spans - whole_days) < 0.5 / np.maximum(whole_days // periods, 2)
+    is_daily &= np.abs(spans - whole_days) <= _CLOCK_SLACK
     numbers, rests = _composite_numbers(days)
     composites = numbers[:, -1] - numbers[:, 0]
     is_composite = ~rests.any(axis=1) & (composites >= periods) & (composites % periods == 0)
@@ -106,7 +107,7 @@ def read_clocks(
     dtype = np.dtype(
         {"f": np.float64, "m": times.dtype, "M": times.dtype}.get(times.dtype.kind, np.int64)
     )
-    setting = {"dtype": dtype.name, "zone": _zone_name(timeline.zone)}
+    setting = {"dtype": dtype.name, "zone": _zone_name(timeline.zone), "name": timeline.name}
     clocks = np.zeros((len(last), 3), np.int64)
     if not len(times):
         return clocks, setting

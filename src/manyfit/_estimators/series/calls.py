@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
 from ..._inputs.containers.lazy_tables import as_lazy_table
+from ..._inputs.containers.source import date_kind
 from ..._inputs.reading import named_columns
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
@@ -20,19 +21,20 @@ Result = TypeVar("Result", bound=Fit, covariant=True)
 class SeriesEstimator(Protocol[Result]):
     spec: Spec
 
-    def __call__(self, y: Any, *arguments: Any, **keywords: Any) -> Result: ...
+    def __call__(self, *arguments: Any, **keywords: Any) -> Result: ...
 
 
-def _is_lazy_array(value: Any) -> bool:
-    return library_of(value) == "dask" and not hasattr(value, "divisions")
+def _is_dask_table(value: Any) -> bool:
+    """A frame or a column, and not an array."""
+    return library_of(value) == "dask" and hasattr(value, "divisions")
 
 
 def _column_names(value: Any) -> list | None:
     """Those of a frame of any library, in memory or lazy; None for anything else."""
     if (table := as_lazy_table(value)) is not None:
         return list(table.names)
-    if library_of(value) in ("dask", "pyspark"):
-        return list(value.columns) if hasattr(type(value), "columns") else None
+    if library_of(value) == "pyspark" or (_is_dask_table(value) and value.ndim == 2):
+        return list(value.columns)
     if is_tabular(value) and is_frame(frame := wrap(value, "y")):
         return list(frame.columns)
     return None
@@ -69,6 +71,17 @@ def _formula_of_frame(columns: list, named: dict[str, Any]) -> str | None:
     return _formula(others, named.get("X"))
 
 
+def _refuse_dates(frame: Any) -> None:
+    """They would be one of the series, and change the equations of all the others."""
+    in_memory = is_tabular(frame) and as_lazy_table(frame) is None
+    for column in wrap(frame, "y").iter_columns() if in_memory else ():
+        if date_kind(column):
+            raise TypeError(
+                f"The column {column.name!r} holds dates. If they are the rows' times, name them "
+                "as on=."
+            )
+
+
 def _with_batch_axes(y: Any, X: Any, joint: bool) -> Any:
     """For an array of series, X as (*batch, n, p), with axes of length 1 where it is shared."""
     shape = np.shape(y)[: -1 if joint else None]
@@ -97,14 +110,21 @@ def as_regression(spec: Spec, named: dict[str, Any]) -> dict[str, Any]:
     y = named["y"]
     X = named.get("X")
     if (columns := _column_names(y)) is not None:
+        if spec.joint and named.get("on") is None and named.get("window") is None:
+            _refuse_dates(y)
         X = _formula_of_frame(columns, named) or X
         if X is None and library_of(y) in ("dask", "pyspark"):
             X = _formula(columns, None)
     elif isinstance(X, str) and library_of(y) != "xarray":
         raise TypeError(f"X is the name {X!r}, but y is no frame; pass the regressors themselves.")
-    elif _is_lazy_array(y) or not (is_tabular(y) or library_of(y) in ("dask", "xarray")):
+    elif not (is_tabular(y) or _is_dask_table(y) or library_of(y) == "xarray"):
         X = _with_batch_axes(y, X, spec.joint)
     return named | {"X": X}
+
+
+def _starting_with(name: str, signature: inspect.Signature) -> inspect.Signature:
+    first, *others = signature.parameters.values()
+    return signature.replace(parameters=[first.replace(name=name), *others])
 
 
 def series_estimator(spec: Spec) -> Callable[[Callable[..., Result]], SeriesEstimator[Result]]:
@@ -116,8 +136,15 @@ def series_estimator(spec: Spec) -> Callable[[Callable[..., Result]], SeriesEsti
     """
 
     def decorate(function: Callable[..., Result]) -> Any:
-        dispatch: Any = estimator(spec)(function)
         signature = inspect.signature(function)
+        first = next(iter(signature.parameters))
+
+        @functools.wraps(function)
+        def of_y(y: Any, **others: Any) -> Result:
+            return function(y, **others)
+
+        vars(of_y)["__signature__"] = _starting_with("y", signature)
+        dispatch: Any = estimator(spec)(of_y)
 
         @functools.wraps(dispatch)
         def public(*arguments: Any, **keywords: Any) -> Any:
@@ -130,6 +157,7 @@ def series_estimator(spec: Spec) -> Callable[[Callable[..., Result]], SeriesEsti
                         "frame, ...)."
                     )
             named = dict(signature.bind(*arguments, **keywords).arguments)
+            named["y"] = named.pop(first)
             named |= named.pop("options", {})
             if "X" not in signature.parameters and ("X" in named or "~" in (series or "")):
                 raise TypeError(f"mf.{spec.name} takes no regressors; pass a series or its name.")
@@ -137,6 +165,7 @@ def series_estimator(spec: Spec) -> Callable[[Callable[..., Result]], SeriesEsti
                 return dispatch(**as_regression(spec, named))
             return dispatch(**named | {"X": _formula([series], named.get("X"))})
 
+        vars(public)["__signature__"] = _starting_with(first, dispatch.__signature__)
         dispatch.__qualname__ += ".__wrapped__"  # by which a lazy engine's workers find it
         return public
 

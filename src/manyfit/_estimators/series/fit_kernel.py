@@ -34,6 +34,10 @@ from .ends import store_ends
 from .persistence import new_modes, store_modes
 from .solution import new_equations, solve_equations, store_equations, store_log_weights
 
+# In fewer rows a criterion often takes a random walk about a trend for noise. A fit with no lag has
+# no distance from a unit root, so nothing would then widen its intervals.
+_ROWS_WITHOUT_LAGS = 50
+
 
 class Method(NamedTuple):
     model: LagModel  # its columns are in the order of the terms
@@ -61,8 +65,11 @@ def _chosen_order(method: Method, channels: Channels, rows: int, fit: LagFit) ->
     while True:
         crowded = (select_order(most, rows, fit) < 2.0 * terms_at(model, most)) & (most > 0.0)
         if not any_lane(crowded):
-            return choose_order(model, channels, rows, most, method.criterion, fit)
+            break
         most = where(crowded, most - 1.0, most)
+    order = choose_order(model, channels, rows, most, method.criterion, fit)
+    is_short = select_order(splat(0.0), rows, fit) < _ROWS_WITHOUT_LAGS
+    return where(is_short & (order == 0.0), min(model.highest, 1), order)
 
 
 @entry

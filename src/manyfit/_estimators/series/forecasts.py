@@ -56,7 +56,7 @@ class Forecast(Estimate):
 
     @property
     def _time_name(self) -> str:
-        name = self._description.used.get("on") or "time"
+        name = self._description.settings["clock"]["name"] or "time"
         return free_name(name, _COLUMNS)
 
     def _values(self, level: float) -> dict[str, Any]:

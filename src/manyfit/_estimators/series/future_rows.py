@@ -8,14 +8,14 @@ import numpy as np
 from ..._engine.grouping import positions_within
 from ..._engine.machine import check_memory
 from ..._inputs.containers.arrays import as_block
-from ..._inputs.containers.frames import is_tabular, library_of, wrap
+from ..._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
 from ..._inputs.containers.lazy_tables import collected
 from ..._inputs.keys.groups import as_key_column
 from ..._inputs.keys.series import read_times
 from ..._results.rows.matching import read_new_rows
-from ..._results.rows.new_rows import NewRows
 from ..._results.selection import keyed_axis
 from ..._results.statistics import Statistics
+from .reading import own_times
 
 _TIME_ROUNDING = 0.2  # of a step: decimal years stray from their grid
 
@@ -36,16 +36,14 @@ def _from_array(statistics: Statistics, X: Any, steps: int) -> np.ndarray:
     return values.reshape(-1, steps * columns)
 
 
-def _given_times(rows: NewRows, X: Any) -> np.ndarray | None:
+def _given_times(name: str | None, X: Any) -> np.ndarray | None:
     """Those of the new rows, if they have the column or the index that the fitted ones had."""
-    assert rows.source is not None
-    name = rows.statistics.description.used.get("on")
-    if isinstance(name, str):
-        has_column = name in (X.coords if library_of(X) == "xarray" else wrap(X, "X").columns)
-        column = rows.source.resolve(name, "on") if has_column else None
+    if library_of(X) == "xarray":
+        column = X[name].values if name in X.coords else None
+    elif is_frame(table := wrap(X, "X")) and name in table.columns:
+        column = table[name]
     else:
-        is_dated = type(getattr(X, "index", None)).__name__ in ("DatetimeIndex", "PeriodIndex")
-        column = X.index if is_dated else None
+        column = own_times(X, None)
     if column is None:
         return None
     times, null = read_times(as_key_column(column, "on"))
@@ -111,7 +109,7 @@ def _from_labelled(statistics: Statistics, X: Any, steps: int, times: Any) -> np
         raise ValueError("X has no rows; pass one for each step.")
     groups = np.zeros(data.rows, np.int64) if rows.positions is None else rows.positions
     owners, count = _groups_of_fits(statistics)
-    given = None if times is None else _given_times(rows, X)
+    given = None if times is None else _given_times(description.settings["clock"]["name"], X)
     if given is None:
         chosen = _rows_in_turn(groups, count, steps)[owners]
     else:
@@ -143,6 +141,6 @@ def read_future(statistics: Statistics, X: Any, steps: int, times: Any) -> np.nd
         )
     check_memory(8 * len(statistics.tables) * steps * description.inputs, "X for each forecast")
     X = collected(X)
-    if is_tabular(X) or library_of(X) == "xarray":
+    if isinstance(X, dict) or is_tabular(X) or library_of(X) == "xarray":
         return _from_labelled(statistics, X, steps, times)
     return np.ascontiguousarray(_from_array(statistics, X, steps))

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.data import Block, Data
-from ..._engine.grouping import take_rows
 from ..._engine.machine import check_memory
+from ..._inputs.containers.dates import holds_dates, is_cftime
 from ..._inputs.containers.frames import is_tabular, library_of, wrap
 from ..._inputs.containers.lazy_tables import as_lazy_table, collected
+from ..._inputs.keys.by import key_name
+from ..._inputs.keys.groups import as_key_column
 from ..._inputs.keys.series import Series
 from ..._inputs.keys.zones import zone_of
 from ..._inputs.options import Options
@@ -30,15 +32,16 @@ class Timeline(NamedTuple):
     series: Series  # the rows that were given, sorted
     places: np.ndarray | None  # of those among the sample's rows, if periods are missing
     zone: datetime.tzinfo | None
+    name: str | None  # of their column
 
 
 class SeriesSample(NamedTuple):
     sample: Sample  # a period that has no row is a gap in it
     invalid: np.ndarray  # for each fit: whether its times are tied, or lie on no grid
-    timeline: Timeline | None  # None if the rows have no times
+    timeline: Timeline | None  # None without times, and for a climate model's calendar
 
 
-def _own_times(y: Any, dim: Any) -> Any:
+def own_times(y: Any, dim: Any) -> Any:
     """A cube's coordinate of dates or numbers, or a pandas index of dates."""
     if library_of(y) == "xarray":
         index = y.indexes.get(dim)
@@ -55,9 +58,9 @@ def _stand_in(y: Any, dim: Any, joint: bool) -> Any:
     if not hasattr(y, "dtype"):
         raise TypeError("Of a Dataset, name the series first, as in ('ndvi', cube, dim='time').")
     others = [own for own in y.dims if own != dim]
-    if joint and others and dim in y.dims:
+    if joint and others and dim in y.dims:  # so that only the last dimension is of responses
         return y.isel({others[-1]: 0}, drop=True)
-    return y
+    return type(y)(np.zeros(y.sizes[dim]), dims=[dim]) if dim in y.dims else y
 
 
 def _without_regressors(sample: Sample) -> Sample:
@@ -82,9 +85,9 @@ def _refuse_faults(sample: Sample, faults: np.ndarray) -> None:
 
 
 def _with_gaps(block: Block, gaps: np.ndarray) -> Block:
-    """The block is a copy, unless it repeats one value."""
+    """Of a block that is a copy."""
     gaps = gaps[:, None]
-    if block.values.dtype.kind == "f" and block.values.strides[-2]:
+    if block.values.dtype.kind == "f":
         np.copyto(block.values, np.nan, where=gaps)
         return block
     mask = np.broadcast_to(gaps, block.values.shape)
@@ -101,8 +104,9 @@ def _fill_periods(data: Data, series: Series, numbers: np.ndarray) -> tuple[Data
     check_memory(size, "A copy of the series with their missing periods")
     gaps = np.ones(rows, bool)
     gaps[places] = False
-    filled = take_rows(data, np.cumsum(~gaps) - 1)
-    filled = filled.replace(response=_with_gaps(filled.response, gaps))
+    sources = np.cumsum(~gaps) - 1
+    filled = data.map(lambda block: block.map(lambda array: array.take(sources, axis=-2)))
+    filled = filled.replace(response=_with_gaps(filled.response, gaps), rows=rows)
     if data.starts is None or data.stops is None:
         return filled, places
     starts = places.take(data.starts, mode="clip")
@@ -118,21 +122,43 @@ def _invalid_fits(data: Data, series: Series, periods: Periods) -> np.ndarray:
     return data.per_fit(is_faulty & (data.stops > data.starts))
 
 
+def _in_one_unit(series: Series, column: Any) -> Series:
+    """Dates that were text or objects have a unit that depends on their values. A part of a lazy
+    frame must agree with the others, even if it has none.
+    """
+    assert series.times is not None
+    dtype = as_key_column(column, "on").dtype
+    if isinstance(dtype, np.dtype):
+        is_spelt = dtype.kind in "OSUT"
+    else:
+        is_spelt = not (dtype.is_temporal() or dtype.is_numeric())
+    if is_spelt and (series.times.dtype.kind == "M" or not len(series.times)):
+        return dataclasses.replace(series, times=series.times.astype("M8[us]"))
+    return series
+
+
 def _in_periods(sample: Sample, on: Any) -> SeriesSample:
     series = series_of(sample, on)
-    zone = zone_of(sample.source.resolve(sample.options.on if on is None else on, "on"))
+    given = sample.options.on if on is None else on
+    column = sample.source.resolve(given, "on")
+    zone = zone_of(column.to_native() if hasattr(column, "to_native") else column)
     periods = number_periods(sample.runner, series, zone)
     _refuse_faults(sample, periods.faults)
     invalid = _invalid_fits(sample.data, series, periods)
-    if periods.numbers is None:
-        return SeriesSample(sample, invalid, Timeline(series, None, zone))
-    if sample.options.missing == "raise":
-        raise ValueError(
-            "A series has no row for one of its periods, and missing='raise'. Add the row, or pass "
-            "missing='drop' to leave out the rows whose lags need it."
-        )
-    data, places = _fill_periods(sample.data, series, periods.numbers)
-    return SeriesSample(sample.replace(data=data), invalid, Timeline(series, places, zone))
+    places = None
+    if periods.numbers is not None:
+        if sample.options.missing == "raise":
+            raise ValueError(
+                "A series has no row for one of its periods, and missing='raise'. Add the row, or "
+                "pass missing='drop' to leave out the rows whose lags need it."
+            )
+        data, places = _fill_periods(sample.data, series, periods.numbers)
+        sample = sample.replace(data=data)
+    if isinstance(column, np.ndarray) and any(map(is_cftime, column[:1])):
+        return SeriesSample(sample, invalid, None)
+    name = key_name(given, column)
+    timeline = Timeline(_in_one_unit(series, column), places, zone, str(name) if name else None)
+    return SeriesSample(sample, invalid, timeline)
 
 
 def read_series(spec: Spec, y: Any, X: Any, on: Any, keywords: Mapping[str, Any]) -> SeriesSample:
@@ -142,7 +168,7 @@ def read_series(spec: Spec, y: Any, X: Any, on: Any, keywords: Mapping[str, Any]
     """
     dim = keywords.get("dim")
     if on is None and getattr(keywords.get("window"), "on", None) is None:
-        on = _own_times(y, dim)
+        on = own_times(y, dim)
     options = Options.of(spec, keywords, on=on)
     table = as_lazy_table(y)
     if (
@@ -160,8 +186,8 @@ def read_series(spec: Spec, y: Any, X: Any, on: Any, keywords: Mapping[str, Any]
         sample = _without_regressors(sample)
     if sample.source.intercept is False:
         raise ValueError("Leave '- 1' out of the formula; for no constant, pass trend='n'.")
-    if sample.data.named:
-        raise ValueError(f"mf.{spec.name} takes no offset; subtract it from the series.")
+    if holds_dates(sample.data.response):
+        raise TypeError("A series holds dates. If they are the rows' times, name them as on=.")
     if options.on is None:
         return SeriesSample(sample, np.zeros(sample.data.count, bool), None)
     return _in_periods(sample, on)

@@ -89,7 +89,7 @@ SPEC = Spec(
 
 @series_estimator(SPEC)
 def var(
-    y: Values | str,
+    Y: Values | str,
     lags: int | Sequence[int] = 1,
     X: Values | None = None,
     trend: Literal["n", "c", "ct"] = "c",
@@ -102,7 +102,7 @@ def var(
 
     Parameters
     ----------
-    y : (*batch, n, k) array, frame or xarray object
+    Y : (*batch, n, k) array, frame or xarray object
         The k series of one fit: a frame's columns, or a cube's last dimension beside `dim`. Or else
         start with a formula, and then the frame: ``var("output + prices ~ 1", frame, lags=2)``.
     lags, X, trend, select, on, **options
@@ -129,7 +129,7 @@ def var(
     """
     listed = read_lags(lags)
     trend_name = read_trend(trend)
-    given = read_series(SPEC, y, X, on, options)
+    given = read_series(SPEC, Y, X, on, options)
     sample = given.sample
     if not sample.response_axes or sample.data.axes[-1] < 2:
         raise ValueError(
