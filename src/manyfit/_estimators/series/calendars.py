@@ -104,9 +104,8 @@ def read_clocks(
     """Each fit's, from the row of its last value; and the setting that `future_times` needs."""
     times = timeline.series.times
     assert times is not None
-    dtype = np.dtype(
-        {"f": np.float64, "m": times.dtype, "M": times.dtype}.get(times.dtype.kind, np.int64)
-    )
+    widest = np.dtype(np.float64 if times.dtype.kind == "f" else np.int64)
+    dtype = times.dtype if times.dtype.kind in "mM" else widest
     setting = {"dtype": dtype.name, "zone": _zone_name(timeline.zone), "name": timeline.name}
     clocks = np.zeros((len(last), 3), np.int64)
     if not len(times):

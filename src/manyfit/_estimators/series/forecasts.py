@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -237,4 +237,4 @@ class SeriesFit(Fit):
         >>> forecast.conf_int().shape
         (2, 2)
         """
-        return forecast(self._statistics, steps, X, weights)
+        return forecast(cast(SeriesStatistics, self._statistics), steps, X, weights)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, Unpack
+from typing import Literal, Unpack, cast
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class VARFit(SeriesFit):
         >>> found.terms, found.pvalue < 0.001
         (('y1 -> y2', 'y2 -> y1'), array([ True, False]))
         """
-        return granger(self._statistics, cause, effect)
+        return granger(cast(SeriesStatistics, self._statistics), cause, effect)
 
 
 SPEC = Spec(
