@@ -249,6 +249,13 @@ def test_a_saved_or_joined_fit_forecasts(estimator, tmp_path):
         assert copy.summary() == fits.summary()
 
 
+def test_a_fit_whose_tables_do_not_match_its_lags_is_refused():
+    fit = mf.autoregression(series(0, 40))
+    fit._statistics.description.settings["lags"] = [1, 900]
+    with pytest.raises(ValueError, match="damaged"):
+        fit.forecast()
+
+
 def test_a_weighted_forecast_needs_the_weight_of_the_rows_to_come():
     y = series(0, 40)
     fit = mf.autoregression(y, weights=np.full(40, 9))

@@ -32,3 +32,11 @@ def test_a_vector_autoregression(draw, root):
     fit = mf.var(Y[:, :-STEPS], 1)
     recovers(fit, [0, root, 0, 0, 0, root])
     covers(fit.forecast(STEPS).conf_int(), Y[:, -STEPS:].mT)
+
+
+@recovery(mf.autoregression, ROWS, second_root=[0.8, 1])
+def test_a_smooth_series(draw, second_root):
+    y = drawn(draw.rng.normal(size=(draw.fits, draw.rows + STEPS)), second_root).cumsum(axis=1)
+    fit = mf.autoregression(y[:, :-STEPS], 2)
+    recovers(fit, [0, 1 + second_root, -second_root])
+    covers(fit.forecast(STEPS).conf_int(), y[:, -STEPS:])

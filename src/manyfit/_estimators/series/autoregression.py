@@ -81,7 +81,7 @@ def autoregression(
     --------
     >>> fit = mf.autoregression([4, 6, 7, 6, 8, 9, 7, 6, 7, 8], lags=1)
     >>> fit.terms, fit.coef.round(3)
-    (('intercept', 'lag1'), array([5.2, 0.3]))
+    (('intercept', 'lag1'), array([5.306, 0.271]))
     """
     listed = read_lags(lags)
     trend_name = read_trend(trend)

@@ -105,7 +105,7 @@ def read_clocks(
     times = timeline.series.times
     assert times is not None
     widest = np.dtype(np.float64 if times.dtype.kind == "f" else np.int64)
-    dtype = times.dtype if times.dtype.kind in "mM" else widest
+    dtype: Any = times.dtype if times.dtype.kind in "mM" else widest
     setting = {"dtype": dtype.name, "zone": _zone_name(timeline.zone), "name": timeline.name}
     clocks = np.zeros((len(last), 3), np.int64)
     if not len(times):

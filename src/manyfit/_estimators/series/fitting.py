@@ -1,5 +1,6 @@
 """The steps that `autoregression` and `var` share, from their series to their fit."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from .ends import FIRST, LAST, SETTLED
 from .fit_kernel import Findings, Method, fit_series
 from .last_values import guess_gaps
 from .models import CRITERIA
+from .persistence import FIRST_MODE
 from .reading import SeriesSample
 from .terms import Layout
 
@@ -49,7 +51,7 @@ def _solve(sample: Sample, layout: Layout, criterion: int) -> tuple[Tables, np.n
     series = layout.series
     terms = series * layout.width
     intercept = series == 1 and bool(layout.trend_columns())
-    modes = (1 + series * (1 + series + layout.width)) * sample.options.calibrated
+    modes = (FIRST_MODE + math.prod(layout.modes)) * sample.options.calibrated
     widths = 1, SETTLED + 1, series * layout.reach, series**2, modes
     check_memory(8 * count * sum(widths), f"The last values of {count:,} series")
     results = allocate(count, terms - intercept, intercept, data.weights is not None)

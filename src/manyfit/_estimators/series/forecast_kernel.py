@@ -9,6 +9,7 @@ That variance is too small for a persistent series, whose persistence is underes
 certain. So it is found twice, at the coefficients that go with distances from a unit root of one
 standard error more and one less, each without its bias (`persistence.py`). That is Gauss and
 Hermite's rule of two points, and the new value is given the mean and the variance of the mixture.
+The distance from a second unit root only loses its bias.
 """
 
 from typing import NamedTuple
@@ -54,7 +55,7 @@ from ..._kernels.series.channels import FIRST_DATA_CHANNEL, ONES_CHANNEL, TREND_
 from ..._kernels.series.lag_fit import LagModel, regressor_count
 from ..._kernels.series.lag_products import CHANNEL, LAG
 from .ends import series_channel
-from .persistence import EXCESS, FIRST_MODE, mode_width, without_excess
+from .persistence import EXCESS, FIRST_MODE, mode_count, mode_width, without_excess
 
 # The columns of a table of scales: the trend in the last row; what the fit's triangle is to be
 # multiplied by; and what its errors' root is, for a row to come.
@@ -212,10 +213,11 @@ def _move(model: LagModel, given: _Given, errors: float, coef: Vector) -> None:
     """To the unbiased distances that go with estimates of so many standard errors more."""
     series = model.responses
     terms = regressor_count(model)
-    for mode in range(series):
+    for mode in range(mode_count(model)):
         start = FIRST_MODE + mode * mode_width(series, terms)
         distance = given.modes[start]
-        closer = distance - without_excess(distance + errors, given.modes[EXCESS])
+        shift = errors if mode < series else 0.0
+        closer = distance - without_excess(distance + shift, given.modes[EXCESS])
         moves = part(given.modes, start + 1 + series, start + 1 + series + terms)
         for i in range(series):
             own = part(coef, i * terms, (i + 1) * terms)

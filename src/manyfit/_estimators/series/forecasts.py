@@ -22,6 +22,7 @@ from .calendars import future_times
 from .forecast_kernel import COEF_SCALE, PERIOD, SHOCK_SCALE, Forecasts, Origins, forecast_series
 from .future_rows import read_future
 from .last_values import errors_from_gaps, fits_with_guesses, with_guesses
+from .persistence import FIRST_MODE
 from .statistics import SeriesStatistics
 
 _MOST_STEPS = 1_000_000
@@ -94,6 +95,19 @@ def _shock_scales(statistics: SeriesStatistics, weights: Any) -> Any:
     if statistics.layout.series == 1 and not statistics.has_curved_roots:
         return scales * np.sqrt(statistics.df_resid / statistics.count)  # by maximum likelihood
     return scales
+
+
+def _check_widths(statistics: SeriesStatistics) -> None:
+    """The kernel trusts them, and a saved fit may have been damaged."""
+    layout = statistics.layout
+    widths = {
+        "coef": layout.series * layout.width,
+        "recent": layout.series * layout.reach,
+        "error_root": layout.series**2,
+        "modes": (FIRST_MODE + math.prod(layout.modes)) * statistics.has_curved_roots,
+    }
+    if any(getattr(statistics, name).shape[1:] != (width,) for name, width in widths.items()):
+        raise ValueError("This fit's tables do not match its lags; its file is damaged.")
 
 
 def _origins(statistics: SeriesStatistics, future: np.ndarray, weights: Any) -> Origins:
@@ -171,6 +185,7 @@ def _root_mean_square(estimate: np.ndarray, centre: np.ndarray, deviation: np.nd
 @np.errstate(all="ignore")
 def forecast(statistics: SeriesStatistics, steps: Any, X: Any, weights: Any) -> Forecast:
     steps = check_count(steps, "steps", 1, _MOST_STEPS)
+    _check_widths(statistics)
     runner = statistics.runner()
     series = statistics.layout.series
     description = _for_each_series(statistics.description)
@@ -233,7 +248,7 @@ class SeriesFit(Fit):
         --------
         >>> forecast = mf.autoregression([4, 6, 7, 6, 8, 9, 7, 6, 7, 8], lags=1).forecast(2)
         >>> forecast.estimate.round(2)
-        array([7.5, 7.4])
+        array([7.47, 7.33])
         >>> forecast.conf_int().shape
         (2, 2)
         """

@@ -28,9 +28,9 @@ def _for_each_row(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.repeat(values, np.diff(edges))
 
 
-def _within_series(differences: np.ndarray, edges: np.ndarray, fill: object) -> np.ndarray:
-    """From those between neighbours: each row's from the one before, or `fill` for a first."""
-    padded = np.concatenate([differences[:1], differences]) if len(differences) else np.zeros(1)
+def _within_series(alike: np.ndarray, edges: np.ndarray, fill: bool) -> np.ndarray:
+    """From comparisons of neighbours: each row's with the one before, or `fill` for a first."""
+    padded = np.append(fill, alike)
     padded[edges[:-1]] = fill
     return padded
 
@@ -40,7 +40,9 @@ def _is_even(times: np.ndarray, edges: np.ndarray) -> bool:
     if times.dtype.kind not in "iumM" or len(times) < 2 or edges[1] < 2:
         return False
     distances = np.diff(times)
-    return bool(times[1] > times[0] and _within_series(distances == distances[0], edges, 1).all())
+    return bool(
+        times[1] > times[0] and _within_series(distances == distances[0], edges, True).all()
+    )
 
 
 def _skip_weekends(
@@ -80,14 +82,16 @@ def _number_some(runner: Runner, series: Series, zone: datetime.tzinfo | None) -
     numbers = np.where(_for_each_row(is_whole, edges), steps, 0).astype(np.int64)
     numbers //= _for_each_row(np.maximum(np.gcd.reduceat(numbers, edges[:-1]), 1), edges)
     is_dense = numbers[edges[1:] - 1] < _PERIODS_PER_ROW * lengths
-    is_tied = np.logical_or.reduceat(_within_series(times[1:] == times[:-1], edges, 0), edges[:-1])
+    is_tied = np.logical_or.reduceat(
+        _within_series(times[1:] == times[:-1], edges, False), edges[:-1]
+    )
     faults = np.select([is_tied, ~(is_whole & is_dense)], [TIED, IRREGULAR]).astype(np.int8)
     rows = positions_within(lengths)
     numbers = np.where(_for_each_row(faults, edges) != 0, rows, numbers)
     return Periods(None if np.array_equal(numbers, rows) else numbers, faults)
 
 
-def number_periods(runner: Runner, series: Series, zone: datetime.tzinfo | None) -> Periods:
+def find_periods(runner: Runner, series: Series, zone: datetime.tzinfo | None) -> Periods:
     """A period is the longest interval of which a series' distances are all multiples."""
     times = series.times
     assert times is not None

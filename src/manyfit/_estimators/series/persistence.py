@@ -11,6 +11,9 @@ of Business and Economic Statistics 19, 2001).
 For k series, Π = ΣAⱼ − I takes the place of ρ − 1. The singular values of its standardised estimate
 are the distances of k independent *modes*. Each other mode adds at most 1 to r (Pope, Journal of
 Time Series Analysis 11, 1990), and a regressor of autocorrelation γ adds (1 − ρ)γ / (1 − ργ).
+
+With two lags or more a series may be near a second unit root, as a smooth one is. Given the first,
+that makes Σ j·Aⱼ zero, so this sum has k further modes.
 """
 
 from ..._jit.decorators import entry, inlined, kernel
@@ -47,7 +50,7 @@ from ..._jit.views import (
 from ..._kernels.linalg.triangular import multiply_upper, solve_lower
 from ..._kernels.series.channels import FIRST_DATA_CHANNEL, Channels, lagged
 from ..._kernels.series.lag_fit import LagFit, LagModel, regressor_count
-from ..._kernels.series.lag_products import CHANNEL
+from ..._kernels.series.lag_products import CHANNEL, LAG
 from .ends import series_channel
 from .solution import DEPENDENT_SHARE, Equations, from_zero
 
@@ -56,6 +59,7 @@ from .solution import DEPENDENT_SHARE, Equations, from_zero
 # distance shrinks by 1.
 EXCESS = 0
 FIRST_MODE = 1
+MOST_ROOTS = 2  # unit roots that one series is taken to be near
 _SWEEPS = 30  # Jacobi's method needs fewer than ten
 _ORTHOGONAL = 1e-14  # a cosine that is rounding
 _ROOT_TOLERANCE = 1e-13
@@ -68,36 +72,44 @@ def mode_width(series: int, terms: int) -> int:
 
 
 @inlined
+def mode_count(model: LagModel) -> int:
+    return model.responses * min(model.highest, MOST_ROOTS)
+
+
+@inlined
 def new_modes(arena: Arena, model: LagModel) -> Matrix:
     """A row for each mode: its row of the standardised Π, of Π, and of the whitened contrasts."""
-    return new_matrix(arena, model.responses, 2 * model.responses + regressor_count(model))
+    return new_matrix(arena, mode_count(model), 2 * model.responses + regressor_count(model))
 
 
 @inlined
 def _sum_lags(model: LagModel, fit: LagFit, equations: Equations, modes: Matrix) -> None:
-    """Row l is for the sum of series l's lags."""
+    """Row l is for the sum of series l's lags, and row k + l for that of their multiples."""
     series = model.responses
     terms = regressor_count(model)
-    for source in range(series):
-        row = modes[source]
+    for mode in range(modes.size):
+        is_first = mode < series
+        source = mode if is_first else mode - series
+        row = modes[mode]
         fill(row, 0.0)
-        row[series + source] = -1.0
+        row[series + source] = -1.0 if is_first else 0.0
         for j in range(terms):
             if model.columns[j, CHANNEL] == series_channel(model, source):
+                weight = 1.0 if is_first else float(model.columns[j, LAG])
                 for i in range(series):
-                    row[series + i] += equations.coef[i, j]
+                    row[series + i] += weight * equations.coef[i, j]
                 for a in range(j, terms):
-                    row[2 * series + a] += fit.inverse[a, j]
+                    row[2 * series + a] += weight * fit.inverse[a, j]
 
 
 @inlined
 def _standardise(series: int, equations: Equations, modes: Matrix) -> None:
     """Gram–Schmidt makes the sums' estimates independent, and Σ's root does so for the errors."""
-    for source in range(series):
-        row = modes[source]
+    for mode in range(modes.size):
+        row = modes[mode]
         contrast = part(row, 2 * series, row.size)
         whole = dot(contrast, contrast, contrast.size)
-        for earlier in range(source):
+        for earlier in range(mode):
             other = part(modes[earlier], 2 * series, row.size)
             add_multiple(-dot(contrast, other, other.size), modes[earlier], row, row.size)
         left = dot(contrast, contrast, contrast.size)
@@ -129,8 +141,8 @@ def _rotate(series: int, one: Vector, other: Vector) -> bool:
 def _separate(series: int, modes: Matrix) -> None:
     for _ in range(_SWEEPS):
         turned = False
-        for a in range(series):
-            for b in range(a):
+        for a in range(modes.size):
+            for b in range(0 if a < series else series, a):
                 turned |= _rotate(series, modes[b], modes[a])
         if not turned:
             break
@@ -143,7 +155,7 @@ def _excess(
     """`modes` are as `_sum_lags` leaves them."""
     series = model.responses
     rho = splat(0.0)
-    for i in range(series):
+    for i in range(min(series, modes.size)):
         rho = maximum(rho, modes[i, series + i] + 1.0)
     rho = minimum(rho, 1.0 - 1.0 / count)
     total = splat(series)
@@ -176,7 +188,7 @@ def store_modes(
     store_cells(table, fits, EXCESS, _excess(model, channels, rows, count, fit, modes))
     _standardise(series, equations, modes)
     _separate(series, modes)
-    for mode in range(series):
+    for mode in range(modes.size):
         row = modes[mode]
         distance = sqrt(dot(row, row, series))
         row[series - 1] = distance

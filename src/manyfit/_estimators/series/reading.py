@@ -19,7 +19,7 @@ from ..._inputs.keys.zones import zone_of
 from ..._inputs.options import Options
 from ..._inputs.sample import Sample, read_sample, series_of
 from ..._spec import Spec
-from .periods import TIED, Periods, number_periods
+from .periods import TIED, Periods, find_periods
 
 # The shared options that no estimator of series takes. `trend` stands for the intercept.
 NOT_FOR_SERIES = "cov", "intercept", "freq_weights"
@@ -142,7 +142,7 @@ def _in_periods(sample: Sample, on: Any) -> SeriesSample:
     given = sample.options.on if on is None else on
     column = sample.source.resolve(given, "on")
     zone = zone_of(column.to_native() if hasattr(column, "to_native") else column)
-    periods = number_periods(sample.runner, series, zone)
+    periods = find_periods(sample.runner, series, zone)
     _refuse_faults(sample, periods.faults)
     invalid = _invalid_fits(sample.data, series, periods)
     places = None

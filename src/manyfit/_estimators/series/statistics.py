@@ -31,9 +31,7 @@ class SeriesStatistics(Statistics):
 
     @cached
     def _each_mode(self) -> np.ndarray:
-        series = self.layout.series
-        shape = len(self.tables), series, 1 + series + self.layout.width
-        return self.modes[:, FIRST_MODE:].reshape(shape)
+        return self.modes[:, FIRST_MODE:].reshape(len(self.tables), *self.layout.modes)
 
     @derived
     def biases(self) -> np.ndarray:
@@ -42,7 +40,7 @@ class SeriesStatistics(Statistics):
         of_series = self._each_mode[..., 1 : 1 + series].mT
         of_regressors = self._each_mode[..., 1 + series :].mT
         moves = -of_series[:, :, None] * of_regressors[:, None]
-        return moves.reshape(*self.tables.coef.shape, series)
+        return moves.reshape(*self.tables.coef.shape, moves.shape[-1])
 
     @cached
     def _distances(self) -> np.ndarray:

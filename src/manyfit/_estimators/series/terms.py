@@ -12,6 +12,7 @@ from ..._kernels.series.channels import FIRST_DATA_CHANNEL
 from ..._kernels.series.lag_fit import LagModel
 from ..._results.description import Description
 from .models import TRENDS, LagColumn, lag_model
+from .persistence import MOST_ROOTS
 
 _LONGEST_LAG = 10_000  # a year has fewer hours
 
@@ -44,7 +45,7 @@ class Layout(NamedTuple):
     def of(cls, description: Description) -> "Layout":
         settings = description.settings
         series = len(settings.get("outcomes", [None]))
-        return cls(settings["trend"], settings["lags"], series, description.inputs or 0)
+        return cls(settings["trend"], read_lags(settings["lags"]), series, description.inputs or 0)
 
     @property
     def reach(self) -> int:
@@ -54,6 +55,11 @@ class Layout(NamedTuple):
     def width(self) -> int:
         """The terms of one equation."""
         return len(self.trend_columns()) + self.series * len(self.lags) + self.exogenous
+
+    @property
+    def modes(self) -> tuple[int, int]:
+        """Their number, and the width of each, as in `persistence.py`."""
+        return self.series * min(len(self.lags), MOST_ROOTS), 1 + self.series + self.width
 
     def trend_columns(self) -> list[LagColumn]:
         return TRENDS[self.trend]

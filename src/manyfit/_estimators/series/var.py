@@ -39,7 +39,13 @@ class _JointStatistics(SeriesStatistics):
 
 
 class VARFit(SeriesFit):
-    """What `mf.var` returns."""
+    """What `mf.var` returns.
+
+    Examples
+    --------
+    >>> mf.var(np.random.default_rng(0).normal(size=(5, 60, 2))).error_cov.shape
+    (5, 2, 2)
+    """
 
     error_cov = Statistic("The errors' covariance on `df_resid`, with two axes over the series.")
 
