@@ -7,7 +7,7 @@ from typing import Literal, Unpack, cast
 import numpy as np
 
 from ..._inputs.options import Keywords
-from ..._results.fit import Statistic
+from ..._results.fit import Fit, Statistic
 from ..._results.statistics import derived
 from ..._spec import WALD, Output, Spec
 from ..._types import PerRow, Values
@@ -38,14 +38,8 @@ class _JointStatistics(SeriesStatistics):
         return 0.5 * series * self.tables.log_weights - self.count * (log_root + 0.5 * constant)
 
 
-class VARFit(SeriesFit):
-    """What `mf.var` returns.
-
-    Examples
-    --------
-    >>> mf.var(np.random.default_rng(0).normal(size=(5, 60, 2))).error_cov.shape
-    (5, 2, 2)
-    """
+class VARFit(SeriesFit, Fit):
+    """What `mf.var` returns."""
 
     error_cov = Statistic("The errors' covariance on `df_resid`, with two axes over the series.")
 
