@@ -11,6 +11,7 @@ from . import (  # noqa: F401
     panel_jobs,
     pooling_jobs,
     scan_jobs,
+    series_jobs,
     shape_jobs,
     specification_jobs,
     startup_jobs,

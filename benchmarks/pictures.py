@@ -64,6 +64,13 @@ def draw_fit():
     figure.savefig(DOCS / "images/fit.png", dpi=80)
 
 
+def draw_forecast():
+    """The guide's first example."""
+    page = (DOCS / "guide/series.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
+    plt.savefig(DOCS / "images/forecast.png", dpi=100)
+
+
 def draw_ratios():
     text = (DOCS / "performance.md").read_text()
     ratios = [
@@ -83,5 +90,6 @@ def draw_ratios():
 
 if __name__ == "__main__":
     draw_fit()
+    draw_forecast()
     draw_calibration()
     draw_ratios()

@@ -225,6 +225,10 @@ CASES = {
         lambda: mf.specifications("y ~ a", survey, ["b", "c"], by="g", cov="HC1"), None
     ),
     "necessity": by_region(mf.necessity, "y ~ a", draws=99),
+    "autoregression": Case(
+        lambda: mf.autoregression("y", table.drop(16), 3, select="aic", by="g", on="day"), None
+    ),
+    "var": Case(lambda: mf.var("y + z ~ 1", table.drop(16), 2, by="g", on="day"), None),
 }
 
 
@@ -243,6 +247,9 @@ def answers(saved, case):
         del questions["predict"], questions["predict_interval"]
     if "groups" in case.keywords or hasattr(fit, "half_width"):  # neither has one for the mean
         del questions["predict_interval"]
+    if hasattr(fit, "forecast"):
+        questions["forecast"] = lambda: fit.forecast(3).conf_int()
+        questions["times"] = lambda: fit.forecast(3).times.astype("M8[D]").astype(int)
     if hasattr(fit, "variances"):
         questions["variances"] = lambda: pd.DataFrame(fit.variances).select_dtypes(float)
     if hasattr(fit, "variances") or hasattr(fit, "absorbed"):

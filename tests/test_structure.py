@@ -49,7 +49,7 @@ def test_shared_code_names_no_estimator():
             for part in ast.walk(node)
             if isinstance(part, ast.Constant)
         ]
-        assert not SPECS.keys() & {*compared} - {LEAST_SQUARES.name}, path
+        assert not SPECS.keys() & {*compared} - {LEAST_SQUARES.name, "var"}, path  # a variance
 
 
 def test_a_shared_class_or_constant_has_one_meaning():

@@ -43,6 +43,9 @@ from ._estimators.ridge import RidgeFit, ridge
 from ._estimators.robust import RobustFit, robust
 from ._estimators.scan import scan
 from ._estimators.segmented import SegmentedFit, segmented
+from ._estimators.series.autoregression import autoregression
+from ._estimators.series.forecasts import SeriesFit
+from ._estimators.series.var import VARFit, var
 from ._estimators.specifications import SpecificationsFit, specifications
 from ._estimators.spectrum import SpectrumFit, spectrum
 from ._estimators.stepwise import StepwiseFit, stepwise
@@ -117,12 +120,15 @@ __all__ = [
     "Rolling",
     "Scores",
     "SegmentedFit",
+    "SeriesFit",
     "SpecificationsFit",
     "SpectrumFit",
     "Status",
     "StepwiseFit",
     "TheilSenFit",
+    "VARFit",
     "adjust_pvalues",
+    "autoregression",
     "bayes",
     "best",
     "breaks",
@@ -177,6 +183,7 @@ __all__ = [
     "table",
     "theil_sen",
     "tls",
+    "var",
     "warmup",
 ]
 

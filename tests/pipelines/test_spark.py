@@ -54,6 +54,16 @@ def spread(spark, frame):
     )
 
 
+def test_series_by_group(spark):
+    frame = sales().dropna(subset="store")[["store", "day", "x", "y"]]
+    lazy = spread(spark, frame.assign(day=frame.day.dt.date).sample(frac=1, random_state=0))
+    for estimator, formula in (mf.autoregression, "y"), (mf.var, "y + x ~ 1"):
+        ours = estimator(formula, lazy, 2, by="store", on="day").compute().forecast(3)
+        expected = estimator(formula, frame, 2, by="store", on="day").forecast(3)
+        close(ours.conf_int(), expected.conf_int())
+        assert (ours.times == expected.times).all()
+
+
 def test_every_estimator_by_group(spark):
     (x, y), keys = (np.ravel(values) for values in rows(0, 3)), np.arange(144) % 3
     for spec in BATCHED:
