@@ -29,9 +29,7 @@ class Row(NamedTuple):
     regressors: int = 1
     ar: float = 0.0  # of the changes; for KPSS, of the series itself
     ma: float = 0.0
-    gaps: float = (
-        0.0  # the share of the values that are missing: scattered or, if negative, in a run
-    )
+    gaps: float = 0.0  # the share of the values that are missing; if negative, they are in one run
 
     def __str__(self) -> str:
         changed = {k: v for k, v in self._asdict().items() if v != self._field_defaults.get(k, v)}
@@ -93,6 +91,12 @@ PARTS = {
     "lengths": [Row(test, rows) for test in _TESTS for rows in (6, 10, 20, 55, 200, 2000)],
     "options": _OPTIONS,
     "correlation": [Row(t, rows, **own) for t in _TESTS for own in _SHAPES for rows in (50, 250)],
+    "fixed": [
+        Row(test, rows, {"lags": lags}, **own)
+        for test in _TESTS
+        for own in _SHAPES
+        for rows, lags in ((50, 11), (250, 16))
+    ],
     "gaps": [
         Row(test, 150, {"trend": trend}, gaps=gaps)
         for test in _TESTS

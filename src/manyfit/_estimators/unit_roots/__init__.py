@@ -16,6 +16,7 @@ from ..._checks import check_choice
 from ..._inputs.containers.labels import free_name
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.options import Keywords
+from ..._pipelines.dispatch import estimator
 from ..._results.finish import describe_sample, finish, finish_tables
 from ..._types import PerRow
 from ..series.calls import series_estimator
@@ -55,7 +56,8 @@ def unit_root(
     lags : int, optional
         Of the changes for "adf", and of the long-run variance for "kpss". By default each series
         chooses: by AIC up to 12·(n / 100)^¼, and by the rule of Hobijn and others. It then takes
-        no more than n / 4, unless `tests="textbook"`.
+        no more than n / 4, unless `tests="textbook"`. Where changes are negatively correlated, or
+        a stationary series is persistent, chosen lags are too few and the test rejects too often.
     select : {"aic", "bic"}, optional
         For "adf", choose up to `lags` by this criterion.
     on : column or name, optional
@@ -85,7 +87,9 @@ def unit_root(
     --------
     >>> noise = np.random.default_rng(0).normal(size=200)
     >>> mf.unit_root([noise, noise.cumsum()]).pvalue.round(3)
+    array([0.   , 0.453])
     >>> mf.unit_root([noise, noise.cumsum()], "kpss").pvalue.round(3)
+    array([0.467, 0.002])
     """
     check_choice(test, "test", ("adf", "kpss"))
     check_choice(trend, "trend", TRENDS if test == "adf" else ("c", "ct"))
@@ -173,14 +177,19 @@ def cointegration(
     >>> steps = np.random.default_rng(0).normal(size=(3, 200))
     >>> a, b = steps[:2].cumsum(axis=1)
     >>> mf.cointegration(a, 2 * a + steps[2]).coef.round(2)
+    array([0.08, 1.99])
     >>> pairs = mf.cointegration([a, b, 2 * a + steps[2]])
     >>> pairs.tidy()[["x", "y", "pvalue"]].round(3)
+       x  y  pvalue
+    0  0  1   0.723
+    1  0  2   0.000
+    2  1  2   0.657
     """
     check_choice(trend, "trend", TRENDS)
     if unknown := options.keys() - Keywords.__annotations__.keys():
         raise TypeError(f"mf.cointegration takes no {min(unknown)}=.")
     rule = read_rule("adf", lags, select)
-    shared = {"lags": lags, "trend": trend, "rule": rule, "on": on, **options}
+    shared: dict[str, Any] = {"lags": lags, "trend": trend, "rule": rule, "on": on, **options}
     if isinstance(x, str) and "~" in x:
         return _given_pairs(x, y, X=None, **shared)
     if isinstance(x, str):
@@ -188,4 +197,6 @@ def cointegration(
     return _all_pairs(x, **shared) if y is None else _given_pairs(y, X=x, **shared)
 
 
-vars(cointegration)["spec"] = COINTEGRATION
+# It shows in `help` as the other estimators do, but `_given_pairs` is what meets the lazy engines.
+_signature = inspect.signature(estimator(COINTEGRATION)(cointegration))
+vars(cointegration).update(spec=COINTEGRATION, __signature__=_signature)

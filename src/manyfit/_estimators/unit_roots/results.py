@@ -9,6 +9,7 @@ from ..._results import tables
 from ..._results.fit import Fit, Statistic
 from ..._results.inference.multiple import adjust_pvalues
 from ..._results.inference.ranking import least_pvalues
+from ..._results.statistics import Statistics
 from ..._spec import Output, Spec
 from ..series.reading import NOT_FOR_SERIES
 
@@ -19,18 +20,16 @@ _TEST = (
 )
 
 
-class UnitRootFit(Fit):
-    """What `mf.unit_root` returns. Each fit is one test, so `pvalue` has no axis of terms."""
+class _OneTestEach:
+    """The tables of fits that are one test each, whatever their terms."""
 
-    stat = Statistic("The test's statistic.")
-    pvalue = Statistic("Its p-value.")
-    lags = Statistic("The number of lags that it used; 0 where there is no test.")
+    _statistics: Statistics
 
     def _columns(self) -> dict[str, np.ndarray]:
         statistics = self._statistics
         names = [output.name for output in statistics.public_outputs()]
         columns = {name: getattr(statistics, name) for name in (*names, "nobs")}
-        coefs = zip(self.terms, statistics.coef.T, strict=True)
+        coefs = zip(statistics.description.terms, statistics.coef.T, strict=True)
         return columns | {f"coef_{term}": column for term, column in coefs}
 
     def tidy(self, level: float = 0.95, *, wide: bool = False) -> Any:
@@ -52,7 +51,7 @@ class UnitRootFit(Fit):
         --------
         >>> mf.unit_root([1, 3, 2, 5, 4, 7, 5, 6], lags=0).tidy().round(2)
            stat  pvalue  lags  nobs
-        0 -1.83    0.34     0     7
+        0  -1.9    0.31     0     7
         """
         if check_level(level) != 0.95:
             raise self._statistics.description.unavailable("conf_int")
@@ -60,7 +59,7 @@ class UnitRootFit(Fit):
             return tables.glance(self._statistics, self._columns())
         return tables.build(self._statistics.description, self._columns())
 
-    def top(self, n: int = 10, term: None = None) -> Any:  # type: ignore[override]
+    def top(self, n: int = 10, term: str | int | None = None) -> Any:
         """A table of the tests with the least p-values.
 
         Parameters
@@ -81,6 +80,9 @@ class UnitRootFit(Fit):
         >>> y = np.random.default_rng(0).normal(size=(100, 200))
         >>> y[:99] = y[:99].cumsum(axis=1)
         >>> mf.unit_root(y).top(2)[["fit", "stat", "fdr"]].round(2)
+           fit   stat   fdr
+        0   99 -15.83  0.00
+        1   95  -3.66  0.33
         """
         if term is not None:
             raise TypeError("Each fit is one test, which belongs to no term; leave term= out.")
@@ -91,9 +93,20 @@ class UnitRootFit(Fit):
         return tables.build(statistics.description, chosen, fits=fits)
 
 
-class CointegrationFit(UnitRootFit):
+class UnitRootFit(_OneTestEach, Fit):
+    """What `mf.unit_root` returns. Each fit is one test, so `pvalue` has no axis of terms."""
+
+    stat = Statistic("The test's statistic.")
+    pvalue = Statistic("Its p-value.")
+    lags = Statistic("The number of lags that it used; 0 where there is no test.")
+
+
+class CointegrationFit(_OneTestEach, Fit):
     """What `mf.cointegration` returns. Its `coef` are those of the regression of y on x."""
 
+    stat = Statistic("The Dickey–Fuller statistic of the residuals.")
+    pvalue = Statistic("Its p-value, which has no axis of terms.")
+    lags = Statistic("The number of lags that it used; 0 where there is no test.")
     half_life = Statistic("The periods in which a residual halves, as an AR(1); it may be inf.")
 
 
