@@ -16,6 +16,7 @@ from . import (  # noqa: F401
     specification_jobs,
     startup_jobs,
     table_jobs,
+    unit_root_jobs,
     validation_jobs,
     wide_jobs,
 )

@@ -23,7 +23,9 @@ _OPTIONS = {
     "kernel_regression": {"learned": {"metric": "learn"}},
 }
 _BATCHED = [
-    spec for spec in SPECS.values() if spec.takes("by") and spec.takes("window") and not spec.joint
+    spec
+    for spec in SPECS.values()
+    if spec.takes("by") and spec.takes("window") and spec.takes("freq_weights") and not spec.joint
 ]
 ESTIMATORS = {
     f"{spec.name} {name}".strip(): (spec, options)

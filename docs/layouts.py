@@ -14,7 +14,7 @@ COLUMNS = {
     "`absorb`": lambda spec: spec.takes("absorb"),
     "`Decay`, `Nearest`": lambda spec: spec.kernels,
     "streams": lambda spec: spec.streams,
-    "p-values": lambda spec: "pvalue" in spec.statistics,
+    "p-values": lambda spec: "pvalue" in spec.statistics or spec.output("pvalue"),
 }
 
 

@@ -29,7 +29,7 @@ STATISTICS = """
     df_smooths loss_curve rate half_width first_stage_f first_stage_pvalue sargan sargan_pvalue
     wu_hausman wu_hausman_pvalue metric press path_alpha path_coef effect_size components
     pvalue_break frequency pvalue_peak power amplitude phase false_alarm frequencies error_cov
-    r2_within absorbed dropped clusters df_prior var_prior
+    r2_within absorbed dropped clusters df_prior var_prior stat lags half_life
 """.split()
 
 
@@ -224,6 +224,10 @@ CASES = {
     "specifications": Case(
         lambda: mf.specifications("y ~ a", survey, ["b", "c"], by="g", cov="HC1"), None
     ),
+    "unit_root": Case(lambda: mf.unit_root("y", table, by="g", on="day"), None),
+    "unit_root_kpss": Case(lambda: mf.unit_root(many.T, "kpss", "ct"), None),
+    "cointegration": Case(lambda: mf.cointegration("y ~ x + z", table, by="g", on="day"), None),
+    "cointegration_pairs": Case(lambda: mf.cointegration(table[["x", "y", "z"]].cumsum()), None),
     "necessity": by_region(mf.necessity, "y ~ a", draws=99),
     "autoregression": Case(
         lambda: mf.autoregression("y", table.drop(16), 3, select="aic", by="g", on="day"), None

@@ -23,7 +23,9 @@ from manyfit._spec import NEW_ROW, SPECS
 pytestmark = quiet
 ROWS = 48
 BATCHED = [
-    spec for spec in SPECS.values() if spec.takes("by") and spec.takes("window") and not spec.joint
+    spec
+    for spec in SPECS.values()
+    if spec.takes("by") and spec.takes("window") and spec.takes("freq_weights") and not spec.joint
 ]
 
 

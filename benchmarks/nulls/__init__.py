@@ -1,4 +1,4 @@
-"""The rows of the calibration table."""
+"""The rows of the calibration table, by name."""
 
 from . import (
     breaks,
@@ -11,8 +11,10 @@ from . import (
     sandwiches,
     screens,
     serial,
+    series,
     shapes,
     subsets,
+    unit_roots,
 )
 
 _FAMILIES = (
@@ -28,5 +30,7 @@ _FAMILIES = (
     subsets,
     serial,
     breaks,
+    series,
+    unit_roots,
 )
 NULLS = {name: null for family in _FAMILIES for name, null in family.NULLS.items()}

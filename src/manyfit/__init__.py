@@ -51,6 +51,7 @@ from ._estimators.spectrum import SpectrumFit, spectrum
 from ._estimators.stepwise import StepwiseFit, stepwise
 from ._estimators.theil_sen import TheilSenFit, theil_sen
 from ._estimators.tls import tls
+from ._estimators.unit_roots import CointegrationFit, UnitRootFit, cointegration, unit_root
 from ._options import HAC, Cluster, Decay, Expanding, Forward, Nearest, Rolling
 from ._pipelines.lazy import LazyFit
 from ._pipelines.loading import load
@@ -83,6 +84,7 @@ __all__ = [
     "CensoredFit",
     "ChoiceFit",
     "Cluster",
+    "CointegrationFit",
     "ComponentsFit",
     "CurveFit",
     "Decay",
@@ -126,6 +128,7 @@ __all__ = [
     "Status",
     "StepwiseFit",
     "TheilSenFit",
+    "UnitRootFit",
     "VARFit",
     "adjust_pvalues",
     "autoregression",
@@ -134,6 +137,7 @@ __all__ = [
     "breaks",
     "censored",
     "choice",
+    "cointegration",
     "compare",
     "concat",
     "constrained",
@@ -183,6 +187,7 @@ __all__ = [
     "table",
     "theil_sen",
     "tls",
+    "unit_root",
     "var",
     "warmup",
 ]

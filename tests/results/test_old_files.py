@@ -27,6 +27,8 @@ def test_an_old_file_answers_as_it_did_and_can_be_saved_again(path, tmp_path):
         for name, expected in RECORDED[path.parent][path.stem].items():
             if name in ("terms", "keys", "responses"):
                 assert found[name] == expected
+            elif name == "pvalue" and "stat" in found:  # one test for each fit
+                np.testing.assert_allclose(found[name], expected, 1e-7)
             elif name in ("tstat", "pvalue", "log_pvalue", "conf_int"):  # only of estimable terms
                 kept = np.array(found["estimable"], bool)
                 np.testing.assert_allclose(
@@ -44,6 +46,8 @@ def test_every_estimator_has_a_saved_fit():
 
 
 def inference(fit):
+    if hasattr(fit, "stat"):
+        return np.array([fit.stat, fit.pvalue])
     limits = np.moveaxis(fit.conf_int(), -1, 0) if hasattr(fit, "stderr") else []
     return np.array(
         [np.ravel(own) for own in (fit.coef, getattr(fit, "pvalue", fit.coef), *limits)]

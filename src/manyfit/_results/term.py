@@ -32,7 +32,7 @@ class Term:
         if name == "cov":
             return value[..., k, k][()]
         output = self._whole._statistics.description.spec.output(name)
-        per_term = name in _PER_TERM or (output is not None and output.per == "term")
+        per_term = name in _PER_TERM if output is None else output.per == "term"
         return value[..., k][()] if per_term else value
 
     def __dir__(self) -> list[str]:

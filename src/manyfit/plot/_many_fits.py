@@ -29,6 +29,8 @@ _CHROMOSOME_GAP = 0.1  # of their mean length
 def _heights(result: Any, term: str | int | None) -> tuple[np.ndarray, np.ndarray]:
     """The p-values of a fit, a test or an array, and −log₁₀ of each. A p of 0 is put on top."""
     result = as_estimate(result)
+    if isinstance(result, Fit) and result._statistics.description.spec.output("pvalue"):
+        result = result.pvalue  # each fit is one test, of no term
     if isinstance(result, Fit | Term | Estimate):
         result = result.term(term)
     elif term is not None:
