@@ -22,10 +22,12 @@ _OPTIONS = {
     "heckman": {"ml": {"method": "ml"}},
     "kernel_regression": {"learned": {"metric": "learn"}},
 }
+_OF_SERIES = "autoregression", "var", "unit_root", "cointegration"  # they take no X and y
 _BATCHED = [
     spec
     for spec in SPECS.values()
-    if spec.takes("by") and spec.takes("window") and spec.takes("freq_weights") and not spec.joint
+    if spec.takes("by") and spec.takes("window") and not spec.joint
+    if spec.name not in _OF_SERIES
 ]
 ESTIMATORS = {
     f"{spec.name} {name}".strip(): (spec, options)

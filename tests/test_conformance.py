@@ -22,10 +22,12 @@ from manyfit._spec import NEW_ROW, SPECS
 
 pytestmark = quiet
 ROWS = 48
+_OF_SERIES = "autoregression", "var", "unit_root", "cointegration"  # they take no X and y
 BATCHED = [
     spec
     for spec in SPECS.values()
-    if spec.takes("by") and spec.takes("window") and spec.takes("freq_weights") and not spec.joint
+    if spec.takes("by") and spec.takes("window") and not spec.joint
+    if spec.name not in _OF_SERIES
 ]
 
 
