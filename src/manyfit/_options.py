@@ -326,7 +326,7 @@ class HAC:
 class Forward:
     """The folds of a backtest: each trains on all earlier times, and tests on the next `size`.
 
-    The last fold ends with each series' last time that has a complete row. A series needs more than
+    The last fold ends with each series' last time that has a response. A series needs more than
     folds × size + gap such times, and is otherwise `TOO_FEW_ROWS`.
 
     Parameters

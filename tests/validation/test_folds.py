@@ -123,6 +123,25 @@ def test_a_training_row_takes_no_lag_from_a_fold_that_is_held_out():
     close(found.predictions[12:14], clean.predictions[12:14])
 
 
+def test_a_gap_in_a_regressor_moves_no_fold_of_a_backtest():
+    frame = FRAME[FRAME["sku"] == "p00"].dropna(subset="y").sort_values("week")
+    frame["z"] = np.sin(np.arange(len(frame)))
+    frame.iloc[-1, -1] = np.nan
+    for estimator in mf.ols, mf.robust:
+        found = mf.cross_validate(estimator, "y ~ z", frame, folds=mf.Forward(2, 2, "week"))
+        assert np.isfinite(found.predictions[-5:]).tolist() == [False, True, True, True, False]
+
+
+def test_a_function_of_an_estimator_is_validated_whole():
+    def pooled(*arguments, **keywords):
+        return mf.ols(*arguments, **keywords).pool()
+
+    found = mf.cross_validate(pooled, "y ~ x", FRAME, by="sku", folds="fold")
+    held = FRAME["fold"].eq("a") & FRAME["y"].notna()
+    training = FRAME.assign(y=FRAME["y"].mask(held | FRAME["fold"].isna()))
+    close(found.predictions[held], pooled("y ~ x", training, by="sku").predict(FRAME)[held], 1e-6)
+
+
 def test_rows_that_share_a_time_stay_together():
     twice = pd.concat([FRAME, FRAME.assign(y=FRAME["y"] + 1)], ignore_index=True)
     found = mf.cross_validate(mf.ols, "y ~ x | sku", twice, folds=mf.Forward(1, 2, "week"))
@@ -255,6 +274,11 @@ LAZY = dd.from_pandas(FRAME, 2)
         (lambda: mf.cross_validate(mf.ols, "y ~ x", FRAME, missing="raise"), "missing value"),
         (lambda: mf.cross_validate(mf.ols, "y ~ x", LAZY), "needs by="),
         (lambda: mf.cross_validate(mf.ols, "y ~ x", LAZY, by="sku", folds="k"), "frame lacks"),
+        (lambda: mf.cross_validate(mf.ols, "y ~ lag(y)", FRAME, folds=FOLDS[3]), "on=week"),
+        (lambda: mf.cross_validate(mf.ols, "y ~ x", FRAME, cv=3), "pass folds="),
+        (lambda: mf.cross_validate(mf.ols, [1], [1], folds=model_selection.KFold()), "each row"),
+        (lambda: mf.cross_validate(lambda X, y: mf.ols(X, y), [1], [1]), "keywords"),
+        (lambda: mf.cross_validate(mf.lstsq, [[1]], [1]), "returns a Fit"),
         (lambda: mf.Forward(size="4w"), "whole number"),
         (lambda: mf.Forward(gap=-1), "whole number"),
         (lambda: mf.Expanding(step=0), "positive integer"),

@@ -9,10 +9,12 @@ from .._checks import is_count, is_number
 from .._engine.data import FREQUENCY, Block, as_ids
 from .._engine.validation.segments import NO_SEGMENT, FoldPlan, Sizes, number_segments, run_sizes
 from .._options import MOST_FOLDS, Forward
+from .containers.source import is_expression
 from .holdout import equation_columns
 from .keys.by import read_column
 from .keys.groups import Groups, find_groups, has_null_group
-from .keys.series import Series, sort_rows
+from .keys.series import Series, in_order, sort_rows
+from .pairing import lags_by_position
 from .sample import Sample
 
 
@@ -43,9 +45,10 @@ def column_of(folds: Any) -> str | None:
 
 
 def check_folds(folds: Any) -> None:
-    if (is_number(folds) and not is_count(folds, 2)) or isinstance(folds, bool | None):
+    is_known = isinstance(folds, str | Forward) or is_expression(folds) or hasattr(folds, "__len__")
+    if not (is_known or is_count(folds, 2)):
         raise ValueError(
-            f"folds is {folds!r}; pass a whole number from 2, 'loo', a key for each row, or "
+            f"folds is {folds!r:.60}; pass a whole number from 2, 'loo', a key for each row, or "
             "mf.Forward."
         )
     if is_number(folds):
@@ -67,19 +70,22 @@ def fit_groups(sample: Sample) -> Groups | None:
     return sample.keys.groups(sample.runner)
 
 
-def usable_rows(sample: Sample) -> np.ndarray:
-    """As (*axes, rows). Under a second equation, a row needs only that equation's columns."""
+def _complete_rows(sample: Sample, needed: list[Block]) -> np.ndarray:
+    """As (*axes, rows): those that have a weight and these columns.
+
+    Under a second equation, a row needs that equation's columns instead.
+    """
     data = sample.data
     spec = sample.options.spec
-    needed = [*equation_columns(data, spec.with_role("equation")).values()]
-    needed = needed or [*data.regressors, data.response]
+    needed = [*equation_columns(data, spec.with_role("equation")).values()] or needed
     gaps = [block.missing().any(axis=-1) for block in needed if block.has_gaps()]
     for block in filter(None, [data.weights, data.named.get(FREQUENCY)]):
         weights = block.floats()[..., 0]
         gaps.append(np.isnan(weights) | (weights == 0))
     nowhere = np.zeros((*[1] * len(data.axes), data.rows), bool)
-    usable = ~functools.reduce(np.logical_or, [own for own in gaps if own.any()], nowhere)
-    return np.logical_and.reduce(usable, -2, keepdims=True) if spec.joint and data.axes else usable
+    complete = ~functools.reduce(np.logical_or, [own for own in gaps if own.any()], nowhere)
+    is_joint = spec.joint and data.axes
+    return np.logical_and.reduce(complete, -2, keepdims=True) if is_joint else complete
 
 
 def _single_sizes(counts: np.ndarray) -> np.ndarray:
@@ -161,14 +167,26 @@ def forward_times(sample: Sample, forward: Forward) -> Any:
     return forward.on
 
 
+def _check_rows_are_in_time(series: Series) -> None:
+    """Or a lag that takes the row before would take a later time."""
+    if not in_order(series.row_numbers(), series.edges):
+        raise ValueError(
+            "The rows are not in the order of Forward's on=, and a lag with no on= of its own "
+            "takes the row before. Give it the times too, as in lag(y, on=week), or sort the rows."
+        )
+
+
 def _forward(sample: Sample, usable: np.ndarray, forward: Forward) -> Folds:
     rows = sample.shapes.rows
     on = forward_times(sample, forward)
     times = _units(sample) if on is None else read_column(sample.source, on, "on", rows)
     series = sort_rows(sample.runner, rows, fit_groups(sample), times)
+    if on is not sample.options.on and lags_by_position(sample.source.coding):
+        _check_rows_are_in_time(series)
     cuts = _forward_cuts(forward)
-    # Windows count the rows that have gaps too.
-    counted = usable if sample.options.window is None else np.ones(rows, bool)
+    counted = np.ones(rows, bool)  # as windows count them
+    if sample.options.window is None:  # a gap in a regressor moves no fold, so models compare
+        counted = _complete_rows(sample, [sample.data.response])
     segments = _cut_series(counted, series, functools.partial(_forward_sizes, cuts))
     segments = np.expand_dims(segments, tuple(range(usable.ndim - counted.ndim)))
 
@@ -182,7 +200,7 @@ def _forward(sample: Sample, usable: np.ndarray, forward: Forward) -> Folds:
 
 def read_folds(sample: Sample, folds: Any) -> Folds:
     """For rows that are not yet arranged."""
-    usable = usable_rows(sample)
+    usable = _complete_rows(sample, [*sample.data.regressors, sample.data.response])
     if isinstance(folds, Forward):
         return _forward(sample, usable, folds)
     if is_number(folds) or is_leave_one_out(folds):

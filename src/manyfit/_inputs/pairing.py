@@ -40,7 +40,7 @@ def check_pairing(X: Any, y: Any, options: Options) -> None:
         require_order(table, "The table")
 
 
-def _lags_by_position(coding: Any) -> bool:
+def lags_by_position(coding: Any) -> bool:
     """Whether some lag has no `on`, which is its fourth argument."""
     factors = coding.computed_factors() if isinstance(coding, FormulaCoding) else []
     nodes = [node for factor in factors for node in ast.walk(factor.tree())]
@@ -57,7 +57,7 @@ def check_sequence(X: Any, y: Any, coding: Any, options: Options) -> None:
     needs = {
         "A window": is_in_time(options) and has_no_times,
         "HAC": isinstance(options.cov, HAC) and options.cov.on is None and has_no_times,
-        "A lag": has_no_times and _lags_by_position(coding),
+        "A lag": has_no_times and lags_by_position(coding),
     }
     what = next((name for name in needs if needs[name]), None)
     if what and not (table.keeps_order() or table.ends_sorted()):

@@ -8,22 +8,22 @@ from ..._inputs.containers.lazy_tables import collected, has_no_order, is_lazy_t
 from ..._inputs.folds import check_folds, column_of
 from ..._options import Forward
 from ..._results.trouble import warn_of_trouble
-from ..._spec import Spec
 from ..._types import PerRow
 from ..dispatch import is_lazy
 from .in_memory import validate_in_memory
 
 
-def _check_estimator(estimator: Any) -> None:
-    spec = getattr(estimator, "spec", None)
-    if not isinstance(spec, Spec):
+def _check_estimator(estimator: Any, keywords: dict) -> None:
+    if not callable(estimator):
         raise TypeError(
             "Pass the estimator itself and then its arguments, as in mf.cross_validate(mf.ols, "
-            f"'y ~ x', frame). {getattr(estimator, '__name__', type(estimator).__name__)} is no "
-            "estimator that returns a Fit."
+            f"'y ~ x', frame). This is a {type(estimator).__name__}."
         )
-    if "predict" not in spec.statistics:
+    spec = getattr(estimator, "spec", None)
+    if spec is not None and "predict" not in spec.statistics:
         raise ValueError(f"mf.{spec.name} does not predict, so it cannot be cross-validated.")
+    if "cv" in keywords:
+        raise TypeError("cross_validate takes no cv=; pass folds=.")
 
 
 def _in_memory(value: Any, folds: Any, is_paired: bool) -> Any:
@@ -55,7 +55,8 @@ def cross_validate(
     Parameters
     ----------
     estimator : function
-        Any that predicts, such as `mf.glm`.
+        Any that predicts, such as `mf.glm`. Or your own, which hands all its keywords to one and
+        returns a `Fit`, such as ``lambda *a, **k: mf.ols(*a, **k).pool()``.
     *arguments, **keywords
         Its own. An estimator's own `folds` stays at its default.
     folds : int, "loo", keys, a column's name, or Forward
@@ -82,10 +83,12 @@ def cross_validate(
     >>> print(f"{scores.rmse:.3f}", scores.predictions.round(1))
     1.296 [1.2 1.8 3.4 4.  5.7 5.4]
     """
-    _check_estimator(estimator)
+    _check_estimator(estimator, keywords)
     check_folds(folds)
     given = [*arguments, *keywords.values()]
     if any(is_lazy(value) or library_of(value) == "pyspark" for value in given):
+        if not hasattr(estimator, "spec"):
+            raise TypeError("On a lazy frame, pass one of manyfit's estimators itself.")
         return estimator(*arguments, **keywords)._cross_validate(folds)
     is_paired = sum(is_lazy_table(value) or hasattr(value, "shape") for value in given) > 1
     arguments = tuple(_in_memory(value, folds, is_paired) for value in arguments)

@@ -1,7 +1,5 @@
 """Reads a call's rows once, and chooses how its folds are fitted."""
 
-import contextlib
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -39,11 +37,27 @@ def _check_sample(sample: Sample, folds: Any) -> None:
         )
 
 
-def _response(estimator: Callable, arguments: tuple, keywords: dict, sample: Sample) -> Any:
-    """As it was passed, unless a formula has it."""
-    if isinstance(sample.source.coding, FormulaCoding) or "y" in keywords:
-        return keywords.get("y") if not getattr(sample.source.coding, "responses", ()) else None
-    return inspect.signature(estimator).bind_partial(*arguments).arguments.get("y")
+def _response(arguments: tuple, keywords: dict, sample: Sample) -> Any:
+    """As it was passed, if a formula lacks it or it may be labels."""
+    coding = sample.source.coding
+    if isinstance(coding, FormulaCoding):
+        return None if coding.responses else keywords.get("y")
+    return keywords.get("y", arguments[1] if len(arguments) > 1 else None)
+
+
+def _read(estimator: Callable, arguments: tuple, keywords: dict, folds: Any) -> Sample:
+    reading = Holdout(column_of(folds))
+    try:
+        estimator(*arguments, **keywords, **{HOLDOUT: reading})
+    except RowsAreRead:
+        return reading.sample
+    except TypeError as error:
+        if HOLDOUT not in str(error):
+            raise
+    raise TypeError(
+        f"{getattr(estimator, '__name__', 'This')} cannot be cross-validated. Pass an estimator "
+        "that returns a Fit, or a function that hands all its **keywords to one."
+    )
 
 
 def validate_in_memory(estimator: Callable, arguments: tuple, keywords: dict, folds: Any) -> Scores:
@@ -51,14 +65,11 @@ def validate_in_memory(estimator: Callable, arguments: tuple, keywords: dict, fo
         holdout = Holdout(column_of(folds), **fields)
         return estimator(*arguments, **keywords, **{HOLDOUT: holdout})
 
-    reading = Holdout(column_of(folds))
-    with contextlib.suppress(RowsAreRead):
-        estimator(*arguments, **keywords, **{HOLDOUT: reading})
-    sample = reading.sample
+    sample = _read(estimator, arguments, keywords, folds)
     _check_sample(sample, folds)
-    if has_plain_sums(sample) and not fitted_terms(sample):
+    if hasattr(estimator, "spec") and has_plain_sums(sample) and not fitted_terms(sample):
         if (scores := validate_by_sums(sample, folds)) is not None:
             return scores
     with quietly():
-        call = Refits(fit, sample, _response(estimator, arguments, keywords, sample))
+        call = Refits(fit, sample, _response(arguments, keywords, sample))
         return validate_by_refits(call, folds)

@@ -180,7 +180,7 @@ def _window_positions(matcher: Matcher, source: Source, rows: int, ahead: int) -
     if rows not in (count, len(fitted)):
         raise ValueError(
             f"X has {rows} rows, but this fit has windows for {len(fitted)} of {count} rows. Pass "
-            "those rows, or select one window, as in fit[-1], to predict others."
+            "those rows. For others, use each series' last window, fit.latest(), or select one."
         )
     matcher.check_same_rows(source, fitted if rows == count else np.arange(rows), rows)
     check_memory(8 * count, "The places of these windows' rows")

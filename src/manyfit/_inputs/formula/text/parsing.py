@@ -13,8 +13,8 @@ _Piece = tuple[str, bool]  # its text, and whether that is a column's name rathe
 _ABSENT = "_y "  # stands for the response of a one-sided formula
 _INSTEAD = {  # for functions that other packages' formulas have
     "factor": "Write C(x)",
-    "ns": "Write cr(x, df=4) for a natural spline",
-    "s": "Write cr(x, df=4) or bs(x, df=5) for a spline",
+    "ns": "Write cr(x, df=4, constraints='center') for a natural spline",
+    "s": "Write bs(x, df=5) for a spline",
     "lead": "Write lag(x, -1)",
     "shift": "Write lag(x)",
     "ifelse": "Write np.where(condition, a, b)",
