@@ -22,7 +22,8 @@ def test_very_unequal_weights_on_yes_or_no(link):
     y = rng.random((300, 60)) < expit(X @ [1, -1] + rng.normal(size=(300, 15))[:, firm])
     weights = rng.lognormal(0, 2, y.shape)
     fit = mf.glm(X, y, "binomial", link, absorb=[firm, year], weights=weights)
-    dummies = mf.glm(with_dummies(X, firm, year), y, "binomial", link, weights=weights)
+    design = with_dummies(X, firm, year)  # whose p-values nothing reads
+    dummies = mf.glm(design, y, "binomial", link, weights=weights, tests="textbook")
     stalled = (fit.status | dummies.status) & mf.Status.NOT_CONVERGED != 0
     both = ~stalled & (fit.status == 0)
     assert stalled.sum() <= 3

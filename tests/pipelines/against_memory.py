@@ -81,7 +81,9 @@ def past_and_future():
 
 
 def probit(rows):
-    return mf.choice("best ~ x", rows, case="trip", alternative="mode", link="probit", by="g")
+    """Few draws do as well as many for a comparison of two runs."""
+    keys = {"case": "trip", "alternative": "mode", "by": "g"}
+    return mf.choice("best ~ x", rows, link="probit", draws=8, **keys)
 
 
 def trips():

@@ -24,12 +24,17 @@ _RELATIVE_IMPORT = re.compile(rb"^ *from (\.+)([\w.]*) import (\([^)]*|.*)", re.
 _PACKAGE = Path(__file__).parents[1]
 
 
+@functools.cache
+def _root() -> Any:
+    """Kept, since each call would read a zip's whole directory again."""
+    return importlib.resources.files(__name__.partition(".")[0])
+
+
 def _located(path: Path) -> Any:
     """The package's own files may be in a zip, as Spark's --py-files leaves them."""
     if not path.is_relative_to(_PACKAGE):
         return path
-    root = importlib.resources.files(__name__.partition(".")[0])
-    return root.joinpath(*path.relative_to(_PACKAGE).parts)
+    return _root().joinpath(*path.relative_to(_PACKAGE).parts)
 
 
 @functools.cache
