@@ -24,8 +24,9 @@ from ..._results.selection import keyed_axis
 from ..._results.series import last_fits, window_series
 from ..._results.statistics import Statistics
 from ..._results.validation.held_out import HeldOut
+from ..._results.validation.kept_rows import KeptRows, RowLayout
 from ..._results.validation.scores import Scores
-from ..._results.validation.scoring import RowLayout, read_copies, read_scored_rows, summarise
+from ..._results.validation.scoring import read_copies, read_scored_rows, summarise
 
 _ARRAYS = 6  # for each row of each fit: what is kept of its prediction, and what a fold makes
 
@@ -113,6 +114,13 @@ def validate_by_refits(call: Refits, given: Any) -> Scores:
     rows = RowLayout(new.shapes, new.data.weights, copies, new.positions)
     table, auc = summarise(sample.runner, description, rows, found)
     predictions = new.label(found.predictions)
+    kept = KeptRows(rows, found.observed, found.predicted, found.deviance)
     return Scores._of(
-        description, table, auc, held_out.status, predictions=predictions, _loss=held_out.loss
+        description,
+        table,
+        auc,
+        held_out.status,
+        predictions=predictions,
+        _loss=held_out.loss,
+        _rows=kept,
     )

@@ -19,6 +19,7 @@ from ..._inputs.folds import is_leave_one_out, read_folds
 from ..._inputs.sample import Sample, arrange
 from ..._results.finish import describe_sample
 from ..._results.rows.prediction import SQUARED_ERROR
+from ..._results.validation.kept_rows import KeptRows, RowLayout
 from ..._results.validation.scores import Scores
 from ..._spec import LEAST_SQUARES
 
@@ -31,7 +32,7 @@ def has_plain_sums(sample: Sample) -> bool:
     return options.spec is LEAST_SQUARES and is_plain and options.cov == "classical"
 
 
-def _in_given_order(sample: Sample, found: Validated) -> Any:
+def _in_given_order(sample: Sample, found: Validated) -> np.ndarray:
     """The predictions as `Fit.predict` has them."""
     axis = len(sample.shapes.batch)
     values = found.predictions
@@ -41,8 +42,7 @@ def _in_given_order(sample: Sample, found: Validated) -> Any:
         arranged = values
         values = np.empty_like(arranged)
         values[..., sample.data.named[_ROW].values.ravel()] = arranged
-    values = np.moveaxis(values, -1, axis)
-    return values if sample.source.wrap_rows is None else sample.source.wrap_rows(values)
+    return np.moveaxis(values, -1, axis)
 
 
 def validate_by_sums(sample: Sample, folds: Any) -> Scores | None:
@@ -55,7 +55,10 @@ def validate_by_sums(sample: Sample, folds: Any) -> Scores | None:
         data = data.adding({SEGMENT: split.column()})
     if plan.edges[-1] > MOST_SEGMENTS:
         return None
-    if sample.keys is not None and sample.keys.groups(sample.runner).if_scattered():
+    groups = None if sample.keys is None else sample.keys.groups(sample.runner)
+    layout = RowLayout(sample.shapes, data.weights, None, None)
+    observed = data.response
+    if groups is not None and groups.if_scattered():
         numbers = np.arange(data.rows).reshape(*[1] * len(data.axes), -1, 1)
         data = data.adding({_ROW: Block(numbers)})
     sample = arrange(sample.replace(data=data))
@@ -68,11 +71,14 @@ def validate_by_sums(sample: Sample, folds: Any) -> Scores | None:
     else:
         found = validate(runner, data, plan, axis)
     predicted = data.replace(regressors=[Block(found.predictions[..., None])], named={})
+    predictions = _in_given_order(sample, found)
+    wrap = sample.source.wrap_rows
     return Scores._of(
         describe_sample(sample),
         found.table,
         areas(runner, predicted, found.table),
         found.status,
-        predictions=_in_given_order(sample, found),
+        predictions=predictions if wrap is None else wrap(predictions),
         _loss=SQUARED_ERROR,
+        _rows=KeptRows(layout, observed, predictions, groups=groups),
     )

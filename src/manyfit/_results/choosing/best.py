@@ -12,73 +12,21 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..._checks import check_choice, check_level
-from ..._inputs.containers.lazy_tables import collected, has_no_order, require_order
-from ..._inputs.pairing import has_rows
-from ..._kernels.batch.results import (
-    FAILED,
-    INVALID_DATA,
-    NO_RESIDUAL_DF,
-    NOT_CONVERGED,
-    TOO_FEW_ROWS,
-)
-from ..._spec import NEW_ROW
-from ..._types import Design, PerRow, Values
-from ..._warnings import quietly
+from ..._checks import check_level
 from .. import display, selection, tables
 from ..fit import Fit
 from ..lookup import NameIndex
-from ..rows.frames import beside_rows
-from ..rows.new_rows import NewRows
-from ..rows.prediction import Prediction, new_row_statistic, predictor_of
 from ..saving import schema, storage
-from ..validation.scores import Scores
-from .alignment import check_alike, numbers_in, with_all_keys
-from .criteria import Judged, by_information, by_scores
+from .by_scores import by_scores
+from .candidates import Candidates, check_candidates
+from .choice import choose, why_none
+from .criteria import Judged, by_information
 from .routing import Router
-
-_TIED = 1e-10  # criteria that differ by a smaller share are those of one model, with aliased terms
-_SCORES = "nobs", "rmse", "mae", "r2", "deviance", "coverage", "auc", "status"
-
-
-class _Candidates:
-    """The candidates, matched by their keys."""
-
-    def __init__(self, fits: Mapping[str, Fit]) -> None:
-        self.fits = dict(fits)
-        self.statistics = {name: fit._statistics for name, fit in fits.items()}
-        self.runner = next(iter(self.statistics.values())).runner()
-        parts = {repr(name): own.description for name, own in self.statistics.items()}
-        check_alike(parts)
-        self.description = with_all_keys(self.runner, [*parts.values()])
-        # For each candidate and key, the number of its fit or -1.
-        self.numbers = np.array(
-            [numbers_in(self.runner, k, self.description) for k in parts.values()]
-        )
-
-
-def _choose(matched: _Candidates, values: np.ndarray) -> np.ndarray:
-    """Each key's candidate, or -1. Of equals it is that of fewest terms, and then the first."""
-    least = np.fmin.reduce(values, axis=0)
-    margin = _TIED * np.abs(np.nan_to_num(least, posinf=0, neginf=0))
-    sizes = np.array([len(fit.terms) for fit in matched.fits.values()])
-    choices = np.where(values <= least + margin, sizes[:, None], np.inf).argmin(axis=0)
-    return np.where(np.isnan(least), -1, choices)
-
-
-def _why_none(status: np.ndarray) -> np.ndarray:
-    """For keys with no choice, from all their candidates' statuses."""
-    could_be_judged = (status & (FAILED | NOT_CONVERGED | NO_RESIDUAL_DF) == 0).any(axis=0)
-    reasons = np.bitwise_or.reduce(status, axis=0) & (INVALID_DATA | NOT_CONVERGED)
-    return np.where(could_be_judged, INVALID_DATA, np.where(reasons, reasons, TOO_FEW_ROWS))
-
-
-def _predict(rows: NewRows) -> tuple[np.ndarray]:
-    return (predictor_of(rows).predict(),)
+from .serving import AtNewRows
 
 
 @dataclasses.dataclass(repr=False, eq=False)
-class Best:
+class Best(AtNewRows):
     """What `mf.best` returns: for each key, the fit of the candidate that was chosen.
 
     Attributes
@@ -101,31 +49,17 @@ class Best:
     b    flat   7.19263   8.57892     4  OK
     """
 
-    _matched: _Candidates
+    _matched: Candidates
     _judged: Judged
 
     def __post_init__(self) -> None:
         matched = self._matched
         self._description = matched.description
-        self._choices = _choose(matched, self._judged.values)
+        self._choices = choose(self._judged.values, matched.sizes)
+        if self._judged.defaults is not None:
+            self._choices = np.maximum(self._choices, self._judged.defaults)
         statistics = [*matched.statistics.values()]
         self._router = Router(matched.description, statistics, matched.numbers, self._choices)
-
-    def _shaped(self, flat: np.ndarray) -> Any:
-        flat.flags.writeable = False
-        return flat.reshape(self.shape)[()]
-
-    def _of_chosen(self, values: list, none: Any) -> np.ndarray:
-        """From a value for each fit of each candidate, to one for each key."""
-        found = np.full(len(self._choices), none)
-        for k, own in enumerate(values):
-            keys = np.flatnonzero(self._choices == k)
-            found[keys] = np.ravel(own)[self._matched.numbers[k, keys]]
-        return found
-
-    def _used(self) -> list[Fit]:
-        fits = [*self._matched.fits.values()]
-        return [fits[k] for k in self._router.used]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -161,7 +95,7 @@ class Best:
     @functools.cached_property
     def status(self) -> Any:
         own = self._of_chosen([fit.status for fit in self._matched.fits.values()], 0)
-        status = np.where(self._choices < 0, _why_none(self._judged.status), own)
+        status = np.where(self._choices < 0, why_none(self._judged.status), own)
         return self._shaped(status.astype(np.uint16))
 
     def group(self, key: Any) -> Fit:
@@ -187,133 +121,6 @@ class Best:
         if len(names) > 1 or None in names:
             raise KeyError(f"No one candidate was chosen for {key!r}; see glance().")
         return self._matched.fits[names.pop()].group(key)
-
-    def predict(
-        self,
-        X: Design,
-        *,
-        offset: PerRow | None = None,
-        by: Values | None = None,
-        absorb: Any = None,
-    ) -> Any:
-        """The fitted mean at new rows, each by its key's chosen fit.
-
-        Parameters
-        ----------
-        X, offset, by, absorb
-            As for `Fit.predict`. `X` needs the columns of every candidate that was chosen. An
-            offset or effects go to the candidates that were fitted with them.
-
-        Returns
-        -------
-        array
-            As from `Fit.predict`. A row whose key has no fit gives NaN.
-
-        Examples
-        --------
-        >>> frame = {"y": [1, 2.1, 2.9, 4, 5, 4, 4, 5], "x": [1, 2, 3, 4] * 2, "g": [*"aaaabbbb"]}
-        >>> fits = {text: mf.ols(text, frame, by="g") for text in ("y ~ 1", "y ~ x")}
-        >>> mf.best(fits).predict({"x": [5, 5], "g": ["a", "b"]}).round(2)
-        array([4.95, 4.5 ])
-        """
-        given = {"offset": offset, "by": by, "absorb": absorb}
-        if type(X) is dict or not has_no_order(X):
-            found = self._router.answer(X, _predict, **given)
-            return found.rows.label(found.fields[0])
-        if any(map(has_rows, given.values())):
-            require_order(X, "X")
-        table = collected(X)
-        found = self._router.answer(table, _predict, **given)
-        return beside_rows(self._used()[0], table, found.fields[0])
-
-    def predict_interval(
-        self,
-        X: Design,
-        kind: Literal["prediction", "confidence"] | None = None,
-        level: float = 0.95,
-        *,
-        weights: PerRow | None = None,
-        offset: PerRow | None = None,
-        by: Values | None = None,
-    ) -> Prediction:
-        """`predict`, with the chosen fit's bounds. They do not allow for its having been chosen.
-
-        Parameters
-        ----------
-        X, kind, level, weights, offset, by
-            As for `Fit.predict_interval`. The default kind is "prediction" if it is every
-            candidate's, and otherwise "confidence".
-
-        Returns
-        -------
-        Prediction
-
-        Examples
-        --------
-        >>> frame = {"y": [1, 2.1, 2.9, 4, 5, 4, 4, 5], "x": [1, 2, 3, 4] * 2, "g": [*"aaaabbbb"]}
-        >>> fits = {text: mf.ols(text, frame, by="g") for text in ("y ~ 1", "y ~ x")}
-        >>> mf.best(fits).predict_interval({"x": 5, "g": "b"}).upper.round(2)
-        array([6.55])
-        """
-        if kind is not None:
-            check_choice(kind, "kind", ("prediction", "confidence"))
-        level = check_level(level)
-        described = [own.description for own in self._matched.statistics.values()]
-        new = kind == "prediction" or not (kind or any(own.lacks(NEW_ROW) for own in described))
-        for k in self._router.used:
-            described[k].require("predict_interval")
-            if new:
-                described[k].require(new_row_statistic(described[k]))
-        fields, fits, rows = self._router.answer(
-            X,
-            lambda rows: predictor_of(rows).interval(new, level),
-            new or weights is not None,
-            weights=weights,
-            offset=offset,
-            by=by,
-        )
-        found = Prediction(*map(rows.label, fields))
-        found._places = self._description, fits, len(rows.shapes.batch), fields
-        return found
-
-    def score(self, X: Design, y: Values | None = None, **rows: Any) -> Scores:
-        """How well each key's chosen fit predicts some rows.
-
-        Parameters
-        ----------
-        X, y, **rows
-            As for `Fit.score`. Rows that the choice was made on give scores that are too good.
-
-        Returns
-        -------
-        Scores
-
-        Examples
-        --------
-        >>> frame = {"y": [1, 2.1, 2.9, 4, 5, 4, 4, 5], "x": [1, 2, 3, 4] * 2, "g": [*"aaaabbbb"]}
-        >>> fits = {text: mf.ols(text, frame, by="g") for text in ("y ~ 1", "y ~ x")}
-        >>> mf.best(fits).score({"y": [5, 4], "x": [5, 5], "g": ["a", "b"]}).mae.round(2)
-        array([0.05, 0.5 ])
-        """
-        require_order(X, "X")
-        X = collected(X)
-        router = self._router
-        fits = [*self._matched.fits.values()]
-        with quietly():  # a key that one candidate lacks may be another's
-            scores = {k: fits[k].score(X, y, **router.keywords_for(k, rows)) for k in router.used}
-        none = {"nobs": 0, "status": np.ravel(self.status)}
-        fields = {}
-        for name in _SCORES:
-            of_each = [getattr(scores.get(k), name, ()) for k in range(len(fits))]
-            fields[name] = self._shaped(self._of_chosen(of_each, none.get(name, np.nan)))
-        losses = {own._loss for own in scores.values()}
-        return dataclasses.replace(
-            scores[router.used[0]],
-            **fields,
-            predictions=self.predict(X, **{k: rows.get(k) for k in ("offset", "by", "absorb")}),
-            _description=self._description,
-            _loss=losses.pop() if len(losses) == 1 else None,
-        )
 
     def tidy(self, level: float = 0.95) -> Any:
         """The chosen fits' coefficients, as a table with a row for each key and term.
@@ -369,7 +176,9 @@ class Best:
     def _numbers(self) -> dict[str, np.ndarray]:
         pairs = zip(self._matched.fits, self._judged.values, strict=True)
         nobs = self._of_chosen([fit.nobs for fit in self._matched.fits.values()], 0)
-        return {f"{self.criterion}_{name}": values for name, values in pairs} | {"nobs": nobs}
+        numbers = {f"{self.criterion}_{name}": values for name, values in pairs} | {"nobs": nobs}
+        defaults = self._judged.defaults
+        return numbers if defaults is None else numbers | {"by_default": defaults >= 0}
 
     def glance(self) -> Any:
         """A table with a row for each key: the choice, and each candidate's criterion.
@@ -377,7 +186,8 @@ class Best:
         Returns
         -------
         frame
-            A criterion is NaN where its candidate could not be chosen.
+            A criterion is NaN where its candidate could not be compared. A choice by scores has the
+            column "by_default", which is true for a key that had none to be judged by.
 
         Examples
         --------
@@ -416,7 +226,10 @@ class Best:
         counts = np.bincount(self._choices % len(self._names), minlength=len(self._names))
         names = [*self._matched.fits, "with none"]
         parts = [f"{count:,} {name}" for name, count in zip(names, counts, strict=True) if count]
-        return f"Best by {self.criterion}, of {math.prod(self.shape):,}: {', '.join(parts)}"
+        heading = f"Best by {self.criterion}, of {math.prod(self.shape):,}: {', '.join(parts)}"
+        defaults = self._judged.defaults
+        unscored = 0 if defaults is None else np.count_nonzero(defaults >= 0)
+        return f"{heading} ({unscored:,} by default, with no scores)" if unscored else heading
 
     def _shown(self) -> dict[str, np.ndarray]:
         names, codes = tables.status_column(np.ravel(self.status))
@@ -435,36 +248,22 @@ class Best:
 
 def restore_best(fits: Mapping[str, Fit], state: dict[str, Any]) -> Best:
     """From what `Best.save` wrote, which is checked."""
-    matched = _Candidates(fits)
-    judged = Judged(*(state[name] for name in Judged._fields))
+    matched = Candidates(fits)
+    judged = Judged(**{name: state[name] for name in Judged._fields if name in state})
     schema.expect_array(judged.values, matched.numbers.shape)
     schema.expect_array(judged.status, matched.numbers.shape, np.uint16)
     if not np.isnan(judged.values[matched.numbers < 0]).all():
         raise ValueError("it has a criterion for a fit that it lacks")
+    if (defaults := judged.defaults) is not None:
+        schema.expect_array(defaults, matched.numbers.shape[1:], np.int64)
+        keys = np.flatnonzero(defaults >= 0)
+        if (matched.numbers[defaults[keys], keys] < 0).any():
+            raise ValueError("it has chosen a fit that it lacks")
     return Best(matched, judged)
 
 
-def _check_candidates(fits: Any) -> None:
-    if not isinstance(fits, Mapping) or not fits:
-        raise TypeError(
-            "best takes a dict of named fits, such as {'flat': a, 'seasonal': b}, and got "
-            f"{fits!r:.60}."
-        )
-    for name, fit in fits.items():
-        if not isinstance(name, str):
-            raise TypeError(f"A candidate's name is {name!r}; name each with text.")
-        if not isinstance(fit, Fit):
-            hint = " Call its compute() first." if hasattr(fit, "compute") else ""
-            raise TypeError(f"The candidate {name!r} is a {type(fit).__name__}, not a Fit.{hint}")
-        description = fit._statistics.description
-        if description.lacks("predict"):
-            raise ValueError(f"{name!r} is no candidate: {description.unavailable('predict')}")
-        if description.varying("row"):
-            raise ValueError(f"{name!r} has windows. Pass its latest() to choose for each series.")
-
-
 def best(
-    fits: Mapping[str, Fit], criterion: Literal["aic", "bic"] | Mapping[str, Scores] = "bic"
+    fits: Mapping[str, Fit], criterion: Literal["aic", "bic"] | Mapping[str, Any] = "bic"
 ) -> Best:
     """For each key, the best of fits with different terms or estimators.
 
@@ -480,7 +279,13 @@ def best(
 
         Scores, from `Fit.score` or `cross_validate`, serve any candidates, such as pooled or
         penalised ones. The least `deviance` wins if all are of one kind, and otherwise the least
-        `rmse`. A candidate that predicted fewer of a key's rows than another is not chosen.
+        `rmse`. A key's candidates are compared on the rows that they all predicted, and one that
+        would leave under half of the rows is not chosen. The tables of `Scores.tidy`, Dask and
+        Spark serve too, but have no rows, so there each candidate is judged on its own.
+
+        A key that has fits and no scores gets, of the candidates that fitted it, the one that won
+        the greatest share of its comparisons over all keys. One that is aliased, separated or has
+        no spare row there comes last. `glance` marks such keys as "by_default".
 
     Returns
     -------
@@ -494,7 +299,7 @@ def best(
     >>> mf.best({"flat": flat, "line": line}).chosen
     array(['line', 'flat'], dtype=object)
     """
-    _check_candidates(fits)
+    check_candidates(fits)
     if not isinstance(criterion, Mapping) and not (
         isinstance(criterion, str) and criterion in ("aic", "bic")
     ):
@@ -502,11 +307,7 @@ def best(
             f"criterion is {criterion!r:.60}; pass 'aic', 'bic', or a dict of each candidate's "
             "Scores."
         )
-    matched = _Candidates(fits)
+    matched = Candidates(fits)
     if isinstance(criterion, str):
         return Best(matched, by_information(matched.statistics, matched.numbers, criterion))
-    statistics = matched.statistics
-    return Best(
-        matched,
-        by_scores(matched.runner, statistics, matched.numbers, matched.description, criterion),
-    )
+    return Best(matched, by_scores(matched, criterion))

@@ -11,6 +11,7 @@ from ..._status import status_name
 from ..description import Description
 from ..records import Keyed
 from ..tables import build, status_column
+from .kept_rows import KeptRows
 
 _NUMBERS = "nobs", "rmse", "mae", "r2", "deviance", "coverage", "auc"
 
@@ -61,6 +62,7 @@ class Scores(Keyed):
     predictions: Any
     _description: Description
     _loss: str | None  # the name of the deviance; None if no two models' can be compared
+    _rows: KeptRows | None = None
 
     @classmethod
     def _of(
@@ -96,6 +98,10 @@ class Scores(Keyed):
             name: values.reshape(description.shape)[()] for name, values in flat.items()
         }
         return cls(**shaped, _description=description, **others)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds none of the caller's rows."""
+        return vars(self) | {"_rows": None}
 
     @property
     def shape(self) -> tuple[int, ...]:

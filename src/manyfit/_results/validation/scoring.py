@@ -1,6 +1,6 @@
 """From rows and their predictions to each fit's scores."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from ..._engine.data import FREQUENCY, Block, Data
 from ..._engine.grouping import gather_groups
 from ..._engine.runner import Runner
 from ..._engine.validation.scores import COVERED, ROW_COPIES, ROW_DEVIANCE, areas, tally
-from ..._inputs.containers.shapes import Shapes
 from ..._inputs.containers.source import as_columns
 from ..._inputs.further import read_frequencies
 from ..._kernels.validation.scores import MAE, R2, RMSE, SCORED
@@ -20,16 +19,8 @@ from ..rows.prediction import Predictor, ScoredRows, predictor_of
 from ..selection import keyed_axis
 from ..series import window_series
 from ..statistics import Statistics
+from .kept_rows import KeptRows, RowLayout
 from .scores import Scores
-
-
-class RowLayout(NamedTuple):
-    """What scores need of some rows, besides their predictions. Blocks are as in `Data`."""
-
-    shapes: Shapes
-    weights: Block | None
-    copies: Block | None
-    groups: np.ndarray | None  # each one's place on the scores' axis of groups, or -1
 
 
 def _as_batch(runner: Runner, description: Description, rows: RowLayout, found: ScoredRows) -> Data:
@@ -145,6 +136,7 @@ def score(statistics: Statistics, X: Any, y: Any, copies: Any, **given: Any) -> 
     found = predictor.score_rows()
     table, auc = summarise(statistics.runner(), description, rows, found)
     predictions = new.label(found.predictions)
+    kept = KeptRows(rows, found.observed, found.predicted, found.deviance)
     return Scores._of(
-        description, table, auc, status, predictions=predictions, _loss=predictor.loss
+        description, table, auc, status, predictions=predictions, _loss=predictor.loss, _rows=kept
     )
