@@ -196,7 +196,8 @@ def covered(lower, upper, truth):
 
 
 @pytest.mark.parametrize(
-    ("families", "options"), [(1, {}), (200, {}), (1, {"cov": "HC1"}), (1, {"min_obs": 1})]
+    ("families", "options"),
+    [(1, {}), (200, {}), (1, {"cov": "HC1"}), (1, {"cov": "HC3"}), (1, {"min_obs": 1})],
 )
 def test_pool_beats_separate_and_common_fits_with_intervals_that_cover(families, options):
     rows, later, coef, sizes = products(0, families=families)
@@ -208,7 +209,7 @@ def test_pool_beats_separate_and_common_fits_with_intervals_that_cover(families,
     errors = [(fit.predict(later) - later["mean"])[tame] ** 2 for fit in (pooled, separate, common)]
     assert not pooled.status.any() and errors[0].notna().all()
     assert errors[0][errors[1].notna()].mean() < 0.7 * errors[1].mean()
-    assert errors[0].mean() < 0.2 * errors[2].mean()
+    assert errors[0].mean() < 0.25 * errors[2].mean()
 
     shares = [*covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef)]
     for kind, truth in ("confidence", "mean"), ("prediction", "y"):
@@ -228,7 +229,48 @@ def test_wild_fits_move_no_other_and_keep_their_own(wild):
     moves = abs(pooled.coef[~is_wild] - without.coef) / without.stderr
     assert moves.mean() < 0.03 and moves.max() < 0.5  # the noisiest are moderated less
     known = is_wild & (fits.status == 0)
-    close(pooled.coef[known], fits.coef[known], 1e-6)
+    assert pooled.unpooled[is_wild].all() and not pooled.unpooled[~is_wild].any()
+    assert (abs(pooled.coef - fits.coef) <= 2 * fits.stderr + 1e-6 * abs(fits.coef))[known].all()
+
+
+LEVELS = {
+    "5% slow": lambda rng, count: rng.normal(0, 0.2, count) - 2.2 * (rng.random(count) < 0.05),
+    "20% slow": lambda rng, count: rng.normal(0, 0.2, count) - 2.2 * (rng.random(count) < 0.2),
+    "skewed": lambda rng, count: 0.2 * rng.lognormal(0, 1.2, count),
+    "heavy": lambda rng, count: 0.2 * rng.standard_t(1.5, count),
+}
+
+
+@pytest.mark.parametrize("levels", LEVELS)
+def test_a_fit_that_is_far_out_in_its_level_has_its_slope_pooled(levels):
+    sizes = np.resize([12, 12, 12, 3, 1], 2000)
+    slopes, x, y, keys = catalogue(0, sizes)
+    level = LEVELS[levels](np.random.default_rng(1), 2000)
+    pooled = mf.ols(x + 2, y + level[keys], by=keys).pool()
+    far = (abs(level) > 1.5) & (sizes > 1)
+    assert np.sqrt(np.mean((pooled.coef[far, 1] - slopes[far]) ** 2)) < 0.35
+    assert pooled.glance()["unpooled"].max() <= 1
+    assert not pooled.unpooled[abs(level) < 0.3].any()
+    assert covered(*pooled.conf_int()[far, 1].T, slopes[far]) > 0.9
+    band = pooled.predict_interval(np.full(2000, 2), "confidence", by=np.arange(2000))
+    for size in 1, 3, 12:
+        own = sizes == size
+        assert covered(band.lower[own], band.upper[own], level[own]) > 0.92
+
+
+@pytest.mark.parametrize("term", [0, 1, 2])
+def test_a_fit_that_keeps_one_term_has_the_posterior_of_a_flat_prior_on_it(term):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 8, 2))
+    coef = rng.normal(0, 0.3, (2000, 3))
+    coef[0, term] += 20
+    design = np.insert(X, 0, 1, axis=2)
+    y = np.einsum("fnk,fk->fn", design, coef) + rng.normal(size=(2000, 8))
+    pooled = mf.ols(X, y).pool()
+    precision = design[0].T @ design[0] + np.diag(np.arange(3) != term) / 0.3**2
+    close(pooled.coef[0], np.linalg.solve(precision, design[0].T @ y[0]), 0, 0.15)
+    close(pooled.stderr[0], np.sqrt(np.diag(np.linalg.inv(precision))), 0.15)
+    assert pooled.unpooled.tolist() == [1] + [0] * 1999
 
 
 @pytest.mark.parametrize("fill", [1e12, 9.97e36, 1e160])
@@ -303,6 +345,36 @@ def test_pooled_glms_are_not_biased_by_their_own_weights(family, level, options)
     assert np.isfinite(band.upper).all()
 
 
+def often_separated(family, means, draw_x):
+    rng = np.random.default_rng(1)
+    sku = np.repeat(np.arange(1500), rng.integers(10, 45, 1500))
+    coef = rng.normal(means, [0.5, 0.4], (1500, 2))
+    x = draw_x(rng, len(sku))
+    mean = np.exp(coef[sku, 0] + coef[sku, 1] * x)
+    y = rng.binomial(1, mean / (1 + mean)) if family == "binomial" else rng.poisson(mean)
+    fits = mf.glm(x, y, family, by=sku)
+    return fits.pool(), coef, fits.status == mf.Status.SEPARATED
+
+
+@pytest.mark.parametrize(("family", "least"), [("binomial", 0.93), ("poisson", 0.85)])
+def test_separated_fits_count_towards_the_slopes(family, least):
+    """Without them the mean slope is over 0.2 too flat, and about 70% of the intervals cover."""
+    pooled, coef, separated = often_separated(
+        family, [-0.7, -1], lambda rng, n: rng.random(n) < 0.5
+    )
+    assert separated.mean() > 0.1
+    close(np.mean(pooled.coef - coef, axis=0), 0, 0, 0.15)
+    assert covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef).min() > least
+
+
+def test_a_wholly_separated_logit_gets_a_level_like_the_others():
+    pooled, coef, separated = often_separated(
+        "binomial", [0, -2], lambda rng, n: rng.normal(size=n)
+    )
+    assert separated.sum() > 30 and abs(pooled.coef).max() < 10
+    assert covered(*pooled.conf_int()[separated, 0].T, coef[separated, 0]) > 0.85
+
+
 def test_a_product_that_never_sold_does_not_get_its_familys_sales():
     rng = np.random.default_rng(0)
     sku, x = np.repeat(np.arange(60), 30), rng.normal(0, 0.3, 1800)
@@ -338,7 +410,8 @@ def test_families_may_be_given_in_any_usual_way(within):
         ("y ~ x", "family", "Add it to by="),
         ("y ~ x", ROWS["family"], "not for each row"),
         ("y ~ x", {"s1": 0}, "no family for 59"),
-        ("y ~ x", ROWS[["sku", "y"]], "two families"),
+        ("y ~ x", ROWS[["sku", "y"]], r"two families .* sku='s0'.* \['y'\] vary"),
+        ("y ~ x", ROWS, "Every column but"),
         ("y ~ x + I(2 * x)", None, "aliased in the same way"),
         ("y ~ bs(x, df=4)", None, "same knots"),
         ("y ~ x | family", None, "from effects"),

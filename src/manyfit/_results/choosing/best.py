@@ -273,7 +273,7 @@ def best(
         The candidates by name, all of the same response. Their keys may differ, or be in other
         orders. One that failed for a key, or lacks it, is not chosen there. Of equals, the one
         with the fewest terms is chosen, and then the first.
-    criterion : {"bic", "aic"} or dict of Scores
+    criterion : {"bic", "aic"} or dict of Scores or frames
         An information criterion needs likelihoods of one kind, on the same rows. A key whose
         candidates' rows differ gets no fit, and if all do, the call is refused.
 

@@ -11,7 +11,7 @@ LEAST_SHARE = 0.5  # of the most rows that any candidate predicted: fewer would 
 _SAME = 1e-6  # a response may have been held in single precision
 
 
-class Rows(NamedTuple):
+class AlignedRows(NamedTuple):
     """The first has a value for each row, and the others for each candidate and row."""
 
     keys: np.ndarray  # or the number of keys, for a row that has none
@@ -46,7 +46,7 @@ def _agree(values: list[np.ndarray], is_scored: np.ndarray, tolerance: float) ->
     return not (np.fmax.reduce(known) - low > tolerance * np.abs(low)).any()
 
 
-def side_by_side(scores: list[Scores], places: np.ndarray, name: str) -> Rows | None:
+def side_by_side(scores: list[Scores], places: np.ndarray, name: str) -> AlignedRows | None:
     """None unless all were scored on one table. `places` has each one's number for each key."""
     read = [_read(own, at, name) for own, at in zip(scores, places, strict=True)]
     parts = [own for own in read if own is not None]
@@ -58,10 +58,10 @@ def side_by_side(scores: list[Scores], places: np.ndarray, name: str) -> Rows | 
     if not all(_agree(values, is_scored, tolerance) for values, tolerance in tolerances):
         return None
     of_rows = np.where(is_scored, keys, -1).max(axis=0) % (places.shape[1] + 1)
-    return Rows(of_rows, np.where(is_scored, weights, 0), np.array(losses))
+    return AlignedRows(of_rows, np.where(is_scored, weights, 0), np.array(losses))
 
 
-def on_shared_rows(rows: Rows, is_usable: np.ndarray) -> np.ndarray:
+def on_shared_rows(rows: AlignedRows, is_usable: np.ndarray) -> np.ndarray:
     """Each candidate's mean loss for each key.
 
     Candidates join from that of most rows down. One that would leave too few to share gets NaN.

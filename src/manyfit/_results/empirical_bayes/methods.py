@@ -142,7 +142,8 @@ class AcrossFits:
 
         A fit that has aliased terms or no spare row gives what it knows, and takes the rest from
         its family. One with too few rows gets its family's coefficients; fit with `min_obs=1` to
-        have its rows count too. A fit too far out to belong keeps its own, and moves no other.
+        have its rows count too. A fit that is too far out in a term, as a slow seller is in its
+        level, keeps its own estimate of that and moves no other's. Its other terms are pooled.
 
         Parameters
         ----------
@@ -158,6 +159,7 @@ class AcrossFits:
         Fit
             It predicts, with intervals, and saves. `stderr` and `conf_int` allow for the estimated
             means and covariance. Tests, and measures of fit such as `r2` and `aic`, are undefined.
+            `unpooled`, which `glance` shows, counts the terms that each fit kept as its own.
             A fit with invalid data, or that did not converge, keeps its status and is NaN. One
             with a regressor ten million times the others', as from a fill value, is `INVALID_DATA`.
 
@@ -168,10 +170,10 @@ class AcrossFits:
         the level at the group's own mean x. The slopes of `scale` and `poly` are pooled in the
         units of x. Splines need the same knots in all groups. A curve's `bounds` are not kept.
 
-        A GLM's information is taken at the pooled coefficients. An infinite term comes from the
-        family, and a fit of nothing but zeros counts as such. With an offset that one stays
-        `SEPARATED`, as it was. Where many fits are separated, `firth=True` keeps more of what
-        their rows say.
+        A GLM's information is taken at the pooled coefficients. An infinite slope counts by its
+        profile likelihood, and a fit of nothing but zeros counts as such. With an offset that one
+        stays `SEPARATED`, as it was. Where many logits are separated, `firth=True` keeps more of
+        what their rows say.
 
         References
         ----------

@@ -28,6 +28,7 @@ from .matrices import Evidence, places, solve, triangles, whiten
 
 _CURVED = "log", "logit", "probit", "cloglog"  # the links that allow any linear predictor
 _MOST_ON_GRID = 3  # regressors; more get a sample of points
+_MOST_ON_FINE_GRID = 2  # which reaches the rows that a steep fit gives little weight
 _FARTHEST = 10.0  # a fit whose stand-ins' linear predictors move further keeps its own evidence
 
 
@@ -35,8 +36,9 @@ _FARTHEST = 10.0  # a fit whose stand-ins' linear predictors move further keeps 
 def _normal_points(regressors: int) -> tuple[np.ndarray, np.ndarray]:
     """Each u and its share. Their mean and covariance are exact."""
     if regressors <= _MOST_ON_GRID:
-        nodes, weights = np.polynomial.hermite_e.hermegauss(3)
-        grid = np.array([*itertools.product(range(3), repeat=regressors)], np.int64)
+        count = 5 if regressors <= _MOST_ON_FINE_GRID else 3
+        nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+        grid = np.array([*itertools.product(range(count), repeat=regressors)], np.int64)
         points = nodes[grid]
         shares = np.prod(weights[grid], axis=1)
     else:
@@ -60,10 +62,19 @@ def only_means(statistics: Statistics, evidence: Evidence) -> np.ndarray:
     """The fits that separation has left with nothing but their mean response, as one of zeros.
 
     They get one stand-in, at their origin, with that response and the weight of all their rows.
+    If they have both yeses and noes, it is instead one of each, on the boundary between them.
     """
     has_mean = "mean_response" in statistics.tables.outputs and not _has_offset(statistics)
     is_empty = statistics.has(SEPARATED) & ~statistics.has(FAILED | NOT_CONVERGED)
     return is_empty & (evidence.rank == 0) & (has_mean and is_curved(statistics))
+
+
+def _on_boundary(points: np.ndarray, coef: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The nearest points, by the regressors' covariance, whose linear predictors are zero."""
+    root = np.linalg.inv(basis)[1:]
+    directions = coef @ root.T @ root
+    distances = np.vecdot(points, coef) / np.vecdot(directions, coef)
+    return points - distances[:, None] * directions
 
 
 class StandIns(NamedTuple):
@@ -78,14 +89,22 @@ class StandIns(NamedTuple):
     is_firth: bool
 
     @classmethod
-    def of(cls, statistics: Statistics, evidence: Evidence, scales: np.ndarray) -> "StandIns":
+    def of(
+        cls, statistics: Statistics, evidence: Evidence, scales: np.ndarray, basis: np.ndarray
+    ) -> "StandIns":
+        """`basis` makes the regressors of a typical fit uncorrelated."""
         tables = statistics.tables
         family = statistics.family
         means = tables.outputs.get("mean_response", np.full(len(tables), np.nan))
         is_lone = only_means(statistics, evidence)
         total = statistics.count * np.exp(np.nan_to_num(tables.log_weights) / statistics.count)
-        lone = np.zeros((np.count_nonzero(is_lone), evidence.terms, evidence.terms))
-        lone[:, :, 0] = np.insert(tables.origins()[is_lone], 0, 1, axis=1)
+        points = np.insert(tables.origins()[is_lone], 0, 1, axis=1)
+        is_split = is_lone & (family.family == BINOMIAL) & (means > 0) & (means < 1)
+        moved = is_split[is_lone]
+        points[moved] = _on_boundary(points[moved], tables.coef[is_split], basis)
+        total[is_split] *= 2 / statistics.count[is_split]  # a yes and a no
+        lone = np.zeros((len(points), evidence.terms, evidence.terms))
+        lone[:, :, 0] = points
         roots = evidence.roots.copy()
         roots[is_lone] = triangles(lone) * (np.sqrt(total) / scales)[is_lone, None]
 
@@ -97,7 +116,7 @@ class StandIns(NamedTuple):
         dispersion = np.zeros(len(tables))
         if family.family == NEGATIVE_BINOMIAL:
             dispersion = with_typical(statistics.dispersion)
-        means = np.where(is_lone, means, np.nan)
+        means = np.where(is_lone, np.where(is_split, 0.5, means), np.nan)
         is_firth = statistics.description.settings.get("penalty") == "Firth"
         evidence = evidence._replace(roots=roots)
         return cls(evidence, heights, offsets, means, dispersion, family, is_firth)

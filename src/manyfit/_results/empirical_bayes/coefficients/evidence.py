@@ -104,7 +104,8 @@ def _sandwich(statistics: Statistics, kept: np.ndarray) -> tuple[Noise, np.ndarr
     usual = shapes[whole].mean(axis=0) if whole.any() else np.eye(terms)
     own = 1 / (1 + terms / df)[:, None, None]
     shapes = np.where(both, own * shapes + (1 - own) * usual, np.eye(terms))
-    if statistics.description.cov == "HC3":  # it is too large by about n / (n − p)
+    # HC3 is too large by about n / (n − p), which an error factor would undo.
+    if statistics.description.cov == "HC3" and ERROR_FACTOR.name not in statistics.tables.outputs:
         sizes *= statistics.df_resid / statistics.count
     return _moderated(Noise(np.sqrt(sizes), df)), upper_roots(statistics.runner(), shapes)
 

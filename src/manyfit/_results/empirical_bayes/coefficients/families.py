@@ -40,31 +40,33 @@ def _cells(cells: list) -> Any:
     return as_key_column(cells, "within")
 
 
-def _split_mapping(within: Mapping, parts: int) -> tuple[list, list]:
+def _split_mapping(within: Mapping, parts: int) -> tuple[list, dict]:
     keys = [key if isinstance(key, tuple) else (key,) for key in within]
     if any(len(key) != parts for key in keys) or not keys:
         raise ValueError(f"within must map keys of {parts} parts, as the fits' are, to families.")
-    return [_cells(list(part)) for part in zip(*keys, strict=True)], [_cells([*within.values()])]
+    return [_cells(list(part)) for part in zip(*keys, strict=True)], {
+        None: _cells([*within.values()])
+    }
 
 
-def _split_frame(frame: Any, names: list) -> tuple[list, list]:
+def _split_frame(frame: Any, names: list) -> tuple[list, dict]:
     others = [name for name in frame.columns if name not in names]
     if not others or not set(names) <= set(frame.columns):
         raise ValueError(
             f"within has the columns {frame.columns}. It needs the fits' keys, {names}, and the "
             "families'."
         )
-    keys, families = ([as_key_column(frame[k], "within") for k in own] for own in (names, others))
-    return keys, families
+    keys = [as_key_column(frame[name], "within") for name in names]
+    return keys, {name: as_key_column(frame[name], "within") for name in others}
 
 
-def _split_series(series: Any, names: list) -> tuple[list, list]:
+def _split_series(series: Any, names: list) -> tuple[list, dict]:
     index = series.index
     if index.nlevels != len(names):
         raise ValueError(f"within's index has {index.nlevels} levels, and the keys are {names}.")
     levels = names if set(index.names) == set(names) else range(len(names))
     keys = [as_key_column(index.get_level_values(k).to_series(), "within") for k in levels]
-    return keys, [as_key_column(series, "within")]
+    return keys, {series.name: as_key_column(series, "within")}
 
 
 def _is_indexed(within: Any) -> bool:
@@ -72,6 +74,31 @@ def _is_indexed(within: Any) -> bool:
     if library_of(within) != "pandas" or not hasattr(within, "index"):
         return False
     return any(within.index.names) or not np.array_equal(within.index, np.arange(len(within)))
+
+
+def _cell_text(column: Any, row: Any) -> str:
+    return repr(plain_keys(take(column, np.array([row]))).tolist()[0])
+
+
+def _two_families(runner: Runner, keys: dict, families: dict) -> ValueError:
+    """From the distinct rows of within."""
+    codes = _number(runner, [*keys.values()])
+    sizes = np.bincount(codes)
+    row = (sizes[codes] > 1).argmax()
+    key = ", ".join(f"{name}={_cell_text(column, row)}" for name, column in keys.items())
+    message = f"within gives two families or more to {np.sum(sizes > 1):,} keys, such as {key}."
+    varying = [
+        name
+        for name, column in families.items()
+        if name is not None and len(find_groups(runner, [codes, column], sort=False)) > len(sizes)
+    ]
+    if varying:
+        message += f" The columns {varying!r:.200} vary within a key."
+    if len(families) > 1:
+        message += (
+            f" Every column but {list(keys)} is read as part of the family, so drop the rest."
+        )
+    return ValueError(message)
 
 
 def _by_keys(runner: Runner, description: Description, within: Any) -> np.ndarray:
@@ -88,17 +115,18 @@ def _by_keys(runner: Runner, description: Description, within: Any) -> np.ndarra
         keys, families = _split_frame(table, names)
     else:
         keys, families = _split_series(within, names)
-    codes = _number(runner, families)
+    codes = _number(runner, [*families.values()])
     rows = find_groups(runner, [*keys, codes], sort=False).rows
     keys = [take(column, rows) for column in keys]
     if len(find_groups(runner, keys, sort=False)) < len(rows):
-        raise ValueError("within gives some key two families.")
+        families = {name: take(column, rows) for name, column in families.items()}
+        raise _two_families(runner, dict(zip(names, keys, strict=True)), families)
 
     axis = max(keyed_axis(description), 0)
     wanted = [along_axis(description, label, axis) for label in labels]
     found = match_keys(runner, keys, wanted, [f"The key {name!r} in within" for name in names])
     if len(lacking := np.flatnonzero(found < 0)):
-        first = ", ".join(repr(plain_keys(take(own, lacking[:1])).tolist()[0]) for own in wanted)
+        first = ", ".join(_cell_text(own, lacking[0]) for own in wanted)
         raise ValueError(
             f"within has no family for {len(lacking):,} of the fits' keys, such as {first}. It is "
             "matched by key; to go by position, pass an array."

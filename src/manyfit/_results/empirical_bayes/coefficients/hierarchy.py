@@ -4,7 +4,8 @@ Fit i estimates β by b with covariance V. The β of a family have mean μ and c
 (`spread.py`, `scales.py`). The best linear predictor of β is b + B(μ − b), with B = V(V + Σ)⁻¹. The
 families' means are estimates too, and are pooled with each other in the same way.
 
-A fit that lies too far out to belong is *wild*. It has no part in μ or Σ, and keeps its own b.
+A fit that lies too far out to belong is *wild*. It keeps its own estimates of the terms that make
+it so, one after another, until the rest belong (`own_terms.py`). Only those have a part in μ and Σ.
 """
 
 import functools
@@ -16,16 +17,22 @@ from ...._engine.pvalues import tails
 from ...._engine.runner import Runner
 from ...._inputs.formula.learned import REDUCTIONS
 from ...._inputs.formula.partition import Partition
-from .kernel import Priors
+from .kernel import Priors, Weighed
 from .matrices import Evidence, Families, diagonals, places, solve, triangles, update, weigh
+from .own_terms import restore_terms, without_terms
 from .scales import family_spreads
 from .spread import Spread, estimate_spread
 
 _SUSPECT = 5.0  # robust standard deviations, beyond which a fit stays out until it has been tested
 _FALSE_ALARM = 0.01  # the chance that any fit of a normal sample is taken for wild
 _NEAR = 2.0  # an F below this needs no test
+_LEVEL_FIRST = 6.0  # 2·log 20: the prior odds that a wild fit is so by its level
 _MOST_ROUNDS = 5
+_ROUNDING = 1e-9
 _MAD_OF_NORMAL = 0.6744897501960817
+_COVERED = 0.95
+_NORMAL_REACH = 1.959963984540054  # the standard deviations that hold that share
+_MANY = 0.01  # a smaller share of wild fits takes next to nothing from an interval's coverage
 
 
 class FamilyPrior(NamedTuple):
@@ -40,6 +47,13 @@ class Shrunk(NamedTuple):
     cov: np.ndarray  # the mean squared error
     borrowed: np.ndarray  # the part of that which is in proportion to Σ
     prior: FamilyPrior
+    kept: np.ndarray  # for each fit and term, whether it is the fit's own
+
+
+class _Tested(NamedTuple):
+    is_wild: np.ndarray
+    is_surely_wild: np.ndarray  # on its own degrees of freedom; if not, it may merely be noisy
+    weighed: Weighed
 
 
 def _screen(runner: Runner, evidence: Evidence, families: Families) -> tuple[np.ndarray, ...]:
@@ -82,14 +96,11 @@ def _learn(
     return FamilyPrior(*pool(Evidence.of_sums(means)), spreads, spread)
 
 
-def _find_wild(
-    runner: Runner, evidence: Evidence, families: Families, prior: FamilyPrior
-) -> tuple[np.ndarray, np.ndarray]:
+def _test(runner: Runner, evidence: Evidence, families: Families, prior: FamilyPrior) -> _Tested:
     """Bonferroni's test of each fit's distance from its family's mean, referred to F.
 
     The distance's variance is estimated, in part by the fit and in part by Σ, so it has
-    Satterthwaite's degrees of freedom. Returns the fits that fail the test, and those that would
-    on their own degrees of freedom alone. The rest may merely be noisier than they seem.
+    Satterthwaite's degrees of freedom.
     """
     rank = evidence.rank
     spreads = prior.spreads + prior.mean_covs
@@ -105,11 +116,59 @@ def _find_wild(
         df = 1 / (of_noise**2 / df_noise[far] + 1 / df_spread)
         pvalues = tails(runner, stat, df, rank[far].astype(float))
         found[far] = pvalues * np.count_nonzero(rank) < _FALSE_ALARM
-    return wild[0], wild[1]
+    return _Tested(wild[0], wild[1], weighed)
+
+
+def _furthest_terms(weighed: Weighed, fits: np.ndarray, has_level: bool) -> np.ndarray:
+    """For each of these fits, the term whose keeping takes most from its squared distance."""
+    scores = weighed.scores[fits]
+    weights = diagonals(weighed.weights[fits], scores.shape[1])
+    falls = np.where(weights > 0, np.nan_to_num(scores**2 / weights), -np.inf)
+    if has_level:  # it wins a tie, as in a fit of one row, however large the two are
+        falls[:, 0] = falls[:, 0] * (1 + _ROUNDING) + _LEVEL_FIRST
+    return falls.argmax(axis=1)
+
+
+def _find_wild(
+    runner: Runner, evidence: Evidence, families: Families, prior: FamilyPrior, has_level: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The terms that each fit keeps, and the fits that are wild even without those.
+
+    A fit that may merely be noisy keeps no more than its level, which costs it little.
+    """
+    kept = np.zeros(evidence.values.shape, bool)
+    tested = _test(runner, evidence, families, prior)
+    is_wild = tested.is_wild.copy()
+    is_sure = tested.is_surely_wild
+    fits = np.arange(len(kept))
+    for _ in range(evidence.terms):
+        wild = np.flatnonzero(tested.is_wild)
+        terms = _furthest_terms(tested.weighed, wild, has_level)
+        keeps = is_sure[fits[wild]] | (has_level & (terms == 0))
+        if not len(fits := fits[wild[keeps]]):
+            break
+        kept[fits, terms[keeps]] = True
+        rest = without_terms(runner, evidence.take(fits), kept[fits])
+        tested = _test(runner, rest, families.take(fits), prior)
+        is_wild[fits] = tested.is_wild
+    return kept, is_wild
+
+
+def _widen_unheard(found: Shrunk, deviations: np.ndarray, informs: np.ndarray) -> None:
+    """A fit that says nothing may be as far out as others are, if those are many.
+
+    So its variances are raised, in place, until its intervals would hold most fits' deviations.
+    """
+    if informs.all():
+        return
+    for term in np.flatnonzero(found.kept[informs].mean(axis=0) > _MANY):
+        reach = np.quantile(np.abs(deviations[informs, term]), _COVERED)
+        variances = found.cov[~informs, term, term]
+        found.cov[~informs, term, term] = np.fmax(variances, (reach / _NORMAL_REACH) ** 2)
 
 
 def _shrink(
-    runner: Runner, evidence: Evidence, families: Families, prior: FamilyPrior, alone: np.ndarray
+    runner: Runner, evidence: Evidence, families: Families, prior: FamilyPrior, kept: np.ndarray
 ) -> Shrunk:
     """The errors are Prasad and Rao's (1990), in Datta and Lahiri's (2000) form for REML."""
     cells = places(evidence.terms)
@@ -122,21 +181,32 @@ def _shrink(
         from_spread=np.ascontiguousarray(triangles(from_spread).T),
     )
     means = prior.means[families.codes]
-    found = update(runner, evidence.less(means), priors, families.codes, alone)
-    return Shrunk(means + found.moves, found.covs[:, cells], found.borrowed[:, cells], prior)
+    rest = without_terms(runner, evidence, kept)
+    moves, covs, borrowed = update(runner, rest.less(means), priors, families.codes)
+    found = Shrunk(means + moves, covs[:, cells], borrowed[:, cells], prior, kept)
+    if kept.any():
+        restore_terms(evidence, kept, found.coef, found.cov, found.borrowed)
+        _widen_unheard(found, found.coef - means, evidence.rank > 0)
+    return found
 
 
 @np.errstate(all="ignore")
-def draw_together(runner: Runner, evidence: Evidence, families: Families) -> Shrunk:
-    """The terms should be in units that make the fits' information of a moderate size."""
-    informs = evidence.rank > 0
-    wild, start = _screen(runner, evidence, families)
+def draw_together(
+    runner: Runner, evidence: Evidence, families: Families, has_level: bool = False
+) -> Shrunk:
+    """The terms should be in units that make the fits' information of a moderate size.
+
+    If it `has_level`, the first is an intercept.
+    """
+    is_wild, start = _screen(runner, evidence, families)
+    kept = np.zeros(evidence.values.shape, bool)
     for _ in range(_MOST_ROUNDS):
-        used = np.flatnonzero(informs & ~wild)
-        prior = _learn(runner, evidence.take(used), families.take(used), start)
+        rest = without_terms(runner, evidence, kept)
+        used = np.flatnonzero((rest.rank > 0) & ~is_wild)
+        prior = _learn(runner, rest.take(used), families.take(used), start)
         start = prior.shared.covariance
-        before = wild
-        wild, alone = _find_wild(runner, evidence, families, prior)
-        if np.array_equal(wild, before):
+        before = kept, is_wild
+        kept, is_wild = _find_wild(runner, evidence, families, prior, has_level)
+        if all(map(np.array_equal, (kept, is_wild), before)):
             break
-    return _shrink(runner, evidence, families, prior, alone)
+    return _shrink(runner, evidence, families, prior, kept)

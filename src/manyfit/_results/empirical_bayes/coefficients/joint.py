@@ -18,10 +18,12 @@ from .evidence import Noise, in_basis, noise_of_rows, read_evidence, with_own_mo
 from .families import read_families
 from .hierarchy import Shrunk, draw_together
 from .matrices import Evidence, Families, upper_roots
+from .separated import InfiniteSlopes
 from .units import term_units
 
 _SETTING = "coefficients"
-_STILL_HOLD = PREDICTS | ERRORS | {"dispersion", NEW_ROW, NEW_COUNT}
+_UNPOOLED = "unpooled"
+_STILL_HOLD = PREDICTS | ERRORS | {"dispersion", _UNPOOLED, NEW_ROW, NEW_COUNT}
 # The outputs of fits that predict from more than normal coefficients.
 _OWN_PARAMETERS = {"knots", "thresholds", "one_break"}
 _DEPENDENT = 1e-13  # of a term's length over all fits: the rounding that a dependence leaves
@@ -144,7 +146,8 @@ def _as_tables(statistics: Statistics, found: Shrunk, bases: np.ndarray, noise: 
         "origin": np.zeros((count, terms - intercept)),
         "inverse_factor": packed(roots.mT / noise.scales[:, None, None], intercept),
     }
-    return from_arrays(arrays, _outputs(statistics, noise, df_terms))
+    outputs = _outputs(statistics, noise, df_terms) | {_UNPOOLED: found.kept.sum(axis=1)}
+    return from_arrays(arrays, outputs)
 
 
 def _restore_failures(statistics: Statistics, tables: Tables, unheard: np.ndarray) -> None:
@@ -166,11 +169,15 @@ def _restore_failures(statistics: Statistics, tables: Tables, unheard: np.ndarra
         tables.put(fits, own)
 
 
-def _with_curvature(runner: Runner, rows: StandIns, families: Families, found: Shrunk) -> Shrunk:
+def _with_curvature(
+    runner: Runner, rows: StandIns, infinite: InfiniteSlopes, families: Families, found: Shrunk
+) -> Shrunk:
     """Pool again at the pooled coefficients, until they settle."""
     for _ in range(_MOST_PASSES):
         before = found.coef
-        found = draw_together(runner, rows.at(runner, before, found.cov), families)
+        evidence = rows.at(runner, before, found.cov)
+        infinite.add_to(runner, evidence, before, found.cov)
+        found = draw_together(runner, evidence, families, has_level=True)
         moves = (found.coef - before) ** 2 / np.diagonal(found.cov, 0, 1, 2)
         if not np.quantile(np.nan_to_num(moves), 0.999) > _SETTLED**2:
             break
@@ -189,11 +196,13 @@ def _pool_some(statistics: Statistics, codes: np.ndarray, units: np.ndarray) -> 
     bases = units[:, :, None] * basis
     distinct, codes = np.unique(codes, return_inverse=True)
     families = Families(codes, len(distinct))
-    found = draw_together(runner, in_basis(evidence, bases), families)
+    has_level = statistics.tables.has_intercept
+    found = draw_together(runner, in_basis(evidence, bases), families, has_level)
     if is_curved(statistics):
-        rows = StandIns.of(statistics, evidence, noise.scales)
+        rows = StandIns.of(statistics, evidence, noise.scales, basis)
         rows = rows._replace(evidence=in_basis(rows.evidence, bases))
-        found = _with_curvature(runner, rows, families, found)
+        infinite = InfiniteSlopes.of(statistics, evidence, bases)
+        found = _with_curvature(runner, rows, infinite, families, found)
     tables = _as_tables(statistics, found, bases, noise)
     tables.fail(out_of_range, INVALID_DATA)
     _restore_failures(statistics, tables, (evidence.rank == 0) & ~only_means(statistics, evidence))

@@ -8,8 +8,8 @@ covariance V, but it needs no V. Every table of matrices holds lower triangles, 
 from typing import NamedTuple
 
 from ...._jit.decorators import entry, inlined
-from ...._jit.lanes import WIDTH, Mask, any_lane, fma, splat, where
-from ...._jit.memory import load_rows, next_eight, put_floats, store_rows, take_floats, take_ints
+from ...._jit.lanes import WIDTH, fma, splat, where
+from ...._jit.memory import load_rows, next_eight, put_floats, store_rows, take_ints
 from ...._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -22,7 +22,6 @@ from ...._jit.views import (
     add_multiple,
     cells,
     copy,
-    copy_where,
     dot,
     fill,
     new_matrix,
@@ -225,21 +224,6 @@ def project_each(
 
 
 @inlined
-def _use_own_gains(
-    root: Triangle, alone: Mask, factor: Triangle, row: Vector, gains: Matrix
-) -> None:
-    """K = L⁻ᵀ, which leaves an aliased term where it was."""
-    copy(cells(root), cells(factor))
-    for j in range(root.size):
-        factor[j, j] = where(root[j, j] != 0.0, 1.0 / root[j, j], 0.0)
-    for j in range(root.size):
-        fill(row, 0.0)
-        row[j] = 1.0
-        solve_lower(factor, row, row, root.size)
-        copy_where(alone, row, gains[j])
-
-
-@inlined
 def _transform(outer: Matrix, inner: Triangle, row: Vector, product: Triangle) -> None:
     """product = outer·inner·outerᵀ."""
     for j in range(inner.size):
@@ -262,12 +246,11 @@ def update_each(
     values: Table,
     priors: Priors,
     families: Ints,
-    alone: Floats,
     first: int,
     stop: int,
     out: Updated,
 ) -> int:
-    """The values are about each family's mean. A fit that is `alone` keeps its own estimate.
+    """The values are about each family's mean.
 
     With the gain K = ΣLG⁻¹ and B = I − KLᵀ, a fit moves by Kz. Its mean squared error is
     KKᵀ + B(Σ + C + 2·E[DWD])Bᵀ, which as a sum of squares cannot cancel.
@@ -296,9 +279,6 @@ def update_each(
         _find_weight(root, factor, shrinkage, weight)
         for j in range(terms):
             solve_factored(factor, gains[j])
-        is_alone = take_floats(alone, fits) != 0.0
-        if any_lane(is_alone):
-            _use_own_gains(root, is_alone, factor, row, gains)
 
         for j in range(terms):
             row[j] = dot(gains[j], value, terms)

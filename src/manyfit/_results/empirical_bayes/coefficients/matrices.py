@@ -121,14 +121,12 @@ def project(runner: Runner, weighed: Weighed, means: Solved, families: np.ndarra
     return out
 
 
-def update(
-    runner: Runner, evidence: Evidence, priors: Priors, families: np.ndarray, alone: np.ndarray
-) -> Updated:
+def update(runner: Runner, evidence: Evidence, priors: Priors, families: np.ndarray) -> Updated:
     """As `update_each`."""
     count, terms = evidence.values.shape
     out = Updated(np.empty((count, terms)), *np.empty((2, *evidence.roots.shape)))
     roots, values = map(np.ascontiguousarray, (evidence.roots, evidence.values))
-    given = roots, values, priors, families, alone.astype(float)
+    given = roots, values, priors, families
     runner.split(lambda i, j: call(update_each, *given, i, j, out), count, terms * _cycles(terms))
     return out
 
