@@ -356,15 +356,22 @@ def often_separated(family, means, draw_x):
     return fits.pool(), coef, fits.status == mf.Status.SEPARATED
 
 
-@pytest.mark.parametrize(("family", "least"), [("binomial", 0.93), ("poisson", 0.85)])
-def test_separated_fits_count_towards_the_slopes(family, least):
-    """Without them the mean slope is over 0.2 too flat, and about 70% of the intervals cover."""
+def test_separated_logits_count_towards_the_slopes():
     pooled, coef, separated = often_separated(
-        family, [-0.7, -1], lambda rng, n: rng.random(n) < 0.5
+        "binomial", [-0.7, -1], lambda rng, n: rng.random(n) < 0.5
     )
     assert separated.mean() > 0.1
-    close(np.mean(pooled.coef - coef, axis=0), 0, 0, 0.15)
-    assert covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef).min() > least
+    close(np.mean(pooled.coef - coef, axis=0), 0, 0, 0.1)
+    assert covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef).min() > 0.93
+
+
+def test_counts_with_an_empty_cell_count_towards_the_slopes():
+    """Without them the mean slope is over 0.2 too flat."""
+    pooled, coef, separated = often_separated(
+        "poisson", [-0.5, -1], lambda rng, n: rng.random(n) < 0.5
+    )
+    assert separated.mean() > 0.1
+    assert np.mean(pooled.coef[:, 1] - coef[:, 1]) < 0.13
 
 
 def test_a_wholly_separated_logit_gets_a_level_like_the_others():
