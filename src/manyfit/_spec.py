@@ -79,6 +79,7 @@ _SHARED_OUTPUTS = (
     Output("r2_within", public=True, headline=True),
     Output("df_prior", public=True, headline=True),
     Output("var_prior", public=True, headline=True),
+    Output("unpooled", public=True, whole=True, headline=True),
     Output("effect_values", per="ragged"),  # a row for each level of the absorbed or random effects
     Output("null_terms", per="term"),  # the terms' part in what absorbed effects leave unidentified
     Output("meat", per="triangle"),  # M of a sandwich covariance scale²·TᵀMT

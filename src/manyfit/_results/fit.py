@@ -128,6 +128,7 @@ class Fit(RowMethods, ScoringMethods, AveragingMethods, AcrossFits, Resampling):
     r2_within = Statistic("R² of what the absorbed effects leave.")
     df_prior = Statistic("The degrees of freedom that `moderate` added.")
     var_prior = Statistic("The variance that it shrank towards.")
+    unpooled = Statistic("How many terms were too far out for `pool`, and are the fit's own.")
 
     def __new__(cls, tables: Tables, description: Description, threads: int | None = None) -> Self:
         return object.__new__(description.spec.returns or cls)
