@@ -1,11 +1,14 @@
 """Generalised additive models. `kernel.py` states the model."""
 
 import functools
-import itertools
+import math
 from collections.abc import Mapping, Sequence
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
-from ..._checks import check_choice, check_max_iter
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._checks import check_choice, check_count, check_max_iter
 from ..._engine.panels.dense import fit_densely
 from ..._engine.profiles import drop_profiles
 from ..._inputs.containers.source import INTERCEPT
@@ -14,12 +17,17 @@ from ..._inputs.sample import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit, Statistic
+from ..._results.inference.anova import Anova
+from ..._results.inference.hypotheses import Test
 from ..._spec import ITERATIONS, NEW_ROW, PREDICTS, WALD, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import with_some_regressor
 from ..common import counted
 from ..families.names import CANONICAL, canonical_family, canonical_range
-from .basis import read_smooths, take_smooths
+from . import hypotheses
+from .comparison import SmoothComparison
+from .layout import Layout
+from .reading import read_smooths, take_smooths
 from .results import AdditiveStatistics, SmoothPredictor
 from .solving import Additive, fit_additive
 
@@ -30,14 +38,85 @@ class GAMFit(Fit):
     """What `mf.gam` returns."""
 
     df_effective = Statistic("The trace of the hat matrix.")
-    df_smooths = Statistic("Each smooth's part of that; 1 for a straight line.")
+    df_smooths = Statistic("Each smooth's part of that, or each level's; 1 for a straight line.")
     iterations = Statistic("The steps taken.")
+
+    _statistics: AdditiveStatistics
+
+    def test(
+        self,
+        R: str | Mapping[str, float] | Values,
+        q: ArrayLike = 0,
+        *,
+        alternative: Literal["two-sided", "greater", "less"] = "two-sided",
+    ) -> Test:
+        """The test that a smooth is flat; or, for linear terms, as `Fit.test`.
+
+        The smooth's first 1, 2, 4, ... shapes, from the smoothest on, are each given an F test with
+        no penalty, and the p-value allows for trying them all. Under `tests="textbook"` it is
+        mgcv's test.
+
+        Parameters
+        ----------
+        R : str, or as for `Fit.test`
+            A smooth, such as "s(z)"; one level's curve, such as "s(z):arm[b]"; or a list of those
+            and of linear terms.
+        q, alternative
+            For linear terms alone.
+
+        Returns
+        -------
+        Test
+            A smooth's `stat` and `df` are those of its most significant F, and its `estimate` is
+            the fall in the residual sum of squares or the deviance that goes with it.
+
+        References
+        ----------
+        Baraud, Huet and Laurent (2003). Adaptive tests of linear hypotheses by model selection.
+        Annals of Statistics 31, 225–251.
+
+        Wood (2013). On p-values for smooth components of an extended generalized additive model.
+        Biometrika 100, 221–228.
+
+        Examples
+        --------
+        >>> z = np.linspace(0, 6, 60)
+        >>> fit = mf.gam("y ~ s(z)", {"z": z, "y": np.sin(z) + np.resize([1, -1], 60)})
+        >>> print(f"{fit.test('s(z)').pvalue:.4f}")
+        0.0001
+        """
+        if (hypothesis := hypotheses.read_hypothesis(self._statistics, R)) is None:
+            return super().test(R, q, alternative=alternative)
+        if np.any(np.not_equal(q, 0)) or alternative != "two-sided":
+            raise ValueError("A smooth is tested against a flat curve; pass no q or alternative.")
+        return hypotheses.test_smooths(self._statistics, hypothesis)
+
+    def anova(self, type: Literal[1, 2, 3] = 2) -> Anova:
+        """The test of each linear term and then of each curve, as `test` gives them.
+
+        Parameters
+        ----------
+        type : {2, 3}
+            As for `Fit.anova`, among the linear terms. All the curves stay in the model.
+
+        Returns
+        -------
+        Anova
+
+        Examples
+        --------
+        >>> z = np.linspace(0, 6, 60)
+        >>> frame = {"z": z, "arm": ["a", "b"] * 30, "y": np.sin(z) + np.resize([1, 0, -1], 60)}
+        >>> mf.gam("y ~ s(z, by=arm)", frame).anova().terms
+        ('arm', 's(z):arm[a]', 's(z):arm[b]')
+        """
+        return hypotheses.anova(self._statistics, check_count(type, "type", 1, 3))
 
 
 SPEC = Spec(
     "gam",
     "Additive model",
-    PREDICTS | WALD | {"rss", "r2", "sigma", NEW_ROW},
+    PREDICTS | WALD | {"rss", "r2", "sigma", NEW_ROW, "anova", "compare"},
     (
         Output("df_effective", public=True, headline=True),
         Output("df_smooths", per="any", public=True),
@@ -47,11 +126,18 @@ SPEC = Spec(
         Output("centres", per="regressor"),
         Output("shares", per="term"),
         Output("infinite", per="term", absent=0.0),  # 1 for a term with no finite estimate
+        Output("information", per="triangle", absent=math.nan),
+        Output("scores", per="term", absent=math.nan),
+        Output("ridges", per="term", absent=math.nan),
+        Output("null_fits", per="any", absent=math.nan),
+        Output("marks", per="any", absent=math.nan),
+        Output("deviance", absent=math.nan),  # for the textbook's comparison
     ),
     {"offset": "row", "smooth": "terms"},
     without=("intercept", "cov"),
     derives=AdditiveStatistics,
     predictor=SmoothPredictor,
+    comparison=SmoothComparison,
     rewrites=take_smooths,
     response_range=canonical_range,
     returns=GAMFit,
@@ -64,7 +150,7 @@ def gam(
     y: Values | None = None,
     family: Literal["gaussian", "binomial", "poisson"] = "gaussian",
     *,
-    smooth: Sequence[int | str] | Mapping[int | str, int] = (),
+    smooth: Sequence[int | str] | Mapping[int | str, int | Mapping[str, Any]] = (),
     offset: PerRow | None = None,
     max_iter: int = 100,
     **options: Unpack[Keywords],
@@ -75,12 +161,15 @@ def gam(
     ----------
     X, y, **options
         As for `ols`, without `intercept` and `cov`. A formula marks a smooth as s(z) or s(z, k=20).
+        s(hour, period=24) is a cycle. s(z, by=f) gives each level of a factor a curve with its own
+        smoothness, and adds the factor itself.
     family : str
         "gaussian", "binomial" or "poisson", with the identity, logit or log link.
     smooth : columns' names or places, or a dict from those to k
         For arrays. Each is k cubic B-splines, by default 10, spaced evenly over each fit's own
         range, with a penalty on their second differences. Where the rows crowd into part of that
-        range, knots at their quantiles are tried too, and cross-validation chooses.
+        range, knots at their quantiles are tried too, and cross-validation chooses. In place of k,
+        a dict may give "k", "period" and "by", which is a column of 0 and 1 or a list of them.
     offset : shaped like `weights`, or a column's name
         Added to the linear predictor.
     max_iter : int
@@ -90,7 +179,8 @@ def gam(
     -------
     GAMFit
         With `df_effective` and `df_smooths`. Linear terms have errors and tests, and a smooth's
-        terms, "s(z)[1]" and so on, have none. A linear term with no finite estimate is NaN, in a
+        terms, "s(z)[1]" and so on, have none: `test("s(z)")`, `anova` and `mf.compare` test it
+        whole. A linear term with no finite estimate is NaN, in a
         fit that is `SEPARATED`, and has a test and a one-sided interval. The bands of
         `predict_interval` allow for the smoothing bias, on average over the range, and for a faint
         smooth's uncertain smoothness. Beyond the range a smooth goes straight on.
@@ -113,20 +203,17 @@ def gam(
     sample, names = with_some_regressor(read_sample(X, y, Options.of(SPEC, options, offset=offset)))
     if not sample.data.intercept or not names:
         raise ValueError("mf.gam needs an intercept and a regressor.")
-    sizes = read_smooths(smooth, names)
-    terms = [INTERCEPT]
-    for name, size in zip(names, sizes, strict=True):
-        terms += [f"s({name})[{k}]" for k in range(1, size)] or [name]
-    if len(terms) > _MOST_TERMS:
-        raise ValueError(f"The model has {len(terms):,} terms, and {_MOST_TERMS:,} is the most.")
-    fit = functools.partial(
-        fit_additive, Additive(SPEC, sizes, family, link, check_max_iter(max_iter))
+    layout = Layout(len(names), read_smooths(smooth, names, sample.source.coding))
+    if layout.terms > _MOST_TERMS:
+        raise ValueError(f"The model has {layout.terms:,} terms, and {_MOST_TERMS:,} is the most.")
+    calibrated = sample.options.calibrated
+    model = Additive(SPEC, layout, family, link, check_max_iter(max_iter), calibrated)
+    fit = functools.partial(fit_additive, model)
+    tables = fit_densely(
+        sample.runner, counted(sample, sample.data), fit, layout.terms / len(names)
     )
-    tables = fit_densely(sample.runner, counted(sample, sample.data), fit, len(terms) / len(names))
-    if not sample.options.calibrated:
+    if not calibrated:
         drop_profiles(tables)
     undefined = [] if family == "gaussian" else ["rss", "r2", "sigma", NEW_ROW]
-    smooths = {"smooth in": ", ".join(itertools.compress(names, sizes))} if any(sizes) else {}
-    return finish(
-        sample, tables, tuple(terms), undefined=undefined, family=family, sizes=sizes, **smooths
-    )
+    terms = INTERCEPT, *layout.term_names(names)
+    return finish(sample, tables, terms, undefined=undefined, family=family, **layout.settings())

@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from .splines import mix_uneven_splines, wiggles
+from .splines import mix_uneven_splines, modes, wiggles
 
 CENTRE, IQR, KNOTS = range(3)  # a fit's row of knots: z's median, its IQR, and the knots
 _FEWEST_SPLINES = 5  # fewer have no inner knot to move
@@ -76,6 +76,13 @@ def _compression(z: np.ndarray, table: np.ndarray) -> np.ndarray:
 def _mixtures(splines: int) -> np.ndarray:
     """The wiggles, after a steady rise: that is no line in z, so it is penalised too."""
     return np.column_stack([np.arange(splines), wiggles(splines)])
+
+
+def crowded_modes(size: int) -> np.ndarray:
+    """As `modes`, for a smooth of this size. The rise is the first."""
+    rotation = np.eye(size - 2)
+    rotation[1:, 1:] = modes(size - 1)
+    return rotation
 
 
 def crowded_columns(

@@ -1,58 +1,72 @@
-"""The columns of an additive model. `sizes` has each regressor's number of splines, or 0.
-
-A linear regressor is one column. A smooth of k splines is k − 1: the regressor itself, and then
-the penalised ones.
-"""
+"""The columns of an additive model, on a last axis. `layout.py` says which there are."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from .basis import smooth_columns
+from .basis import cyclic_columns, smooth_columns
 from .crowding import crowded_columns, knots_width
+from .layout import Layout
 
 
-def term_owners(sizes: Sequence[int]) -> np.ndarray:
-    """For each term, the column whose smooth it belongs to, or −1."""
-    owners = np.where(sizes, np.arange(len(sizes)), -1)
-    return np.append(-1, owners.repeat([max(size - 1, 1) for size in sizes]))
-
-
-def design_columns(
-    sizes: Sequence[int], columns: Sequence[np.ndarray], ranges: np.ndarray, slopes: bool = False
+def basis_columns(
+    layout: Layout, columns: Sequence[np.ndarray], ranges: np.ndarray, slopes: bool = False
 ) -> np.ndarray:
     """`ranges` has both ends of each column, on its last two axes. With `slopes`, each column's
     derivative by its variable.
     """
     parts = []
-    for k, (size, z) in enumerate(zip(sizes, columns, strict=True)):
+    for k, z in enumerate(columns):
+        smooth = layout.of_column.get(k)
         low = ranges[..., k, 0]
-        if size:
-            parts.append(smooth_columns(z, low, ranges[..., k, 1], size, slopes))
-        else:  # a fit with no range has no rows, and so no design
-            parts.append(np.where(np.isfinite(low), np.ones_like(z) if slopes else z, np.nan)[None])
+        has_rows = np.isfinite(low)  # a fit with none has no design
+        if smooth is None:
+            parts.append(np.where(has_rows, np.ones_like(z) if slopes else z, np.nan)[None])
+        elif smooth.period is None:
+            parts.append(smooth_columns(z, low, ranges[..., k, 1], smooth.size, slopes))
+        else:
+            known = np.where(has_rows, z, np.nan)
+            parts.append(cyclic_columns(known, smooth.period, smooth.size, slopes))
     return np.moveaxis(np.concatenate(parts), 0, -1)
 
 
+def knots_of_smooths(layout: Layout, knots: np.ndarray) -> list[np.ndarray]:
+    """From their tables side by side."""
+    edges = np.cumsum([knots_width(smooth.size) for smooth in layout.smooths], dtype=int)
+    return np.split(knots, edges, axis=1)[:-1]
+
+
 def move_knots(
-    design: np.ndarray,
-    sizes: Sequence[int],
+    basis: np.ndarray,
+    layout: Layout,
     fits: np.ndarray,
     knots: np.ndarray,
     slopes: np.ndarray | None = None,
 ) -> None:
-    """Give crowded smooths their other columns. `fits` numbers each row's, and `knots` has the
-    smooths' tables side by side. Any `slopes` of the design follow.
+    """Give crowded smooths their other columns. `fits` numbers each row's. Any `slopes` of the
+    basis follow.
     """
-    owners = term_owners(sizes)[1:]
-    fits = np.broadcast_to(fits, design.shape[:-1])
-    for k in np.flatnonzero(sizes).tolist():
-        table, knots = np.split(knots, [knots_width(sizes[k])], axis=1)
+    fits = np.broadcast_to(fits, basis.shape[:-1])
+    for smooth, table in zip(layout.smooths, knots_of_smooths(layout, knots), strict=True):
         if (has_knots := ~np.isnan(table[:, 0])).any():
-            line = int(np.argmax(owners == k))
+            line = layout.sources[layout.columns.index(smooth.column)]
             moved = has_knots[fits]
-            z = design[..., line][moved]
-            for target in [design] if slopes is None else [design, slopes]:
+            z = basis[..., line][moved]
+            for target in [basis] if slopes is None else [basis, slopes]:
                 columns = crowded_columns(z, fits[moved], table, target is slopes)
                 for place, column in enumerate(columns, line + 1):
                     target[..., place][moved] = column
+
+
+def for_each_curve(layout: Layout, basis: np.ndarray) -> np.ndarray:
+    """With a smooth's columns repeated for each of its levels."""
+    if not layout.has_levels:
+        return basis
+    return np.moveaxis(np.moveaxis(basis, -1, 0)[layout.sources], 0, -1)
+
+
+def keep_own_levels(layout: Layout, design: np.ndarray, columns: Sequence[np.ndarray]) -> None:
+    """Make each level's curve zero in the other levels' rows. `columns` are the regressors."""
+    for smooth in layout.smooths:
+        for curve, own in zip(layout.curves_of(smooth), smooth.indicators(columns), strict=False):
+            design[..., curve.terms.start - 1 : curve.terms.stop - 1] *= own[..., None]

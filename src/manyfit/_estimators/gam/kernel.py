@@ -103,11 +103,20 @@ _MOST_REML_STEPS = 200
 _TOLERANCE = 1e-9  # on Newton's decrement, over the scale
 _LOSS_ROUNDING = 1e-10
 # A Gaussian fit is perfect if its loss is under these shares of the first, and of Σ weight·mean².
-_PERFECT = 1e-14
-_MEAN_ROUNDING = 1e-28
+PERFECT = 1e-14
+MEAN_ROUNDING = 1e-28
 _LEAST_DF_RESID = 0.5
 _DEPENDENCE_TOLERANCE = 1e6  # the reciprocal of the share of its length that aliases a term
 _LEAST_SQUARE = 1e-200  # keeps that finite for a column of zeros
+
+
+class Kept(NamedTuple):
+    """Tables with a row for each fit. The last three are its working model, for tests of curves."""
+
+    meat: Table
+    information: Table
+    scores: Table
+    ridges: Table
 
 
 class _Start(NamedTuple):
@@ -137,7 +146,7 @@ def _begin(
     fill(coef, 0.0)
     coef[0] = flat_intercept(rows, coef.size)
     loss = find_loss(rows, coef, False)
-    return _Start(count, loss, fma(_PERFECT, loss, _MEAN_ROUNDING * total * mean * mean), flags)
+    return _Start(count, loss, fma(PERFECT, loss, MEAN_ROUNDING * total * mean * mean), flags)
 
 
 @inlined
@@ -308,7 +317,7 @@ def fit_smooths(
     method: Smooths,
     results: Results,
     statistics: Table,
-    meats: Table,
+    kept: Kept,
 ) -> int:
     """After its statistics come the terms' degrees of freedom. The work must not be spread."""
     terms = results.coef.width
@@ -339,7 +348,10 @@ def fit_smooths(
         allow_for_penalties(
             method, model, newton.trial, start.count, noisy, newton.gradient, mixture
         )
-        store_rows(meats, batch.fits, 0, cells(mixture.meat))
+        store_rows(kept.meat, batch.fits, 0, cells(mixture.meat))
+        store_rows(kept.information, batch.fits, 0, part(cells(model.products), 0, kept.meat.width))
+        store_rows(kept.scores, batch.fits, 0, part(model.products[terms], 0, terms))
+        store_rows(kept.ridges, batch.fits, 0, model.ridges)
         flags = _report(model, start, end, settled, method.link == IDENTITY, solution.summary, out)
         from_origin(fitted, out[_ERROR_SCALE], trial, solution)
         seen |= close_fits(results, batch.fits, fitted, flags, solution, out, statistics)

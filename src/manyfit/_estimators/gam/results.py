@@ -1,24 +1,28 @@
 """What differs from a linear model once an additive model is fitted."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 
-from ..._checks import is_count
 from ..._engine.data import Block
 from ..._engine.tables import Tables
 from ..._kernels.math.families import Family
 from ..._results.description import Description
-from ..._results.rows.indices import Index
+from ..._results.rows.indices import Index, Summand
 from ..._results.rows.prediction import Predictor
 from ..._results.saving.schema import expect_array
 from ..._results.statistics import Statistics, cached, derived
 from ..families.names import canonical_family
 from ..families.prediction import FamilyPredictor
-from .basis import is_size
 from .crowding import knots_width
-from .design import design_columns, move_knots, term_owners
+from .curve_tests import Hypothesis, test_stages
+from .design import basis_columns, for_each_curve, keep_own_levels, move_knots
+from .layout import Layout
+from .nulls import Null
+from .textbook_tests import test_fitted_values
+from .working_model import in_chunks
 
 
 class AdditiveStatistics(Statistics):
@@ -31,16 +35,11 @@ class AdditiveStatistics(Statistics):
     ) -> None:
         """Kernels trust the sizes and the knots, which may come from a file."""
         super().__init__(tables, description, threads)
-        sizes = description.settings.get("sizes")
-        if not (
-            isinstance(sizes, list | tuple)
-            and all(is_size(size) or (is_count(size, 0) and not size) for size in sizes)
-            and len(sizes) == (description.inputs or 1)
-            and 1 + sum(max(size - 1, 1) for size in sizes) == len(description.terms)
-        ):
-            raise ValueError("This fit is damaged: its smooths do not match its terms.")
+        self.layout = layout = Layout.of_settings(description.settings, description.terms)
+        if len(layout.sizes) != (description.inputs or 1):
+            raise ValueError("This fit is damaged: its smooths do not match its columns.")
         if "knots" in tables.outputs:
-            width = sum(knots_width(size) for size in sizes if size)
+            width = sum(knots_width(smooth.size) for smooth in layout.smooths)
             expect_array(tables.outputs["knots"], (len(tables), width))
 
     @cached
@@ -49,17 +48,38 @@ class AdditiveStatistics(Statistics):
 
     @cached
     def _smooth(self) -> np.ndarray:
-        return term_owners(self.description.settings["sizes"]) >= 0
+        return self.layout.owners >= 0
 
     def shown_terms(self) -> np.ndarray:
         return np.flatnonzero(~self._smooth)
 
     def own_tables(self) -> list[list[list]]:
-        """Each smooth's degrees of freedom, in place of its basis."""
-        owners = term_owners(self.description.settings["sizes"])
-        firsts = [list(owners).index(own) for own in np.unique(owners[owners >= 0])]
-        names = [self.description.terms[k].rpartition("[")[0] for k in firsts]
-        return [[["smooth", "df"], *map(list, zip(names, self.df_smooths[0], strict=True))]]
+        """Each curve's degrees of freedom and p-value, in place of its basis."""
+        columns = {"smooth": [curve.name for curve in self.layout.curves], "df": self.df_smooths[0]}
+        if "information" in self.tables.outputs and self.layout.curves:
+            columns["pvalue"] = self.tests_of_curves[-1, 0]
+        return [[list(columns), *map(list, zip(*columns.values(), strict=True))]]
+
+    def test_curves(self, hypothesis: Hypothesis) -> np.ndarray:
+        """The gain in fit, F, its two degrees of freedom and the p-value, as (5, fits).
+
+        The textbook's hypothesis must be that terms are zero.
+        """
+        runner = self.runner().within_task(False)
+        gaussian = self.family.free
+        if self.description.tests == "calibrated":
+            test = functools.partial(test_stages, runner, self.layout, hypothesis, gaussian)
+        else:
+            zeros = [np.flatnonzero(null.ties(self.layout) < 0) for null in hypothesis.nulls]
+            terms = [*hypothesis.linear, *np.concatenate(zeros).tolist()]
+            test = functools.partial(test_fitted_values, runner, terms, gaussian)
+        return in_chunks(self, test)
+
+    @cached
+    def tests_of_curves(self) -> np.ndarray:
+        """`test_curves` of each one being zero, on a last axis."""
+        nulls = map(Null.without, self.layout.curves)
+        return np.stack([self.test_curves(Hypothesis([null])) for null in nulls], axis=-1)
 
     @derived
     def df_test(self) -> np.ndarray:
@@ -69,7 +89,8 @@ class AdditiveStatistics(Statistics):
         """
         df = df_resid = self.df_resid
         if self.description.tests == "calibrated":
-            chosen = np.sum(self.df_smooths - 1, axis=1).clip(0)
+            lines = np.minimum(self.df_smooths, [own.smooth.has_line for own in self.layout.curves])
+            chosen = np.sum(self.df_smooths - lines, axis=1)
             df = df_resid * (df_resid / (df_resid + chosen)) ** 2
         return df if self.family.free else np.where(np.isnan(df), np.nan, np.inf)
 
@@ -87,34 +108,64 @@ class AdditiveStatistics(Statistics):
 
 
 class SmoothPredictor(FamilyPredictor):
+    statistics: AdditiveStatistics
+
     @np.errstate(all="ignore")
-    def _basis(self, with_slopes: bool) -> tuple[np.ndarray, Any]:
-        """The centred design and, if wanted, its slopes; as (*batch, rows, *responses, columns)."""
+    def _curves(self, with_slopes: bool) -> tuple[np.ndarray, Any]:
+        """The centred design and, if wanted, its slopes; as (*batch, rows, *responses, columns).
+
+        Each level's curve is still in all the rows.
+        """
         rows = self.rows
         statistics = self.statistics
+        layout = statistics.layout
         columns = [x.values for x in self.design()]
-        sizes = statistics.description.settings["sizes"]
         ranges = rows.per_row(statistics.ranges)
-        design = design_columns(sizes, columns, ranges)
-        slopes = design_columns(sizes, columns, ranges, slopes=True) if with_slopes else None
+        basis = basis_columns(layout, columns, ranges)
+        slopes = basis_columns(layout, columns, ranges, slopes=True) if with_slopes else None
         if (knots := statistics.tables.outputs.get("knots")) is not None and len(knots):
             fits = np.nan_to_num(rows.per_row(np.arange(float(len(knots))))).astype(np.int64)
-            move_knots(design, sizes, fits, knots, slopes)
+            move_knots(basis, layout, fits, knots, slopes)
+        design = for_each_curve(layout, basis)
         design -= rows.per_row(statistics.centres)
-        return design, slopes
+        return design, None if slopes is None else for_each_curve(layout, slopes)
+
+    @np.errstate(all="ignore")
+    def _keep_own_levels(self, design: np.ndarray) -> np.ndarray:
+        keep_own_levels(self.statistics.layout, design, [x.values for x in self.design()])
+        return design
 
     def evaluate(self, wanted: list[str], interval: Any = None) -> dict[str, np.ndarray]:
-        design = Block(np.moveaxis(self._basis(False)[0], len(self.rows.shapes.batch), -2))
-        rows = dataclasses.replace(self.rows, data=self.rows.data.replace(regressors=[design]))
+        design = self._keep_own_levels(self._curves(False)[0])
+        block = Block(np.moveaxis(design, len(self.rows.shapes.batch), -2))
+        rows = dataclasses.replace(self.rows, data=self.rows.data.replace(regressors=[block]))
         return Predictor(rows).evaluate(wanted, interval)
 
+    def _slopes_by_levels(self, design: np.ndarray) -> Index:
+        """A number that picks a curve has a slope too, as between its 0 and its 1."""
+        variables = self.design()
+        source = self.rows.source
+        coding = source.coding if source else None
+        factors = {own.text for own in getattr(coding, "factors", ()) if own.levels is not None}
+        return [
+            Summand(0.0, term, variables[column].column, weight * design[..., term - 1])
+            for curve in self.statistics.layout.curves
+            if curve.smooth.levels and curve.smooth.factor not in factors
+            for column, weight in zip(
+                curve.smooth.by, curve.smooth.decoding[curve.level][1:], strict=True
+            )
+            for term in curve.terms
+            if weight
+        ]
+
     def indices(self) -> list[Index]:
-        design, slopes = self._basis(True)
-        sizes = self.statistics.description.settings["sizes"]
-        variables = [
-            x for x, size in zip(self.design(), sizes, strict=True) for _ in range(max(size - 1, 1))
-        ]
+        design, slopes = self._curves(True)
+        by_levels = self._slopes_by_levels(design)
+        self._keep_own_levels(design)
+        self._keep_own_levels(slopes)
+        variables = self.design()
         columns = [
-            x._replace(values=design[..., k], slope=slopes[..., k]) for k, x in enumerate(variables)
+            variables[k]._replace(values=design[..., j], slope=slopes[..., j])
+            for j, k in enumerate(self.statistics.layout.columns)
         ]
-        return [self.linear_index(columns, True) + self.offset()]
+        return [self.linear_index(columns, True) + by_levels + self.offset()]

@@ -4,52 +4,66 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._engine.data import Data
 from ..._engine.panels.dense import Dense, gather
 from ..._engine.runner import Runner
 from ..._engine.solving.covariance import errors_from_meat
 from ..._engine.solving.iteration import OutputTable, for_each_resident, new_meats
 from ..._engine.tables import Tables, allocate
 from ..._kernels.batch.results import FAILED, INVALID_DATA, NOT_CONVERGED
-from ..._kernels.math.families import IDENTITY
+from ..._kernels.math.families import IDENTITY, LOGIT
 from ..._spec import Spec
+from .centring import find_means
 from .criterion import Smooths
-from .crowding import find_knots
-from .design import design_columns, move_knots, term_owners
-from .kernel import STATISTICS, fit_smooths
+from .crowding import find_knots, knots_width
+from .design import basis_columns, for_each_curve, keep_own_levels, move_knots
+from .kernel import STATISTICS, Kept, fit_smooths
+from .layout import Layout
 from .linear_terms import add_roots
+from .null_fits import FINDINGS, Fitted, fit_nulls
+from .nulls import all_nulls
+from .working_model import centred_coef, is_testable
 
 
 class Additive(NamedTuple):
     spec: Spec
-    sizes: list[int]  # each regressor's number of splines, or 0
+    layout: Layout
     family: str
     link: int
     max_iter: int
+    calibrated: bool
 
 
 def fit_additive(model: Additive, runner: Runner, dense: Dense) -> Tables:
     """With even knots; and where a smooth's rows are crowded, with the better of two bases."""
-    sizes = model.sizes
+    layout = model.layout
     usable = dense.usable()[..., None]
     X = np.where(usable & np.isfinite(dense.X), dense.X, np.nan)
     ranges = np.stack(
         [np.fmin.reduce(X, 1, initial=np.inf), np.fmax.reduce(X, 1, initial=-np.inf)], axis=-1
     )
-    found = [find_knots(X[..., k], ranges[:, k], sizes[k]) for k in np.flatnonzero(sizes)]
+    _check_indicators(layout, X)
+    found = [
+        find_knots(X[..., own.column], ranges[:, own.column], own.size)
+        if own.has_line
+        else np.full((len(X), knots_width(own.size)), np.nan)
+        for own in layout.smooths
+    ]
     knots = np.hstack([np.empty((len(X), 0)), *found])
     crowded = np.flatnonzero(~np.isnan(knots).all(axis=1))
-    design = design_columns(sizes, list(np.moveaxis(X, 2, 0)), ranges[:, None])
-    other = design[crowded]
-    tables = _fit_design(model, runner, dense, usable, design)
+    basis = basis_columns(layout, list(np.moveaxis(X, 2, 0)), ranges[:, None])
+    other = basis[crowded]
+    tables = _fit_basis(model, runner, dense, usable, basis)
     tables.outputs["knots"] = np.full(knots.shape, np.nan)
     if len(crowded):
-        move_knots(other, sizes, crowded[:, None], knots)
+        move_knots(other, layout, crowded[:, None], knots)
         some = gather(dense.data(), crowded)
-        rival = _fit_design(model, runner, some, usable[crowded], other)
+        rival = _fit_basis(model, runner, some, usable[crowded], other)
         rival.outputs["knots"] = knots[crowded]
         better = _expected_error(rival, model.link) < _expected_error(tables, model.link)[crowded]
         tables.put(crowded[better], rival.take(better))
     tables.outputs["ranges"] = ranges
+    _add_marks(model, dense, X, tables)
     del tables.outputs["loss"]
     tables.fail(dense.overflows() & ~tables.has(FAILED), NOT_CONVERGED)
     tables.fail((usable & np.isinf(dense.X)).any(axis=(1, 2)), INVALID_DATA)
@@ -64,37 +78,84 @@ def _expected_error(tables: Tables, link: int) -> np.ndarray:
     return np.where(tables.outputs["error_scale"] >= 0, score, np.inf)
 
 
-def _column_means(design: np.ndarray, usable: np.ndarray) -> np.ndarray:
-    """Summed in order about the first usable row, so that padding changes no bit."""
-    if design.size:
-        first = np.take_along_axis(design, usable.argmax(axis=1)[:, None], 1)
-    else:
-        first = np.zeros((len(design), 1, design.shape[2]))
-    sums = np.where(usable, design - first, 0).cumsum(axis=1)
-    return first[:, 0] + sums[:, -1:].sum(axis=1) / usable.sum(axis=1)
+def _check_indicators(layout: Layout, X: np.ndarray) -> None:
+    for smooth in layout.smooths:
+        for own in smooth.indicators(list(np.moveaxis(X, 2, 0))):
+            if (np.abs(own * (1 - own)) > 0).any():
+                raise ValueError(
+                    f"The smooth of {smooth.variable} is by {smooth.factor}, which has values other "
+                    "than 0 and 1. In a formula, write any other codes as C(f); in arrays, give "
+                    "each level but the first a column of 0 and 1."
+                )
 
 
-def _fit_design(
-    model: Additive, runner: Runner, dense: Dense, usable: np.ndarray, design: np.ndarray
+def _add_marks(model: Additive, dense: Dense, X: np.ndarray, tables: Tables) -> None:
+    """By which `compare` knows the rows and the columns again. A GLM has the same checksum."""
+    is_used = ~np.isnan(X[..., 0])
+    offset = dense.named["offset"][..., 0] if "offset" in dense.named else np.zeros(1)
+    is_used &= ~np.isnan(offset)
+    y, weights, offset = (np.where(is_used, own, 0) for own in (dense.y, dense.weights, offset))
+    columns = np.where(is_used, np.moveaxis(X, 2, 0), 0)
+    tables.outputs["marks"] = np.vecdot(columns, weights * y).T.copy()
+    if model.link == IDENTITY:
+        return
+    tables.outputs["response_checksum"] = np.vecdot(weights, np.abs(y) + y * y + np.abs(offset))
+    if not model.calibrated:
+        from scipy.special import xlogy
+
+        saturated = xlogy(y, y) + (xlogy(1 - y, 1 - y) if model.link == LOGIT else -y)
+        tables.outputs["deviance"] = tables.outputs["loss"] + 2 * np.vecdot(weights, saturated)
+
+
+def _column_means(basis: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    fits, rows, width = basis.shape
+    columns = np.ascontiguousarray(np.moveaxis(basis, 2, 0)).reshape(width * fits, rows)
+    means = np.empty((width, fits))
+    find_means(columns, np.ascontiguousarray(usable[..., 0], float), means.reshape(-1))
+    return means.T
+
+
+def _fit_nulls(
+    model: Additive, runner: Runner, data: Data, origins: np.ndarray, tables: Tables
+) -> np.ndarray:
+    ties = np.array([null.ties(model.layout) for null in all_nulls(model.layout)], np.int64)
+    coef = np.where(is_testable(tables)[:, None], centred_coef(tables), np.nan)
+    kept = (tables.outputs[name] for name in ("information", "scores", "ridges"))
+    fitted = Fitted(ties.ravel(), model.link, origins, coef, *kept)
+    findings = np.empty((len(tables), FINDINGS * len(ties)))
+    for_each_resident(
+        runner, data, fit_nulls, fitted, findings, effort=5 * len(ties), spreads=False
+    )
+    return findings
+
+
+def _fit_basis(
+    model: Additive, runner: Runner, dense: Dense, usable: np.ndarray, basis: np.ndarray
 ) -> Tables:
-    """It centres the smooths' columns in place."""
-    owners = term_owners(model.sizes)
-    means = _column_means(design, usable)
-    centres = np.where(owners[1:] >= 0, means, 0)
-    penalised = np.where(np.diff(owners, prepend=-1) == 0, owners, -1)  # all but each line
-    blocks = np.unique(penalised, return_inverse=True)[1] - 1
-    method = Smooths(blocks, int(blocks.max()) + 1, model.link, model.max_iter, means - centres)
+    """It overwrites the basis. Each level's curve is centred over the rows of all levels."""
+    layout = model.layout
+    means = _column_means(basis, usable)[:, layout.sources]
+    centres = np.ascontiguousarray(np.where(layout.owners[1:] >= 0, means, 0))
+    origins = np.ascontiguousarray(means - centres)
+    design = for_each_curve(layout, basis)
     design -= centres[:, None]
+    keep_own_levels(layout, design, list(np.moveaxis(dense.X, 2, 0)))
     data = dense.data(X=design).using("offset")
+
+    method = Smooths(layout.blocks, len(layout.curves), model.link, model.max_iter, origins)
     results = allocate(len(design), design.shape[2], True, False)
     output_table = OutputTable(model.spec, [*STATISTICS, "shares"], Tables(results, {}))
-    meats = output_table.tables.outputs["meat"] = new_meats(data)
-    arguments = method, results, output_table.values, meats
+    kept = Kept(new_meats(data), new_meats(data), *np.empty((2, *results.coef.shape)))
+    output_table.tables.outputs |= kept._asdict()
+    arguments = method, results, output_table.values, kept
     seen = for_each_resident(runner, data, fit_smooths, *arguments, effort=25, spreads=False)
     tables = errors_from_meat(runner, output_table.close(seen))
     if model.link != IDENTITY:
-        add_roots(runner, model.family, dense, design, tables, penalised < 0, owners < 0)
-    members = owners[:, None] == np.flatnonzero(model.sizes)
+        free = layout.blocks < 0
+        add_roots(runner, model.family, dense, design, tables, free, layout.owners < 0)
+        if model.calibrated and layout.curves:
+            tables.outputs["null_fits"] = _fit_nulls(model, runner, data, origins, tables)
+    members = layout.owners[:, None] == np.arange(len(layout.curves))
     shares = np.where(members, tables.outputs.pop("shares")[..., None], 0).sum(axis=1)
     tables.outputs |= {"df_smooths": shares, "centres": centres}
     return tables

@@ -18,6 +18,26 @@ def wiggles(size: int) -> np.ndarray:
     return np.ascontiguousarray(np.linalg.pinv(np.diff(np.eye(size), 2, axis=0)))
 
 
+@functools.lru_cache(16)
+def modes(size: int) -> np.ndarray:
+    """The rotation of the `wiggles` into the penalty's eigenvectors, with the smoothest first."""
+    return np.linalg.svd(wiggles(size), full_matrices=False)[2].T
+
+
+@functools.lru_cache(16)
+def cycles(size: int) -> np.ndarray:
+    """As `wiggles`, for splines around a circle, of which the first three come again at the end.
+
+    That penalty's eigenvectors are waves. One of frequency ω has second differences of
+    4·sin²(ω / 2) times itself. They come in pairs, with the slowest first.
+    """
+    waves = np.arange(1, size)
+    frequencies = 2 * np.pi * ((waves + 1) // 2) / size
+    angles = np.arange(size + 3)[:, None] * frequencies
+    mixtures = np.where(waves % 2, np.cos(angles), np.sin(angles))
+    return mixtures / np.linalg.norm(mixtures[:size], axis=0) / (4 * np.sin(frequencies / 2) ** 2)
+
+
 @entry
 def mix_splines(places: Floats, mixing: Table, slopes: bool, out: Table) -> int:
     """With equal steps between the knots. `out` has a row for each column of `mixing`. Beyond 0

@@ -5,6 +5,7 @@ them to more regressors than rows.
 """
 
 import numbers
+from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -28,6 +29,7 @@ from . import wide
 from .angles import AngleMethod, follow_angles
 from .elastic_net import PENALISED, Penalty, fit_elastic_nets
 from .likelihood_net import NetMethod, fit_likelihood_nets
+from .multiples import read_multiples
 
 _GRID = np.geomspace(1, 1e-3, 100)  # shares of the least alpha that makes every slope zero
 _FURTHER = np.geomspace(10**-3.5, 1e-9, 12)  # for terms that a far larger one overshadows
@@ -48,7 +50,8 @@ def _streams(arguments: dict) -> bool:
     alpha = arguments.get("alpha")
     shared = alpha is None or isinstance(alpha, numbers.Real | list | tuple)
     validates = arguments.get("select") == "cv" and not isinstance(alpha, numbers.Real)
-    return plain and shared and not validates
+    is_one_row = np.ndim(arguments.get("penalty", 0)) < 2
+    return plain and shared and is_one_row and not validates
 
 
 class LassoFit(Fit):
@@ -66,7 +69,7 @@ SPEC = Spec(
         Output("alpha", public=True, headline=True),
         Output("df_effective", public=True, headline=True),
     ),
-    {"alpha": "grid", "offset": "row"},
+    {"alpha": "grid", "offset": "row", "penalty": "start"},
     streams=_streams,
     derives=_NetStatistics,
     predictor=FamilyPredictor,
@@ -114,6 +117,7 @@ def lasso(
     alpha: Values | None = None,
     *,
     l1_ratio: float = 1.0,
+    penalty: Values | Mapping[str, float] | None = None,
     standardize: bool = False,
     family: Literal["gaussian", "binomial", "poisson"] = "gaussian",
     select: Literal["bic", "aic", "cv"] = "bic",
@@ -128,10 +132,15 @@ def lasso(
     X, y, **options
         As for `ols`, without `cov`. There may be more terms than rows. The intercept is free.
     alpha : float, array or list, optional
-        As for `ridge`. By default the grid is 100 steps from the least that makes a fit's slopes
-        zero, down to a thousandth of that; for the gaussian family, 12 more go on to a billionth.
+        As for `ridge`. By default the grid is 100 steps from the least that makes a fit's
+        penalised slopes zero, down to a thousandth of that; for the gaussian family, 12 more go on
+        to a billionth.
     l1_ratio : float
         Under 1, an elastic net.
+    penalty : (slopes,) or (*fits, slopes) array; or a dict or Series by name, optional
+        What each slope's penalty is multiplied by: 0 keeps a term unpenalised, and infinity bars
+        it. Terms that are not named have 1, and a formula's factor stands for all its columns.
+        Unlike glmnet's `penalty.factor`, these are not rescaled to a mean of 1.
     standardize : bool
         Penalise the slopes per standard deviation. They are reported in X's own units.
     family, offset
@@ -163,6 +172,8 @@ def lasso(
     >>> X = np.array([[0, 1], [1, 0], [2, 1], [3, 0], [4, 0], [5, 1]])
     >>> mf.lasso(X, [1, 3, 2, 5, 4, 7], alpha=0.5).coef.round(3)
     array([1.524, 0.857, 0.   ])
+    >>> mf.lasso(X, [1, 3, 2, 5, 4, 7], alpha=0.5, penalty={"x2": 0}).coef.round(3)
+    array([ 1.688,  0.846, -0.103])
     """
     if not is_number(l1_ratio) or not 0 <= l1_ratio <= 1:
         raise ValueError(f"l1_ratio is {l1_ratio!r}; pass a number from 0 to 1.")
@@ -173,18 +184,19 @@ def lasso(
     gaussian = family == "gaussian"
     start = begin(X, y, Options.of(SPEC, options, offset=offset))
     alphas = _read_alphas(start, alpha, gaussian, select)
-    penalty = Penalty(alphas, alpha is None, float(l1_ratio), standardize, select == "bic")
+    multiples = read_multiples(start, penalty)
+    net = Penalty(alphas, multiples, alpha is None, float(l1_ratio), standardize, select == "bic")
     if alphas.shape[1] == 1:
         folds = 0  # there is nothing to choose
     if not gaussian:
-        tables = _fit_family(start, penalty, family, folds)
+        tables = _fit_family(start, net, family, folds)
         return start.finish(tables, ["rss", "r2"], family=family)
     if start.sample is not None and "offset" in start.sample.data.named:
         raise ValueError("For the gaussian family, subtract the offset from y.")
     if start.is_wide:
-        return start.finish(wide.fit_normal_nets(start, penalty, folds), family=family)
+        return start.finish(wide.fit_normal_nets(start, net, folds), family=family)
     cycles = (alphas.shape[1] + len(start.names)) * (len(start.names) + 4) ** 2
-    tables = start.run(fit_elastic_nets, penalty, names=PENALISED, cycles=cycles, folds=folds)
+    tables = start.run(fit_elastic_nets, net, names=PENALISED, cycles=cycles, folds=folds)
     return start.finish(tables, family=family)
 
 

@@ -1,9 +1,10 @@
 """The lasso (Tibshirani 1996) and the elastic net (Zou and Hastie 2005).
 
-    minimise  Σ w·(y − xᵀβ)² / (2·Σw) + alpha·(ratio·|β|₁ + (1 − ratio)·|β|² / 2)
+    minimise  Σ w·(y − xᵀβ)² / (2·Σw) + alpha·Σ mⱼ·(ratio·|βⱼ| + (1 − ratio)·βⱼ² / 2)
 
-With the columns and y scaled to length 1, this is a `Quadratic` with l1 = alpha·ratio·cⱼ / sd(y)
-and l2 = alpha·(1 − ratio)·cⱼ². The penalty factor cⱼ is 1 / sdⱼ, or 1 if the penalty is on sdⱼ·βⱼ.
+The multiple mⱼ is the caller's `penalty`: a term is *kept* if it is 0, and barred if it is infinite.
+With the columns and y scaled to length 1, this is a `Quadratic` with l1 = alpha·mⱼ·ratio·cⱼ / sd(y)
+and l2 = alpha·mⱼ·(1 − ratio)·cⱼ². The factor cⱼ is 1 / sdⱼ, or 1 if the penalty is on sdⱼ·βⱼ.
 An sd is weighted, divides by Σw, and is about the mean only if there is an intercept.
 
 A grid is solved from its largest alpha down, each from the answer to the last, and then the best
@@ -30,7 +31,7 @@ from ..._jit.lanes import (
     sqrt,
     where,
 )
-from ..._jit.memory import load_cells
+from ..._jit.memory import load_cells, load_rows
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -49,6 +50,7 @@ from ..._jit.views import (
 from ..._kernels.batch.problems import Work
 from ..._kernels.batch.results import NOT_CONVERGED, new_solution
 from ..._kernels.inference.model import Model, new_plain_model
+from ..._kernels.math.beta import log_gamma_ratio
 from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.quadratic.active_set import REFINEMENTS, restart_quadratic, solve_quadratic
 from ..._kernels.quadratic.criteria import is_crowded, is_wide, normal_criterion, rounding_share
@@ -57,6 +59,7 @@ from ..._kernels.quadratic.system import (
     TOTAL_WEIGHT,
     KernelTables,
     Standard,
+    find_gradient,
     find_residuals,
     fits_at,
     new_standard_for,
@@ -81,10 +84,25 @@ ERROR_TIE = 1e-7
 
 class Penalty(NamedTuple):
     alphas: Table  # falling: one row, or one for each fit
-    relative: bool  # to the least that makes every slope zero
+    multiples: Table  # m: one row, or one for each fit
+    relative: bool  # to the least that makes every penalised slope zero
     ratio: float  # the L1 penalty's share
     standardised: bool
     bayesian: bool  # without folds, whether the criterion is BIC and not AIC
+
+    @property
+    def varies_by_fit(self) -> bool:
+        return len(self.alphas) > 1 or len(self.multiples) > 1  # type: ignore[arg-type]
+
+
+@inlined
+def load_multiples(penalty: Penalty, fits: Integers, multiples: Vector) -> Lanes:
+    """Returns the number of kept terms."""
+    load_rows(penalty.multiples, fits if penalty.multiples.size > 1 else splat_int(0), 0, multiples)
+    kept = splat(0.0)
+    for j in range(multiples.size):
+        kept += where(multiples[j] == 0.0, 1.0, 0.0)
+    return kept
 
 
 @inlined
@@ -111,13 +129,14 @@ def alpha_at(penalty: Penalty, fits: Integers, k: int, largest: Lanes) -> Lanes:
 
 @inlined
 def set_penalty(
-    ratio: float, alpha: Lanes, unit: Lanes, factors: Vector, problem: Quadratic
+    ratio: float, alpha: Lanes, unit: Lanes, factors: Vector, multiples: Vector, problem: Quadratic
 ) -> None:
     """The problem's l1 and l2. `unit` is `l1_unit`."""
     for j in range(factors.size):
-        l1 = alpha * ratio * factors[j] * unit
-        l2 = alpha * (1.0 - ratio) * factors[j] * factors[j]
-        barred = maximum(l1, l2) > PROHIBITIVE
+        own = where(multiples[j] == 0.0, 0.0, alpha * multiples[j])  # alpha may be infinite
+        l1 = own * ratio * factors[j] * unit
+        l2 = own * (1.0 - ratio) * factors[j] * factors[j]
+        barred = (maximum(l1, l2) > PROHIBITIVE) | (multiples[j] == INF) | (own == INF)
         problem.l1[j] = where(barred, PROHIBITIVE, l1)
         problem.l2[j] = where(barred, 0.0, l2)
 
@@ -152,31 +171,32 @@ def shrinkage_cost(system: Standard, problem: Quadratic, wanted: Mask) -> Lanes:
 
 
 @inlined
-def _first_alpha(system: Standard, factors: Vector) -> Lanes:
-    """The least at which a lasso has no slopes."""
-    largest = splat(0.0)
-    for j in range(factors.size):
-        covariance = abs(dot(system.root[j], system.root[factors.size], j + 1))
-        largest = maximum(largest, covariance / factors[j] / l1_unit(system))
-    return largest
-
-
-@inlined
-def _criterion(system: Standard, problem: Quadratic, floor: Lanes, bayesian: bool) -> Lanes:
+def _criterion(
+    system: Standard, problem: Quadratic, floor: Lanes, kept: Lanes, bayesian: bool
+) -> Lanes:
     """Fits that leave less than the floor are perfect but for rounding, and tie.
 
     With few spare rows the terms are judged unshrunk, since those criteria would blame the
     shrinkage on the choice of terms. That is exact for a lasso, and close for a net. Adding the
     cost leans towards the less shrunk of two that are otherwise alike.
+
+    A crowded BIC counts the C(p, k) sets of k terms. With u of them kept there are C(p − u, k − u),
+    which is k! / (k − u)! times as many, but for a constant.
     """
     left = find_residuals(system.root, problem.point, system.scratch)
     cost = shrinkage_cost(system, problem, is_wide(system) | is_crowded(system))
     unshrunk = maximum(left - cost, maximum(floor, CANCELLED * cost))
-    return normal_criterion(system, unshrunk, free_terms(problem), bayesian) + cost
+    df = free_terms(problem)
+    criterion = normal_criterion(system, unshrunk, df, bayesian) + cost
+    recounted = is_crowded(system) & (kept > 0.0)
+    if bayesian and any_lane(recounted):
+        more_sets = log_gamma_ratio(maximum(df - kept, 0.0) + 1.0, kept)
+        criterion += where(recounted, 2.0 * more_sets, 0.0)
+    return criterion
 
 
 @inlined
-def _shrinks_less(system: Standard, point: Vector, best: Vector) -> Mask:
+def _shrinks_less(system: Standard, point: Vector, best: Vector, multiples: Vector) -> Mask:
     """Where a lasso's terms are judged unshrunk, and a later point has just those of the best.
 
     The two then tie, however little they are shrunk, and the later is the nearer to the data.
@@ -186,7 +206,7 @@ def _shrinks_less(system: Standard, point: Vector, best: Vector) -> Mask:
     if any_lane(same):
         for j in range(point.size):
             same &= ~((point[j] == 0.0) ^ (best[j] == 0.0))
-            has_terms |= point[j] != 0.0
+            has_terms |= (point[j] != 0.0) & (multiples[j] != 0.0)
     return same & has_terms
 
 
@@ -196,6 +216,7 @@ class _Net(NamedTuple):
     problem: Quadratic
     model: Model
     factors: Vector  # c
+    multiples: Vector  # m
     held: Triangle  # the fold that is left out
     errors: Vector  # for each alpha, summed over the folds
     best: Vector  # the point of the best alpha so far
@@ -204,10 +225,27 @@ class _Net(NamedTuple):
 @inlined
 def _solve_at(net: _Net, alpha: Lanes, restarts: bool, active: Mask, refinements: int) -> Mask:
     """From the last point. Returns where it has failed to end."""
-    set_penalty(net.penalty.ratio, alpha, l1_unit(net.system), net.factors, net.problem)
+    unit = l1_unit(net.system)
+    set_penalty(net.penalty.ratio, alpha, unit, net.factors, net.multiples, net.problem)
     if restarts:
         restart_quadratic(net.system, net.problem)
     return solve_quadratic(net.system, net.problem, active, refinements)
+
+
+@inlined
+def _first_alpha(net: _Net, keeps: Mask) -> Lanes:
+    """The least at which a lasso has only its kept terms: the largest gradient after those."""
+    system = net.system
+    gradient = net.problem.gradient
+    fill(net.problem.point, 0.0)
+    if any_lane(keeps):
+        _solve_at(net, splat(INF), True, keeps, REFINEMENTS)
+    find_gradient(system, net.problem.point, gradient)
+    largest = splat(0.0)
+    for j in range(net.factors.size):
+        alpha = abs(gradient[j]) / net.factors[j] / l1_unit(system) / net.multiples[j]
+        largest = maximum(largest, where(net.multiples[j] > 0.0, alpha, 0.0))
+    return largest
 
 
 @inlined
@@ -224,7 +262,8 @@ def _search_grid(
     fits = fits_at(work, position)
     count = penalty.alphas.width
     find_penalty_factors(system, penalty.standardised, net.factors)
-    largest = _first_alpha(system, net.factors) if penalty.relative else splat(0.0)
+    kept = load_multiples(penalty, fits, net.multiples)
+    largest = _first_alpha(net, live & (kept > 0.0)) if penalty.relative else splat(0.0)
     floor = where(is_wide(system), CANCELLED, minimum(rounding_share(system), CANCELLED))
     refinements = REFINEMENTS if count == 1 else 0
     least = splat(INF)
@@ -246,11 +285,12 @@ def _search_grid(
                 continue
             score = net.errors[k]
             if count > 1 and not tables.folds:
-                score = _criterion(system, problem, floor, penalty.bayesian)
+                score = _criterion(system, problem, floor, kept, penalty.bayesian)
             to_beat = least * (1.0 - ERROR_TIE) if tables.folds else least - CRITERION_TIE
             better = (score < to_beat) | (k == 0)
             if penalty.ratio == 1.0 and not tables.folds:
-                better |= _shrinks_less(system, problem.point, net.best) & (score < INF)
+                shrinks_less = _shrinks_less(system, problem.point, net.best, net.multiples)
+                better |= shrinks_less & (score < INF)
             copy_where(better, problem.point, net.best)
             least = where(better, score, least)
             best_alpha = where(better, alpha, best_alpha)
@@ -283,13 +323,14 @@ def fit_elastic_nets(
     model = new_plain_model(arena, size + 1)
     solution = new_solution(arena, size + 1)
     factors = new_vector(arena, size)
+    multiples = new_vector(arena, size)
     held = new_triangle(arena, size + 2)
     errors = new_vector(arena, penalty.alphas.width)
     best = new_vector(arena, size)
     out = new_vector(arena, tables.statistics.width)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
-    net = _Net(penalty, system, problem, model, factors, held, errors, best)
+    net = _Net(penalty, system, problem, model, factors, multiples, held, errors, best)
     seen = 0
     for position in range(work.first, work.stop, WIDTH):
         flags = open_system(tables, work, position, model, system)

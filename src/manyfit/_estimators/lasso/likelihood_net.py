@@ -6,6 +6,7 @@ least sum of the folds' mean held-out losses, and is then fitted to full precisi
 standard errors.
 """
 
+import sys
 from typing import NamedTuple
 
 from ..._jit.decorators import entry, inlined, kernel
@@ -29,7 +30,6 @@ from ..._jit.memory import load_cells, load_rows, store_rows, take_int32s
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
-    Triangle,
     Vector,
     copy,
     copy_where,
@@ -70,7 +70,7 @@ from ..._kernels.refit.reweigh import (
     total_weight,
 )
 from ..._kernels.validation.folds import fold_start
-from .elastic_net import Penalty, alpha_at
+from .elastic_net import Penalty, alpha_at, load_multiples
 from .proximal_newton import (
     FINAL_TOLERANCE,
     PATH_TOLERANCE,
@@ -81,7 +81,8 @@ from .proximal_newton import (
     new_net,
 )
 
-_VANISHED = 1e-11  # a variance under this share of the usual one no longer shows in the steps
+VANISHED = 1e-11  # a variance under this share of the usual one no longer shows in the steps
+_UNBARRED = sys.float_info.max  # the greatest multiple of a term that may enter
 # As `PENALISED`, but with the deviance, less a constant, in the place of R².
 _DEVIANCE, _ALPHA, _DF_EFFECTIVE, _STATISTICS = range(4)
 
@@ -161,15 +162,22 @@ def _start(rows: CanonicalRows, net: Net, units: Vector, standardised: bool) -> 
 
 
 @inlined
-def _first_alpha(rows: CanonicalRows, net: Net, total: Lanes, live: Mask) -> Lanes:
-    """The least at which a lasso has no slopes: the largest score, once the level is fitted."""
+def _fit_kept_terms(rows: CanonicalRows, net: Net, live: Mask) -> None:
+    """And the level."""
     loss = find_loss(rows, net.coef, False)
     descend(rows, net, Strength(1.0, splat(INF)), FINAL_TOLERANCE, loss, live)
+
+
+@inlined
+def _first_alpha(rows: CanonicalRows, net: Net, total: Lanes, live: Mask) -> Lanes:
+    """The least at which a lasso has only its kept terms: the largest score after those."""
+    _fit_kept_terms(rows, net, live)
     reweigh(rows, net.system.lower)
     scores = net.system.lower[net.coef.size]
     largest = splat(0.0)
     for j in range(net.scales.size):
-        largest = maximum(largest, abs(scores[j + 1]) / (total * net.scales[j]))
+        alpha = abs(scores[j + 1]) / (total * net.scales[j]) / net.multiples[j]
+        largest = maximum(largest, where(net.multiples[j] > 0.0, alpha, 0.0))
     return largest
 
 
@@ -186,6 +194,37 @@ def _leave_out_fold(rows: CanonicalRows, count: Lanes, fold: int, folds: int) ->
     for i in range(given.size):
         rows.weights[i] = where((place >= first) & (place < stop), 0.0, given[i])
         place += where(given[i] != 0.0, 1.0, 0.0)
+
+
+@kernel
+def _rank(rows: CanonicalRows, net: Net, most_multiple: float) -> Lanes:
+    """Of the rows in use, in the columns whose multiples are no greater."""
+    lower = net.system.lower
+    fill(rows.etas, 0.0)
+    reweigh(rows, lower)
+    for j in range(net.multiples.size):  # with no square, a column is dropped
+        lower[j + 1, j + 1] = where(net.multiples[j] <= most_multiple, lower[j + 1, j + 1], 0.0)
+    factor_semidefinite(lower)
+    rank = splat(0.0)
+    for j in range(lower.size - 1):
+        rank += where(lower[j, j] > 0.0, 1.0, 0.0)
+    return rank
+
+
+@kernel
+def _is_separated(rows: CanonicalRows, net: Net, most_multiple: float) -> Mask:
+    """For the terms with no greater multiple, fitted with no penalty: whether some direction rests
+    only on rows that are fitted at their limits. It uses up the weights.
+    """
+    coef = net.coef
+    whole = _rank(rows, net, most_multiple)
+    y = rows.columns[coef.size]
+    usual = splat(1.0) if rows.link == LOGIT else dot(rows.weights, y, y.size) / total_weight(rows)
+    find_loss(rows, coef, False)
+    for i in range(rows.weights.size):
+        variance = inverse_link(rows.link, rows.etas[i]).slope
+        rows.weights[i] = where(variance < VANISHED * usual, 0.0, rows.weights[i])
+    return _rank(rows, net, most_multiple) < whole
 
 
 @inlined
@@ -205,15 +244,18 @@ def _score(net: Net, path: _Path, k: int, descent: Descent) -> Lanes:
 @inlined
 def _choose_alpha(
     rows: CanonicalRows, net: Net, path: _Path, units: Vector, fits: Integers, live: Mask
-) -> tuple[Lanes, Mask]:
+) -> tuple[Lanes, Mask, Mask]:
     """From `_start`, follow the path without each fold in turn, and then with all the rows.
 
-    Returns the best alpha, and where some could not be scored. Leaves the coefficients near the
-    best one's optimum.
+    Returns the best alpha, where some could not be scored, and where the kept terms have no finite
+    optimum. A fold in which they have none is left out. Leaves the coefficients near the best
+    alpha's optimum.
     """
     penalty = path.penalty
     total = total_weight(rows)
+    keeps = load_multiples(penalty, fits, net.multiples) > 0.0
     first_alpha = _first_alpha(rows, net, total, live)
+    separated = no_lanes()
     least = splat(INF)
     chosen = splat(NAN)
     unscored = no_lanes()
@@ -221,11 +263,17 @@ def _choose_alpha(
     for fold in range(path.folds + 1):
         _leave_out_fold(rows, net.system.sizes[ROW_COUNT], fold, path.folds)
         used = _start(rows, net, units, penalty.standardised)
-        loss = find_loss(rows, net.coef, False)
         fitted = live & (abs(net.coef[0]) < INF)
+        separated = no_lanes()
+        if any_lane(fitted & keeps):
+            _fit_kept_terms(rows, net, fitted & keeps)
+            separated = fitted & keeps & _is_separated(rows, net, 0.0)
+            _leave_out_fold(rows, net.system.sizes[ROW_COUNT], fold, path.folds)
+            fitted &= ~separated
+        loss = find_loss(rows, net.coef, False)
         for k in range(path.errors.size):
             if net.system.stop[0]:
-                return chosen, unscored
+                return chosen, unscored, separated
             alpha = alpha_at(penalty, fits, k, first_alpha)
             strength = Strength(penalty.ratio, alpha * used)
             descent = descend(rows, net, strength, PATH_TOLERANCE, loss, fitted)
@@ -241,34 +289,7 @@ def _choose_alpha(
                 least = where(better, score, least)
                 chosen = where(better, alpha, chosen)
     copy(path.best, net.coef)
-    return chosen, (unscored | is_unscored(path.errors)) & (path.errors.size > 1)
-
-
-@kernel
-def _rank(rows: CanonicalRows, lower: Triangle) -> Lanes:
-    """Of the rows in use."""
-    fill(rows.etas, 0.0)
-    reweigh(rows, lower)
-    factor_semidefinite(lower)
-    rank = splat(0.0)
-    for j in range(lower.size - 1):
-        rank += where(lower[j, j] > 0.0, 1.0, 0.0)
-    return rank
-
-
-@kernel
-def _is_separated(rows: CanonicalRows, coef: Vector, lower: Triangle) -> Mask:
-    """For a fit with no penalty: whether some direction rests only on rows that are fitted at their
-    limits. It uses up the weights.
-    """
-    whole = _rank(rows, lower)
-    y = rows.columns[coef.size]
-    usual = splat(1.0) if rows.link == LOGIT else dot(rows.weights, y, y.size) / total_weight(rows)
-    find_loss(rows, coef, False)
-    for i in range(rows.weights.size):
-        variance = inverse_link(rows.link, rows.etas[i]).slope
-        rows.weights[i] = where(variance < _VANISHED * usual, 0.0, rows.weights[i])
-    return _rank(rows, lower) < whole
+    return chosen, (unscored | is_unscored(path.errors)) & (path.errors.size > 1), separated
 
 
 @inlined
@@ -334,15 +355,17 @@ def fit_likelihood_nets(
         flags |= choose((abs(net.coef[0]) == INF) & (flags == 0), SEPARATED, 0)
         live = flags == 0
 
-        alpha, unscored = _choose_alpha(rows, net, path, columns.units, batch.fits, live)
+        alpha, unscored, separated = _choose_alpha(rows, net, path, columns.units, batch.fits, live)
         if problems.stop[0]:
             return 0
+        flags |= choose(separated, SEPARATED, 0)
+        live = flags == 0
         strength = Strength(penalty.ratio, alpha * total)
         loss = find_loss(rows, net.coef, False)
         descent = descend(rows, net, strength, FINAL_TOLERANCE, loss, live)
         unpenalised = live & (alpha == 0.0)
         if any_lane(unpenalised):
-            flags |= choose(unpenalised & _is_separated(rows, net.coef, system.lower), SEPARATED, 0)
+            flags |= choose(unpenalised & _is_separated(rows, net, _UNBARRED), SEPARATED, 0)
 
         statistics[_DEVIANCE] = 2.0 * descent.loss
         statistics[_ALPHA] = alpha

@@ -1,8 +1,9 @@
 """The elastic net of a logistic or Poisson model (Friedman, Hastie and Tibshirani 2010).
 
-With W the total weight, r the L1 ratio, and sⱼ regressor j's scale in the penalty, it minimises
+With W the total weight, r the L1 ratio, and sⱼ and mⱼ regressor j's scale in the penalty and its
+multiple of it, it minimises
 
-    deviance / 2 + alpha·W·Σ (r·|sⱼβⱼ| + (1 − r)·(sⱼβⱼ)² / 2).
+    deviance / 2 + alpha·W·Σ mⱼ·(r·|sⱼβⱼ| + (1 − r)·(sⱼβⱼ)² / 2).
 
 Each step puts Newton's quadratic in place of the deviance, and solves that elastic net exactly
 (`elastic_net.py`). A step that raises the objective is halved.
@@ -70,6 +71,7 @@ class Net(NamedTuple):
     trial: Vector
     scales: Vector  # s
     factors: Vector  # s, for the system's columns of length 1
+    multiples: Vector  # m
     triangle: Triangle  # of the information, by QR
 
 
@@ -97,17 +99,19 @@ def new_net(arena: Arena, problems: Problems, intercept: bool) -> Net:
         new_vector(arena, size + 1),
         new_vector(arena, size),
         new_vector(arena, size),
+        new_vector(arena, size),
         new_triangle(arena, size + 1),
     )
 
 
 @inlined
-def _penalty_at(strength: Strength, scales: Vector, coef: Vector) -> Lanes:
+def _penalty_at(strength: Strength, net: Net, coef: Vector) -> Lanes:
     ratio = strength.ratio
     total = splat(0.0)
-    for j in range(scales.size):
-        size = abs(coef[j + 1]) * scales[j]
-        total = fma(size, fma(0.5 * (1.0 - ratio), size, ratio), total)
+    for j in range(net.scales.size):
+        size = abs(coef[j + 1]) * net.scales[j]
+        charged = where(size == 0.0, 0.0, size * net.multiples[j])  # which may be infinite
+        total = fma(charged, fma(0.5 * (1.0 - ratio), size, ratio), total)
     return where(total == 0.0, 0.0, strength.total * total)  # the strength may be infinite
 
 
@@ -172,7 +176,7 @@ def _propose(
     """
     system = net.system
     problem = net.problem
-    set_penalty(strength.ratio, strength.total, 1.0, net.factors, problem)
+    set_penalty(strength.ratio, strength.total, 1.0, net.factors, net.multiples, problem)
     restart_quadratic(system, problem)
     unsolved = solve_quadratic(system, problem, active, 0)
     drop_rounding(problem)
@@ -198,7 +202,7 @@ def descend(
     failed = no_lanes()
     iteration = start_iteration(active, INF)
     while any_lane(iteration.active) and not net.system.stop[0]:
-        iteration = with_loss(iteration, loss + _penalty_at(strength, net.scales, coef))
+        iteration = with_loss(iteration, loss + _penalty_at(strength, net, coef))
         # A wide design always loses columns, so along its path QR is not worth its cost.
         precise = iteration.active & (~is_wide(net.system) | (tolerance < PATH_TOLERANCE))
         score, information = _find_quadratic(rows, net, precise)
@@ -207,7 +211,7 @@ def descend(
         size = net.system.sizes[TOTAL_WEIGHT] + weight
         while True:
             loss = find_loss(rows, trial, False)
-            penalised = loss + _penalty_at(strength, net.scales, trial)
+            penalised = loss + _penalty_at(strength, net, trial)
             iteration = judge_trial(iteration, penalised, size, _LOSS_ROUNDING)
             halving = is_halving(iteration)
             if not any_lane(halving):

@@ -38,11 +38,11 @@ def _path(net: NormalNet, alphas: np.ndarray, most_df: float) -> Iterator[Solved
 def _fold_errors(
     new_net: Callable[[Rows], NormalNet], rows: Rows, alphas: np.ndarray, folds: int
 ) -> np.ndarray:
-    """NaN where some fold has no optimum. A fold whose level is infinite is left out."""
+    """NaN where some fold has no optimum. A fold in which that is infinite is left out."""
     errors = np.zeros(len(alphas))
     for training, held in rows.folds(folds):
         net = new_net(training)
-        if not np.isfinite(net.solved.level):
+        if not net.has_optimum():
             continue
         for k, solved in enumerate(_path(net, alphas, np.inf)):
             is_reached = solved.optimum.is_reached
@@ -61,7 +61,8 @@ def _least_criterion(net: NormalNet, path: list[Solved], penalty: Penalty) -> in
     scores = criteria(rows.count, len(rows.x), penalty.bayesian, unshrunk, df)
     best = 0
     for k, solved in enumerate(path):
-        is_same = len(solved.support) and set(solved.support) == set(path[best].support)
+        has_terms = net.multiples[solved.support].any()
+        is_same = has_terms and set(solved.support) == set(path[best].support)
         shrinks_less = is_normal and penalty.ratio == 1 and is_same and scores[k] < np.inf
         if shrinks_less or scores[k] < scores[best] - CRITERION_TIE * is_normal:
             best = k
@@ -69,11 +70,12 @@ def _least_criterion(net: NormalNet, path: list[Solved], penalty: Penalty) -> in
 
 
 def _fit_net(
-    new_net: Callable[[Rows], NormalNet], penalty: Penalty, folds: int, fit: int, rows: Rows
+    kind: Callable[..., NormalNet], penalty: Penalty, folds: int, fit: int, rows: Rows
 ) -> tuple[NormalNet, float, int]:
     """A net at its best alpha, that alpha, and the flags."""
+    new_net = functools.partial(kind, multiples=penalty.multiples[fit % len(penalty.multiples)])
     net = new_net(rows)
-    if not np.isfinite(net.solved.level):
+    if not net.has_optimum():
         return net, np.nan, SEPARATED
     alphas = penalty.alphas[fit % len(penalty.alphas)]
     if penalty.relative:

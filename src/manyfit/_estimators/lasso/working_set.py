@@ -15,7 +15,8 @@ from ..._kernels.math.elementary import EPSILON
 from ..wide.columns import Columns, Rows
 from ..wide.quadratic import Optimum, solve_quadratic
 from .elastic_net import PROHIBITIVE, Penalty
-from .proximal_newton import PATH_TOLERANCE
+from .likelihood_net import VANISHED
+from .proximal_newton import FINAL_TOLERANCE, PATH_TOLERANCE
 
 _FEWEST_JOINING = 32
 _FIRST_SHARE = 4  # at first one column joins for so many slopes, and after that one for each
@@ -23,6 +24,7 @@ _ROUNDING = 16 * EPSILON  # a slope with less of the sum of all is rounding
 _MOST_STEPS = 200
 _TINY = np.finfo(float).tiny
 _MOST_HALVINGS = 60
+_DEPENDENT = 1e-12  # a singular value under this share of the largest is rounding
 _LEAST_VARIANCE = 1e-12  # as a share of the largest: it bounds a Newton step's working response
 _LOSS_ROUNDING = 1e-12  # the objective may rise by this share of its size
 
@@ -67,6 +69,23 @@ def _solve_dual(
     return Optimum(_shrink(residuals @ z, l1) / l2, is_reached, len(y) - np.trace(inverse), cost)
 
 
+def _solve_dual_beside_kept(
+    z: np.ndarray, y: np.ndarray, start: np.ndarray, l1: np.ndarray, l2: np.ndarray
+) -> Optimum:
+    """The dual needs an L2 penalty, so the columns with none are first taken out of the rest."""
+    kept = l2 == 0
+    if not kept.any():
+        return _solve_dual(z, y, start, l1, l2)
+    others = np.column_stack([z[:, ~kept], y])
+    slopes, _, rank, _ = np.linalg.lstsq(z[:, kept], others, _DEPENDENT)
+    left = others - z[:, kept] @ slopes
+    found = _solve_dual(left[:, :-1], left[:, -1], start[~kept], l1[~kept], l2[~kept])
+    point = np.empty(len(start))
+    point[~kept] = found.point
+    point[kept] = slopes[:, -1] - slopes[:, :-1] @ found.point
+    return found._replace(point=point, df=found.df + rank)
+
+
 class Solved(NamedTuple):
     """A net at one alpha. Its slopes are those of the standardised columns."""
 
@@ -79,8 +98,11 @@ class Solved(NamedTuple):
 class NormalNet:
     """Each alpha is solved from the answer to the last."""
 
-    def __init__(self, runner: Runner, rows: Rows, penalty: Penalty) -> None:
+    def __init__(self, runner: Runner, rows: Rows, multiples: np.ndarray, penalty: Penalty) -> None:
         self.runner = runner
+        self.multiples = multiples
+        self.kept = np.flatnonzero(multiples == 0)
+        self.barred = np.flatnonzero(multiples == np.inf)
         self.rows = rows
         self.y = rows.response()
         root_weight = np.sqrt(rows.x.total_weight)
@@ -94,14 +116,27 @@ class NormalNet:
         nothing = np.empty(0, np.int64)
         self.solved = Solved(0.0, nothing, Optimum(np.empty(0), True, 0, 0), 1.0)
         self._take_gradient(self.y)
+        if len(self.kept):
+            self._fit_kept_terms()
+
+    def _fit_kept_terms(self) -> None:
+        zeros = np.zeros(len(self.kept))
+        self.solved, residuals = self._solve_set(self.kept, zeros, zeros, zeros)
+        self._take_gradient(residuals)
+
+    def has_optimum(self) -> bool:
+        """Before any alpha is solved: whether the level and the kept terms are finite."""
+        return bool(np.isfinite(self.solved.level))
 
     def _take_gradient(self, residuals: np.ndarray) -> None:
         self.gradient = np.abs(self.rows.x.products(residuals))
         self.rounding = self.rows.x.noise * np.linalg.norm(residuals)
 
     def first_alpha(self) -> float:
-        """Before any is solved: the least at which a lasso has no slopes."""
-        return np.max(self.gradient / self.factors) / self.l1_unit
+        """Before any is solved: the least at which a lasso has only its kept terms."""
+        alphas = self.gradient / self.factors / self.multiples
+        alphas[self.kept] = 0
+        return alphas.max() / self.l1_unit
 
     def _solve_columns(
         self,
@@ -113,8 +148,8 @@ class NormalNet:
     ) -> Optimum:
         l1, l2 = (np.minimum(penalty, PROHIBITIVE) for penalty in penalties)
         keeps_many = np.count_nonzero(start) > len(y) or not l1.any()
-        if keeps_many and l2.all():
-            return _solve_dual(z, y, start, l1, l2)
+        if keeps_many and l2.any() and not l1[l2 == 0].any():
+            return _solve_dual_beside_kept(z, y, start, l1, l2)
         found = solve_quadratic(self.runner.stop, z, y, noise, start, (l1, l2))
         # After a tie, a slope may be free at what should be exactly zero.
         sizes = np.abs(found.point)
@@ -131,7 +166,8 @@ class NormalNet:
         return Solved(0.0, chosen, found, residuals @ residuals), residuals
 
     def solve(self, alpha: float) -> Solved:
-        l1 = alpha * self.ratio * self.l1_unit * self.factors
+        l1 = alpha * self.ratio * self.l1_unit * self.factors * self.multiples
+        l1[self.barred] = np.inf
         chosen = self.solved.support
         start = self.solved.optimum.point
         excess = self.gradient - l1
@@ -139,13 +175,13 @@ class NormalNet:
         while True:
             excess[chosen] = -np.inf
             count = max(int(np.count_nonzero(start)) // share, _FEWEST_JOINING)
-            count = min(count, len(l1) - len(chosen))
+            count = min(count, len(l1) - len(self.barred) - len(chosen))
             # More columns cost the dual little.
             if len(chosen) > self.rows.count and self.ratio < 1:
                 count = max(count, int(np.count_nonzero(excess > 0)))
             joining = np.argpartition(excess, -count)[-count:] if count else chosen[:0]
             chosen = np.append(chosen, np.sort(joining))
-            l2 = alpha * (1 - self.ratio) * self.factors[chosen] ** 2
+            l2 = alpha * (1 - self.ratio) * self.factors[chosen] ** 2 * self.multiples[chosen]
             start = np.append(start, np.zeros(count))
             self.solved, residuals = self._solve_set(chosen, start, l1[chosen], l2)
             start = self.solved.optimum.point
@@ -179,10 +215,12 @@ class NormalNet:
 class LikelihoodNet(NormalNet):
     """Its loss is w·(cumulant(η) − y·η), and each of its Newton steps is a normal net."""
 
-    def __init__(self, runner: Runner, rows: Rows, penalty: Penalty, is_logit: bool) -> None:
+    def __init__(
+        self, runner: Runner, rows: Rows, multiples: np.ndarray, penalty: Penalty, is_logit: bool
+    ) -> None:
         self.is_logit = is_logit
         self.tolerance = PATH_TOLERANCE
-        super().__init__(runner, rows, penalty)
+        super().__init__(runner, rows, multiples, penalty)
         self.l1_unit = np.sqrt(rows.x.total_weight)
 
     def _start(self) -> None:
@@ -198,8 +236,21 @@ class LikelihoodNet(NormalNet):
         nothing = np.empty(0)
         self.solved = Solved(level, np.empty(0, np.int64), Optimum(nothing, True, 0, 0), np.nan)
         if np.isfinite(level):
-            self.solved, residuals = self._solve_set(self.solved.support, nothing, nothing, nothing)
-            self._take_gradient(residuals)
+            self.tolerance = FINAL_TOLERANCE if len(self.kept) else PATH_TOLERANCE
+            self._fit_kept_terms()
+            self.tolerance = PATH_TOLERANCE
+
+    def has_optimum(self) -> bool:
+        """It has none if some direction rests only on rows that are fitted at their limits."""
+        if not super().has_optimum() or not len(self.kept):
+            return super().has_optimum()
+        x = self.rows.x
+        eta = self.rows.offset + self.linear_predictor(self.solved, x.given)
+        usual = 1 if self.is_logit else np.average(self.y, weights=x.weights)
+        counts = self._moments(eta)[1] >= VANISHED * usual
+        design = np.column_stack([x.roots * x.intercept, x.standard(self.kept)])
+        ranks = [np.linalg.matrix_rank(own, rtol=_DEPENDENT) for own in (design[counts], design)]
+        return bool(ranks[0] == ranks[1])
 
     def _losses(self, eta: np.ndarray, y: np.ndarray) -> np.ndarray:
         return (np.logaddexp(0, eta) if self.is_logit else np.exp(eta)) - y * eta
