@@ -1,16 +1,18 @@
 """`mf.compare` for an additive model, against a smaller one or a fit of `ols` or `glm`.
 
-The smaller fit says only which hypothesis is meant, and the bigger fit tests it. The textbook's test
-is instead of the fall in the deviance, on the difference of the fits' ranks tr(2F − F²).
+The smaller fit says only which hypothesis is meant, and the bigger fit tests it. The textbook's
+test is instead of the fall in the deviance, on the difference of the ranks tr(2F − F²).
 """
 
 import numpy as np
 
 from ..._engine.pvalues import tails
+from ..._engine.solving.covariance import LINEAR
 from ..._inputs.formula.coding import FormulaCoding
 from ..._results.inference import hypotheses
 from ..._results.inference.comparison import Comparison, refusal
 from ..._results.statistics import Statistics
+from ..families.names import canonical_family
 from .curve_tests import Hypothesis
 from .layout import Smooth
 from .nulls import Null
@@ -62,7 +64,7 @@ class SmoothComparison(Comparison):
         return np.isclose(ours[:, :, None], theirs[:, None], _SAME, 0).all(axis=3)
 
     def _matches(self, small: Statistics) -> list[int]:
-        """For each of its regressors, the big fit's. Arrays' names say only where a column stood."""
+        """For each of its regressors, the big fit's. In arrays a name is only a place."""
         offered = _regressors(self.big)
         same = None if _has_formulas(small, self.big) else self._same_columns(small)
         votes = None if same is None else same.sum(axis=0)
@@ -75,8 +77,9 @@ class SmoothComparison(Comparison):
             places = [k for k in places if k not in matches and _holds(offered[k][1], smooth)]
             if not places:
                 raise refusal(
-                    f"the second lacks the first's {f's({name})' if smooth else name}. It must have "
-                    "each linear term, or a smooth of it, and each smooth with the same k and period"
+                    f"the second lacks the first's {f's({name})' if smooth else name}. It must "
+                    "have each linear term or a smooth of it, and each smooth with the same k and "
+                    "period"
                 )
             matches.append(places[0])
         return matches
@@ -107,11 +110,13 @@ class SmoothComparison(Comparison):
             raise refusal(
                 "the first must be a fit of gam, glm or ols, with an intercept and nothing absorbed"
             )
-        families = [
-            (own.family.family, own.family.link, own.family.free) for own in (small, self.big)
-        ]
-        if families[0] != families[1]:
+        family = (
+            canonical_family({"family": "gaussian"}) if small.family == LINEAR else small.family
+        )
+        if family != self.big.family:
             raise refusal("their families or links differ")
+        if description.estimator == "gam" and description.tests != self.big.description.tests:
+            raise refusal("pass both the same tests=")
         if len(description.terms) >= len(self.big.description.terms):
             raise refusal(
                 f"the first must be the smaller, and has {len(description.terms)} terms against "

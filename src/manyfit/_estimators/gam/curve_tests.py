@@ -31,7 +31,8 @@ from .splines import modes
 from .working_model import Working
 
 _INDEPENDENT = 1e-9  # the share of its square that earlier columns must leave of one that counts
-_OTHERS_SHARE = 1 / 3  # of the spare rows, for the modes of curves that are not tested
+_ROUNDING = 1e-14  # of the largest square among a curve's modes
+_COIN = 0.25 + 1e-9  # the most information that a yes or a no can have, and its rounding
 
 
 class Hypothesis(NamedTuple):
@@ -46,6 +47,15 @@ class _Plan(NamedTuple):
     free: list[int]  # the null model's unpenalised terms
     others: list[list[int]]  # the penalised modes of each of its curves
     stages: list[list[int]]  # the terms that each adds to the last
+
+
+class _Stages(NamedTuple):
+    """As (stages, fits)."""
+
+    gains: np.ndarray  # the fall in the working squares from the null model's
+    tested: np.ndarray  # the terms that gave it
+    rss: np.ndarray  # a Gaussian's
+    df: np.ndarray  # the spare rows
 
 
 def _stage_ends(count: int, first: int) -> list[int]:
@@ -110,33 +120,50 @@ def _join_tied(ties: np.ndarray, products: np.ndarray) -> None:
         products[:, :, ties[term]] += products[:, :, term]
 
 
-def _modes_allowed(layout: Layout, plan: _Plan, tables: Tables) -> np.ndarray:
-    """As (fits, terms). The other curves share a part of the spare rows, but each has at least as
-    many modes as its fit has degrees of freedom.
+def _least_pivots(layout: Layout, products: np.ndarray) -> np.ndarray:
+    """What earlier terms must leave of each one's square, if it is to count; as (fits, terms).
+
+    A mode that is zero at a variable's few values holds only the rounding of the curve's others.
+    """
+    squares = np.diagonal(products, 0, 1, 2)[:, :-1]
+    least = _INDEPENDENT * squares
+    for curve in layout.curves:
+        least[:, curve.wiggles] += _ROUNDING * squares[:, curve.wiggles].max(axis=1, keepdims=True)
+    return least
+
+
+def _modes_allowed(layout: Layout, plan: _Plan, gaussian: bool, tables: Tables) -> np.ndarray:
+    """As (fits, terms). The other curves share a third of the spare rows, or up to half if their
+    fits have that many degrees of freedom.
+
+    What they then miss passes for noise. That is safe only where the scale is estimated, or where
+    a row tells no more than a coin's toss. Larger counts need all the modes.
     """
     allowed = np.ones(tables.coef.shape, bool)
-    spare = tables.nobs - len(plan.free) - len(plan.stages[0])
+    spare = (tables.nobs - len(plan.free) - len(plan.stages[0])) / max(len(plan.others), 1)
+    needs_all = (tables.outputs["information"][:, 0] > _COIN * tables.nobs) & (not gaussian)
     for own in plan.others:
-        share = np.floor(_OTHERS_SHARE * spare / len(plan.others))
-        fitted = np.minimum(
-            tables.outputs["df_smooths"][:, layout.owners[own[0]]], spare / 2 / len(plan.others)
-        )
-        allowed[:, own] = np.arange(1, len(own) + 1) <= np.fmax(share, fitted)[:, None]
+        fitted = tables.outputs["df_smooths"][:, layout.owners[own[0]]]
+        count = np.where(needs_all, len(own), np.clip(fitted, spare / 3, spare / 2))
+        allowed[:, own] = np.arange(1, len(own) + 1) <= count[:, None]
     return allowed
 
 
-def _sequential_squares(products: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sequential_squares(products: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """What each column explains after the earlier ones, and whether it counts; as (columns, fits).
 
-    By Cholesky's method, on (columns + 1, columns + 1, fits), with the response last.
+    By Cholesky's method, on (columns + 1, columns + 1, fits), with the response last. A column
+    counts if its pivot exceeds `least`. It is elementwise, so no bit depends on the other fits.
     """
-    lower = np.zeros_like(products)
-    counts = allowed.copy()
-    for j in range(len(counts)):
-        column = products[j:, j] - np.einsum("ikf,kf->if", lower[j:, :j], lower[j, :j])
-        counts[j] &= column[0] > _INDEPENDENT * products[j, j]
-        lower[j:, j] = np.where(counts[j], column / np.sqrt(column[0]), 0)
-    return lower[-1, :-1] ** 2, counts
+    left = products.copy()
+    squares = np.empty(least.shape)
+    counts = np.empty(least.shape, bool)
+    for j in range(len(least)):
+        counts[j] = left[j, j] > least[j]
+        column = np.where(counts[j], left[j + 1 :, j] / np.sqrt(left[j, j]), 0)
+        left[j + 1 :, j + 1 :] -= column[:, None] * column
+        squares[j] = column[-1] ** 2
+    return squares, counts
 
 
 def _corrected(
@@ -161,43 +188,51 @@ def _simes(pvalues: np.ndarray) -> np.ndarray:
     return np.fmin.reduce(np.sort(pvalues, axis=0) * (count / ranks), axis=0)
 
 
+def _fit_stages(layout: Layout, plan: _Plan, gaussian: bool, tables: Tables) -> _Stages:
+    products = _cross_products(tables, np.flatnonzero((plan.ties >= 0) & (layout.owners < 0)))
+    _to_modes(layout, tables, products)
+    _join_tied(plan.ties, products)
+    allowed = _modes_allowed(layout, plan, gaussian, tables)
+    least = np.where(allowed, _least_pivots(layout, products), np.inf)
+
+    given = plan.free + [term for own in plan.others for term in own]
+    order = given + [term for stage in plan.stages for term in stage]
+    ordered = np.moveaxis(products, 0, -1)[np.ix_([*order, -1], [*order, -1])]
+    squares, counts = _sequential_squares(ordered, least.T[order])
+    first = len(given)
+    lasts = np.cumsum([len(stage) for stage in plan.stages]) - 1
+    return _Stages(
+        gains=squares[first:].cumsum(axis=0)[lasts],
+        tested=counts[first:].cumsum(axis=0, dtype=float)[lasts],
+        rss=ordered[-1, -1] - squares.cumsum(axis=0)[first + lasts],
+        df=tables.nobs - counts.cumsum(axis=0)[first + lasts],
+    )
+
+
+def _perfect_rss(tables: Tables) -> np.ndarray:
+    """The fit has stopped once its own was this small, so any less is only rounding."""
+    total_weight = tables.outputs["information"][:, 0]
+    return PERFECT * tables.explained_norm**2 + MEAN_ROUNDING * total_weight * tables.level**2
+
+
 def test_stages(
     runner: Runner, layout: Layout, hypothesis: Hypothesis, gaussian: bool, tables: Tables
 ) -> np.ndarray:
     """The gain in fit, F and its two degrees of freedom, of the stage with the least p-value; and
     the combined p-value. They are (5, fits).
     """
-    plan = _plan(layout, hypothesis)
-    products = _cross_products(tables, np.flatnonzero((plan.ties >= 0) & (layout.owners < 0)))
-    _to_modes(layout, tables, products)
-    _join_tied(plan.ties, products)
-    given = plan.free + [term for own in plan.others for term in own]
-    order = given + [term for stage in plan.stages for term in stage]
-    ordered = np.moveaxis(products, 0, -1)[np.ix_([*order, -1], [*order, -1])]
-    squares, counts = _sequential_squares(ordered, _modes_allowed(layout, plan, tables).T[order])
-
-    first = len(given)
-    lasts = np.cumsum([len(stage) for stage in plan.stages]) - 1
-    gains = squares[first:].cumsum(axis=0)[lasts]
-    tested = counts[first:].cumsum(axis=0)[lasts].astype(float)
-    df = tables.nobs - counts[:first].sum(axis=0) - tested
+    gains, tested, rss, df = _fit_stages(layout, _plan(layout, hypothesis), gaussian, tables)
     # A stage must add something and, unless it is the first, leave as many rows as it takes.
     added = np.diff(tested, axis=0, prepend=0)
     is_used = (added > 0) & (df >= np.where(added == tested, 1, tested))
     if gaussian:
-        left = ordered[-1, -1] - squares.cumsum(axis=0)[first + lasts]
-        rounding = (
-            PERFECT * tables.explained_norm**2 + MEAN_ROUNDING * products[:, 0, 0] * tables.level**2
-        )
-        stat = gains / tested / (np.maximum(left, rounding) / df)
+        variance = np.maximum(rss, _perfect_rss(tables)) / df
     else:
         gains = _corrected(layout, hypothesis, tables, gains)
-        stat = gains / tested
+        variance = np.ones_like(df)
         df = np.full_like(df, np.inf)
-    stat[~is_used] = np.nan
-    logs = tails(runner, stat.ravel(), df.ravel(), tested.ravel(), logarithm=True).reshape(
-        stat.shape
-    )
+    stat = np.where(is_used, gains / tested / variance, np.nan)
+    logs = tails(runner, stat.ravel(), df.ravel(), tested.ravel(), True).reshape(stat.shape)
     best = np.where(np.isnan(logs), np.inf, logs).argmin(axis=0)
     shown = [own[best, np.arange(len(tables))] for own in (gains, stat, tested, df)]
     return np.array([*shown, _simes(np.exp(logs))])

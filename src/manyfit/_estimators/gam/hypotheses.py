@@ -6,18 +6,31 @@ from typing import Any
 
 import numpy as np
 
+from ..._inputs.formula.text.parts import split_outside
 from ..._inputs.spelling import find_name
 from ..._results.inference import anova as plain_anova
 from ..._results.inference.anova import Anova
 from ..._results.inference.hypotheses import Test, as_test, shaped
 from ..._results.inference.restrictions import term_columns
 from .curve_tests import Hypothesis
-from .layout import Layout
+from .layout import Layout, Smooth
 from .nulls import Null
-from .reading import bare, read_call
+from .reading import Request, bare, read_call
 from .results import AdditiveStatistics
 
-_CALL = re.compile(r"\s*s\s*\((.*)\)\s*", re.DOTALL)
+_CALL = re.compile(r"s\s*\((.*)\)", re.DOTALL)
+_IS_ZERO = re.compile(r"\s*==?\s*0$")
+
+
+def _suits(request: Request, smooth: Smooth) -> bool:
+    """Options may be left out, and so may a factor's C()."""
+    factor = rf"(C\()?{re.escape(bare(request.by))}([,)].*)?"
+    return (
+        bare(smooth.variable) == bare(request.variable)
+        and request.k in (None, smooth.size)
+        and request.period in (None, smooth.period)
+        and (request.by is None or re.fullmatch(factor, bare(smooth.factor)) is not None)
+    )
 
 
 def _named_null(layout: Layout, text: str) -> Null | None:
@@ -30,22 +43,12 @@ def _named_null(layout: Layout, text: str) -> Null | None:
     if not (call := _CALL.fullmatch(text)):
         return None
     request = read_call(call[1])
-    found = [
-        smooth
-        for smooth in layout.smooths
-        if bare(smooth.variable) == bare(request.variable)
-        and request.k in (None, smooth.size)
-        and request.period in (None, smooth.period)
-        and (
-            request.by is None
-            or re.fullmatch(rf"(C\()?{re.escape(bare(request.by))}([,)].*)?", bare(smooth.factor))
-        )
-    ]
+    found = [smooth for smooth in layout.smooths if _suits(request, smooth)]
     if len(found) > 1:
         found = [smooth for smooth in found if smooth.period == request.period]
     if len(found) != 1:
         names = ", ".join(map(layout.name, layout.smooths)) or "none"
-        raise ValueError(f"{text.strip()!r} is not one of the fit's smooths, which are {names}.")
+        raise ValueError(f"{text!r} is not one of the fit's smooths, which are {names}.")
     return Null(found[0], "nothing")
 
 
@@ -59,7 +62,7 @@ def read_hypothesis(statistics: AdditiveStatistics, R: Any) -> Hypothesis | None
     nulls: list[Null] = []
     linear: list[int] = []
     unknown = []
-    for text in texts:
+    for text in (_IS_ZERO.sub("", part) for own in texts for part in split_outside(own, ",")):
         if (place := find_name(text, list(columns))) is not None:
             linear += list(columns.values())[place]
         elif (null := _named_null(layout, text)) is None:

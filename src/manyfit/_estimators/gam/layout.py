@@ -35,6 +35,10 @@ class Smooth(NamedTuple):
     def has_line(self) -> bool:
         return self.period is None
 
+    def in_words(self) -> str:
+        period = "" if self.period is None else f" with period {self.period:.10g}"
+        return self.variable + period + (f" by {self.factor}" if self.levels else "")
+
     def indicators(self, columns: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Of each level, from all the regressors."""
         found = []
@@ -127,7 +131,7 @@ class Layout:
     def settings(self) -> dict[str, Any]:
         found: dict[str, Any] = {"sizes": self.sizes}
         if self.smooths:
-            found["smooth in"] = ", ".join(dict.fromkeys(own.variable for own in self.smooths))
+            found["smooth in"] = ", ".join(smooth.in_words() for smooth in self.smooths)
         if any(smooth.period or smooth.levels for smooth in self.smooths):
             found["smooths"] = [smooth._asdict() for smooth in self.smooths]
         return found

@@ -7,13 +7,17 @@ model is fitted here, with the penalties as they were chosen, while the rows are
 
 A likelihood ratio is itself too large where a few rows nearly separate, and the score statistic is
 not. So the excess is lowered by as much as the score's falls short, along the line to the fit.
+
+Shapes that the fit has not taken up are judged by their scores alone, in which one event of a tiny
+mean would count for far more than its whole deviance d. So the working model's weight V(μ) is first
+raised to (y − μ)² / d wherever that is more, and all are scaled back to the same sum.
 """
 
 from typing import NamedTuple
 
 from ..._jit.decorators import entry, inlined, kernel
-from ..._jit.lanes import WIDTH, Lanes, Mask, any_lane, fma, maximum, minimum, splat, where
-from ..._jit.memory import load_rows, store_cells
+from ..._jit.lanes import WIDTH, Lanes, any_lane, fma, maximum, minimum, splat, where
+from ..._jit.memory import load_rows, next_eight, store_cells, store_rows
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
@@ -27,15 +31,16 @@ from ..._jit.views import (
     copy_where,
     dot,
     fill,
-    new_ints,
     new_triangle,
     new_vector,
     overdrawn,
     part,
+    rescale,
 )
 from ..._kernels.batch.problems import Problems, Work, locate
 from ..._kernels.linalg.triangular import factor_independent, solve_factored, symmetric
-from ..._kernels.math.elementary import INF, NAN
+from ..._kernels.math.elementary import INF, NAN, log
+from ..._kernels.math.families import Family, inverse_link, unit_deviance
 from ..._kernels.refit.halving import conclude_step, judge_trial, start_iteration, take_step
 from ..._kernels.refit.reweigh import (
     CanonicalRows,
@@ -48,19 +53,25 @@ from ..._kernels.refit.reweigh import (
 
 EXCESS, REACH, FINDINGS = range(3)  # for each null model; the reach is its predicted distance
 _INDEPENDENT = 1e-12  # the share of its square that earlier terms must leave of a term
-_TOLERANCE = 1e-2  # on the last decrement, which is subtracted, as a share of the gain plus 1
+_TOLERANCE = 0.05  # on the last decrement, which is subtracted, as a share of the gain plus 1
 _LOSS_ROUNDING = 1e-10
 _MOST_STEPS = 100
+_LEAST_DEVIANCE = 1e-6  # of a row, for its rounding not to matter
+
+
+class NullModels(NamedTuple):
+    ties: Table  # a row for each, as `Null.ties`
+    twins: Ints  # for each term, the same one of the first level's curve; or else itself
+    copies: int  # of each fit in the work, whose lanes share its null models among them
 
 
 class Fitted(NamedTuple):
     """With a row for each fit."""
 
-    ties: Ints  # for each null model, each term's first equal, which may be itself; or −1 for zero
-    link: int
+    family: Family
     origins: Table
     coef: Table  # about the origin; NaN for a fit that has failed
-    information: Table
+    information: Table  # which is written
     scores: Table
     ridges: Table
 
@@ -73,6 +84,8 @@ class _Fit(NamedTuple):
 
 
 class _Null(NamedTuple):
+    ties: Vector
+    twins: Ints
     coef: Vector
     ridges: Vector  # of terms that are equal, the first bears the least of theirs
     products: Triangle  # as `reweigh` leaves them
@@ -81,6 +94,27 @@ class _Null(NamedTuple):
     step: Vector
     away: Vector  # to the fit
     scratch: Vector
+
+
+@inlined
+def _temper_information(
+    family: Family, rows: CanonicalRows, products: Triangle, information: Triangle
+) -> None:
+    """After `find_loss` at the fit."""
+    given = rows.columns[0]
+    y = rows.columns[information.size]
+    total = splat(0.0)
+    for i in range(given.size):
+        mean = inverse_link(family.link, rows.etas[i])
+        deviance = unit_deviance(family, y[i], mean, log(y[i] / mean.value), splat(0.0))
+        pearson = (y[i] - mean.value) * (y[i] - mean.value) / mean.slope
+        is_raised = (given[i] != 0.0) & (pearson > deviance) & (deviance > _LEAST_DEVIANCE)
+        rows.weights[i] = where(is_raised, given[i] * pearson / deviance, given[i])
+        total += where(given[i] != 0.0, given[i] * mean.slope, 0.0)
+    reweigh(rows, products)
+    copy(given, rows.weights)
+    copy(part(cells(products), 0, cells(information).size), cells(information))
+    rescale(total / products[0, 0], cells(information))
 
 
 @kernel
@@ -103,45 +137,55 @@ def _towards_fit(fit: _Fit, null: _Null, information: Triangle) -> Lanes:
     return dot(null.away, null.scratch, terms)
 
 
+@inlined
+def _add_to_twin(null: _Null, j: int, twin: int) -> None:
+    """Where term j is tied, the earlier term's column becomes their sum."""
+    lower = null.lower
+    share = where(null.ties[j] == twin, 1.0, 0.0)
+    null.proposal[twin] += share * null.proposal[j]
+    lower[twin, twin] += share * (2.0 * lower[j, twin] + lower[j, j])
+    for k in range(lower.size):
+        if k != twin:
+            lower[max(twin, k), min(twin, k)] += share * symmetric(lower, j, k)
+
+
 @kernel
-def _propose(ties: Ints, information: Triangle, scores: Vector, null: _Null) -> Lanes:
+def _propose(information: Triangle, scores: Vector, null: _Null) -> Lanes:
     """Newton's step within the null model. Returns the fall in the deviance that it predicts."""
     lower = null.lower
     proposal = null.proposal
-    fill(cells(lower), 0.0)
-    fill(proposal, 0.0)
-    for j in range(ties.size):
-        if ties[j] < 0:
-            continue
-        proposal[ties[j]] += fma(-null.ridges[j], null.coef[j], scores[j])
-        lower[ties[j], ties[j]] += null.ridges[j]
-        for k in range(ties.size):
-            if 0 <= ties[k] <= ties[j]:
-                lower[ties[j], ties[k]] += symmetric(information, j, k)
-    factor_independent(lower, lower, ties.size, _INDEPENDENT, splat(0.0))
+    terms = proposal.size
+    copy(part(cells(information), 0, cells(lower).size), cells(lower))
+    for j in range(terms):
+        proposal[j] = fma(-null.ridges[j], null.coef[j], scores[j])
+        lower[j, j] += null.ridges[j]
+        if null.twins[j] != j:
+            _add_to_twin(null, j, null.twins[j])
+    for j in range(terms):  # with no square, a term is dropped
+        lower[j, j] = where(null.ties[j] == j, lower[j, j], 0.0)
+    factor_independent(lower, lower, terms, _INDEPENDENT, splat(0.0))
     decrement = solve_factored(lower, proposal)
-    for j in range(ties.size):
-        proposal[j] = proposal[ties[j]] if ties[j] >= 0 else splat(0.0)
+    for j in range(terms):
+        proposal[j] = where(null.ties[j] == null.twins[j], proposal[null.twins[j]], proposal[j])
     return decrement
 
 
 @inlined
-def _predict_null(ties: Ints, fit: _Fit, null: _Null) -> tuple[Lanes, Lanes]:
+def _predict_null(fit: _Fit, null: _Null) -> tuple[Lanes, Lanes]:
     """Move to the working model's optimum. Returns its penalised deviance there, less the fit's
     deviance; and the reach.
     """
-    terms = ties.size
-    fill(null.ridges, 0.0)
+    terms = null.coef.size
     for j in range(terms):
-        if ties[j] == j:
-            null.ridges[j] = fit.ridges[j]
-        elif ties[j] >= 0:
-            null.ridges[ties[j]] = minimum(null.ridges[ties[j]], fit.ridges[j])
+        twin = null.twins[j]
+        null.ridges[j] = where(null.ties[j] == j, fit.ridges[j], 0.0)
+        least = minimum(null.ridges[twin], fit.ridges[j])
+        null.ridges[twin] = where(null.ties[j] == twin, least, null.ridges[twin])
     fill(null.coef, 0.0)
     null.coef[0] = fit.coef[0]
     _towards_fit(fit, null, fit.information)
     add_multiple(splat(1.0), fit.scores, null.scratch, terms)
-    _propose(ties, fit.information, null.scratch, null)
+    _propose(fit.information, null.scratch, null)
     add_multiple(splat(1.0), null.proposal, null.coef, terms)
     squares = _towards_fit(fit, null, fit.information)
     rise = squares + 2.0 * dot(null.away, fit.scores, terms)
@@ -161,7 +205,6 @@ def _score_gain(fit: _Fit, null: _Null) -> Lanes:
 @inlined
 def _fit_null(
     rows: CanonicalRows,
-    ties: Ints,
     fit: _Fit,
     null: _Null,
     flat: Vector,
@@ -174,7 +217,7 @@ def _fit_null(
     fitted_loss, flat_loss = losses
     loss = find_loss(rows, null.coef, False)
     active = abs(fitted_loss) < INF
-    worse: Mask = active & ~(loss + 0.5 * _penalty(null) <= flat_loss)
+    worse = active & ~(loss + 0.5 * _penalty(null) <= flat_loss)
     if any_lane(worse):
         copy_where(worse, flat, null.coef)
         loss = find_loss(rows, null.coef, False)
@@ -182,7 +225,7 @@ def _fit_null(
     iteration = start_iteration(active, INF)
     while any_lane(iteration.active) and not stop[0]:
         reweigh(rows, null.products)
-        decrement = _propose(ties, null.products, null.products[ties.size], null)
+        decrement = _propose(null.products, null.products[null.coef.size], null)
         penalty = _penalty(null)
         iteration = judge_trial(
             iteration, loss + 0.5 * penalty, null.products[0, 0], _LOSS_ROUNDING
@@ -199,11 +242,17 @@ def _fit_null(
 
 @entry
 def fit_nulls(
-    arena: Arena, problems: Problems, work: Work, capacity: int, fitted: Fitted, findings: Table
+    arena: Arena,
+    problems: Problems,
+    work: Work,
+    capacity: int,
+    fitted: Fitted,
+    models: NullModels,
+    findings: Table,
 ) -> int:
-    """The work must not be spread."""
+    """The findings have a row for each fit and null model. The work must not be spread."""
     terms = fitted.coef.width
-    room = new_canonical_rows(arena, problems, capacity, fitted.link)
+    room = new_canonical_rows(arena, problems, capacity, fitted.family.link)
     fit = _Fit(
         coef=new_vector(arena, terms),
         information=new_triangle(arena, terms),
@@ -211,6 +260,8 @@ def fit_nulls(
         ridges=new_vector(arena, terms),
     )
     null = _Null(
+        ties=new_vector(arena, terms),
+        twins=models.twins,
         coef=new_vector(arena, terms),
         ridges=new_vector(arena, terms),
         products=new_triangle(arena, terms + 1),
@@ -221,7 +272,6 @@ def fit_nulls(
         scratch=new_vector(arena, terms),
     )
     origin = new_vector(arena, terms)
-    ties = new_ints(arena, terms)
     flat = new_vector(arena, terms)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
@@ -230,19 +280,23 @@ def fit_nulls(
         batch = locate(problems, work, position, room.tile.places)
         load_rows(fitted.origins, batch.fits, 0, part(origin, 1, terms))
         load_rows(fitted.coef, batch.fits, 0, fit.coef)
-        load_rows(fitted.information, batch.fits, 0, cells(fit.information))
         load_rows(fitted.scores, batch.fits, 0, fit.scores)
         load_rows(fitted.ridges, batch.fits, 0, fit.ridges)
         rows = load_canonical_rows(problems, batch, origin, room)[0]
         flat[0] = flat_intercept(rows, terms)
-        losses = find_loss(rows, fit.coef, False), find_loss(rows, flat, False)
-        for k in range(findings.width // FINDINGS):
+        flat_loss = find_loss(rows, flat, False)
+        losses = find_loss(rows, fit.coef, False), flat_loss
+        _temper_information(fitted.family, rows, null.products, fit.information)
+        store_rows(fitted.information, batch.fits, 0, cells(fit.information))
+        places = next_eight(position, work.stop)
+        own_copy = places - places // models.copies * models.copies
+        for first in range(0, models.ties.size, models.copies):
             if problems.stop[0]:
                 return 0
-            for j in range(terms):
-                ties[j] = fitted.ties[k * terms + j]
-            predicted, reach = _predict_null(ties, fit, null)
-            found = _fit_null(rows, ties, fit, null, flat, losses, problems.stop)
-            store_cells(findings, batch.fits, k * FINDINGS + EXCESS, found - predicted)
-            store_cells(findings, batch.fits, k * FINDINGS + REACH, reach)
+            chosen = minimum(own_copy + first, models.ties.size - 1)
+            load_rows(models.ties, chosen, 0, null.ties)
+            predicted, reach = _predict_null(fit, null)
+            found = _fit_null(rows, fit, null, flat, losses, problems.stop)
+            store_cells(findings, batch.fits * models.ties.size + chosen, EXCESS, found - predicted)
+            store_cells(findings, batch.fits * models.ties.size + chosen, REACH, reach)
     return 0

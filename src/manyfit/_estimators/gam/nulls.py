@@ -4,7 +4,20 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from ..._engine.data import Data
+from ..._engine.describe import describe
+from ..._engine.runner import Runner, call
+from ..._engine.schedule import fit_cycles
+from ..._engine.solving.iteration import capacity
+from ..._engine.tables import Tables
+from ..._jit.lanes import WIDTH
+from ..._kernels.batch.problems import Work
+from ..families.names import canonical_family
 from .layout import Curve, Layout, Smooth
+from .null_fits import FINDINGS, Fitted, NullModels, fit_nulls
+from .working_model import centred_coef, is_testable
+
+_EFFORT = 5  # of a null model, in fits of least squares
 
 
 class Null(NamedTuple):
@@ -40,3 +53,28 @@ def all_nulls(layout: Layout) -> list[Null]:
             nulls.append(Null(smooth, "curve"))
             nulls += map(Null.without, layout.curves_of(smooth))
     return nulls
+
+
+def fit_all_nulls(
+    runner: Runner, layout: Layout, family: str, data: Data, origins: np.ndarray, tables: Tables
+) -> np.ndarray:
+    """The findings of `null_fits.py`, with a row for each fit. It changes their information."""
+    ties = np.array([null.ties(layout) for null in all_nulls(layout)], float)
+    twins = np.minimum.reduce([Null(smooth, "curve").ties(layout) for smooth in layout.smooths])
+    # Tall fits come a few at a time, so their null models fill the lanes that are left.
+    copies = int(np.clip(WIDTH // max(len(tables), 1), 1, len(ties)))
+    models = NullModels(ties, twins, copies)
+    fits = np.arange(len(tables)).repeat(copies)
+
+    coef = np.where(is_testable(tables)[:, None], centred_coef(tables), np.nan)
+    kept = (tables.outputs[name] for name in ("information", "scores", "ridges"))
+    fitted = Fitted(canonical_family({"family": family}), origins, coef, *kept)
+    findings = np.empty((len(tables) * len(ties), FINDINGS))
+    problems = describe(data, runner.stop)
+
+    def run(first: int, stop: int) -> None:
+        work = Work(fits, first, stop, False)
+        call(fit_nulls, problems, work, capacity(data, work), fitted, models, findings)
+
+    runner.split(run, len(fits), _EFFORT * len(ties) * fit_cycles(data.rows, layout.terms))
+    return findings.reshape(len(tables), len(ties) * FINDINGS)

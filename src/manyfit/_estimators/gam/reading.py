@@ -145,14 +145,15 @@ def _levels_of_factor(coding: FormulaCoding, text: str) -> dict[str, Any] | None
     for k, factor in enumerate(coding.factors):
         if factor.levels is None or bare(factor.text) != bare(text):
             continue
+        if not len(factor.levels):  # there are no rows
+            return {"levels": ()}
         full, reduced = factor.contrasts
         owners = [[owner for owner, _, _ in column.parts] for column in coding.columns or []]
         by = [j for j, own in enumerate(owners) if own == [k]]
         if len(by) != len(full.names) - 1:
             raise ValueError(f"A smooth by {text} needs a term for each of its levels but one.")
         coded = np.column_stack([np.ones(len(full.names)), reduced.matrix])
-        levels = [f"{factor.text}[{level}]" for level in factor.levels]
-        return {"levels": levels, "by": by, "decoding": np.linalg.inv(coded).T.tolist()}
+        return {"levels": full.names, "by": by, "decoding": np.linalg.inv(coded).T.tolist()}
     return None
 
 

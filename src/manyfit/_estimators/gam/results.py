@@ -21,7 +21,7 @@ from .curve_tests import Hypothesis, test_stages
 from .design import basis_columns, for_each_curve, keep_own_levels, move_knots
 from .layout import Layout
 from .nulls import Null
-from .textbook_tests import test_fitted_values
+from .textbook_tests import test_as_mgcv
 from .working_model import in_chunks
 
 
@@ -65,14 +65,15 @@ class AdditiveStatistics(Statistics):
 
         The textbook's hypothesis must be that terms are zero.
         """
-        runner = self.runner().within_task(False)
         gaussian = self.family.free
         if self.description.tests == "calibrated":
+            runner = self.runner().within_task(False)
             test = functools.partial(test_stages, runner, self.layout, hypothesis, gaussian)
         else:
             zeros = [np.flatnonzero(null.ties(self.layout) < 0) for null in hypothesis.nulls]
             terms = [*hypothesis.linear, *np.concatenate(zeros).tolist()]
-            test = functools.partial(test_fitted_values, runner, terms, gaussian)
+            has_lines = (self.layout.blocks[terms] < 0).any()
+            test = functools.partial(test_as_mgcv, terms, has_lines, gaussian)
         return in_chunks(self, test)
 
     @cached

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._engine.data import Data
 from ..._engine.panels.dense import Dense, gather
 from ..._engine.runner import Runner
 from ..._engine.solving.covariance import errors_from_meat
@@ -20,9 +19,7 @@ from .design import basis_columns, for_each_curve, keep_own_levels, move_knots
 from .kernel import STATISTICS, Kept, fit_smooths
 from .layout import Layout
 from .linear_terms import add_roots
-from .null_fits import FINDINGS, Fitted, fit_nulls
-from .nulls import all_nulls
-from .working_model import centred_coef, is_testable
+from .nulls import fit_all_nulls
 
 
 class Additive(NamedTuple):
@@ -83,19 +80,19 @@ def _check_indicators(layout: Layout, X: np.ndarray) -> None:
         for own in smooth.indicators(list(np.moveaxis(X, 2, 0))):
             if (np.abs(own * (1 - own)) > 0).any():
                 raise ValueError(
-                    f"The smooth of {smooth.variable} is by {smooth.factor}, which has values other "
-                    "than 0 and 1. In a formula, write any other codes as C(f); in arrays, give "
+                    f"The smooth of {smooth.variable} is by {smooth.factor}, which has values "
+                    "other than 0 and 1. In a formula, write such codes as C(f); in arrays, give "
                     "each level but the first a column of 0 and 1."
                 )
 
 
 def _add_marks(model: Additive, dense: Dense, X: np.ndarray, tables: Tables) -> None:
     """By which `compare` knows the rows and the columns again. A GLM has the same checksum."""
-    is_used = ~np.isnan(X[..., 0])
     offset = dense.named["offset"][..., 0] if "offset" in dense.named else np.zeros(1)
-    is_used &= ~np.isnan(offset)
-    y, weights, offset = (np.where(is_used, own, 0) for own in (dense.y, dense.weights, offset))
-    columns = np.where(is_used, np.moveaxis(X, 2, 0), 0)
+    arrays = [np.moveaxis(X, 2, 0), dense.y, dense.weights, offset]
+    if (is_unused := np.isnan(X[..., 0]) | np.isnan(offset)).any():
+        arrays = [np.where(is_unused, 0, own) for own in arrays]
+    columns, y, weights, offset = arrays
     tables.outputs["marks"] = np.vecdot(columns, weights * y).T.copy()
     if model.link == IDENTITY:
         return
@@ -113,20 +110,6 @@ def _column_means(basis: np.ndarray, usable: np.ndarray) -> np.ndarray:
     means = np.empty((width, fits))
     find_means(columns, np.ascontiguousarray(usable[..., 0], float), means.reshape(-1))
     return means.T
-
-
-def _fit_nulls(
-    model: Additive, runner: Runner, data: Data, origins: np.ndarray, tables: Tables
-) -> np.ndarray:
-    ties = np.array([null.ties(model.layout) for null in all_nulls(model.layout)], np.int64)
-    coef = np.where(is_testable(tables)[:, None], centred_coef(tables), np.nan)
-    kept = (tables.outputs[name] for name in ("information", "scores", "ridges"))
-    fitted = Fitted(ties.ravel(), model.link, origins, coef, *kept)
-    findings = np.empty((len(tables), FINDINGS * len(ties)))
-    for_each_resident(
-        runner, data, fit_nulls, fitted, findings, effort=5 * len(ties), spreads=False
-    )
-    return findings
 
 
 def _fit_basis(
@@ -154,7 +137,9 @@ def _fit_basis(
         free = layout.blocks < 0
         add_roots(runner, model.family, dense, design, tables, free, layout.owners < 0)
         if model.calibrated and layout.curves:
-            tables.outputs["null_fits"] = _fit_nulls(model, runner, data, origins, tables)
+            tables.outputs["null_fits"] = fit_all_nulls(
+                runner, layout, model.family, data, origins, tables
+            )
     members = layout.owners[:, None] == np.arange(len(layout.curves))
     shares = np.where(members, tables.outputs.pop("shares")[..., None], 0).sum(axis=1)
     tables.outputs |= {"df_smooths": shares, "centres": centres}

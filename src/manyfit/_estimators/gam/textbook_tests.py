@@ -1,26 +1,25 @@
 """The tests of curves that mgcv reports, which take the penalties as known.
 
-Wood (2013, Biometrika 100) tests a curve's fitted values f with T = fᵀV⁻f, where V⁻ inverts their
-Bayesian covariance to the rank r = tr(2F − F²), with F = (H + S)⁻¹H. For r = k + ν, and z the
-standard scores along V's eigenvectors,
+Wood (2013, Biometrika 100, 221–228) tests a curve's fitted values f with T = fᵀV⁻f, where V⁻
+inverts their Bayesian covariance to the rank r = tr(2F − F²), with F = (H + S)⁻¹H. For r = k + ν,
+and z the standard scores along V's eigenvectors,
 
     T = z₁² + … + zₖ² + ν·zₖ₊₁² ± √(2ν(1 − ν))·zₖzₖ₊₁.
 
 That is a sum of k + 1 χ² variables, whose weights are 1 but for the last two. The sign is
 arbitrary, so the two p-values are averaged.
+
+A cycle has no unpenalised term, and is tested as a random effect (Wood 2013, Biometrika 100,
+1005–1010). Then T = βᵀV⁻¹β, whose weights are the eigenvalues of V⁻¹ times β's sampling covariance.
 """
 
 import numpy as np
 
-from ..._engine.pvalues import tails
-from ..._engine.runner import Runner
 from ..._engine.tables import Tables
+from .weighted_squares import weighted_tail
 from .working_model import Working
 
 _ROUNDING = 1e-14  # of the largest eigenvalue
-_NEARLY_WHOLE = 1e-4  # with a smaller ν, T is as good as χ², and the quadrature is not
-_RADII = 24  # nodes of quadrature
-_ANGLES = 12
 
 
 def _covariance(tables: Tables, model: Working) -> np.ndarray:
@@ -44,53 +43,66 @@ def whole_rank(tables: Tables) -> np.ndarray:
     return _ranks(model, _covariance(tables, model)).sum(axis=1)[None]
 
 
-def _mixture_tail(
-    runner: Runner, stat: np.ndarray, whole: np.ndarray, fraction: np.ndarray, df: np.ndarray
-) -> np.ndarray:
-    """Of T, for k = `whole`. It is a χ² on k + 1 degrees of freedom times the mean of the weights
-    in a random direction, whose last two coordinates have a squared length of 1 − v² and an angle.
+def _standard_axes(
+    metric: np.ndarray, covariance: np.ndarray, coef: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The principal variances of the coefficients in this metric, from the largest down, and the
+    coefficients along those axes. Both are 0 beyond the rank.
     """
-    nodes, weights = np.polynomial.legendre.leggauss(_RADII)
-    v = np.where(whole > 1, (nodes[:, None] + 1) / 2, 0)
-    weights = weights[:, None] * v ** np.maximum(whole - 2, 0)
-    cosines = np.cos((np.arange(_ANGLES) + 0.5) * np.pi / _ANGLES)[:, None, None]
-    last_two = (1 + fraction + np.sqrt(1 - fraction**2) * cosines) / 2
-    scaled = np.moveaxis(stat / (whole + 1) / (v**2 + (1 - v**2) * last_two), -1, 0)
-    found = tails(runner, scaled, df, whole + 1).mean(axis=1)
-    return np.vecdot(found, weights.T) / weights.sum(axis=0)
-
-
-def test_fitted_values(
-    runner: Runner, terms: list[int], gaussian: bool, tables: Tables
-) -> np.ndarray:
-    """As `test_stages`, for the hypothesis that these terms are zero. F is T over r, without the
-    part whose sign is arbitrary.
-    """
-    model = Working.of(tables)
-    covariance = _covariance(tables, model)
-    block = np.ix_(np.arange(len(tables)), terms, terms)
-    information = model.information[block]
-    units = np.sqrt(np.diagonal(information, 0, 1, 2))
+    units = np.sqrt(np.diagonal(metric, 0, 1, 2))
     units = np.where(units > 0, units, 1)[:, None]
-    values, vectors = np.linalg.eigh(information / units / units.mT)
+    values, vectors = np.linalg.eigh(metric / units / units.mT)
     root = np.sqrt(values.clip(0))[..., None] * vectors.mT * units
-    variances, axes = (own[..., ::-1] for own in np.linalg.eigh(root @ covariance[block] @ root.mT))
+    variances, axes = (own[..., ::-1] for own in np.linalg.eigh(root @ covariance @ root.mT))
     is_real = variances > _ROUNDING * variances[:, :1]
-    scale = tables.outputs["error_scale"]
-    fitted = np.vecdot(root, model.coef[:, None, terms])
-    scores = np.vecdot(axes.mT, fitted[:, None]) / np.sqrt(variances) / scale[:, None]
-    scores = np.pad(np.where(is_real, scores, 0), [(0, 0), (0, 1)])
+    coordinates = np.vecdot(axes.mT, np.vecdot(root, coef[:, None])[:, None])
+    return variances * is_real, coordinates * is_real
 
-    rank = np.minimum(_ranks(model, covariance)[:, terms].sum(axis=1), is_real.sum(axis=1)).clip(1)
-    fraction, whole = np.modf(rank)
-    stat = np.vecdot(scores**2, np.clip(rank[:, None] - np.arange(len(terms) + 1), 0, 1))
-    stat[~is_real[:, 0]] = np.nan
-    last_two = np.take_along_axis(scores, whole.astype(int)[:, None] + [-1, 0], 1)
-    cross = np.sqrt(2 * fraction * (1 - fraction)) * last_two.prod(axis=1)
-    df = tables.outputs["df_resid"] if gaussian else np.full(len(stat), np.inf)
-    rounded = np.round(df).clip(1)
-    mixed = (
-        sum(_mixture_tail(runner, stat + s * cross, whole, fraction, rounded) for s in (-1, 1)) / 2
+
+def _test_fitted_values(
+    model: Working, covariance: np.ndarray, terms: list[int], scale: np.ndarray, df: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """T without the part whose sign is arbitrary, r, and the p-value."""
+    block = np.ix_(range(len(df)), terms, terms)
+    variances, along = _standard_axes(
+        model.information[block], covariance[block], model.coef[:, terms]
     )
-    pvalue = np.where(fraction > _NEARLY_WHOLE, mixed, tails(runner, stat / rank, df, rank))
+    scores = np.where(variances > 0, along / np.sqrt(variances) / scale[:, None], 0)
+    scores = np.pad(scores, [(0, 0), (0, 1)])
+    most = np.count_nonzero(variances, axis=1)
+    rank = np.minimum(_ranks(model, covariance)[:, terms].sum(axis=1), most).clip(1)
+    weights = np.clip(rank[:, None] - np.arange(len(terms) + 1), 0, 1)
+    stat = np.where(most > 0, np.vecdot(scores**2, weights), np.nan)
+
+    fraction, whole = np.modf(rank)
+    last_two = whole.astype(int)[:, None] + [-1, 0]
+    cross = np.sqrt(2 * fraction * (1 - fraction)) * np.take_along_axis(scores, last_two, 1).prod(1)
+    spread = np.sqrt(1 - fraction**2)[:, None] * [1, -1]
+    np.put_along_axis(weights, last_two, (1 + fraction[:, None] + spread) / 2, 1)
+    weights = weights[:, : last_two.max(initial=0) + 1]
+    pvalue = sum(weighted_tail(weights, np.abs(stat + own), df) for own in (-cross, cross)) / 2
+    return stat, rank, pvalue
+
+
+def _test_random_effects(
+    model: Working, covariance: np.ndarray, terms: list[int], scale: np.ndarray, df: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same for terms that are all penalised."""
+    block = np.ix_(range(len(df)), terms, terms)
+    is_empty = ~covariance.any(axis=(1, 2), keepdims=True)
+    precision = np.linalg.inv(covariance[block] + is_empty * np.eye(len(terms)))
+    sampling = covariance[:, terms] @ model.information @ covariance[:, :, terms]
+    weights, along = _standard_axes(precision, sampling, model.coef[:, terms])
+    rank = np.count_nonzero(weights, axis=1)
+    stat = np.where(rank > 0, np.vecdot(along, along) / scale**2, np.nan)
+    return stat, rank, weighted_tail(weights, stat, df)
+
+
+def test_as_mgcv(terms: list[int], has_lines: bool, gaussian: bool, tables: Tables) -> np.ndarray:
+    """As `test_stages`, for the hypothesis that these terms are zero."""
+    model = Working.of(tables)
+    scale = tables.outputs["error_scale"]
+    df = tables.outputs["df_resid"] if gaussian else np.full(len(scale), np.inf)
+    test = _test_fitted_values if has_lines else _test_random_effects
+    stat, rank, pvalue = test(model, _covariance(tables, model), terms, scale, df.round().clip(1))
     return np.array([stat * scale**2, stat / rank, rank, df, pvalue])

@@ -44,7 +44,7 @@ def is_testable(tables: Tables) -> np.ndarray:
 
 
 def in_chunks(statistics: Statistics, test: Callable[[Tables], np.ndarray]) -> np.ndarray:
-    """`test` gives its findings for some fits as (findings, fits). They are NaN for a failed fit."""
+    """`test` gives (findings, fits) for some of the fits. A failed fit's become NaN."""
     tables = statistics.tables
     if "information" not in tables.outputs:
         raise ValueError("This fit was saved before smooths had tests; fit it again.")

@@ -2,7 +2,7 @@
 
     minimise  Σ w·(y − xᵀβ)² / (2·Σw) + alpha·Σ mⱼ·(ratio·|βⱼ| + (1 − ratio)·βⱼ² / 2)
 
-The multiple mⱼ is the caller's `penalty`: a term is *kept* if it is 0, and barred if it is infinite.
+The multiple mⱼ is the caller's `penalty`. A term is *kept* if that is 0, and barred if it is ∞.
 With the columns and y scaled to length 1, this is a `Quadratic` with l1 = alpha·mⱼ·ratio·cⱼ / sd(y)
 and l2 = alpha·mⱼ·(1 − ratio)·cⱼ². The factor cⱼ is 1 / sdⱼ, or 1 if the penalty is on sdⱼ·βⱼ.
 An sd is weighted, divides by Σw, and is about the mean only if there is an intercept.

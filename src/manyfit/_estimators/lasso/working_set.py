@@ -242,8 +242,9 @@ class LikelihoodNet(NormalNet):
 
     def has_optimum(self) -> bool:
         """It has none if some direction rests only on rows that are fitted at their limits."""
-        if not super().has_optimum() or not len(self.kept):
-            return super().has_optimum()
+        has_level = super().has_optimum()
+        if not has_level or not len(self.kept):
+            return has_level
         x = self.rows.x
         eta = self.rows.offset + self.linear_predictor(self.solved, x.given)
         usual = 1 if self.is_logit else np.average(self.y, weights=x.weights)
