@@ -248,7 +248,7 @@ def test_an_older_file_says_why_it_has_no_test():
         (lambda: fitted("plain").test("z"), "test it as"),
         (lambda: fitted("plain").test("s(z)", 1), "flat curve"),
         (lambda: fitted("plain").test("s(z), intercept = 1"), "whole linear terms"),
-        (lambda: fitted("plain").anova(1), "no sequential"),
+        (lambda: fitted("cycle").anova(1), "no sequential"),
         (lambda: mf.compare(fitted("plain"), fitted("levels")), "lacks the first's s"),
         (lambda: mf.compare(fitted("plain"), fitted("flag")), "families"),
         (lambda: mf.compare(fitted("cycle"), fitted("plain")), "must be the smaller"),

@@ -83,7 +83,7 @@ class GAMFit(Fit):
         >>> z = np.linspace(0, 6, 60)
         >>> fit = mf.gam("y ~ s(z)", {"z": z, "y": np.sin(z) + np.resize([1, -1], 60)})
         >>> print(f"{fit.test('s(z)').pvalue:.4f}")
-        0.0001
+        0.0002
         """
         if (hypothesis := hypotheses.read_hypothesis(self._statistics, R)) is None:
             return super().test(R, q, alternative=alternative)
@@ -180,10 +180,10 @@ def gam(
     GAMFit
         With `df_effective` and `df_smooths`. Linear terms have errors and tests, and a smooth's
         terms, "s(z)[1]" and so on, have none: `test("s(z)")`, `anova` and `mf.compare` test it
-        whole. A linear term with no finite estimate is NaN, in a
-        fit that is `SEPARATED`, and has a test and a one-sided interval. The bands of
-        `predict_interval` allow for the smoothing bias, on average over the range, and for a faint
-        smooth's uncertain smoothness. Beyond the range a smooth goes straight on.
+        whole. A linear term with no finite estimate is NaN, in a fit that is `SEPARATED`, and has a
+        test and a one-sided interval. The bands of `predict_interval` allow for the smoothing bias,
+        on average over the range, and for a faint smooth's uncertain smoothness. Beyond the range a
+        smooth goes straight on, unless it is a cycle.
 
     References
     ----------

@@ -91,7 +91,8 @@ def test_smooths(statistics: AdditiveStatistics, hypothesis: Hypothesis) -> Test
 def anova(statistics: AdditiveStatistics, kind: int) -> Anova:
     """The linear terms, and then each curve."""
     layout = statistics.layout
-    if kind == 1 and layout.curves:
+    has_others = len(set(layout.owners[1:])) > 1
+    if kind == 1 and layout.curves and has_others:
         raise ValueError(
             "A smooth's shape depends on the other terms, so there is no sequential anova. Use "
             "type=2, or pass mf.compare the smaller fits."

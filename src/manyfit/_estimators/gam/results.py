@@ -72,7 +72,7 @@ class AdditiveStatistics(Statistics):
         else:
             zeros = [np.flatnonzero(null.ties(self.layout) < 0) for null in hypothesis.nulls]
             terms = [*hypothesis.linear, *np.concatenate(zeros).tolist()]
-            has_lines = (self.layout.blocks[terms] < 0).any()
+            has_lines = bool((self.layout.blocks[terms] < 0).any())
             test = functools.partial(test_as_mgcv, terms, has_lines, gaussian)
         return in_chunks(self, test)
 

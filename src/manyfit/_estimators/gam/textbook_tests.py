@@ -80,8 +80,8 @@ def _test_fitted_values(
     spread = np.sqrt(1 - fraction**2)[:, None] * [1, -1]
     np.put_along_axis(weights, last_two, (1 + fraction[:, None] + spread) / 2, 1)
     weights = weights[:, : last_two.max(initial=0) + 1]
-    pvalue = sum(weighted_tail(weights, np.abs(stat + own), df) for own in (-cross, cross)) / 2
-    return stat, rank, pvalue
+    pvalues = [weighted_tail(weights, np.abs(stat + own), df) for own in (-cross, cross)]
+    return stat, rank, np.mean(pvalues, axis=0)
 
 
 def _test_random_effects(

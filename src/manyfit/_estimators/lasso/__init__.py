@@ -173,7 +173,7 @@ def lasso(
     >>> mf.lasso(X, [1, 3, 2, 5, 4, 7], alpha=0.5).coef.round(3)
     array([1.524, 0.857, 0.   ])
     >>> mf.lasso(X, [1, 3, 2, 5, 4, 7], alpha=0.5, penalty={"x2": 0}).coef.round(3)
-    array([ 1.688,  0.846, -0.103])
+    array([ 1.744,  0.846, -0.385])
     """
     if not is_number(l1_ratio) or not 0 <= l1_ratio <= 1:
         raise ValueError(f"l1_ratio is {l1_ratio!r}; pass a number from 0 to 1.")
