@@ -14,6 +14,7 @@ from . import (  # noqa: F401
     series_jobs,
     shape_jobs,
     specification_jobs,
+    smooth_jobs,
     startup_jobs,
     table_jobs,
     unit_root_jobs,

@@ -53,3 +53,11 @@ def test_a_shift_of_the_offset_moves_only_the_intercept(family, shift):
     assert plain.status == shifted.status == mf.Status.OK
     close(shifted.coef + np.array([shift, 0, 0, 0]), plain.coef, 1e-8, 1e-8)
     close(shifted.alpha, plain.alpha, 1e-8)
+
+
+def test_each_of_very_many_fits_gets_its_own_alpha_and_factors():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60_000, 8, 4)), rng.normal(size=(60_000, 8))
+    alpha, penalty = rng.uniform(50, 99, 60_000), rng.random((60_000, 4)) < 0.5
+    assert (mf.lasso(X, y, alpha, threads=1).alpha == alpha).all()
+    assert ((mf.lasso(X, y, 99, penalty=penalty, threads=1).coef[:, 1:] == 0) == penalty).all()

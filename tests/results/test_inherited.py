@@ -78,7 +78,8 @@ def test_the_anova_of_one_regressor_is_its_test(spec):
     for kind in 1, 2, 3:
         found = fits.anova(kind)
         own = [term.split(":")[-1] == found.terms[-1] for term in fits.terms]
-        close(found.pvalue[:, -1], fits.test(np.eye(len(own))[own]).pvalue, 1e-6)
+        hypothesis = np.eye(len(own))[own] if any(own) else found.terms[-1]  # as for a smooth
+        close(found.pvalue[:, -1], fits.test(hypothesis).pvalue, 1e-6)
 
 
 FORMULA_FITS = [

@@ -128,6 +128,8 @@ class Start(NamedTuple):
         data = self.rows("Cross-validation")
         if self.sample is not None and (merge := merged_squares(self.sample)) is not None:
             return _run_job(self, job, self.runner, merge(data), data)
+        if any(getattr(own, "varies_by_fit", False) for own in arguments):
+            return from_rows(self.runner, data)  # a slab would number its fits from 0
         return in_slabs(self.runner, data, from_rows, fit_bytes(data.width))
 
     def trace(
