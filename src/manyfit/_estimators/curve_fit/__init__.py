@@ -1,6 +1,6 @@
 """Nonlinear curves. `driver.py` gives the order of the work, and `kernel.py` the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
@@ -9,6 +9,7 @@ from ..._checks import check_choice, check_flag, check_positive
 from ..._engine.data import Data
 from ..._engine.solving.iteration import extents
 from ..._engine.tables import Tables
+from ..._inputs.keys.groups import plain_keys
 from ..._inputs.options import Keywords, Options
 from ..._kernels.batch.results import NOT_CONVERGED
 from ..._pipelines.dispatch import estimator
@@ -25,8 +26,9 @@ from ..._spec import (
     Output,
     Spec,
 )
-from ..._types import Design, Values
+from ..._types import Design, PerRow, Values
 from ..common import counted, covariance_of
+from .coding import CurveCoding
 from .inversion import EXTENT, invert, invert_interval
 from .knots import LOGARITHMIC, find_profiles, for_other_errors
 from .limits import INFINITE, mark_infinite, mark_undefined
@@ -36,7 +38,15 @@ from .poisson import fit_poisson
 from .profiles import ROW_NUMBER
 from .reading import CurveCall, read_curve
 from .refits import judge_separation, with_covariance, with_known_scale
-from .results import CurveComparison, CurvePredictor, CurveStatistics
+from .comparison import CurveComparison
+from .results import CurvePredictor, CurveStatistics, refuse_groups
+from .area import area
+from .activity import test_activity
+from .sharing.coding import GROUPS, SharedCoding, read_sharing
+from .sharing.fitting import CURVE_EXTENTS, CURVE_INFINITE, CURVE_STATUS, fit_sets
+from .sharing.results import SharedPredictor, SharedStatistics
+from ..._results.rows.new_rows import NewRows
+from ..._results.description import Description
 from .robust_errors import with_robust_errors
 
 _KEPT_CELLS = 1 << 20  # of the rows, for profiles
@@ -57,10 +67,25 @@ class CurveFit(Fit):
 
     iterations = Statistic("The steps taken.")
     deviance = Statistic("A Poisson fit's.")
+    curve_status = Statistic("With `groups`, each curve's bits of `Status`, along a last axis.")
     scale = Statistic("A robust fit's MAD.")
 
     invert = invert
     invert_interval = invert_interval
+    area = area
+    test_activity = test_activity
+
+    def _has(self, name: str) -> bool:
+        if name in ("curves", "curve_status"):
+            return isinstance(self._statistics, SharedStatistics)
+        return super()._has(name)
+
+    @property
+    def curves(self) -> np.ndarray:
+        """With `groups`, each curve's key, in the order of the terms."""
+        if not self._has("curves"):
+            raise self._statistics.description.unavailable("curves")
+        return plain_keys(self._statistics.description.coding.levels.values).copy()
 
     def top(self, n: int = 10, term: str | int | None = None) -> Any:
         """As `Fit.top`, for `n` fits. A curve has no first slope, so name the `term`.
@@ -75,9 +100,29 @@ class CurveFit(Fit):
         if term is None and len(self.terms) > 1:
             raise ValueError(
                 f"Say which of {', '.join(self.terms)} to test against zero, as term=. To rank "
-                'curves by their height, use a contrast, such as fit.test("a = b").top().'
+                "curves by the evidence that they are not flat, use fit.test_activity().top()."
             )
         return super().top(n, term)
+
+
+class _AnyStatistics(CurveStatistics):
+    """Makes those of plain curves or of sets, as the fits are."""
+
+    def __new__(cls, tables: Tables, description: Description, threads: int | None = None) -> Any:
+        kind = SharedStatistics if isinstance(description.coding, SharedCoding) else CurveStatistics
+        return kind(tables, description, threads)
+
+
+class _AnyPredictor(CurvePredictor):
+    """The same, of the predictors."""
+
+    keywords = (GROUPS,)
+
+    def __new__(cls, rows: NewRows) -> Any:
+        if isinstance(rows.statistics, SharedStatistics):
+            return SharedPredictor(rows)
+        refuse_groups(rows)
+        return CurvePredictor(rows)
 
 
 SPEC = Spec(
@@ -92,12 +137,14 @@ SPEC = Spec(
         Output(INFINITE, absent=np.nan),
         Output(EXTENT, per=2),
         Output(LOGARITHMIC, per="term", absent=0),
+        *(Output(name, per="any") for name in (CURVE_STATUS, CURVE_INFINITE, CURVE_EXTENTS)),
     ),
-    {"p0": "start"},
+    {"p0": "start", GROUPS: "level"},
     without=("intercept",),
     vector=True,
-    derives=CurveStatistics,
-    predictor=CurvePredictor,
+    derives=_AnyStatistics,
+    predictor=_AnyPredictor,
+    shares_keys=lambda _: {GROUPS: "levels"},
     comparison=CurveComparison,
     response_range=_outside,
     returns=CurveFit,
@@ -178,17 +225,43 @@ def _read_criterion(loss: Any, f_scale: Any, family: Any, absolute: Any, cov: An
     return _Criterion(loss if robust else None, threshold, poisson, absolute)
 
 
-def _remember(call: CurveCall, data: Data, tables: Tables) -> None:
-    """The range of x, and for a small call a copy of the rows."""
+def _keep_rows(coding: CurveCoding, data: Data, tables: Tables) -> None:
+    """A copy, for a small call."""
     if sum(block.values.size for _, block in data.columns()) <= _KEPT_CELLS and not in_part.get():
-        call.coding._rows = data.using().map(lambda block: block.map(np.array))
+        coding._rows = data.using(GROUPS).map(lambda block: block.map(np.array))
     tables.outputs[ROW_NUMBER] = np.arange(float(data.count))
+
+
+def _keep_extents(call: CurveCall, data: Data, tables: Tables) -> None:
     if data.starts is None and (x := data.regressors[0]).values.size == data.rows:
         shared = x.floats().ravel()
         ends = np.fmin.reduce(shared, initial=np.inf), np.fmax.reduce(shared, initial=-np.inf)
         tables.outputs[EXTENT] = np.tile(ends, (data.count, 1))
     else:
         tables.outputs[EXTENT] = extents(call.sample.runner, data.using())
+
+
+def _check_groups(shared: Any, groups: Any, levels: Any, criterion: _Criterion, cov: Any) -> None:
+    if groups is None and (shared is not None or levels is not None):
+        raise TypeError(
+            "shared= and levels= need groups=, which says whose curve each row is on. The curves "
+            "that share a parameter are the rows of one fit, and by= separates such fits."
+        )
+    if groups is not None and (criterion.loss or criterion.poisson or cov != "classical"):
+        raise ValueError(
+            "Curves with groups= are fitted by least squares, with classical errors. For unequal "
+            "variances pass weights=; for loss=, family= or cov=, fit each curve apart with by=."
+        )
+
+
+def _fit_with_groups(
+    call: CurveCall, data: Data, criterion: _Criterion, shared: Any, levels: Any
+) -> CurveFit:
+    coding, data = read_sharing(call.sample, data, call.coding, call.names, shared, levels)
+    call.sample.source.coding = coding
+    tables = fit_sets(call, coding, data, criterion.absolute)
+    _keep_rows(coding, data, tables)
+    return finish(call.sample, tables, coding.terms(), **criterion.settings())
 
 
 @estimator(SPEC)
@@ -201,6 +274,9 @@ def curve_fit(
     jac: Callable | None = None,
     *,
     fixed: Mapping[str, float] | None = None,
+    shared: Sequence[str] | str | None = None,
+    groups: PerRow | None = None,
+    levels: Sequence | None = None,
     loss: Literal["linear", "huber", "soft_l1", "cauchy", "tukey"] = "linear",
     f_scale: float | None = None,
     family: Literal["gaussian", "poisson"] = "gaussian",
@@ -229,6 +305,13 @@ def curve_fit(
         For a model that is compiled: like it, returning (n, parameters). By default, differences.
     fixed : {name: value}, optional
         Parameters that are not fitted. They have no errors, and a labelled `p0` may omit them.
+    groups : keys shaped like `weights`, or a column's name, optional
+        Each fit then has a curve for each group, and one noise variance for them all.
+    shared : names of parameters, optional
+        Those that have one value for all of a fit's groups. The others have terms such as
+        "ec50[a]", which come first. `p0`, `bounds` and `fixed` apply to every group.
+    levels : list, optional
+        The groups, in their order. By default all that occur, sorted.
     loss, f_scale : str, float
         A robust loss, which departs from squares at residuals of `f_scale`. By default that is a
         multiple of each fit's MAD, for 95% efficiency under normal errors.
@@ -270,10 +353,14 @@ def curve_fit(
     >>> mf.curve_fit(decay, [0, 1, 2, 3, 4], [5.1, 3.0, 1.8, 1.2, 0.6], p0=[1, 1]).coef.round(2)
     array([5.08, 0.51])
     """
-    settings = Options.of(SPEC, options)
+    settings = Options.of(SPEC, options, groups=groups)
     criterion = _read_criterion(loss, f_scale, family, absolute_weights, settings.cov)
+    _check_groups(shared, groups, levels, criterion, settings.cov)
     call = read_curve(model, x, y, p0, bounds, jac, settings, max_iter, fixed)
     data = counted(call.sample, call.sample.data)
+    if groups is not None:
+        return _fit_with_groups(call, data, criterion, shared, levels)
     tables = criterion.solve(call, data)
-    _remember(call, data, tables)
+    _keep_rows(call.coding, data, tables)
+    _keep_extents(call, data, tables)
     return finish(call.sample, tables, call.names, **criterion.settings())

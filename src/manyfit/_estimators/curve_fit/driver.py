@@ -30,7 +30,7 @@ from .models import Model
 from .points import Curve
 from .search import POOR, Search, search_curves
 
-_LEAST_SEARCHING_ITERATIONS = 100  # a lower max_iter asks for less work than a search would be
+LEAST_SEARCHING_ITERATIONS = 100  # a lower max_iter asks for less work than a search would be
 _QUICK_STEPS = 25
 _WELL_CONDITIONED = 1e-5  # a least pivot with which the normal equations keep ten digits
 _NOISY = 1e-9  # residuals under this share of y's squares need the careful test for a perfect fit
@@ -156,7 +156,7 @@ def _plan_search(
             peaks, width = strongest_cycles(runner, data, cycles[0].predictor)
             log_peaks[:] = np.log(peaks)
             doubtful |= poor & ~_has_cycle(cycles, output_table.tables.coef, peaks[:, 0], width)
-    return np.flatnonzero(doubtful & (method.max_iter >= _LEAST_SEARCHING_ITERATIONS)), log_peaks
+    return np.flatnonzero(doubtful & (method.max_iter >= LEAST_SEARCHING_ITERATIONS)), log_peaks
 
 
 @np.errstate(all="ignore")

@@ -22,6 +22,7 @@ from ..._results.estimates.estimate import Estimate, wald_fields
 from ..._results.statistics import Statistics
 from .coding import CurveCoding
 from .driver import apply_curves
+from .sharing.coding import layout_of
 
 EXTENT = "extent"  # an output: the least and the greatest x that were fitted
 _EVEN_SHARES = np.linspace(0, 1, 65)  # of the fitted range
@@ -63,7 +64,7 @@ def _values(statistics: Statistics, x: np.ndarray) -> np.ndarray:
     return _evaluate(statistics, x, derivatives=False)[:, 0]
 
 
-def _extent(statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
+def fitted_range(statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
     """The ends of the fitted range, each as a column. An old file has none, and gets 0 and 1."""
     ends = statistics.tables.outputs.get(EXTENT)
     if ends is None:
@@ -73,7 +74,7 @@ def _extent(statistics: Statistics) -> tuple[np.ndarray, np.ndarray]:
 
 def _grids(statistics: Statistics) -> Iterator[np.ndarray]:
     """Over the fitted range, then below it and above it, each going outwards."""
-    low, high = _extent(statistics)
+    low, high = fitted_range(statistics)
     width = high - low
     peaks = statistics.tables.coef.clip(low, high)  # a narrow one is where some parameter says
     yield np.sort(np.hstack([low + width * _EVEN_SHARES, low + width * _SMALL_SHARES, peaks]))
@@ -116,7 +117,7 @@ def _roots_between(statistics: Statistics, ends: np.ndarray, y: np.ndarray) -> n
 
 
 def _read_values(fit: Any, y: Any) -> tuple[np.ndarray, tuple]:
-    """As (fits, values), and the shape of the answer."""
+    """As (curves, values), and the shape of the answer."""
     y = read_block(y, "y", "D").floats()
     if fit._statistics.description.inputs != 1:
         raise ValueError("Only a curve of one predictor can be inverted.")
@@ -127,8 +128,11 @@ def _read_values(fit: Any, y: Any) -> tuple[np.ndarray, tuple]:
         )
     fits = len(fit._statistics.tables)
     values = math.prod(y.shape[-1:])
-    check_memory(_BYTES_PER_VALUE * fits * max(values, _GRID_VALUES), "That many inversions")
-    return np.broadcast_to(y, shape).reshape(fits, values), shape
+    layout = layout_of(fit._statistics.description)
+    curves = fits * layout.groups
+    check_memory(_BYTES_PER_VALUE * curves * max(values, _GRID_VALUES), "That many inversions")
+    y = np.repeat(np.broadcast_to(y, shape).reshape(fits, values), layout.groups, axis=0)
+    return y, (*fit.shape, layout.groups * values) if layout.sharing else shape
 
 
 @np.errstate(all="ignore")
@@ -146,7 +150,7 @@ def _solve(statistics: Statistics, y: np.ndarray) -> np.ndarray:
 
 def _slopes(statistics: Statistics, x: np.ndarray) -> np.ndarray:
     """Of each curve in x, by central differences."""
-    low, high = _extent(statistics)
+    low, high = fitted_range(statistics)
     size = np.minimum(high - low, np.where(x != 0, np.abs(x), 1))
     step = np.maximum(_STEP * size, _LEAST_STEP * np.abs(x))
     before = x - step
@@ -172,7 +176,8 @@ def invert(fit: Any, y: Any) -> np.ndarray:
     -------
     (*fit.shape, values) array, without the last axis for a number
         NaN where a curve never takes the value. Of several solutions it is the lowest within the
-        fitted range, and otherwise one outside.
+        fitted range, and otherwise one outside. With `groups`, the last axis has each group's
+        values in turn.
 
     Examples
     --------
@@ -182,7 +187,7 @@ def invert(fit: Any, y: Any) -> np.ndarray:
     array([2. , 8.1])
     """
     y, shape = _read_values(fit, y)
-    return _solve(fit._statistics, y).reshape(shape)[()]
+    return _solve(fit._statistics.curves, y).reshape(shape)[()]
 
 
 @np.errstate(all="ignore")
@@ -218,7 +223,8 @@ def invert_interval(fit: Any, y: Any, level: float = 0.95, *, replicates: float 
     """
     if not is_number(replicates) or not float(replicates) > 0:
         raise ValueError(f"replicates is {replicates!r}; pass a positive number, or np.inf.")
-    statistics = fit._statistics
+    statistics = fit._statistics.curves
+    layout = layout_of(fit._statistics.description)
     y, shape = _read_values(fit, y)
     x = _solve(statistics, y)
     columns = _evaluate(statistics, x, derivatives=True)
@@ -229,6 +235,9 @@ def invert_interval(fit: Any, y: Any, level: float = 0.95, *, replicates: float 
     stderr = np.sqrt(variance + noise / float(replicates)) / np.abs(_slopes(statistics, x))
     stderr[~np.isfinite(statistics.error_scale)] = np.nan
     stderr[statistics.has(SEPARATED)] = np.nan  # a step has no tangent
-    fields = wald_fields(statistics.description, shape, x, stderr, statistics.df_test)
+    by_fit = len(fit._statistics.tables), layout.groups * y.shape[1]
+    df = fit._statistics.df_test
+    fields = wald_fields(layout.description, shape, x.reshape(by_fit), stderr.reshape(by_fit), df)
+    fields |= {"terms": _names(y)} | layout.fields(*_names(y))
     lower, upper = (own.reshape(shape)[()] for own in fields["_limits"](check_level(level)))
-    return Inverse(**fields, terms=_names(y), lower=lower, upper=upper)
+    return Inverse(**fields, lower=lower, upper=upper)

@@ -33,11 +33,16 @@ _CHECK_EFFORT = 10  # for each parameter, in least-squares fits
 _PROFILE_EFFORT = 500
 
 
+def reach_of(runner: Runner, df: np.ndarray) -> np.ndarray:
+    """The largest critical value that is to hold."""
+    whole_df = np.fmax(np.floor(df), 1)
+    return np.minimum(critical_values(runner, whole_df, 1 - _LEAST_LEVEL), _MOST_REACH)
+
+
 def _optima(runner: Runner, tables: Tables, df: np.ndarray, poisson: bool) -> Optima:
     scale = tables.outputs["error_scale"]
     tested = (tables.flags & STATUS_BITS & ~BOUNDARY == 0) & (scale > 0)
-    whole_df = np.fmax(np.floor(df), 1)
-    reach = np.minimum(critical_values(runner, whole_df, 1 - _LEAST_LEVEL), _MOST_REACH)
+    reach = reach_of(runner, df)
     deviance = tables.outputs["deviance"] if poisson else tables.residual_norm**2
     return Optima(tables.results, deviance, np.where(tested, scale, np.nan), reach, poisson)
 

@@ -13,6 +13,7 @@ from ..._engine.tracing.functions import as_argument, trace
 from ..._engine.tracing.graph import UntraceableError
 from ..._engine.tracing.programs import assemble, evaluate_program, slopes, substituted
 from ..._engine.tracing.symbols import operate, symbol
+from ..._kernels.interpreter.program import Program
 from .compiling import compile_model
 from .cycles import Cycle, find_cycles
 from .points import Curve
@@ -27,6 +28,7 @@ class Model:
 
     def __init__(self, function: Frozen, jac: Frozen | None, inputs: int, count: int) -> None:
         symbols = list(map(symbol, range(inputs + count)))
+        self.function = function
         self.inputs = inputs
         self.count = count
         self.parameters = symbols[inputs:]
@@ -35,7 +37,7 @@ class Model:
         self._compiled: Any = None
         self._compiled_jac: Any = None
         try:
-            self.value = trace(function.function, as_argument(symbols[:inputs]), *self.parameters)
+            self.value = self.traced(symbols[:inputs], self.parameters)
             self.slopes = [slopes([self.value], by)[0] for by in self.parameters]
             self.cycles = find_cycles(self.value, symbols, inputs)
             values = [self.value]
@@ -51,6 +53,9 @@ class Model:
         self._slopes = assemble(finite_slopes, inputs + count, same_for_all_rows)
         self._by_row = assemble(values, inputs + count)
 
+    def traced(self, predictors: list, parameters: list) -> Any:
+        return trace(self.function.function, as_argument(predictors), *parameters)
+
     def require_traced(self, purpose: str) -> None:
         if self.obstacle:
             raise TypeError(f"{purpose} needs a model of one row at a time, but {self.obstacle}.")
@@ -60,7 +65,7 @@ class Model:
         value, *rest = substituted([self.value, *self.slopes], inputs)
         return value, rest
 
-    def evaluate(self, x: np.ndarray, parameters: Any) -> np.ndarray:
+    def evaluate(self, x: Any, parameters: Any) -> np.ndarray:
         """x has the predictors first. A traced model takes any arrays that broadcast."""
         if not self.obstacle:
             return evaluate_program(Runner(1), self._by_row, [*x, *parameters])[0]
@@ -71,12 +76,25 @@ class Model:
         return out
 
     @functools.cached_property
+    def _linearised(self) -> Program:
+        finite_slopes = [operate("finite", slope) for slope in self.slopes]
+        return assemble([self.value, *finite_slopes], self.inputs + self.count)
+
+    def linearise(self, runner: Runner, inputs: Sequence[Any]) -> np.ndarray:
+        """A traced model's value and then its slopes, at predictors and parameters that broadcast."""
+        return evaluate_program(runner, self._linearised, inputs)
+
+    @functools.cached_property
     def _linear(self) -> np.ndarray:
         return linear_parameters(self.evaluate, self.inputs, self.count)
 
     @functools.cached_property
     def positive(self) -> np.ndarray:
         return positive_parameters(self.evaluate, self.inputs, self.count)
+
+    def is_linear(self) -> np.ndarray:
+        """In each parameter."""
+        return self._linear > 0
 
     def nonlinear(self) -> np.ndarray:
         """The places of the parameters that do not enter linearly."""

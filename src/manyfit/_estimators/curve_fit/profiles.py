@@ -43,7 +43,7 @@ _SECANTS = 3  # between bisections, which keep one end of a bracket from stickin
 # that is huge, and a multiple of the parameter itself stands in for it.
 _UNIT_SHARE = 1e-3
 _STEP_MULTIPLE = 100
-_NOT_KEPT = "This fit has not kept its rows; pass them, as in conf_int(method='profile', X=x, y=y)."
+_NOT_KEPT = "This fit has not kept its rows; pass them again, as X= and y=."
 _OTHER_ROWS = "These are not the rows that were fitted; pass the same x, y and weights."
 
 
@@ -55,7 +55,7 @@ def profile_bounds(statistics: Statistics, level: float, X: Any, y: Any, **rows:
     coding.prepared().require_traced("A profile")
     if "loss" in description.settings or description.cov != "classical":
         raise ValueError("A profile needs a likelihood, and so no loss= or cov=.")
-    data, places = _fitted_rows(statistics, X, y, rows)
+    data, places = fitted_rows(statistics, X, y, **rows)
     everything = _Profile.of(statistics, data, places, check_level(level))
     stderr = statistics.stderr
     bounds = np.full((2, *statistics.coef.shape), np.nan)
@@ -78,7 +78,7 @@ def profile_bounds(statistics: Statistics, level: float, X: Any, y: Any, **rows:
     return bounds
 
 
-def _fitted_rows(statistics: Statistics, X: Any, y: Any, rows: dict) -> tuple[Data, np.ndarray]:
+def fitted_rows(statistics: Statistics, X: Any, y: Any, **rows: Any) -> tuple[Data, np.ndarray]:
     """A batch, and each fit's place in it."""
     coding: Any = statistics.description.coding
     if X is None:
@@ -88,9 +88,9 @@ def _fitted_rows(statistics: Statistics, X: Any, y: Any, rows: dict) -> tuple[Da
             raise ValueError(_NOT_KEPT)
         return kept, np.nan_to_num(statistics.row_number).astype(np.int64) % max(kept.count, 1)
     if statistics.description.varying("row"):
-        raise ValueError("Profile intervals of windows need the rows that a small call keeps.")
+        raise ValueError("For windows, this method needs the rows that a small call keeps.")
     new = read_new_rows(statistics, X, y, with_response=True, needs_weights=True, **rows)
-    data = new.data
+    data = statistics.as_fitted(new)
     if (grouped := new.by_group()) is not None:
         order, edges = grouped
         data = take_rows(data, order).with_ranges(len(new.shapes.batch), edges[:-1], edges[1:])

@@ -108,7 +108,7 @@ def with_covariance(
 
 
 @np.errstate(all="ignore")
-def with_known_scale(tables: Tables) -> Tables:
+def set_known_scale(tables: Tables) -> None:
     """The weights are the reciprocals of the variances."""
     settled = ~tables.has(FAILED | NOT_CONVERGED)
     tables.flags[:] &= ~(PERFECT_FIT | NO_RESIDUAL_DF)
@@ -122,6 +122,13 @@ def with_known_scale(tables: Tables) -> Tables:
             settled, 0.5 * (tables.log_weights - rss - count * np.log(2 * np.pi)), np.nan
         ),
     }
+
+
+@np.errstate(all="ignore")
+def with_known_scale(tables: Tables) -> Tables:
+    """The same, with the errors that follow."""
+    set_known_scale(tables)
+    settled = tables.outputs["error_scale"] > 0
     errors = np.linalg.norm(tables.inverse_factors()[:, :, 1:], axis=1)
     tables.stderr[:] = np.where(settled[:, None] & (errors > 0), errors, np.nan)
     return tables

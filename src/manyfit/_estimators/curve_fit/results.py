@@ -16,6 +16,7 @@ from ..._kernels.batch.results import SEPARATED
 from ..._results.description import Description
 from ..._results.inference.comparison import Comparison
 from ..._results.rows.indices import Index
+from ..._results.rows.new_rows import NewRows
 from ..._results.rows.prediction import SQUARED_ERROR, LinearisedPredictor, RowScores
 from ..._results.statistics import Statistics, cached
 from .coding import CurveCoding
@@ -28,6 +29,11 @@ from .profiles import profile_bounds
 _TRIAL_ROWS = 8
 _MOST_SETTINGS = 50_000
 _SAME_CURVE = 1e-7
+
+
+def refuse_groups(rows: NewRows) -> None:
+    if rows.own.get("groups") is not None:
+        raise TypeError("groups= was passed, but the curves were fitted without it.")
 
 
 class CurvePredictor(LinearisedPredictor):
@@ -120,43 +126,6 @@ def is_special_curve(runner: Runner, small: Description, big: Description) -> bo
     return bool(np.isclose(reached, target, rtol=_SAME_CURVE, atol=0).all(axis=1).any())
 
 
-def _has_more_fixed(small: Description, big: Description) -> bool:
-    """Whether it is the same model, within narrower bounds."""
-    a = small.coding
-    b = big.coding
-    if not (isinstance(a, CurveCoding) and isinstance(b, CurveCoding)) or a.model is not b.model:
-        return False
-    within = (
-        small.terms == big.terms
-        and (a.bounds[0] >= b.bounds[0]).all()
-        and (a.bounds[1] <= b.bounds[1]).all()
-    )
-    return bool(
-        within
-        and small.settings == big.settings
-        and np.sum(a.bounds[0] == a.bounds[1]) > np.sum(b.bounds[0] == b.bounds[1])
-    )
-
-
-class CurveComparison(Comparison):
-    def nested(self, small: Statistics, wanted: np.ndarray) -> np.ndarray:
-        pair = small.description, self.big.description
-        return wanted & (_has_more_fixed(*pair) or is_special_curve(self.big.runner(), *pair))
-
-    def test(self, small: Statistics, tested: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Where no scale is estimated, it is the likelihood ratio's."""
-        big = self.big
-        if not big.description.settings.keys() & {"family", "weights"}:
-            return super().test(small, tested)
-        gain = 2 * (big.loglik - small.loglik)
-        ratio = np.where(np.isnan(tested), np.nan, self.positive(gain))
-        return gain, ratio, tails(big.runner(), ratio / tested, big.df_test, tested), big.df_test
-
-    def check_sizes(self, small: Statistics) -> None:
-        if not _has_more_fixed(small.description, self.big.description):
-            super().check_sizes(small)
-
-
 class CurveStatistics(Statistics):
     @cached
     def coef(self) -> np.ndarray:
@@ -174,7 +143,17 @@ class CurveStatistics(Statistics):
         return ~np.isnan(self.coef) & (~self._unidentified | self.has(SEPARATED)[:, None])
 
     @property
-    def _bounds(self) -> np.ndarray:
+    def curves(self) -> "CurveStatistics":
+        """With a fit for each curve."""
+        return self
+
+    def as_fitted(self, rows: NewRows) -> Data:
+        """The rows that were given again, with the columns that the solver had."""
+        refuse_groups(rows)
+        return rows.data
+
+    @property
+    def term_bounds(self) -> np.ndarray:
         return cast(CurveCoding, self.description.coding).bounds
 
     @np.errstate(all="ignore")
@@ -187,11 +166,11 @@ class CurveStatistics(Statistics):
             given = np.where(logarithmic, np.log(np.maximum(given, 0)), given)
             return super()._with_profiles(given, inverse, wald)
         values = super()._with_profiles(given, inverse, wald)
-        return np.where(logarithmic, np.exp(values), values).clip(*self._bounds)
+        return np.where(logarithmic, np.exp(values), values).clip(*self.term_bounds)
 
     def calibrated_t(self, stat: np.ndarray, weights: np.ndarray, target: Any) -> np.ndarray:
         """The data say nothing of fixed parameters. Beside a free one they are constants."""
-        is_fixed = np.all(np.equal(*self._bounds) | (weights == 0), axis=-1)
+        is_fixed = np.all(np.equal(*self.term_bounds) | (weights == 0), axis=-1)
         return np.where(is_fixed, np.nan, super().calibrated_t(stat, weights, target))
 
     def profile(self, level: float, X: Any, y: Any, **rows: Any) -> np.ndarray:

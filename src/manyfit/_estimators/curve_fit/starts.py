@@ -112,7 +112,7 @@ def _aim_at_peak(cycle: Cycle, peak: int, harmonic: int, recipe: np.ndarray) -> 
 
 
 def plan_recipes(
-    evaluate: Callable, inputs: int, drawn: np.ndarray, cycles: Sequence[Cycle]
+    evaluate: Callable, inputs: int, drawn: np.ndarray, cycles: Sequence[Cycle], blind_share: float = _BLIND_SHARE
 ) -> np.ndarray:
     """A row for each round, draw and parameter. Those that are not `drawn` get zeros."""
     rng = np.random.default_rng(0)
@@ -126,7 +126,7 @@ def plan_recipes(
         recipes = table[turn, number]
         for k in exponents_first:
             units = found[k]
-            if units is None or (turn >= _SURE_ROUNDS and rng.random() < _BLIND_SHARE):
+            if units is None or (turn >= _SURE_ROUNDS and rng.random() < blind_share):
                 _draw_blindly(rng, inputs, recipes[k])
             elif units.exponent is None:
                 _draw(rng, units, recipes[k])

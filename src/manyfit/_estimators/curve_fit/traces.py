@@ -49,20 +49,20 @@ from .curvature import Optima, load_optimum, wald_direction
 from .marquardt import Fitting, begin, new_state
 from .points import Curve, clip, load_points, new_points
 
-_EACH_SIDE = 7  # finite knots at most
-MOST_KNOTS = 1 + 2 * (_EACH_SIDE + 1)  # the estimate, and then the lower and upper sides in turn
-_FIRST_ROOT = 1.5  # each later step aims at twice the root, which keeps the spline within 2%
+EACH_SIDE = 7  # finite knots at most
+MOST_KNOTS = 1 + 2 * (EACH_SIDE + 1)  # the estimate, and then the lower and upper sides in turn
+FIRST_ROOT = 1.5  # each later step aims at twice the root, which keeps the spline within 2%
 _FIRST_LOGARITHM = 0.5  # the longest first step of a positive parameter
 _LONG_LOGARITHM = 1.0
-_LEAST_GAP = 0.3  # between the roots of knots
-_FAR_ENOUGH = 0.9  # of the largest critical value. The spline goes on from there
+LEAST_GAP = 0.3  # between the roots of knots
+FAR_ENOUGH = 0.9  # of the largest critical value. The spline goes on from there
 _MOST_STEPS = 40
 _OVERSHOOT = 1.5  # a step that rises by so many times what the secant foretold is shortened
-_GROWTH = 3.0  # of a step over the last, at most; and the factor by which it is shortened
+GROWTH = 3.0  # of a step over the last, at most; and the factor by which it is shortened
 _SHORTEST = 0.02  # as a share of the distance. If such a step overshoots, the profile jumps there
-_FLAT = 0.01  # a profile that changes by less than this share, as the distance doubles, is open
+FLAT = 0.01  # a profile that changes by less than this share, as the distance doubles, is open
 # So is one that a positive parameter has followed this far, where refits lose their digits.
-_WIDEST_LOGARITHM = 20.0
+WIDEST_LOGARITHM = 20.0
 
 
 class Wanted(NamedTuple):
@@ -161,7 +161,7 @@ def _keep(knots: Floats, terms: int, term: int, side: int, value: float, size: f
     first = 2 * (terms * (1 + (side > 0)) + term)
     place = first
     highest = 0.0
-    for at in range(first, first + _EACH_SIDE * stride, stride):
+    for at in range(first, first + EACH_SIDE * stride, stride):
         if abs(knots[at + 1]) < size:
             highest = abs(knots[at + 1])
             place = at + stride
@@ -171,9 +171,9 @@ def _keep(knots: Floats, terms: int, term: int, side: int, value: float, size: f
     if math.isnan(value):
         return
     if abs(value) < INF:
-        if size < highest + _LEAST_GAP:
+        if size < highest + LEAST_GAP:
             return
-        place = min(place, first + (_EACH_SIDE - 1) * stride)
+        place = min(place, first + (EACH_SIDE - 1) * stride)
     knots[place] = value
     knots[place + 1] = -side * size
 
@@ -200,7 +200,7 @@ def _follow(
     centre = _on_own_scale(path, term, path.anchor[term])
     bound = splat(held.fit.curve.bounds[int(side > 0), term])
     room = abs(where(positive, log(maximum(bound, 0.0)), bound) - centre) / unit
-    farthest = where(positive, _WIDEST_LOGARITHM / unit, INF)
+    farthest = where(positive, WIDEST_LOGARITHM / unit, INF)
 
     distance = root = shift = first_shift = splat(0.0)
     slope = splat(1.0)  # of the root, against the distance
@@ -209,37 +209,37 @@ def _follow(
     for _ in range(_MOST_STEPS):
         if not any_lane(active):
             break
-        aim = maximum(minimum(2.0 * root, reach + _LEAST_GAP), root + _FIRST_ROOT)
+        aim = maximum(minimum(2.0 * root, reach + LEAST_GAP), root + FIRST_ROOT)
         length = minimum((aim - root) / maximum(slope, 0.0), longest)
         length = minimum(length, farthest - distance)
         reaches_bound = length >= room - distance
         length = where(reaches_bound, room - distance, length)
         found = _step(held, path, length, active)
 
-        overshot = found > root + _OVERSHOOT * maximum(slope, 0.0) * length + _LEAST_GAP
-        overshot |= _meets_bound(held, path) & (found > root + 2.0 * _LEAST_GAP)
+        overshot = found > root + _OVERSHOOT * maximum(slope, 0.0) * length + LEAST_GAP
+        overshot |= _meets_bound(held, path) & (found > root + 2.0 * LEAST_GAP)
         jumps = active & overshot & (length < _SHORTEST * distance)
         accepted = active & (~overshot | jumps)
         found = where(jumps, minimum(found, 2.0 * reach), found)
         foot = fma(side * unit, distance, centre)  # of a jump, where the spline needs a knot
-        _keep_each(held, knots, slots, side, foot, root + shift + _LEAST_GAP, jumps)
+        _keep_each(held, knots, slots, side, foot, root + shift + LEAST_GAP, jumps)
         if held.poisson:
             shift = where(accepted & ~jumps, modified(held, found, accepted) - found, shift)
             first_shift = where(accepted & (distance == 0.0), shift, first_shift)
-        flat = accepted & (length >= distance) & (abs(found - root) <= _FLAT * root)
-        longest = where(accepted, length * _GROWTH, length / _GROWTH)
+        flat = accepted & (length >= distance) & (abs(found - root) <= FLAT * root)
+        longest = where(accepted, length * GROWTH, length / GROWTH)
         slope = where(accepted, (found - root) / length, slope)
         root = where(accepted, found, root)
         distance = where(accepted, distance + length, distance)
         _advance(held, path, length, accepted)
         value = fma(side * unit, distance, centre)
         # The knot on a bound replaces any that is too near it.
-        room_made = root + shift - _LEAST_GAP
+        room_made = root + shift - LEAST_GAP
         _keep_each(held, knots, slots, side, splat(NAN), room_made, accepted & reaches_bound)
         _keep_each(held, knots, slots, side, value, root + shift, accepted)
 
         is_open &= ~(
-            accepted & ((root >= _FAR_ENOUGH * reach) | (reaches_bound & (root > _LEAST_GAP)))
+            accepted & ((root >= FAR_ENOUGH * reach) | (reaches_bound & (root > LEAST_GAP)))
         )
         active &= is_open & ~flat & ~(accepted & reaches_bound) & (distance < farthest)
 
