@@ -13,8 +13,10 @@ from ..._inputs.keys.groups import plain_keys
 from ..._inputs.options import Keywords, Options
 from ..._kernels.batch.results import NOT_CONVERGED
 from ..._pipelines.dispatch import estimator
+from ..._results.description import Description
 from ..._results.finish import finish, in_part
 from ..._results.fit import Fit, Statistic
+from ..._results.rows.new_rows import NewRows
 from ..._spec import (
     ERROR_FACTOR,
     ITERATIONS,
@@ -28,7 +30,10 @@ from ..._spec import (
 )
 from ..._types import Design, PerRow, Values
 from ..common import counted, covariance_of
+from .activity import test_activity
+from .area import area
 from .coding import CurveCoding
+from .comparison import CurveComparison
 from .inversion import EXTENT, invert, invert_interval
 from .knots import LOGARITHMIC, find_profiles, for_other_errors
 from .limits import INFINITE, mark_infinite, mark_undefined
@@ -38,16 +43,11 @@ from .poisson import fit_poisson
 from .profiles import ROW_NUMBER
 from .reading import CurveCall, read_curve
 from .refits import judge_separation, with_covariance, with_known_scale
-from .comparison import CurveComparison
 from .results import CurvePredictor, CurveStatistics, refuse_groups
-from .area import area
-from .activity import test_activity
+from .robust_errors import with_robust_errors
 from .sharing.coding import GROUPS, SharedCoding, read_sharing
 from .sharing.fitting import CURVE_EXTENTS, CURVE_INFINITE, CURVE_STATUS, fit_sets
 from .sharing.results import SharedPredictor, SharedStatistics
-from ..._results.rows.new_rows import NewRows
-from ..._results.description import Description
-from .robust_errors import with_robust_errors
 
 _KEPT_CELLS = 1 << 20  # of the rows, for profiles
 _WITHOUT_SQUARES = sorted(SQUARES | {"condition_number", NEW_ROW})

@@ -192,9 +192,18 @@ def activity_of(statistics: Any, given: dict[str, Any]) -> dict[str, np.ndarray]
     r2 = np.minimum(explained / total, 1)
     stat = explained if known else df * r2 / (1 - r2)
     crossings = np.exp(-stat / 2) if known else (1 - r2) ** ((df - 1) / 2)
-    pvalue = np.minimum(tails(statistics.runner(), np.sqrt(stat), df) + length / np.pi * crossings, 1)
+    pvalue = np.minimum(
+        tails(statistics.runner(), np.sqrt(stat), df) + length / np.pi * crossings, 1
+    )
     nothing = np.full(len(df), np.nan)
-    return {"estimate": r2, "stderr": nothing, "stat": stat, "pvalue": pvalue, "df": np.ones(len(df)), "df_resid": df}
+    return {
+        "estimate": r2,
+        "stderr": nothing,
+        "stat": stat,
+        "pvalue": pvalue,
+        "df": np.ones(len(df)),
+        "df_resid": df,
+    }
 
 
 def test_activity(fit: Any, X: Any = None, y: Any = None, **rows: Any) -> Activity:

@@ -19,9 +19,10 @@ from ..._kernels.batch.results import BOUNDARY, FAILED, NOT_CONVERGED, SEPARATED
 from ..._kernels.inference.profiles import Profiles
 from ..._results.estimates.contrasts import FitContrast
 from ..._results.estimates.estimate import Estimate
-from .area_profiles import can_profile, profile_areas, widen_for_steps
 from ..._warnings import warn
+from .area_profiles import can_profile, profile_areas, widen_for_steps
 from .inversion import fitted_range
+from .profiles import NoRowsError
 from .quadrature import Integral
 from .sharing.coding import layout_of
 
@@ -30,7 +31,11 @@ _OPEN_LEVEL = 0.99
 
 
 def _read_limit(value: Any, name: str, time_unit: str) -> float:
-    number = None if value is None or isinstance(value, str | bool) else read_block(value, name, time_unit).floats()
+    number = (
+        None
+        if value is None or isinstance(value, str | bool)
+        else read_block(value, name, time_unit).floats()
+    )
     if number is None or number.ndim or np.isnan(number):
         raise ValueError(f"{name} is {value!r:.60}; pass one value of x.")
     return float(number)
@@ -72,7 +77,7 @@ def _open_terms(statistics: Any) -> np.ndarray:
 def _with_profiles(
     statistics: Any, integral: Integral, given: dict[str, Any], wald: Profiles, df: np.ndarray
 ) -> Profiles:
-    """With knots in place of the errors of the poorly determined curves. It also sets their `df`."""
+    """With knots in place of the errors of the poorly determined curves, whose `df` it sets."""
     is_given = any(value is not None for value in given.values())
     if not can_profile(statistics.description):
         if is_given:
@@ -84,14 +89,17 @@ def _with_profiles(
     wald = wald._replace(stderr=np.where(wanted[:, None], np.nan, wald.stderr))
     if not is_given and not wanted.any():
         return wald
-    if not is_given and statistics.description.coding._rows is None:
+    by_fit = wanted.reshape(len(statistics.tables), layout_of(statistics.description).groups)
+    try:
+        knots, own_df = profile_areas(statistics, given, by_fit, integral, wald.coef[:, 0])
+    except NoRowsError:
+        if is_given:
+            raise
         warn(
             f"{np.count_nonzero(wanted):,} of {len(wanted):,} areas have no limits, since their "
             "curves are poorly determined. For those, pass the fitted rows again as X= and y=."
         )
         return wald
-    by_fit = wanted.reshape(len(statistics.tables), layout_of(statistics.description).groups)
-    knots, own_df = profile_areas(statistics, given, by_fit, integral, wald.coef[:, 0])
     widen_for_steps(statistics, integral, open_terms, knots)
     df[wanted] = own_df[wanted]
     return wald._replace(knots=knots)
@@ -170,7 +178,12 @@ def area(
 
     roots = kept.coef / kept.stderr
     profiles.overlay(runner, kept, np.zeros(1), False, roots)
-    arrays = {"estimate": estimate / width, "stderr": stderr / width, "df": df, "pvalue": tails(runner, roots[:, 0], df)}
+    arrays = {
+        "estimate": estimate / width,
+        "stderr": stderr / width,
+        "df": df,
+        "pvalue": tails(runner, roots[:, 0], df),
+    }
     return Estimate(
         **{name: values.reshape(layout.shape)[()] for name, values in arrays.items()},
         **layout.fields("area"),

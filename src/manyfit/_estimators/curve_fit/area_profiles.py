@@ -16,17 +16,18 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ..._engine.runner import Runner
-from .coding import CurveCoding
-from .designs import DRAWS, Designs, drawn_parameters, for_each_design
-from .inversion import fitted_range
-from .sharing.coding import layout_of
-from .models import Model
 from ..._results.description import Description
+from .coding import CurveCoding
+from .designs import Designs, drawn_parameters, for_each_design
+from .inversion import fitted_range
+from .models import Model
 from .quadrature import Integral
+from .sharing.coding import layout_of
 from .units import find_units
 
 _ROOTS = np.array([1, 1.7, 2.2, 3, 4.5, 8, 30])  # of the knots on each side
 _SHARPER = 20.0
+_INSIDE = 0.005  # of a gap
 _NOISY = 1e-13  # a variance under this share of the squares is lost in their rounding
 _DISTINCT = 1e-7  # the share of a column that the earlier ones must leave
 
@@ -54,11 +55,7 @@ class _LinearModels(NamedTuple):
 
 
 def _linear_models(
-    runner: Runner,
-    integral: Integral,
-    X: np.ndarray,
-    roots: np.ndarray,
-    coef: np.ndarray,
+    runner: Runner, integral: Integral, X: np.ndarray, roots: np.ndarray, coef: np.ndarray
 ) -> _LinearModels:
     """`coef` is (designs, draws, parameters). By Gram and Schmidt."""
     linear = integral.model.is_linear()
@@ -120,15 +117,35 @@ def _sharpening(model: Model) -> np.ndarray | None:
     return factors if model.is_linear().any() else None
 
 
-def widen_for_steps(statistics: Any, integral: Integral, open_terms: np.ndarray, knots: np.ndarray) -> None:
-    """A curve that may be a step may make it anywhere between two doses, which draws are too sparse
-    to show. So its area goes at least as far as the limits of its place take it.
+def _is_place(model: Model) -> np.ndarray:
+    """The parameters that say where a curve changes."""
+    return ~model.is_linear() & (_sharpening(model) == 1)
+
+
+def _with_steps(coding: CurveCoding, drawn: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """The draws; the same made steep; and steps just inside both ends of the gaps between the x."""
+    model = coding.prepared()
+    factors = cast(np.ndarray, _sharpening(model))
+    count = min(x.shape[1], drawn.shape[1] // 2)
+    x = x[:, np.linspace(0, x.shape[1] - 1, count).astype(np.int64)]
+    inside = _INSIDE * np.diff(x)
+    places = np.hstack([x[:, :-1] + inside, x[:, 1:] - inside])
+    steps = np.abs(drawn[:, : places.shape[1]]) * factors**3
+    steps[..., _is_place(model)] = places[..., None]
+    return np.hstack([drawn, drawn * factors, steps]).clip(*coding.bounds)
+
+
+def widen_for_steps(
+    statistics: Any, integral: Integral, open_terms: np.ndarray, knots: np.ndarray
+) -> None:
+    """A step may pass through a dose at any height, which draws are too sparse to show. So the
+    area of a curve that may be one goes at least as far as the limits of its place take it.
 
     `open_terms` marks each curve's parameters whose own intervals are open.
     """
     curves = statistics.curves
     factors = _sharpening(integral.model)
-    is_place = ~integral.model.is_linear() & (factors == 1)
+    is_place = _is_place(integral.model)
     may_be_step = open_terms[:, factors != 1].any(axis=1) & ~open_terms[:, is_place].any(axis=1)
     steps = np.flatnonzero(may_be_step & ~np.isnan(knots[:, 0]))
     if not len(steps):
@@ -149,13 +166,20 @@ def widen_for_steps(statistics: Any, integral: Integral, open_terms: np.ndarray,
 
 
 def can_profile(description: Description) -> bool:
-    is_normal = description.cov == "classical" and not description.settings.keys() & {"loss", "family"}
+    is_normal = description.cov == "classical" and not description.settings.keys() & {
+        "loss",
+        "family",
+    }
     model = cast(CurveCoding, description.coding).prepared()
     return is_normal and description.tests == "calibrated" and _sharpening(model) is not None
 
 
 def profile_areas(
-    statistics: Any, given: dict[str, Any], wanted: np.ndarray, integral: Integral, estimate: np.ndarray
+    statistics: Any,
+    given: dict[str, Any],
+    wanted: np.ndarray,
+    integral: Integral,
+    estimate: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The knots of the `wanted` curves, and their degrees of freedom; NaN for the others.
 
@@ -176,8 +200,7 @@ def profile_areas(
         if spare <= 0:
             return
         df[designs.curves] = spare
-        drawn = drawn_parameters(runner, coding, designs.X)
-        drawn = np.hstack([drawn, (drawn * _sharpening(integral.model)).clip(*coding.bounds)])
+        drawn = _with_steps(coding, drawn_parameters(runner, coding, designs.X), designs.X[..., 0])
         models = _linear_models(runner, integral, designs.X, designs.roots, drawn)
         X = designs.X[designs.design]
         roots = designs.roots[designs.design]

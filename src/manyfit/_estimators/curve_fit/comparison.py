@@ -1,7 +1,6 @@
 """Tests one curve against a bigger one, or a set of curves against one that shares less."""
 
 import itertools
-from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -12,13 +11,11 @@ from ..._engine.runner import Runner
 from ..._results.description import Description
 from ..._results.inference.comparison import Comparison, refusal
 from ..._results.statistics import Statistics
+from .activity import activity_of
 from .coding import CurveCoding
 from .driver import apply_curves
-
-from .activity import activity_of
-from .sharing.coding import SharedCoding
 from .results import is_special_curve
-
+from .sharing.coding import SharedCoding
 
 _TRIAL_ROWS = 24
 _MOST_SETTINGS = 20_000
@@ -38,10 +35,7 @@ def _has_more_fixed(small: Description, big: Description) -> bool:
         return False
     if a.bounds.shape != b.bounds.shape:
         return False
-    within = (
-        (a.bounds[0] >= b.bounds[0]).all()
-        and (a.bounds[1] <= b.bounds[1]).all()
-    )
+    within = (a.bounds[0] >= b.bounds[0]).all() and (a.bounds[1] <= b.bounds[1]).all()
     return bool(
         within
         and small.settings == big.settings
@@ -82,7 +76,11 @@ def _is_flat(fit: Statistics) -> bool:
     coding = fit.description.coding
     if not isinstance(coding, CurveCoding):
         return fit.description.intercept and len(fit.description.terms) == 1
-    if coding.model is None or isinstance(coding, SharedCoding) or np.less(*coding.bounds).sum() > 1:
+    if (
+        coding.model is None
+        or isinstance(coding, SharedCoding)
+        or np.less(*coding.bounds).sum() > 1
+    ):
         return False
     coef = np.full((1, coding.bounds.shape[1]), 0.7)
     return bool(_are_constant(_trial_curves(fit.runner(), coding, coef)).all())
@@ -91,9 +89,13 @@ def _is_flat(fit: Statistics) -> bool:
 def _is_regular_when_flat(runner: Runner, coding: CurveCoding) -> bool:
     """Whether it is flat at some 0s, 1s and a height, and all its parameters still matter there."""
     settings = itertools.product((0, 1, 0.7), repeat=coding.bounds.shape[1])
-    found = _trial_curves(runner, coding, np.array(list(itertools.islice(settings, _MOST_SETTINGS))))
+    found = _trial_curves(
+        runner, coding, np.array(list(itertools.islice(settings, _MOST_SETTINGS)))
+    )
     slopes = found[_are_constant(found[:, 0]) & np.isfinite(found).all(axis=(1, 2)), 1:]
-    return bool(len(slopes) and (np.linalg.matrix_rank(slopes, rtol=_ROUNDING) == slopes.shape[1]).any())
+    return bool(
+        len(slopes) and (np.linalg.matrix_rank(slopes, rtol=_ROUNDING) == slopes.shape[1]).any()
+    )
 
 
 class CurveComparison(Comparison):
@@ -130,7 +132,11 @@ class CurveComparison(Comparison):
         if self._tests_activity(small):
             description = self.big.description
             coding = cast(CurveCoding, description.coding)
-            if isinstance(coding, SharedCoding) or "family" in description.settings or coding._rows is None:
+            if (
+                isinstance(coding, SharedCoding)
+                or "family" in description.settings
+                or coding._rows is None
+            ):
                 raise refusal(_USE_ACTIVITY)
             pvalue = activity_of(self.big, {"X": None, "y": None})["pvalue"]
         return gain, stat, np.where(np.isnan(tested), np.nan, pvalue), df

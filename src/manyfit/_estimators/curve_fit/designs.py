@@ -17,7 +17,7 @@ from ..._results.statistics import Statistics
 from .coding import CurveCoding
 from .draws import draw_parameters
 from .models import Model
-from .profiles import fitted_rows
+from .profiles import NoRowsError, fitted_rows
 from .sharing.sets import Rows, runs
 from .starts import plan_recipes
 
@@ -46,7 +46,9 @@ class Designs(NamedTuple):
 @functools.lru_cache(16)
 def _recipes(model: Model) -> np.ndarray:
     drawn = np.ones(model.count, bool)
-    return plan_recipes(model.evaluate, model.inputs, drawn, (), blind_share=0)[: DRAWS * model.count]
+    return plan_recipes(model.evaluate, model.inputs, drawn, (), blind_share=0)[
+        : DRAWS * model.count
+    ]
 
 
 def drawn_parameters(runner: Runner, coding: CurveCoding, X: np.ndarray) -> np.ndarray:
@@ -76,7 +78,9 @@ def _by_design(rows: Rows) -> Iterator[Designs]:
             own = np.flatnonzero((design >= first) & (design < first + most))
             table = tables[examples[first : first + most]]
             X = np.ascontiguousarray(table[..., :-1])
-            yield Designs(X, table[..., -1], curves[alike[own]], design[own] - first, rows.y[at[own]])
+            yield Designs(
+                X, table[..., -1], curves[alike[own]], design[own] - first, rows.y[at[own]]
+            )
 
 
 def for_each_design(
@@ -103,7 +107,9 @@ def for_each_design(
         _check_rows(statistics, rows, chunk, owners)
         batches = list(_by_design(rows.take(wanted.ravel()[rows.curves])))
         inner = runner.within_task(len(chunks) == 1)
-        inner.map(functools.partial(np.errstate(all="ignore")(work), inner.within_task(False)), batches)
+        inner.map(
+            functools.partial(np.errstate(all="ignore")(work), inner.within_task(False)), batches
+        )
 
     runner.map(work_on, chunks)
 
@@ -113,4 +119,6 @@ def _check_rows(statistics: Statistics, rows: Rows, fits: np.ndarray, owners: np
     squares = np.bincount(owners, rows.weights_or_ones() * rows.y**2 * was_fitted, len(fits))
     expected = statistics.response_norm[fits] ** 2
     if (np.abs(squares - expected) > _SAME_SQUARES * expected).any():
-        raise ValueError("These are not the rows that were fitted; pass the same x, y and weights.")
+        raise NoRowsError(
+            "These are not the rows that were fitted; pass the same X=, y= and any weights."
+        )

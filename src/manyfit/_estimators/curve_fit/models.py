@@ -81,7 +81,7 @@ class Model:
         return assemble([self.value, *finite_slopes], self.inputs + self.count)
 
     def linearise(self, runner: Runner, inputs: Sequence[Any]) -> np.ndarray:
-        """A traced model's value and then its slopes, at predictors and parameters that broadcast."""
+        """A traced model's value and its slopes, at predictors and parameters that broadcast."""
         return evaluate_program(runner, self._linearised, inputs)
 
     @functools.cached_property

@@ -47,6 +47,10 @@ _NOT_KEPT = "This fit has not kept its rows; pass them again, as X= and y=."
 _OTHER_ROWS = "These are not the rows that were fitted; pass the same x, y and weights."
 
 
+class NoRowsError(ValueError):
+    """The fitted rows are not at hand. Fits that were joined keep those of only one call."""
+
+
 @np.errstate(all="ignore")
 def profile_bounds(statistics: Statistics, level: float, X: Any, y: Any, **rows: Any) -> np.ndarray:
     """As (lower and upper, fits, parameters)."""
@@ -85,7 +89,7 @@ def fitted_rows(statistics: Statistics, X: Any, y: Any, **rows: Any) -> tuple[Da
         if y is not None or rows:
             raise ValueError("The fitted rows need X= as well; or pass none of them.")
         if (kept := coding._rows) is None:
-            raise ValueError(_NOT_KEPT)
+            raise NoRowsError(_NOT_KEPT)
         return kept, np.nan_to_num(statistics.row_number).astype(np.int64) % max(kept.count, 1)
     if statistics.description.varying("row"):
         raise ValueError("For windows, this method needs the rows that a small call keeps.")

@@ -87,6 +87,7 @@ class Integral(NamedTuple):
         is_last = (starts + widths == edges[curves, -1]) & np.isinf(self.high)
         is_last |= (starts == edges[curves, 0]) & np.isinf(self.low)
         totals = np.zeros((count, 1 + coef.shape[1]))
+        cancelling = EPSILON * np.abs(coef[:, self.model.is_linear()]).sum(axis=1)
         tolerance = None
         for _ in range(_MOST_HALVINGS):
             nodes = starts[:, None] + widths[:, None] * _NODES
@@ -97,6 +98,9 @@ class Integral(NamedTuple):
                 tolerance = _TOLERANCE * np.bincount(curves, sizes, count)
                 totals[curves[is_last & (sizes > tolerance[curves])]] = np.nan  # it diverges
             error = np.abs(fine[0] - np.vecdot(values[0, :, ::2], _COARSE) * widths)
+            # A curve that stays rough all over may be a difference of huge linear terms.
+            crowded = np.bincount(curves, minlength=count) > _MOST_PANELS // 4
+            rounding += (crowded * cancelling)[curves]
             rough = error > tolerance[curves] + rounding * widths
             np.add.at(totals, curves[~rough], fine.T[~rough])
 

@@ -9,12 +9,10 @@ import numpy as np
 from ..._engine.data import NO_INTS, Block, Data
 from ..._engine.grouping import order_by_group, take_rows
 from ..._engine.numbering import number_integers
-from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._inputs.further import single_columns
 from ..._kernels.batch.results import SEPARATED
 from ..._results.description import Description
-from ..._results.inference.comparison import Comparison
 from ..._results.rows.indices import Index
 from ..._results.rows.new_rows import NewRows
 from ..._results.rows.prediction import SQUARED_ERROR, LinearisedPredictor, RowScores

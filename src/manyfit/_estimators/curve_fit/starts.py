@@ -112,7 +112,11 @@ def _aim_at_peak(cycle: Cycle, peak: int, harmonic: int, recipe: np.ndarray) -> 
 
 
 def plan_recipes(
-    evaluate: Callable, inputs: int, drawn: np.ndarray, cycles: Sequence[Cycle], blind_share: float = _BLIND_SHARE
+    evaluate: Callable,
+    inputs: int,
+    drawn: np.ndarray,
+    cycles: Sequence[Cycle],
+    blind_share: float = _BLIND_SHARE,
 ) -> np.ndarray:
     """A row for each round, draw and parameter. Those that are not `drawn` get zeros."""
     rng = np.random.default_rng(0)

@@ -13,12 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._engine.tables import Tables
-from ...._kernels.batch.results import (
-    BOUNDARY,
-    FAILED,
-    NOT_CONVERGED,
-    SEPARATED,
-)
+from ...._kernels.batch.results import BOUNDARY, FAILED, NOT_CONVERGED, SEPARATED
 from ..driver import LEAST_SEARCHING_ITERATIONS
 from ..limits import INFINITE, mark_infinite, mark_undefined
 from .descent import Descended, Linearised, Normal, Point, Solver

@@ -10,13 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._engine.data import Data
+from ...._engine.pvalues import tails
 from ...._engine.tables import Tables, allocate, packed
 from ...._kernels.batch.results import NOT_CONVERGED, SEPARATED
-from ...._engine.pvalues import tails
 from ...._spec import PROFILE_KNOTS
 from ..knots import LOGARITHMIC, find_profiles, reach_of
 from ..limits import INFINITE
-from ..traces import EACH_SIDE, FAR_ENOUGH, FIRST_ROOT, FLAT, GROWTH, LEAST_GAP, MOST_KNOTS, WIDEST_LOGARITHM
+from ..traces import (
+    EACH_SIDE,
+    FAR_ENOUGH,
+    FIRST_ROOT,
+    FLAT,
+    GROWTH,
+    LEAST_GAP,
+    MOST_KNOTS,
+    WIDEST_LOGARITHM,
+)
 from .descent import Point, Solver
 from .optima import Optima, conclude
 from .sets import Rows, as_batch, runs
@@ -96,7 +105,9 @@ def own_profiles(
     tables.flags[:] = optima.curve_status()
     tables.results.factors[:, :size] = 0
     tables.results.factors[:, size:] = packed(optima.inverse, False)
-    found = find_profiles(solver.runner, solver.forms.with_others, data, tables, sets.each_curve(df))
+    found = find_profiles(
+        solver.runner, solver.forms.with_others, data, tables, sets.each_curve(df)
+    )
     pairs = found[PROFILE_KNOTS.name].reshape(count, -1, size, 2)
     return Knots(pairs[:, :, :own], found[LOGARITHMIC][:, :own])
 
@@ -185,11 +196,15 @@ def _follow(
     # Zero is infinitely far on a logarithmic scale. Its test goes on along the last tangent in θ.
     ends = is_open | (sides.logarithmic & (sides.signs < 0))
     level = root + np.where(is_open, 0, np.maximum(slope, 0) / sides.units)
-    knots[ends, -1] = (sides.signs[:, None] * np.column_stack([np.full(count, np.inf), -level]))[ends]
+    knots[ends, -1] = (sides.signs[:, None] * np.column_stack([np.full(count, np.inf), -level]))[
+        ends
+    ]
     return knots
 
 
-def _without_flat_curves(solver: Solver, optima: Optima, scale: np.ndarray, df: np.ndarray) -> Optima:
+def _without_flat_curves(
+    solver: Solver, optima: Optima, scale: np.ndarray, df: np.ndarray
+) -> Optima:
     """A curve that is only noise seems to fix a baseline, by whichever of its rows lie nearest. But
     it would fix another as well. So a set is fitted again without the curves that do not beat a
     constant by the F test, if it has any others.

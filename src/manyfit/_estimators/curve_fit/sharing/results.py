@@ -9,13 +9,7 @@ from ...._engine.machine import check_memory
 from ...._engine.tables import Tables, allocate, packed
 from ...._inputs.keys.by import key_name
 from ...._inputs.keys.effects import Effect, Given
-from ...._kernels.batch.results import (
-    FAILED,
-    NEVER,
-    NOT_CONVERGED,
-    SEPARATED,
-    STATUS_BITS,
-)
+from ...._kernels.batch.results import FAILED, NEVER, NOT_CONVERGED, SEPARATED, STATUS_BITS
 from ...._results.rows.effects import match_levels
 from ...._results.rows.indices import Index, Summand
 from ...._results.rows.new_rows import NewRows
@@ -59,7 +53,9 @@ class SharedStatistics(CurveStatistics):
         outputs = self.tables.outputs
         infinite = outputs[CURVE_INFINITE][..., None] == self._coding.own
         undetermined = (outputs[CURVE_STATUS] == NOT_CONVERGED) & ~self.has(NOT_CONVERGED)[:, None]
-        return np.where(self._of_own_terms(infinite | undetermined[..., None]), np.nan, self.tables.coef)
+        return np.where(
+            self._of_own_terms(infinite | undetermined[..., None]), np.nan, self.tables.coef
+        )
 
     @cached
     def stderr(self) -> np.ndarray:
@@ -164,7 +160,11 @@ class SharedPredictor(CurvePredictor):
         value, *slopes = model.linearise(curves.runner(), [*x, *coef])
         inverse = np.moveaxis(curves.tables.inverse_factors()[:, 1:, 1:], 0, -1)
         leverage = sum(
-            sum(self._per_row(cell) * slope for cell, slope in zip(row[: j + 1], slopes, strict=False)) ** 2
+            sum(
+                self._per_row(cell) * slope
+                for cell, slope in zip(row[: j + 1], slopes, strict=False)
+            )
+            ** 2
             for j, row in enumerate(inverse)
         )
         has_tangent = ~curves.has(SEPARATED | NOT_CONVERGED)
@@ -180,7 +180,10 @@ class SharedPredictor(CurvePredictor):
     def indices(self) -> list[Index]:
         coding = self._coding
         check_memory(8 * self._groups.size * coding.groups, "These rows, for each group,")
-        marks = [np.where(np.isnan(self._groups), np.nan, self._groups == g) for g in range(coding.groups)]
+        marks = [
+            np.where(np.isnan(self._groups), np.nan, self._groups == g)
+            for g in range(coding.groups)
+        ]
         parameters = [
             list(map(Summand, marks, terms)) if is_own else [Summand(term=terms[0])]
             for is_own, terms in zip(coding.is_own, coding.places().T.tolist(), strict=True)
