@@ -32,6 +32,7 @@ from .sets import Sets
 _OWN_STEPS = 20  # of a curve, for each step of φ. One that is slow goes on at the next
 _STALLED_GAIN = 1e-4  # in variances. With less on offer φ is within a hundredth of its errors
 _UNSEEN_RISE = 1e-12  # the share of a sum of squares that may be rounding
+_TRIALS_PER_STEP = 2  # on average, so that a descent which only halves soon ends
 _LEAST_SHARE = 2.0**-12  # of a step
 _MOST_STRETCH = 4.0  # of a step, or of its reciprocal
 _RIDGE = 1e-14  # of columns of length 1, which only keeps the step finite
@@ -174,7 +175,9 @@ class Solver:
         rows = sets.total(sets.data.lengths())
         converged = np.zeros(count, bool)
         going = np.arange(count)
-        while len(going):
+        for _ in range(1 + _TRIALS_PER_STEP * max_steps):
+            if not len(going):
+                break
             some, curves = sets.take(going)
             shared = best.shared[going] + share[going, None] * step[going]
             shared = shared.clip(*self.forms.shared_bounds)
