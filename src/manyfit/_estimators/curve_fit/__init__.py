@@ -1,7 +1,7 @@
 """Nonlinear curves. `driver.py` gives the order of the work, and `kernel.py` the model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, Unpack, cast
 
 import numpy as np
 
@@ -85,7 +85,8 @@ class CurveFit(Fit):
         """With `groups`, each curve's key, in the order of the terms."""
         if not self._has("curves"):
             raise self._statistics.description.unavailable("curves")
-        return plain_keys(self._statistics.description.coding.levels.values).copy()
+        coding = cast(SharedCoding, self._statistics.description.coding)
+        return plain_keys(coding.levels.values).copy()
 
     def top(self, n: int = 10, term: str | int | None = None) -> Any:
         """As `Fit.top`, for `n` fits. A curve has no first slope, so name the `term`.

@@ -239,5 +239,4 @@ def test_activity(fit: Any, X: Any = None, y: Any = None, **rows: Any) -> Activi
     statistics = fit._statistics
     found = activity_of(statistics, {"X": X, "y": y, **rows})
     layout = layout_of(statistics.description)
-    fields = {name: values.reshape(layout.shape)[()] for name, values in found.items()}
-    return Activity(**fields, **layout.fields("activity"), _limits=None)
+    return Activity(**layout.shaped(found), **layout.fields("activity"), _limits=None)

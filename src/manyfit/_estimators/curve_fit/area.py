@@ -185,7 +185,7 @@ def area(
         "pvalue": tails(runner, roots[:, 0], df),
     }
     return Estimate(
-        **{name: values.reshape(layout.shape)[()] for name, values in arrays.items()},
+        **layout.shaped(arrays),
         **layout.fields("area"),
         _limits=functools.partial(_limits, kept, df, layout.groups, width),
     )

@@ -101,6 +101,9 @@ class Layout(NamedTuple):
             return per_term
         return per_term[:, self.sharing.places()].reshape(-1, len(self.sharing.names))
 
+    def shaped(self, per_curve: dict[str, np.ndarray]) -> dict[str, Any]:
+        return {name: values.reshape(self.shape)[()] for name, values in per_curve.items()}
+
     def fields(self, *names: str) -> dict[str, Any]:
         """Those of an `Estimate`. With groups, each has a term for each of these names."""
         if not self.sharing:

@@ -63,7 +63,7 @@ class Linearised(NamedTuple):
 
     def are_controls(self) -> np.ndarray:
         """The curves that their own parameters do not move, as at a dose of zero."""
-        return ~self.lengths[:, : self.own].any(axis=1)
+        return self.lengths[:, : self.own].sum(axis=1) == 0
 
     def products(self) -> tuple[np.ndarray, np.ndarray]:
         """CCᵀ and Cc."""

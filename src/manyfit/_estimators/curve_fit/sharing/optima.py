@@ -26,7 +26,7 @@ def lower_root(root: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """The lower triangle T with TᵀT = rootᵀ·root in the `kept` columns, and zeros elsewhere."""
     stand_ins = np.eye(kept.shape[1]) * ~kept[:, None]
     columns = np.hstack([np.where(kept[:, None], root, 0), stand_ins])
-    lower = np.linalg.qr(columns[..., ::-1], mode="r")[:, ::-1, ::-1]
+    lower = np.flip(np.linalg.qr(columns[..., ::-1], mode="r"), (1, 2))
     signs = np.where(np.diagonal(lower, 0, 1, 2) < 0, -1, 1)
     return np.where(kept[:, None] & kept[..., None], lower * signs[..., None], 0)
 
@@ -35,7 +35,7 @@ def _inverse_lower(lower: np.ndarray) -> np.ndarray:
     """By substitution, which passes on what is not finite."""
     inverse = np.zeros(lower.shape)
     for j in range(lower.shape[1]):
-        inverse[:, j] = -np.vecdot(lower[:, j, :j, None], inverse[:, :j], axis=1)
+        inverse[:, j] = -np.sum(lower[:, j, :j, None] * inverse[:, :j], axis=1)
         inverse[:, j, j] = 1
         inverse[:, j] /= lower[:, j, j, None]
     return inverse
