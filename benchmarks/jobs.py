@@ -4,6 +4,7 @@ from . import (  # noqa: F401
     array_jobs,
     break_jobs,
     cliff_jobs,
+    curve_jobs,
     estimator_jobs,
     grouped_jobs,
     inference_jobs,

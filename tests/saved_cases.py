@@ -189,6 +189,11 @@ CASES = {
         a,
         {"groups": survey.id.values},
     ),
+    "curve_fit_shared": Case(
+        lambda: mf.curve_fit(growth, x, y, shared=["rate"], groups=table["s"].to_numpy()),
+        x,
+        {"groups": table["s"].to_numpy()},
+    ),
     "gee": by_region(mf.gee, "visits ~ a", groups="id", family="poisson"),
     "gee_unstructured": by_region(mf.gee, "score ~ a", groups="id", corr="unstructured", on="wave"),
     "gam": by_region(mf.gam, "y ~ b + s(a)"),

@@ -4,7 +4,7 @@ import numpy as np
 
 import manyfit as mf
 
-from .draws import ONE_REGRESSOR, Null, as_tested
+from .draws import ONE_REGRESSOR, Null, Tested, as_tested
 
 _DOSES = np.append(0, 10.0 ** np.arange(-9, -4.9, 0.5))
 _UNWEIGHTED = tuple(design for design in ONE_REGRESSOR if design != "weights")
@@ -44,7 +44,39 @@ def ec50(d):
     return tested._replace(coef=np.log(tested.coef[:, [2, 2]]))
 
 
+def activity(model):
+    def fit(d):
+        x = d.X[..., 0]
+        y = d.effect * np.tanh(x) + d.noise() + d.gaps
+        options = {"weights": d.weights, "tests": d.tests, "max_iter": 1}  # it needs no optimum
+        pvalue = mf.curve_fit(model, x, y, [0, 1, 1, 1], **options).test_activity().pvalue
+        return Tested(-np.log(np.c_[pvalue, pvalue]), np.c_[pvalue, pvalue])
+
+    return Null(fit, effect=1.0, designs=("normal", "weights"), least_power=0.2, share=0.1)
+
+
+def potency(d):
+    """Two parallel curves. The coefficient is the difference of their log EC50s."""
+    rows = np.arange(d.shape[1])
+    group = rows % 2
+    x = np.linspace(-4, 4, len(rows))
+    y = mf.curves.logistic4(x, 100, 0, d.effect * group, 1) + 4 * d.noise()
+    options = {"groups": group, "shared": ["left", "right", "slope"], "tests": d.tests}
+    fit = mf.curve_fit(mf.curves.logistic4, x[None], y, [100, 0, 0, 1], **options)
+    test = fit.test("middle[1] - middle[0]")
+    return Tested(np.c_[test.estimate, test.estimate], np.c_[test.pvalue, test.pvalue])
+
+
 NULLS = {
+    "curve_fit, activity": activity(mf.curves.logistic4),
+    "curve_fit, potency": Null(
+        potency,
+        effect=0.2,
+        designs=("two groups",),
+        least_power=0.2,
+        sizes=(10, 20, 50),
+        share=0.03,
+    ),
     "curve_fit": curve(5, 0.1, normal_noise, share=0.3),
     "curve_fit, EC50": Null(ec50, designs=("two groups",), sizes=(10, 20, 50), share=0.1),
     "curve_fit, Huber": curve(10, 0.05, normal_noise, share=0.2, loss="huber"),

@@ -307,4 +307,5 @@ def needs_neighbours(fit: Fit) -> bool:
     """Whether a row's prediction depends on other rows, which must then be in its task."""
     description = fit._statistics.description
     lags = isinstance(description.coding, FormulaCoding) and description.coding.calls("lag")
-    return bool(lags or has_windows(fit) or description.spec.with_role("level"))
+    has_levels = description.used.keys() & description.spec.with_role("level")
+    return bool(lags or has_windows(fit) or has_levels)
