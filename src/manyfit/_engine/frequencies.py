@@ -59,7 +59,7 @@ def as_copies(data: Data, in_time: bool = False) -> Data:
     return data.replace(starts=edges[data.starts], stops=edges[data.stops])
 
 
-def _over_rows(data: Data, values: np.ndarray) -> np.ndarray:
+def sum_over_rows(data: Data, values: np.ndarray) -> np.ndarray:
     """Each fit's sum of a column."""
     if data.starts is None or data.stops is None:
         return np.broadcast_to(values.sum(axis=-2)[..., 0], data.axes).ravel()
@@ -81,7 +81,7 @@ def tally(data: Data) -> tuple[np.ndarray, np.ndarray]:
     for block in (*data.regressors, data.response):
         usable = usable & ~block.missing().any(axis=-1, keepdims=True)
     logs = np.where(usable, copies * np.log(weights / copies), 0)
-    return _over_rows(data, np.where(usable, copies, 0)), _over_rows(data, logs)
+    return sum_over_rows(data, np.where(usable, copies, 0)), sum_over_rows(data, logs)
 
 
 @np.errstate(all="ignore")

@@ -100,19 +100,23 @@ def small_sample_factor(kind: int, nobs: np.ndarray, parameters: np.ndarray) -> 
 
 
 @np.errstate(all="ignore")
-def _use_meat(
-    runner: Runner, tables: Tables, covariance: Covariance, meat: np.ndarray, statistics: np.ndarray
+def use_meat(
+    runner: Runner,
+    tables: Tables,
+    covariance: Covariance,
+    meat: np.ndarray,
+    clusters: np.ndarray,
+    weight_sums: np.ndarray,
 ) -> None:
     """Replace the model's errors by the sandwich's."""
     outputs = tables.outputs
-    clusters = statistics[:, fitting.CLUSTER_COUNT]
     factor = small_sample_factor(covariance.kind, tables.nobs, outputs["parameters"])
     defined = (tables.nobs > outputs["parameters"]) & (clusters > 1)
     outputs["meat"] = meat * np.where(defined, factor, np.nan)[:, None]
     if covariance.columns:
         outputs |= {"clusters": clusters, "df_test": np.where(clusters > 1, clusters - 1, np.nan)}
 
-    mean_weight = statistics[:, fitting.WEIGHT_SUM] / tables.nobs
+    mean_weight = weight_sums / tables.nobs
     classical = tables.stderr * np.sqrt(mean_weight)[:, None]
     errors_from_meat(runner, tables)
     tables.stderr[np.isnan(classical) | (tables.stderr < _LEAST_ROBUST_ERROR * classical)] = np.nan
@@ -203,7 +207,8 @@ def fit_likelihood(
             run = _keep_improved(again, run, run_kernel(retried, again, run.outputs.copy()))
     tables = _tables(run, statistics, means[:, -1])
     if covariance is not None:
-        _use_meat(runner, tables, covariance, meat, statistics)
+        clusters = statistics[:, fitting.CLUSTER_COUNT]
+        use_meat(runner, tables, covariance, meat, clusters, statistics[:, fitting.WEIGHT_SUM])
     optimum = None
     if influences:
         sums = sums.reshape(data.count, terms, INFLUENCE_SUMS)
