@@ -17,7 +17,7 @@ from .partial import HAZARD, OTHER_WORK, PER_RISK, WORK, State
 from .risk_sets import DECAY, EVENT, SHIFT, STRATUM, TIED, TIME, run_up
 
 # The table's columns. m̄ comes last. A stratum's times fall, and rows that are not needed are NaN.
-STRATUM_MARK, EVENT_TIME, LOG_HAZARD, LOG_VARIANCE, MEANS = range(5)
+STRATUM_MARK, EVENT_TIME, LOG_HAZARD, RELATIVE_VARIANCE, MEANS = range(5)
 
 
 class Baselines(NamedTuple):
@@ -74,7 +74,7 @@ def store_baselines(
             ]
             row[EVENT_TIME] = as_floats(sets.given[TIME])[cell]
             row[LOG_HAZARD] = as_floats(state.rows[WORK])[cell]
-            row[LOG_VARIANCE] = as_floats(state.rows[OTHER_WORK])[cell]
+            row[RELATIVE_VARIANCE] = as_floats(state.rows[OTHER_WORK])[cell]
             for j in range(means.size):
                 row[MEANS + j] = as_floats(means[j])[cell]
             filled += int(as_floats(sets.given[EVENT])[cell] - as_floats(sets.data[TIED])[cell])

@@ -104,7 +104,7 @@ def _leave_out(state: State, j: int, chosen: Mask, basis: Basis) -> None:
 
 @inlined
 def drop_aliased(state: State, live: Mask, basis: Basis) -> Mask:
-    """After `evaluate` at zero, which must be repeated if the mask that is returned holds anywhere."""
+    """After `evaluate` at zero. Returns the lanes that it changes, which need that again."""
     aliased = no_lanes()
     least = state.step
     for j in range(least.size):

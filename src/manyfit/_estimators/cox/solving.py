@@ -25,7 +25,7 @@ from .tables import BASELINE, as_ragged, new_baselines, stratum_marks
 
 MAX_ITER = 100
 TREND = "trend"  # the named column of the function of time that `test_proportional` takes
-_OWN_COLUMNS = "event", "strata", "entry", "offset"  # in the order of `RiskSets.given`
+OWN_COLUMNS = "event", "strata", "entry", "offset"  # in the order of `RiskSets.given`
 _TRUSTED_MOVE = 1.5  # up to it, the expansion is within a few hundredths of the refitted root
 _EFFORT = 25  # of a fit, in fits by least squares
 _REFIT_EFFORT = 60  # and of one term's refits
@@ -54,7 +54,7 @@ def _shared_order(data: Data) -> np.ndarray:
 
 def _layout(data: Data) -> Layout:
     places = {name: k for k, name in enumerate(data.named, data.width + 2)}
-    own = [places.pop(name, NO_COLUMN) for name in _OWN_COLUMNS]
+    own = [places.pop(name, NO_COLUMN) for name in OWN_COLUMNS]
     return Layout(np.array([0, data.width + 1, *own, *places.values()]), _shared_order(data))
 
 
@@ -96,13 +96,16 @@ def _as_tables(outputs: Outputs, wanted: Wanted, seen: int) -> Tables:
         named[PLAIN_ROOT.name] = outputs.roots.plain
     if wanted.marks is not None:
         named[BASELINE.name] = as_ragged(outputs.baselines)
-    if outputs.trends.size:
+    if outputs.trends is not NO_TABLE:
         named[TREND] = outputs.trends
     return tables
 
 
 def fit_hazards(runner: Runner, data: Data, wanted: Wanted, max_iter: int = MAX_ITER) -> Tables:
-    """`data` is as `rows_of` gives it. Slow fits, and those that need refits, go again together."""
+    """The data's named columns are some of `OWN_COLUMNS`, and then any clusters or a `TREND`.
+
+    Fits that are slow, or that need refits, are left at first, and then go again together.
+    """
     covariance = wanted.covariance
     ways, span = (0, 0) if covariance is None else (len(covariance.columns), covariance.span)
     outputs = _new_outputs(data, wanted)
@@ -126,9 +129,8 @@ def fit_hazards(runner: Runner, data: Data, wanted: Wanted, max_iter: int = MAX_
     return fail_overflows(tables)
 
 
-def rows_of(sample: Sample, *further: str) -> Data:
-    """With the strata as numbers, and then these named columns or else any clusters."""
-    data = prepared(sample, *_OWN_COLUMNS, *further)
+def _rows_of(sample: Sample) -> Data:
+    data = prepared(sample, *OWN_COLUMNS)
     if "strata" in data.named:  # floats are packed several times faster than integers
         data = data.adding({"strata": Block(as_ids(data.named["strata"]).values.astype(float))})
     return data
@@ -143,4 +145,4 @@ def solve(
     by_roots = covariance is None and sample.options.calibrated
     marks = stratum_marks(sample.levels.get("strata")) if baseline else None
     wanted = Wanted(covariance, first if by_roots else None, not last_only, marks)
-    return fit_hazards(sample.runner, rows_of(sample), wanted, max_iter)
+    return fit_hazards(sample.runner, _rows_of(sample), wanted, max_iter)

@@ -20,11 +20,12 @@ from ..._results.finish import in_part
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.prediction import RowScores
 from ..._spec import ITERATIONS, Spec
+from ..._status import UnavailableError
 from ..._types import Design, PerRow, Values
 from ..arguments import read_varying, with_some_regressor
 from .calibration import PLAIN_ROOT
 from .choice_fitting import fit_choices
-from .choice_models import LEAST_SIMULATED, Choices, probabilities
+from .choice_models import LEAST_SIMULATED, Choices, probabilities, runs
 from .level_scores import LabelledPredictor
 from .outcomes import as_yes_or_no, distinct_values, recoded, response_numbers
 from .results import LikelihoodTest
@@ -66,14 +67,29 @@ class _ChoicePredictor(LabelledPredictor):
                 ids[name] = recoded(ids[name], places)
         return ids
 
-    @np.errstate(all="ignore")
-    def predict(self) -> np.ndarray:
+    @functools.cached_property
+    def _row_keys(self) -> dict[str, np.ndarray]:
         rows = self.rows
-        description = self.statistics.description
-        settings = description.settings
         lines = np.arange(rows.data.count).reshape(rows.data.axes)
         keys = {"line": np.expand_dims(lines, len(rows.shapes.batch)), "fit": rows.fits()}
-        keys |= self._ids()
+        return keys | self._ids()
+
+    def _refuse_several(self, is_chosen: np.ndarray) -> None:
+        keys = [key for name, key in self._row_keys.items() if name != "alternative"]
+        is_chosen, *keys = np.broadcast_arrays(is_chosen, *keys)
+        keys = [key[is_chosen] for key in keys]
+        order = np.lexsort(keys)
+        if len(runs(*(key[order] for key in keys))[1]) < len(order):
+            raise UnavailableError(
+                "A case has several successes, and the predictions are of one choice in each, so "
+                "there are no scores. Compare such models by their aic."
+            )
+
+    @np.errstate(all="ignore")
+    def predict(self) -> np.ndarray:
+        description = self.statistics.description
+        settings = description.settings
+        keys = self._row_keys
         columns = np.broadcast_arrays(*keys.values(), *self.columns(intercept=False))
         self.check_room(len(columns))
         table = np.stack(columns, axis=-1).reshape(-1, len(columns))
@@ -99,6 +115,7 @@ class _ChoicePredictor(LabelledPredictor):
         deviance = np.where(chosen == 0, 0, -2 * chosen * np.log(chances))
         if self.statistics.description.settings.get("counts"):  # which no chance is a forecast of
             return RowScores(0 * chosen + chances, chances, deviance, has_errors=False)
+        self._refuse_several((chosen == 1) & ~np.isnan(chances))
         return RowScores(chosen, chances, np.where(chosen < 0, np.nan, deviance))
 
 
@@ -110,9 +127,11 @@ def _one_choice(settings: Mapping[str, Any]) -> tuple[Callable, str]:
     """The causes of an invalid fit whose values are all finite."""
     if settings.get("counts"):
         return np.isfinite, "{} is negative, or a case has an alternative twice"
+    if settings.get("link") == "logit" and not settings.get("varying"):
+        return np.isfinite, "{} is not 0 or 1, or a case has an alternative twice"
     return np.isfinite, (
         "a case has several chosen rows, or an alternative twice, or {} is not 0 or 1; "
-        "mf.choice fits one choice in each case"
+        "a probit or a mixed logit fits one choice in each case"
     )
 
 
@@ -199,9 +218,8 @@ def _read(
     if counts and _is_yes_or_no(sample, levels):
         raise ValueError(
             "counts=True is for how many independent choosers took each row, and "
-            f"{sample.source.response_name} is yes or no. With one choice in each case, leave it "
-            "out. Several successes in a case, as in a matched study, need the exact conditional "
-            "logit, which mf.choice does not fit."
+            f"{sample.source.response_name} is yes or no. Leave it out: several successes in a case, "
+            "as in a matched study, then get the exact conditional logit."
         )
     chosen = as_yes_or_no(sample.data.response, levels, sample.source.response_name)
     data = prepared(sample.replace(data=sample.data.replace(response=chosen)), *sample.levels)
@@ -232,7 +250,9 @@ def choice(
     X, y, **options
         As for `multinomial`. `y` says whether the row was chosen. Only differences within a case
         count, so there is no intercept; for a constant of each alternative add C(mode). A case
-        takes the weight, frequency and cluster of its chosen row.
+        takes the weight, frequency and cluster of its chosen row. In a plain logit it may have
+        several, as a matched set does, and gets the exact conditional likelihood. It then takes
+        their mean weight, and the rest from the first.
     case, alternative, panel : keys shaped like `weights`, or columns' names
         The occasion, the option and the chooser. Cases may offer different options, and their
         keys may start again for each chooser. Only a probit needs `alternative`.
@@ -246,7 +266,7 @@ def choice(
     counts : bool
         For a logit: `y` is how many chose the row, each independently of the others, as in
         market shares. A `y` of only 0 and 1 is refused, since several successes in a case are
-        another model. Without it, two choices in a case make a fit invalid.
+        another model.
     draws, seed : int
         Of the quasi-random points, for a mixed logit or a probit of four or more.
     max_iter : int
@@ -256,14 +276,18 @@ def choice(
     -------
     ChoiceFit
         Its terms are X's, and then "sd:term" or the cells "chol:row:column". `nobs` counts the
-        cases; one with no choice is dropped. `predict` gives each row's probability, and takes
-        the keys again if a frame does not hold them. A case is NaN if its fit does not identify
+        cases; one with no choice, or with nothing but successes, is dropped. `predict` gives each
+        row's probability of being its case's one choice, and takes the keys
+        again if a frame does not hold them. A case is NaN if its fit does not identify
         its differences, as when one option has a level that the fit's group lacks.
 
     References
     ----------
     McFadden, D. (1974). Conditional logit analysis of qualitative choice behavior. In P. Zarembka
     (ed.), Frontiers in Econometrics, 105–142. Academic Press.
+
+    Gail, M. H., Lubin, J. H. and Rubinstein, L. V. (1981). Likelihood calculations for matched
+    case-control studies and survival studies with tied death times. Biometrika 68, 703–707.
 
     Train, K. E. (2009). Discrete Choice Methods with Simulation, 2nd ed. Cambridge University
     Press.

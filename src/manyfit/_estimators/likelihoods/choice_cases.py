@@ -17,7 +17,7 @@ _COUNT, _OFFERED = -2, -1  # the cells of an alternative that follow its regress
 
 
 class Cases(NamedTuple):
-    """The usable rows of cases that have a choice, sorted."""
+    """The usable rows of cases that have a choice, sorted. One of several successes has a failure too."""
 
     fits: np.ndarray  # each row's
     rows: np.ndarray  # each one's place in its fit
@@ -30,6 +30,7 @@ class Wide(NamedTuple):
     data: Data
     cases: int  # the most in a unit
     options: int  # the most in a case
+    successes: int  # the same, where a case may have several; otherwise 1
 
 
 class _Units(NamedTuple):
@@ -64,11 +65,15 @@ def find_cases(model: Choices, dense: Dense) -> Cases:
     bad = np.isinf(dense.X).any(axis=2)[fits, rows] | ~(weights * (y + 1) < np.inf)
     bad |= (weights < 0) | (y < 0)
     if not model.counts:
-        bad |= ((y != 0) & (y != 1)) | (choices > 1)
+        bad |= (y != 0) & (y != 1)
+    if not (model.counts or model.takes_several):
+        bad |= choices > 1
     if "alternative" in names:
         bad |= _places(runs(*keys)[0]) > 0  # it is in its case twice
     invalid = np.bincount(fits, bad, len(dense.y)) > 0
     kept = (choices > 0) & ~invalid[fits]
+    if model.takes_several:
+        kept &= (choices == 1) | (choices < np.bincount(case)[case])
     return Cases(fits[kept], rows[kept], *runs(case[kept]), invalid)
 
 
@@ -83,6 +88,15 @@ def _find_units(model: Choices, dense: Dense, cases: Cases) -> _Units:
     places = np.empty_like(order)
     places[order] = _places(fits)
     return _Units(unit, fits, places)
+
+
+def _by_fewer(case: np.ndarray, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A case of mostly successes as the same choice of its failures, which takes fewer steps."""
+    successes = np.bincount(case, y)
+    is_turned = ((successes > 1) & (2 * successes > np.bincount(case)))[case]
+    if not is_turned.any():
+        return x, y
+    return np.where(is_turned[:, None], -x, x), np.where(is_turned, 1 - y, y)
 
 
 def _side_by_side(
@@ -100,7 +114,10 @@ def _side_by_side(
     wide = np.zeros((*shape, x.shape[1] + 2))
     if not model.offered:
         wide[..., 0, _OFFERED] = 1  # so that a case that is not there has a chance of 1
-    cells = np.column_stack([x, dense.y[fits, rows], np.ones(len(x))])
+    y = dense.y[fits, rows]
+    if model.takes_several:
+        x, y = _by_fewer(case, x, y)
+    cells = np.column_stack([x, y, np.ones(len(x))])
     wide[fits, units.places[units.of_case[case]], turn[case], option] = cells
     return wide
 
@@ -137,4 +154,5 @@ def widen(model: Choices, dense: Dense, cases: Cases, x: np.ndarray) -> Wide:
     # The response only marks the units that are there, and goes into the checksum.
     marks = per_unit(choices + np.bincount(unit, minlength=count), np.nan)
     data = dense.data(X=columns, y=marks, weights=per_unit(weights, 0.0), named=named)
-    return Wide(data.replace(min_obs=1), *wide.shape[2:4])
+    successes = wide[..., _COUNT].sum(axis=-1).max(initial=1) if model.takes_several else 1
+    return Wide(data.replace(min_obs=1), wide.shape[2], wide.shape[3], int(successes))

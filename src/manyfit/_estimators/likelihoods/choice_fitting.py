@@ -14,7 +14,7 @@ from ..._engine.tracing.likelihood import fit_likelihood
 from ..._kernels.batch.results import ALIASED, INVALID_DATA, NEVER, TOO_FEW_ROWS
 from .calibration import calibrate
 from .choice_cases import find_cases, widen
-from .choice_models import Choices, choice_likelihood
+from .choice_models import Choices, choice_likelihood, runs
 from .shared import is_unsettled
 
 _LOGISTIC_SD = np.pi / 3**0.5  # of the difference of two of a logit's errors
@@ -84,7 +84,7 @@ def fit_choices(
     def fit(stage: Choices, coef: np.ndarray) -> Tables:
         wide = widen(stage, dense, cases, x)
         likelihood, method = choice_likelihood(
-            stage, wide.cases, wide.options, tuple(wide.data.named)
+            stage, wide.cases, wide.options, wide.successes, tuple(wide.data.named)
         )
         starts = _starts(stage, np.where(aliased, np.inf, coef), differences)
         errors = covariance if stage == model else None
@@ -108,8 +108,14 @@ def fit_choices(
         _copy_dependences(regression, differences, tables)
 
     copies = dense.named[FREQUENCY][fits, rows, 0] if FREQUENCY in dense.named else 1
-    tables.nobs[:] = np.bincount(fits, dense.y[fits, rows] * copies, len(dense.y))
+    y = dense.y[fits, rows]
+    choices = np.bincount(fits, y * copies, len(dense.y))
+    tables.nobs[:] = choices
+    if model.takes_several:  # a case counts once, with the copies of its first success
+        chosen = np.flatnonzero(y)
+        first = chosen[runs(cases.case[chosen])[1]]
+        tables.nobs[:] = np.bincount(fits[first], (y * copies)[first], len(dense.y))
     least = tables.coef.shape[1] if dense.like.min_obs is None else dense.like.min_obs
-    tables.fail(tables.nobs < least, TOO_FEW_ROWS)
+    tables.fail((choices if dense.like.min_obs is None else tables.nobs) < least, TOO_FEW_ROWS)
     tables.fail(cases.invalid, INVALID_DATA)
     return tables

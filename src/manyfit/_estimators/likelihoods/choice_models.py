@@ -6,7 +6,9 @@
 - In the probit ε is normal, and its differences from the first alternative's have the covariance
   LLᵀ. So P(j) = P(εₖ − εⱼ < (xⱼ − xₖ)β for every rival k), which GHK simulates.
 
-Train (2009) describes all three.
+Train (2009) describes all three. A conditional logit's case may also have m successes, as a matched
+set with several patients does. Their chance is exp(Σ xⱼβ) over the sum of that for every set of m
+rows, which the recursion of Gail, Lubin and Rubinstein (1981) finds.
 """
 
 import functools
@@ -29,6 +31,7 @@ from .shared import fails_to_cancel, quasi_random
 
 LEAST_SIMULATED = 4  # of a probit's alternatives
 _MOST_CELLS = 60_000  # a wide row's alternatives times the square of the parameters
+_MOST_STEPS = 100_000  # the same, times the most successes in a case
 _LEAST_DIAGONAL = 1e-3  # of L
 _SURE_LEAD = 30  # in standard deviations, over a rival that is not offered
 _RETRIED = 0.25, 3.0, 10.0  # multiples of the standard deviations' starts
@@ -44,6 +47,11 @@ class Choices(NamedTuple):
     counts: bool
     draws: int
     seed: int
+
+    @property
+    def takes_several(self) -> bool:
+        """Whether a case may have several successes."""
+        return not (self.varying or self.offered or self.counts)
 
     def points(self) -> np.ndarray:
         """Uniform, as (draws, dimensions). A model that is exact has none."""
@@ -94,6 +102,34 @@ def _logit(coef: Sequence, options: Sequence[Sequence]) -> Any:
     total = combined(operator.add, lambda option: option[-1] * exp(utility(option) - largest))
     chosen = combined(operator.add, lambda option: option[-2] * utility(option))
     return chosen - combined(operator.add, lambda option: option[-2]) * (largest + log(total))
+
+
+def _sum_over_sets(sums: list, count: Any, pieces: Sequence[Sequence], odds: Callable) -> Any:
+    """The sum, over each set of `count` options, of the product of their odds.
+
+    `sums` has that for sets of 0, 1, 2, ... among the options before these pieces.
+    """
+    piece, *later = pieces
+    for option in piece:
+        own = odds(option)
+        sums = [1, *(kept + own * fewer for fewer, kept in itertools.pairwise(sums))]
+    found = summed(where(count == k, total, 0) for k, total in enumerate(sums[2:], 2))
+    if not later:
+        return found
+    return where(later[0][0][-1], _sum_over_sets(sums, count, later, odds), found)
+
+
+def _exact_logit(coef: Sequence, options: Sequence[Sequence], most: int) -> Any:
+    """As `_logit`, for a case of up to so many successes."""
+    count = summed(option[-2] for option in options)
+    chosen = _dot(coef, [summed(o[-2] * o[k] for o in options) for k in range(len(coef))])
+    centre = given(chosen / count)  # it cancels, and makes the sum over the sets at least 1
+
+    def odds(option: Sequence) -> Any:
+        return where(option[-1], exp(_dot(coef, option[:-2]) - centre), 0)
+
+    total = _sum_over_sets([1] + [0] * most, count, _growing_pieces(options, _FIRST_OPTIONS), odds)
+    return where(count > 1, chosen - count * centre - log(total), _logit(coef, options))
 
 
 def _panel_logit(coef: Sequence, cases: Sequence[Sequence]) -> Any:
@@ -160,7 +196,7 @@ def _probit_likelihood(model: Choices, named: tuple) -> tuple[Likelihood, Refitt
 
 
 def _logit_likelihood(
-    model: Choices, cases: int, options: int, named: tuple
+    model: Choices, cases: int, options: int, successes: int, named: tuple
 ) -> tuple[Likelihood, Refitting]:
     from scipy.special import ndtri
 
@@ -170,7 +206,11 @@ def _logit_likelihood(
     # All choosers share the points, so that neither their labels nor their order matter.
     for dimension, k in enumerate(model.varying):
         coef[k] = coef[k] + builder.parameter(None, 0) * builder.draw(dimension)
-    value = _panel_logit(coef, _pieces(_pieces(builder.x, count + 2), options))
+    rows = _pieces(builder.x, count + 2)
+    if successes > 1:
+        value = _exact_logit(coef, rows, successes)
+    else:
+        value = _panel_logit(coef, _pieces(rows, options))
     means = builder.starts[:count]
     sds = builder.starts[count:]
     retries = [[*means, *(multiple * sd for sd in sds)] for multiple in _RETRIED]
@@ -185,10 +225,16 @@ def _logit_likelihood(
 
 @functools.lru_cache(32)
 def choice_likelihood(
-    model: Choices, cases: int, options: int, named: tuple
+    model: Choices, cases: int, options: int, successes: int, named: tuple
 ) -> tuple[Likelihood, Refitting]:
-    """Of a wide row with so many cases, each of so many options."""
+    """Of a wide row with so many cases, each of so many options and successes."""
     parameters = model.regressors + len(model.varying)
+    if successes > 1 and options * successes * (parameters + 1) ** 2 > _MOST_STEPS:
+        raise ValueError(
+            f"Cases of {options:,} rows and {successes:,} successes are too large for the exact "
+            f"conditional logit of {parameters} terms. With so many in each case, an ordinary logit "
+            "is nearly the same: mf.glm(..., family='binomial', absorb=case)."
+        )
     if cases * options * parameters**2 > _MOST_CELLS:
         raise ValueError(
             f"The longest panel has {cases:,} cases and the largest case {options:,} alternatives, "
@@ -198,7 +244,7 @@ def choice_likelihood(
     if model.offered:
         likelihood, method = _probit_likelihood(model, named)
     else:
-        likelihood, method = _logit_likelihood(model, cases, options, named)
+        likelihood, method = _logit_likelihood(model, cases, options, successes, named)
     main = likelihood.programs.main._replace(chunk=_CHUNK)
     return likelihood._replace(programs=likelihood.programs._replace(main=main)), method
 
