@@ -23,7 +23,7 @@ from .tables import BASELINE
 def _out_of_range(settings: Mapping[str, Any]) -> tuple[Callable, str]:
     """The causes of an invalid fit whose values are all finite."""
     return np.isfinite, (
-        "event is not 0 (censored) or 1, or a row enters after its {}, or at the moment of its event"
+        "event is not 0 (censored) or 1, or a row enters after its {}, or just as its event happens"
     )
 
 

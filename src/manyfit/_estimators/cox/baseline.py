@@ -9,12 +9,22 @@ cumulative hazard Λ·exp(xᵀβ), where Λ = Σ ω/S. Its logarithm has the var
 from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
-from ..._jit.lanes import Integers, Mask, fma
-from ..._jit.views import Floats, Ints, Matrix, Table, Vector, as_floats, dot
+from ..._jit.lanes import (
+    WIDTH,
+    Integers,
+    Mask,
+    choose,
+    fma,
+    lane_numbers,
+    splat_int,
+    to_integers,
+    where,
+)
+from ..._jit.memory import store_rows, take_floats, take_ints
+from ..._jit.views import Floats, Ints, Matrix, Table, Vector, dot
 from ..._kernels.math.elementary import NAN, log
-from .ordering import all_positions, cell_at, fits_in_tile
 from .partial import HAZARD, OTHER_WORK, PER_RISK, WORK, State
-from .risk_sets import DECAY, EVENT, SHIFT, STRATUM, TIED, TIME, run_up
+from .risk_sets import DECAY, EVENT, SHIFT, STRATUM, TIED, TIME, RiskSets, run_up
 
 # The table's columns. m̄ comes last. A stratum's times fall, and rows that are not needed are NaN.
 STRATUM_MARK, EVENT_TIME, LOG_HAZARD, RELATIVE_VARIANCE, MEANS = range(5)
@@ -52,32 +62,53 @@ def _accumulate(state: State, centre: Vector, means: Matrix) -> None:
         hazards[i] = -log(hazards[i]) - (sets.data[SHIFT, i] + level)
 
 
+@inlined
+def _is_first_event(sets: RiskSets, fitted: Mask, i: int) -> Mask:
+    """Of those at its time. Its sums hold them all."""
+    return fitted & (sets.given[EVENT, i] > sets.data[TIED, i])
+
+
+@inlined
+def _earlier_lanes(sets: RiskSets, fitted: Mask) -> Integers:
+    """The rows of the table that those of a spread fit fill."""
+    counts = splat_int(0)
+    earlier = splat_int(0)
+    for i in range(sets.data.width if sets.spread else 0):
+        counts += choose(_is_first_event(sets, fitted, i), 1, 0)
+    for lane in range(WIDTH):
+        earlier += choose(lane_numbers() > lane, counts[lane], 0)
+    return earlier
+
+
 @kernel
 def store_baselines(
-    state: State, centre: Vector, fits: Integers, fitted: Mask, means: Matrix, out: Baselines
+    state: State,
+    centre: Vector,
+    fits: Integers,
+    fitted: Mask,
+    means: Matrix,
+    row: Vector,
+    out: Baselines,
 ) -> None:
-    """`means` is scratch."""
+    """`means` and `row` are scratch. Each fit has a spare last row, to write what it skips."""
     sets = state.sets
-    positions = all_positions(state.rows.width, sets.spread)
     _accumulate(state, centre, means)
-    for lane in range(fits_in_tile(positions)):
-        filled = out.edges[fits[lane]]
-        stop = out.edges[fits[lane] + 1]
-        for k in range(positions.count if fitted[lane] else 0):
-            if filled == stop:
-                break
-            cell = cell_at(positions, lane, k)
-            row = out.table[filled]
-            # Every row is written, and only a time's first event is kept, which saves a branch.
-            row[STRATUM_MARK] = out.marks[
-                int(min(as_floats(sets.given[STRATUM])[cell], out.marks.size - 1))
-            ]
-            row[EVENT_TIME] = as_floats(sets.given[TIME])[cell]
-            row[LOG_HAZARD] = as_floats(state.rows[WORK])[cell]
-            row[RELATIVE_VARIANCE] = as_floats(state.rows[OTHER_WORK])[cell]
-            for j in range(means.size):
-                row[MEANS + j] = as_floats(means[j])[cell]
-            filled += int(as_floats(sets.given[EVENT])[cell] - as_floats(sets.data[TIED])[cell])
-        for unused in range(filled, stop):
+    filled = take_ints(out.edges, fits) + _earlier_lanes(sets, fitted)
+    spare = take_ints(out.edges, fits + 1) - 1
+    row[STRATUM_MARK] = out.marks[0]
+    for i in range(state.rows.width):
+        is_kept = _is_first_event(sets, fitted, i) & (filled < spare)
+        if out.marks.size > 1:
+            strata = to_integers(where(is_kept, sets.given[STRATUM, i], 0.0))
+            row[STRATUM_MARK] = take_floats(out.marks, strata)
+        row[EVENT_TIME] = sets.given[TIME, i]
+        row[LOG_HAZARD] = state.rows[WORK, i]
+        row[RELATIVE_VARIANCE] = state.rows[OTHER_WORK, i]
+        for j in range(means.size):
+            row[MEANS + j] = means[j, i]
+        store_rows(out.table, choose(is_kept, filled, spare), 0, row)
+        filled += choose(is_kept, 1, 0)
+    for lane in range(WIDTH - 1 if sets.spread else 0, WIDTH):
+        for unused in range(filled[lane], spare[lane] + 1):
             for j in range(out.table.width):
                 out.table[unused, j] = NAN

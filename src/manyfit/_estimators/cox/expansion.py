@@ -22,7 +22,6 @@ from ..._jit.views import (
     Matrix,
     Vector,
     add_multiple,
-    add_product,
     columns_of,
     dot,
     fill,
@@ -116,10 +115,12 @@ def _sum_all_directions(state: State, exposures: Matrix, work: Workspace) -> Non
         fill(rows[k], 0.0)
     for j in range(exposures.size):
         schoenfeld(state, state.basis[j], state.means[j], rows[MOVE_RESIDUAL])
-        add_product(rows[MOVE_RESIDUAL], exposures[j], rows[PULL])
-        add_product(state.basis[j], state.basis[j], squares)
-        add_product(state.basis[j], exposures[j], exposed)
-        add_product(state.means[j], state.means[j], squared_means)
+        for i in range(rows.width):
+            z = state.basis[j, i]
+            rows[PULL, i] = fma(rows[MOVE_RESIDUAL, i], exposures[j, i], rows[PULL, i])
+            squares[i] = fma(z, z, squares[i])
+            exposed[i] = fma(z, exposures[j, i], exposed[i])
+            squared_means[i] = fma(state.means[j, i], state.means[j, i], squared_means[i])
     risk_set_means(state, squares, shifts)
     add_multiple(-2.0, squared_means, shifts, shifts.size)
     _third_cumulants(state, squares, exposed, shifts, work.bias)

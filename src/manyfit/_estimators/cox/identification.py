@@ -12,7 +12,19 @@ from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, any_lane, fma, no_lanes, splat, sqrt, where
-from ..._jit.views import Matrix, Triangle, Vector, add_multiple, copy, dot, fill, part, rescale
+from ..._jit.views import (
+    Matrix,
+    Triangle,
+    Vector,
+    add_multiple,
+    columns_of,
+    copy,
+    dot,
+    fill,
+    part,
+    rescale,
+)
+from ..._kernels.batch.problems import BLOCK
 from ..._kernels.inference.model import STRAY, Model, normalise
 from ..._kernels.linalg.triangular import compose, eliminate, invert_row, multiply_lower
 from .partial import PIVOT_FLOOR, State, largest_size
@@ -43,10 +55,12 @@ def open_basis(model: Model, state: State, basis: Basis) -> None:
 
 @kernel
 def _change_columns(change: Triangle, columns: Matrix) -> None:
-    for j in range(change.size - 1, -1, -1):
-        rescale(change[j, j], columns[j])
-        for k in range(j):
-            add_multiple(change[j, k], columns[k], columns[j], columns.width)
+    for start in range(0, columns.width, BLOCK):
+        block = columns_of(columns, start, min(start + BLOCK, columns.width))
+        for j in range(change.size - 1, -1, -1):
+            rescale(change[j, j], block[j])
+            for k in range(j):
+                add_multiple(change[j, k], block[k], block[j], block.width)
 
 
 @kernel

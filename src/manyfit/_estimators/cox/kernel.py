@@ -17,6 +17,7 @@ from ..._jit.lanes import (
     choose,
     fma,
     is_number,
+    minimum,
     no_lanes,
     splat,
     splat_int,
@@ -70,7 +71,7 @@ from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.ols.verdict import blank
 from ..._kernels.refit.fixed_term import no_fixed_term
 from ..._kernels.refit.resident import Solver, open_fits, sized_solver
-from .baseline import Baselines, store_baselines
+from .baseline import MEANS, Baselines, store_baselines
 from .concordance import Ranking, find_concordance, new_ranking
 from .corrections import Estimate
 from .expansion import Tested, Workspace, cut_workspace, expand_roots, new_workspace
@@ -105,7 +106,10 @@ STATISTICS = (
     "clusters",
 )
 _EVENTS, _LOGLIK, _NULL_LOGLIK, _CONCORDANCE, _ITERATIONS, _CHECKSUM, _CLUSTERS = range(7)
-_TOLERANCE = 1e-14  # on Newton's decrement. The information is then right to about seven digits
+# On Newton's decrement, for each event and at most. The errors are then right to six or seven
+# digits, and the coefficients, which take one more step, to eleven.
+_TOLERANCE_PER_EVENT = 5e-14
+_LOOSEST_TOLERANCE = 1e-11
 _HASTY_STEPS = 8  # a fit that needs more is postponed, so as not to hold up its tile
 
 
@@ -147,6 +151,7 @@ class _Scratch(NamedTuple):
     starts: Starts
     sums: Matrix  # of the clusters
     meat: Triangle
+    line: Vector  # of the table of baselines
     out: Vector  # the statistics
 
 
@@ -177,6 +182,7 @@ def _allocate(
         new_starts(arena, terms),
         new_matrix(arena, terms + 1, cluster_columns(method.span, work.spread)),
         new_triangle(arena, terms),
+        new_vector(arena, MEANS + terms),
         new_vector(arena, _CLUSTERS + 1),
     )
 
@@ -263,7 +269,10 @@ def _maximise(state: State, live: Mask, max_steps: int, scratch: _Scratch) -> De
         first = evaluate(state)
     if has_late_entry(state.sets):
         _drop_bystanders(state)
-    end = descend(state, no_fixed_term(state.coef), live, _TOLERANCE * state.unit, max_steps, first)
+    tolerance = state.unit * minimum(
+        _TOLERANCE_PER_EVENT * scratch.out[_EVENTS], _LOOSEST_TOLERANCE
+    )
+    end = descend(state, no_fixed_term(state.coef), live, tolerance, max_steps, first)
     for j in range(state.coef.size):  # the last step, which `descend` has left to take
         state.coef[j] += where(live & ~end.failed & ~end.levelled, state.step[j], 0.0)
     return end
@@ -318,7 +327,9 @@ def _describe(
         out[_CONCORDANCE] = where(tested.converged, found, NAN)
     if outputs.baselines.edges.size:
         centre = scratch.basis.centre
-        store_baselines(state, centre, fits, tested.converged, exposures, outputs.baselines)
+        store_baselines(
+            state, centre, fits, tested.converged, exposures, scratch.line, outputs.baselines
+        )
     _clear_aliased(state)
     if outputs.trends.size:
         store_trends(state, fits, scratch.meat, outputs.trends)

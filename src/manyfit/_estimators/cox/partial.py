@@ -33,6 +33,7 @@ from ..._jit.views import (
     cells,
     columns_of,
     copy,
+    dot,
     fill,
     part,
     rescale,
@@ -53,7 +54,6 @@ from .risk_sets import (
     TIE_WEIGHT,
     WEIGHT,
     RiskSets,
-    has_late_entry,
     over_risk_sets,
     shift_risks,
     while_at_risk,
@@ -62,7 +62,7 @@ from .risk_sets import (
 # Rows of `State.rows`: η, r, 1/S, ω/S and H, of which the third and fourth are 0 but for events.
 ETA, RISK, PER_RISK, HAZARD, EXPECTED, WORK, OTHER_WORK, ROWS_END = range(8)
 _WIDEST = 250.0  # up to this |η|, even the square of a sum of risks is within a float's range
-_LEAST_AT_RISK = 1e-22  # of all the risk. With late entry, a smaller sum has too few digits left
+_LEAST_AT_RISK = 1e-290  # only with late entry can a sum be smaller, and about to underflow
 PIVOT_FLOOR = 1e-13  # of Σ Hz², from which J is a difference: a smaller pivot is rounding
 _ROUNDING = 1e-13  # the share of the deviance and of its size by which it may seem to rise
 _SLOW = 0.05  # near a finite optimum, each decrement is a far smaller share of the last
@@ -125,26 +125,16 @@ def project_columns(spread: bool, columns: Matrix, values: Vector, products: Vec
     project(Resident(columns, columns, spread), values, products)
 
 
-@kernel
+@inlined
 def risk_set_means(state: State, values: Vector, means: Vector) -> None:
-    """It may be in place. Overwrites WORK."""
-    rows = state.rows
-    for i in range(rows.width):
-        rows[WORK, i] = rows[RISK, i] * values[i]
-    over_risk_sets(state.sets, rows[WORK], means)
-    for i in range(rows.width):
-        means[i] *= rows[PER_RISK, i]
+    """It may be in place."""
+    over_risk_sets(state.sets, state.rows[RISK], values, state.rows[PER_RISK], means)
 
 
-@kernel
+@inlined
 def expected_sums(state: State, values: Vector, sums: Vector) -> None:
-    """As H, with each event's ω/S multiplied by its value. It may be in place. Overwrites WORK."""
-    rows = state.rows
-    for i in range(rows.width):
-        rows[WORK, i] = rows[HAZARD, i] * values[i]
-    while_at_risk(state.sets, rows[WORK], sums)
-    for i in range(rows.width):
-        sums[i] *= rows[RISK, i]
+    """As H, with each event's ω/S multiplied by its value. It may be in place."""
+    while_at_risk(state.sets, state.rows[HAZARD], values, state.rows[RISK], sums)
 
 
 @kernel
@@ -210,17 +200,15 @@ def _find_hazards(state: State) -> Lanes:
     sets = state.sets
     rows = state.rows
     tie_weights = sets.data[TIE_WEIGHT]
-    over_risk_sets(sets, rows[RISK], rows[PER_RISK])
-    least = splat(0.0)
-    if has_late_entry(sets):
-        least = _LEAST_AT_RISK * largest_size(sets.spread, rows[RISK])
+    none = part(tie_weights, 0, 0)
+    over_risk_sets(sets, rows[RISK], none, none, rows[PER_RISK])
     logs = splat(0.0)
     product = (splat(1.0), splat(0.0))  # without weights, it saves the logarithms
     lost = no_lanes()
     for i in range(rows.width):
         is_event = tie_weights[i] != 0.0
         at_risk = where(is_event, rows[PER_RISK, i], 1.0)
-        lost |= is_event & ~(at_risk > least)
+        lost |= is_event & ~(at_risk > _LEAST_AT_RISK)
         rows[PER_RISK, i] = where(is_event, 1.0 / at_risk, 0.0)
         rows[HAZARD, i] = tie_weights[i] * rows[PER_RISK, i]
         if state.weighted:
@@ -239,10 +227,9 @@ def evaluate(state: State) -> tuple[Lanes, Lanes, Lanes]:
     rows = state.rows
     of_events, largest = _find_risks(state)
     of_risk_sets = _find_hazards(state)
-    while_at_risk(sets, rows[HAZARD], rows[EXPECTED])
+    expected_sums(state, part(rows[WORK], 0, 0), rows[EXPECTED])
     events = splat(0.0)
     for i in range(rows.width):
-        rows[EXPECTED, i] *= rows[RISK, i]
         rows[WORK, i] = sets.data[EVENT_WEIGHT, i] - rows[EXPECTED, i]
         events += sets.data[EVENT_WEIGHT, i]
     project_columns(sets.spread, state.basis, rows[WORK], state.proposal)
@@ -287,6 +274,8 @@ def descend(
     last_decrement = splat(INF)
     levelled = no_lanes()
     score = splat(0.0)
+    # In the basis of least squares, with no weights, no row is longer than 1.
+    longest = INF if fixed.axis.size or state.weighted else 1.0
     for j in range(proposal.size):
         state.step[j] = where(active, 0.0, state.step[j])
     while not state.stop[0]:
@@ -302,8 +291,9 @@ def descend(
         finished = levelled | (accepted & (decrement <= tolerance))
         iteration = conclude_step(iteration, finished, max_steps)
         onward = accepted & iteration.active
-        if any_lane(onward):
-            rescale(where(onward, safe_share(state, proposal, largest), 1.0), proposal)
+        is_long = onward & ~(dot(proposal, proposal, proposal.size) * longest < LONGEST_STEP**2)
+        if any_lane(is_long):
+            rescale(where(is_long, safe_share(state, proposal, largest), 1.0), proposal)
         take_step(iteration, proposal, state.step, state.coef)
         if not any_lane(iteration.active):
             break

@@ -2,6 +2,9 @@
 
 With u, C and D as `trends.py` finds them where the information is the identity, u has the variance
 V = D − C². A term's statistic is u's square over V, along that term's own columns of X.
+
+That is χ² with many events. But V rests on those that inform the term, which for a rare exposure
+are few, so a calibrated test is an F, on the degrees of freedom that a sandwich would have.
 """
 
 import dataclasses
@@ -16,10 +19,12 @@ from ..._engine.grouping import take_rows
 from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
+from ..._engine.solving.covariance import Covariance
 from ..._engine.tables import Tables, unpack
 from ..._inputs.containers.shapes import read_rows
 from ..._inputs.further import read_frequencies
 from ..._kernels.batch.results import SEPARATED
+from ..._kernels.inference.scores import HC0
 from ..._results.description import Description
 from ..._results.inference.hypotheses import shaped
 from ..._results.inference.restrictions import term_columns
@@ -27,6 +32,7 @@ from ..._results.records import Keyed
 from ..._results.rows.new_rows import NewRows
 from ..._results.statistics import Statistics
 from .arguments import read_strata, recall
+from .sandwich import reference_of_events
 from .solving import OWN_COLUMNS, TREND, Wanted, fit_hazards
 
 TRANSFORMS = "km", "rank", "identity", "log"
@@ -44,20 +50,24 @@ class Proportionality(Keyed):
     terms : tuple of str
         The model's, of which a factor is one; and last "all", for the test of all together.
     stat, df, pvalue : (*shape, terms) arrays
-        The score statistic, the degrees of freedom of its χ², and its p-value.
+        The score statistic, the number of columns that it tests, and its p-value.
+    df_resid : (*shape, terms) array
+        The p-value is that of `stat / df`, as F on `df` and these. They are infinite under
+        `tests="textbook"`, which gives χ².
     """
 
     terms: tuple[str, ...]
     stat: Any
     df: Any
     pvalue: Any
+    df_resid: Any
     _description: Description
 
     def _terms(self) -> tuple[str, ...]:
         return self.terms
 
     def _columns(self) -> dict[str, Any]:
-        return {"stat": self.stat, "df": self.df, "pvalue": self.pvalue}
+        return {"stat": self.stat, "df": self.df, "df_resid": self.df_resid, "pvalue": self.pvalue}
 
 
 def _tied_sums(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,7 +128,10 @@ def _time_scale(transform: str, dense: Dense) -> np.ndarray:
 
 def _refit(transform: str, runner: Runner, dense: Dense) -> Tables:
     g = _time_scale(transform, dense)
-    return fit_hazards(runner, dense.data(named=dense.named | {TREND: g[..., None]}), Wanted())
+    data = dense.data(named=dense.named | {TREND: g[..., None]})
+    tables = fit_hazards(runner, data, Wanted())
+    tables.outputs["df_terms"] = reference_of_events(runner, data, Covariance(HC0))["df_terms"]
+    return tables
 
 
 def _fitted_rows(rows: NewRows, own: dict[str, Any]) -> Data:
@@ -200,6 +213,11 @@ def check_proportionality(rows: NewRows, transform: str, own: dict[str, Any]) ->
     tests = [_score_test(trends[:, :size], variances, columns[:, own]) for own in places]
     stat, df = np.stack(tests, axis=-1)
     stat[np.isnan(df)] = np.nan
-    pvalue = tails(runner, stat / df, np.full(stat.size, np.inf), df.ravel())
-    fields = (shaped(statistics, values) for values in (stat, df, pvalue))
+    each = np.where(is_kept, tables.outputs["df_terms"], np.inf)
+    df_resid = np.column_stack([each[:, own].min(axis=1) for own in places])
+    if description.tests == "textbook":
+        df_resid[:] = np.inf
+    df_resid[np.isnan(df)] = np.nan
+    pvalue = tails(runner, stat / df, df_resid.ravel(), df.ravel())
+    fields = (shaped(statistics, values) for values in (stat, df, pvalue, df_resid))
     return Proportionality((*terms, _ALL_TERMS), *fields, description)  # type: ignore[call-arg]

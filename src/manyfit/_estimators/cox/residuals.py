@@ -35,11 +35,13 @@ def find_exposures(state: State, exposures: Matrix) -> None:
 @kernel
 def schoenfeld(state: State, values: Vector, means: Vector, residuals: Vector) -> None:
     """Of a column that has these means over the risk sets. They are 0 but for events."""
-    copy(means, residuals)
-    average_ties(state.sets, residuals)
+    if state.sets.has_ties:
+        copy(means, residuals)
+        average_ties(state.sets, residuals)
+        means = residuals
     for i in range(residuals.size):
         is_event = state.sets.data[EVENT_WEIGHT, i] != 0.0
-        residuals[i] = where(is_event, values[i] - residuals[i], 0.0)
+        residuals[i] = where(is_event, values[i] - means[i], 0.0)
 
 
 @inlined

@@ -114,8 +114,8 @@ class CoxFit(Fit):
         Returns
         -------
         Proportionality
-            With a `pvalue` for each term, and last for all together. A fit that is `SEPARATED`
-            has NaN.
+            With a `pvalue` for each term, and last for all together. The statistics are R's, and
+            so are the p-values under `tests="textbook"`. A fit that is `SEPARATED` has NaN.
 
         References
         ----------

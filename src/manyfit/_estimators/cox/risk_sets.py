@@ -46,7 +46,8 @@ WEIGHT, TIME, EVENT, STRATUM, ENTRY, OFFSET, FURTHER = range(7)
 # if both are events at one time. Then come k/d; the mean weight of the tied events, and the row's
 # own, or 0 if it is no event; and what `shift_risks` leaves.
 SAME_STRATUM, TIED, LEFT_SHARE, TIE_WEIGHT, EVENT_WEIGHT, SHIFT, DECAY = range(7)
-_FIRST, _SECOND, _PART, SETS_END = range(7, 11)  # scratch
+_FIRST, _SECOND, _PART, _REST, _PRODUCTS, SETS_END = range(7, 13)  # scratch
+_MOST_PARTS = 50  # enough to span a float's range
 _LOWEST = -1e300  # the shift before a stratum's first row
 
 
@@ -111,15 +112,22 @@ def run_down(spread: bool, keep: Vector, values: Vector, sums: Vector) -> None:
 
 
 @kernel
+def _from_later_lanes(spread: bool, keep: Vector, values: Vector) -> Lanes:
+    """What a sum that runs upwards brings to each lane's last row."""
+    total = splat(0.0)
+    if not spread:
+        return total
+    kept = splat(1.0)
+    for i in range(values.size - 1, -1, -1):
+        total = keep[i] * (total + values[i])
+        kept *= keep[i]
+    return _carried(total, kept, WIDTH - 1, -1)
+
+
+@kernel
 def run_up(spread: bool, keep: Vector, values: Vector, sums: Vector) -> None:
     """sums[i] = values[i] + keep[i + 1]·sums[i + 1]. It may be in place."""
-    total = splat(0.0)
-    if spread:
-        kept = splat(1.0)
-        for i in range(values.size - 1, -1, -1):
-            total = keep[i] * (total + values[i])
-            kept *= keep[i]
-        total = _carried(total, kept, WIDTH - 1, -1)
+    total = _from_later_lanes(spread, keep, values)
     factor = splat(1.0)
     for i in range(values.size - 1, -1, -1):
         total = sums[i] = fma(factor, total, values[i])
@@ -152,22 +160,26 @@ def average_ties(sets: RiskSets, values: Vector) -> None:
 
 @kernel
 def _run_with_entries(sets: RiskSets, down: bool, values: Vector, sums: Vector) -> None:
-    """A difference of two running sums, which may cancel. So each value is split into a part on a
-    grid so coarse that its sums are exact, and the rest (Rump, Ogita and Oishi 2008).
+    """A difference of two running sums, which may cancel. So the values are cut into parts, each on
+    a grid so coarse that its sums are exact (Rump, Ogita and Oishi 2008). Two usually hold them.
     """
     data = sets.data
     entries = sets.entries
     keep = data[SAME_STRATUM]
     parts = data[_PART]
-    size = splat(0.0)
-    for i in range(values.size):
-        size += abs(values[i])
-    rounder = 8.0 / reciprocal_scale(lane_total(sets.spread, size))
+    rest = data[_REST]
+    copy(values, rest)
     fill(sums, 0.0)
-    for is_rest in range(2):
+    for _ in range(_MOST_PARTS):
+        size = splat(0.0)
         for i in range(values.size):
-            coarse = (values[i] + rounder) - rounder
-            parts[i] = values[i] - coarse if is_rest else coarse
+            size += abs(rest[i])
+        if not any_lane(size > 0.0):
+            break
+        rounder = 4.0 / reciprocal_scale(lane_total(sets.spread, size))
+        for i in range(values.size):
+            parts[i] = (rest[i] + rounder) - rounder
+            rest[i] -= parts[i]
         if down:
             gather(entries.order, parts, 0.0, data[_FIRST])
             run_down(sets.spread, keep, data[_FIRST], data[_FIRST])
@@ -181,8 +193,7 @@ def _run_with_entries(sets: RiskSets, down: bool, values: Vector, sums: Vector) 
 
 
 @kernel
-def over_risk_sets(sets: RiskSets, values: Vector, sums: Vector) -> None:
-    """Only the sums of events mean anything. It may not be in place."""
+def _sum_risk_sets(sets: RiskSets, values: Vector, sums: Vector) -> None:
     data = sets.data
     if has_late_entry(sets):
         _run_with_entries(sets, True, values, sums)
@@ -191,15 +202,14 @@ def over_risk_sets(sets: RiskSets, values: Vector, sums: Vector) -> None:
     if not sets.has_ties:
         return
     run_down(sets.spread, data[TIED], values, data[_FIRST])
-    run_up(sets.spread, data[TIED], values, data[_SECOND])
-    for i in range(values.size):
-        later = data[_SECOND, i] - values[i]
+    later = _from_later_lanes(sets.spread, data[TIED], values)
+    for i in range(values.size - 1, -1, -1):
         sums[i] += fma(-data[LEFT_SHARE, i], data[_FIRST, i] + later, later)
+        later = data[TIED, i] * (later + values[i])
 
 
 @kernel
-def while_at_risk(sets: RiskSets, values: Vector, sums: Vector) -> None:
-    """The values of rows that are no events must be 0. It may not be in place."""
+def _sum_times_at_risk(sets: RiskSets, values: Vector, sums: Vector) -> None:
     data = sets.data
     if has_late_entry(sets):
         _run_with_entries(sets, False, values, sums)
@@ -214,6 +224,60 @@ def while_at_risk(sets: RiskSets, values: Vector, sums: Vector) -> None:
     run_up(sets.spread, data[TIED], data[_SECOND], data[_SECOND])
     for i in range(values.size):
         sums[i] += (data[_FIRST, i] - data[_PART, i]) - data[_SECOND, i]
+
+
+@inlined
+def _is_plain(sets: RiskSets) -> bool:
+    """Whether one pass will do, which gives the same bits as several."""
+    return not (sets.spread or sets.has_ties or has_late_entry(sets))
+
+
+@kernel
+def over_risk_sets(
+    sets: RiskSets, risks: Vector, values: Vector, scales: Vector, sums: Vector
+) -> None:
+    """Of risk·value, and then times each event's scale. It may be in place.
+
+    Without `values`, it is of the risks alone, has no scale, and may not be in place.
+    """
+    products = sets.data[_PRODUCTS]
+    if not values.size:
+        _sum_risk_sets(sets, risks, sums)
+    elif _is_plain(sets):
+        total = splat(0.0)
+        for i in range(sums.size):
+            total = fma(sets.data[DECAY, i], total, risks[i] * values[i])
+            sums[i] = total * scales[i]
+    else:
+        for i in range(sums.size):
+            products[i] = risks[i] * values[i]
+        _sum_risk_sets(sets, products, sums)
+        for i in range(sums.size):
+            sums[i] *= scales[i]
+
+
+@kernel
+def while_at_risk(
+    sets: RiskSets, hazards: Vector, values: Vector, risks: Vector, sums: Vector
+) -> None:
+    """Of hazard·value, and then times each row's risk. Only events may have a hazard.
+
+    Empty `values` are all 1. It may be in place.
+    """
+    products = sets.data[_PRODUCTS]
+    if _is_plain(sets):
+        total = splat(0.0)
+        factor = splat(1.0)
+        for i in range(sums.size - 1, -1, -1):
+            total = fma(factor, total, hazards[i] * values[i] if values.size else hazards[i])
+            factor = sets.data[DECAY, i]
+            sums[i] = total * risks[i]
+        return
+    for i in range(values.size):
+        products[i] = hazards[i] * values[i]
+    _sum_times_at_risk(sets, products if values.size else hazards, sums)
+    for i in range(sums.size):
+        sums[i] *= risks[i]
 
 
 @inlined

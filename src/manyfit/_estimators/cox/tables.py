@@ -37,9 +37,9 @@ def stratum_marks(strata: Label | None) -> np.ndarray:
 
 
 def new_baselines(data: Data, marks: np.ndarray) -> Baselines:
-    """With a row for each event, since their distinct times are not yet known."""
+    """With a row for each event, since their distinct times are not yet known, and one more."""
     events = sum_over_rows(data, data.named["event"].values == 1)
-    edges = np.append(0, np.cumsum(events))
+    edges = np.append(0, np.cumsum(events + 1))
     width = MEANS + data.width
     check_memory(
         8 * width * int(edges[-1]), f"The baseline hazards of {data.count:,} fits", _ADVICE

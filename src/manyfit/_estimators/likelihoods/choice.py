@@ -277,9 +277,9 @@ def choice(
     ChoiceFit
         Its terms are X's, and then "sd:term" or the cells "chol:row:column". `nobs` counts the
         cases; one with no choice, or with nothing but successes, is dropped. `predict` gives each
-        row's probability of being its case's one choice, and takes the keys
-        again if a frame does not hold them. A case is NaN if its fit does not identify
-        its differences, as when one option has a level that the fit's group lacks.
+        row's probability of being its case's one choice, and takes the keys again if a frame does
+        not hold them. A case is NaN if its fit does not identify its differences, as when one
+        option has a level that the fit's group lacks.
 
     References
     ----------

@@ -17,7 +17,7 @@ _COUNT, _OFFERED = -2, -1  # the cells of an alternative that follow its regress
 
 
 class Cases(NamedTuple):
-    """The usable rows of cases that have a choice, sorted. One of several successes has a failure too."""
+    """The usable rows of cases that have a choice, sorted. None is of several successes alone."""
 
     fits: np.ndarray  # each row's
     rows: np.ndarray  # each one's place in its fit

@@ -232,8 +232,8 @@ def choice_likelihood(
     if successes > 1 and options * successes * (parameters + 1) ** 2 > _MOST_STEPS:
         raise ValueError(
             f"Cases of {options:,} rows and {successes:,} successes are too large for the exact "
-            f"conditional logit of {parameters} terms. With so many in each case, an ordinary logit "
-            "is nearly the same: mf.glm(..., family='binomial', absorb=case)."
+            f"conditional logit of {parameters} terms. With so many in each case, an ordinary "
+            "logit is nearly the same: mf.glm(..., family='binomial', absorb=case)."
         )
     if cases * options * parameters**2 > _MOST_CELLS:
         raise ValueError(
