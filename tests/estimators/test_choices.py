@@ -117,7 +117,8 @@ def test_conditional_logit_with_ragged_cases_and_frequencies():
             [*counted.stderr, counted.loglik, counted.nobs],
             [*expected.stderr, expected.loglik, 150],
         )
-    assert mf.choice("y ~ a", frame.assign(y=True), case="person").status == mf.Status.INVALID_DATA
+    several = mf.choice("y ~ a", frame.assign(y=True), case="person", random="a")
+    assert several.status == mf.Status.INVALID_DATA
     assert mf.choice("y ~ a + n", frame, case="person").status == mf.Status.ALIASED
 
 

@@ -14,12 +14,14 @@ from ..._jit.views import (
     Arena,
     Floats,
     IntegerVector,
+    Ints,
     Vector,
     as_floats,
     fill,
     lanes_as_ints,
     new_floats,
     new_integers,
+    new_ints,
     new_vector,
     part,
 )
@@ -41,7 +43,7 @@ _MOST_LEVELS = 20
 
 class Ranking(NamedTuple):
     order: IntegerVector
-    ranks: IntegerVector  # each cell's
+    ranks: Ints  # of one fit, at each position
     nodes: Vector  # the tree's, from its leaves up
     equal: Floats  # the weight that has each rank
 
@@ -51,7 +53,7 @@ def new_ranking(arena: Arena, capacity: int, spread: bool) -> Ranking:
     most = capacity * (WIDTH if spread else 1)
     return Ranking(
         new_integers(arena, capacity),
-        new_integers(arena, capacity),
+        new_ints(arena, most),
         new_vector(arena, most // (WIDTH - 1) + _MOST_LEVELS),
         new_floats(arena, most),
     )
@@ -92,9 +94,9 @@ def _rank_rows(
     for k in range(positions.count):
         place = cell_at(positions, lane, k)
         eta = as_floats(etas)[order[place]]
-        is_same = (eta == before) & (as_floats(sets.data[SAME_STRATUM])[place] != 0.0)
-        rank = rank if is_same else k
-        lanes_as_ints(ranking.ranks)[order[place]] = rank
+        if eta != before or not as_floats(sets.data[SAME_STRATUM])[place]:
+            rank = k
+        ranking.ranks[position_of(positions, order[place])] = rank
         before = eta
         ranking.equal[k] = 0.0
 
@@ -102,7 +104,7 @@ def _rank_rows(
 @inlined
 def _sweep(sets: RiskSets, positions: Positions, lane: int, ranking: Ranking) -> float:
     count = positions.count
-    ranks = lanes_as_ints(ranking.ranks)
+    ranks = ranking.ranks
     weights = as_floats(sets.given[WEIGHT])
     fill(ranking.nodes, 0.0)
     added = 0
@@ -112,23 +114,24 @@ def _sweep(sets: RiskSets, positions: Positions, lane: int, ranking: Ranking) ->
     discordant = 0.0
     for k in range(count):
         cell = cell_at(positions, lane, k)
-        while added < k and not as_floats(sets.data[TIED])[cell]:
-            row = cell_at(positions, lane, added)
-            _add(ranking, count, ranks[row], weights[row])
-            at_risk += weights[row]
-            added += 1
+        if not (sets.has_ties and as_floats(sets.data[TIED])[cell]):
+            for earlier in range(added, k):
+                weight = weights[cell_at(positions, lane, earlier)]
+                _add(ranking, count, ranks[earlier], weight)
+                at_risk += weight
+            added = k
         if not as_floats(sets.data[SAME_STRATUM])[cell]:
             at_risk = 0.0
             removed = k
         last = lanes_as_ints(sets.entries.last_waiting)[cell] if has_late_entry(sets) else NO_CELL
         while last != NO_CELL and removed <= position_of(positions, last):
             row = lanes_as_ints(sets.entries.order)[cell_at(positions, lane, removed)]
-            _add(ranking, count, ranks[row], -weights[row])
+            _add(ranking, count, ranks[position_of(positions, row)], -weights[row])
             at_risk -= weights[row]
             removed += 1
         weight = as_floats(sets.data[EVENT_WEIGHT])[cell]
         pairs += weight * at_risk
-        discordant += weight * _weight_above(ranking, count, ranks[cell])
+        discordant += weight * _weight_above(ranking, count, ranks[k])
     return 1.0 - discordant / pairs
 
 

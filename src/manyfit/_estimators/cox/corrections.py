@@ -14,6 +14,8 @@ of an event's own chance, from the first to the second. Then, with sums over the
 Where Ĵ is the identity, u is q along the term, and ρ = |Sλ| / √|J̃λ| over the other directions λ.
 log|Sλ| is taken to first order, as a trace. If nearly all rows are censored, the sums vanish and
 this is a Poisson regression's r*. If none is, u is that of the exact test of exponential times.
+These sums are of fitted residuals, which are too small where the terms are many beside the events,
+so log ρ gets the usual correction for their degrees of freedom.
 
 A direction that is lost at the estimate, and not under the hypothesis, has no Ĵ. It multiplies the
 outcomes that can be separated by about the number of comparisons that the events make, at most
@@ -38,6 +40,7 @@ from .expansion import (
     Tested,
     Workspace,
     follow_term,
+    residual_stretch,
 )
 from .identification import least_pivots
 from .partial import ETA, PER_RISK, PIVOT_FLOOR, State
@@ -170,6 +173,7 @@ def corrected_root(
     in_q, trace = _sum_events(state, estimate, term, work)
     log_comparisons = log(tested.events * tested.rows)
     log_rho = trace - 0.5 * _log_information(state, estimate, term, work)
+    log_rho *= residual_stretch(tested)
     log_rho -= _regained(state, estimate, term, work) * log_comparisons
     log_rho = maximum(-tested.others * log_comparisons, log_rho)
     log_rho = minimum(log_rho, where(term.infinite, 0.0, _MOST_GAIN * abs(root)))

@@ -15,7 +15,18 @@ Here g is κ(a, a, z) in those directions: the bend in the others' path. c and R
 from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
-from ..._jit.lanes import Integers, Lanes, Mask, fma, is_number, minimum, splat, sqrt, where
+from ..._jit.lanes import (
+    Integers,
+    Lanes,
+    Mask,
+    fma,
+    is_number,
+    maximum,
+    minimum,
+    splat,
+    sqrt,
+    where,
+)
 from ..._jit.memory import store_cells
 from ..._jit.views import (
     Arena,
@@ -27,21 +38,12 @@ from ..._jit.views import (
     fill,
     new_matrix,
     new_vector,
-    part,
-    submatrix,
 )
 from ..._kernels.batch.problems import lane_total
 from ..._kernels.math.elementary import NAN, exp
 from .identification import Basis, term_axis
 from .knots import KNOTS, NOTHING, REFIT_AT_ZERO, REFIT_KNOTS, Roots, knot_column, root_of_knot
-from .partial import (
-    EXPECTED,
-    State,
-    combine_columns,
-    expected_sums,
-    project_columns,
-    risk_set_means,
-)
+from .partial import EXPECTED, State, expected_sums, project_columns, risk_set_means
 from .residuals import schoenfeld
 from .risk_sets import TIE_WEIGHT
 
@@ -84,13 +86,6 @@ def cut_workspace(work: Workspace, rows: int) -> Workspace:
 
 
 @kernel
-def along_axis(columns: Matrix, first: int, axis: Vector, values: Vector) -> None:
-    """Each row's part along an axis that is zero before its first place."""
-    later = submatrix(columns, first, columns.size, columns.width)
-    combine_columns(later, part(axis, first, axis.size), part(values, 0, 0), values)
-
-
-@kernel
 def _third_cumulants(
     state: State, squares: Vector, exposures: Vector, shifts: Vector, cumulants: Vector
 ) -> None:
@@ -128,11 +123,17 @@ def _sum_all_directions(state: State, exposures: Matrix, work: Workspace) -> Non
 
 @kernel
 def follow_term(state: State, exposures: Matrix, term: int, work: Workspace) -> None:
-    """Fill a, its means, Rₐ and b, for the workspace's axis."""
+    """Fill a, its means, Rₐ and b, for the workspace's axis, which is zero before the term."""
     rows = work.rows
-    along_axis(state.basis, term, work.axis, rows[MOVE])
-    along_axis(state.means, term, work.axis, rows[MEAN_MOVE])
-    along_axis(exposures, term, work.axis, rows[MOVE_EXPOSURE])
+    for i in range(rows.width):
+        move = mean = exposure = splat(0.0)
+        for j in range(term, work.axis.size):
+            move = fma(work.axis[j], state.basis[j, i], move)
+            mean = fma(work.axis[j], state.means[j, i], mean)
+            exposure = fma(work.axis[j], exposures[j, i], exposure)
+        rows[MOVE, i] = move
+        rows[MEAN_MOVE, i] = mean
+        rows[MOVE_EXPOSURE, i] = exposure
     schoenfeld(state, rows[MOVE], rows[MEAN_MOVE], rows[MOVE_RESIDUAL])
 
 
@@ -160,7 +161,7 @@ def _fourth_moments(state: State, work: Workspace) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def _series_of(state: State, work: Workspace) -> _Series:
+def _series_of(state: State, stretch: Lanes, work: Workspace) -> _Series:
     rows = work.rows
     terms = work.axis.size
     own = splat(0.0)
@@ -177,7 +178,7 @@ def _series_of(state: State, work: Workspace) -> _Series:
     bent = dot(work.bend, work.bend, terms) - skewness * skewness
     linear = skewness / 6.0
     square = (kurtosis - 3.0 * bent) / 24.0 - linear * linear
-    log_rho = (pull - own) - 0.5 * (dot(work.bias, work.axis, terms) - skewness)
+    log_rho = stretch * ((pull - own) - 0.5 * (dot(work.bias, work.axis, terms) - skewness))
     return _Series(linear, square, 0.5 * own + log_rho - linear, sqrt(abs(moment)))
 
 
@@ -209,6 +210,12 @@ class Tested(NamedTuple):
     rows: Lanes
 
 
+@inlined
+def residual_stretch(tested: Tested) -> Lanes:
+    """n / (n − p) for n events and p other terms: fitting shrinks products of residuals by that."""
+    return tested.events / maximum(tested.events - tested.others, 1.0)
+
+
 @kernel
 def expand_roots(
     state: State,
@@ -227,7 +234,7 @@ def expand_roots(
     for term in range(roots.first, needs.size):
         error = term_axis(state, basis, term, work.axis)[0]
         follow_term(state, exposures, term, work)
-        series = _series_of(state, work)
+        series = _series_of(state, residual_stretch(tested), work)
         is_fitted = tested.converged & (state.in_model[term] != 0.0)
         estimate = where(is_fitted, dot(work.axis, state.coef, needs.size), NAN)  # in errors
         wanted = where(is_doubtful, REFIT_KNOTS, _needs_of(series, estimate, roots.trusted_move))

@@ -187,6 +187,9 @@ def _find_risks(state: State) -> tuple[Lanes, Lanes]:
     largest = largest_size(sets.spread, rows[ETA])
     shift_risks(sets, largest > _WIDEST, rows[ETA])
     of_events = splat(0.0)
+    if not any_lane(largest != 0.0):  # as at the start
+        copy(sets.given[WEIGHT], rows[RISK])
+        return of_events, largest
     for i in range(rows.width):
         eta = minimum(rows[ETA, i] - sets.data[SHIFT, i], _WIDEST)  # only an absent row's is more
         rows[RISK, i] = sets.given[WEIGHT, i] * exp(eta)

@@ -14,7 +14,7 @@ def reference_of_events(
     runner: Runner, data: Data, covariance: Covariance
 ) -> dict[str, np.ndarray]:
     """A term's score is made of its events, however many rows are censored. So its bias and degrees
-    of freedom are those of least squares on the events alone. One that they leave aliased has no test.
+    of freedom are those of least squares on the events alone. If that is aliased, p is 1.
     """
     events = data.without_rows(data.named["event"].values != 1)
     events = events.using(*covariance.columns).replace(intercept=True, min_obs=1)

@@ -218,8 +218,8 @@ def _read(
     if counts and _is_yes_or_no(sample, levels):
         raise ValueError(
             "counts=True is for how many independent choosers took each row, and "
-            f"{sample.source.response_name} is yes or no. Leave it out: several successes in a case, "
-            "as in a matched study, then get the exact conditional logit."
+            f"{sample.source.response_name} is yes or no. Leave it out: several successes in a "
+            "case, as in a matched study, then get the exact conditional logit."
         )
     chosen = as_yes_or_no(sample.data.response, levels, sample.source.response_name)
     data = prepared(sample.replace(data=sample.data.replace(response=chosen)), *sample.levels)
