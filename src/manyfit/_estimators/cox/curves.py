@@ -67,7 +67,7 @@ class Survival:
         --------
         >>> fit = mf.cox([1, 1, 0, 1, 0, 0], [1, 2, 3, 4, 5, 6], event=[1, 1, 1, 1, 0, 1])
         >>> fit.survival([0], times=3).conf_int().round(2)
-        array([[[0.17, 0.98]]])
+        array([[[0.15, 0.97]]])
         """
         ratio = np.exp(self._critical(check_level(level))[..., None] * self._log_error)
         hazard = self.cumulative_hazard

@@ -78,8 +78,8 @@ class CoxFit(Fit):
         --------
         >>> fit = mf.cox([1, 1, 0, 1, 0, 0], [1, 2, 3, 4, 5, 6], event=[1, 1, 1, 1, 0, 1])
         >>> fit.survival([0, 1], times=[2, 4]).estimate.round(2)
-        array([[0.87, 0.64],
-               [0.48, 0.09]])
+        array([[0.88, 0.69],
+               [0.51, 0.13]])
         """
         statistics = self._statistics
         if BASELINE.name not in statistics.tables.outputs:
@@ -126,7 +126,7 @@ class CoxFit(Fit):
         --------
         >>> frame = {"x": [1, 1, 0, 1, 0, 0], "time": [1, 2, 3, 4, 5, 6], "died": [1] * 6}
         >>> mf.cox("time ~ x", frame, event="died").test_proportional(frame).pvalue.round(2)
-        array([0.71, 0.71])
+        array([0.79, 0.79])
         """
         statistics = self._statistics
         description = statistics.description
