@@ -211,7 +211,7 @@ def survival_curves(rows: NewRows, times: Any, strata: Any) -> Survival:
     statistics = rows.statistics
     description = statistics.description
     times = _read_times(times, description.coding.time_unit)
-    columns = map(rows.as_given, single_columns(rows.data.regressors))
+    columns = list(map(rows.as_given, single_columns(rows.data.regressors)))
     offset = rows.as_given(rows.offset or rows.data.constant(0.0))
     fits, marks, offset, *columns = np.broadcast_arrays(
         rows.fits(), _row_marks(rows, strata), offset, *columns

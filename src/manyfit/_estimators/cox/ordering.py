@@ -42,7 +42,7 @@ NO_CELL = -1
 
 
 class Positions(NamedTuple):
-    count: int  # of each fit
+    count: int  # type: ignore[assignment]
     height: int  # a spread fit's come in blocks of so many rows
     spread: bool
 

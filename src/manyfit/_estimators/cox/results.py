@@ -139,7 +139,7 @@ class CoxFit(Fit):
             raise ValueError("test_proportional takes no windows. Fit one window's rows alone.")
         if not description.terms:
             raise ValueError("The model has no terms whose effects could change.")
-        given = {"weights": weights, "offset": offset, "by": by}
+        given: dict[str, Any] = {"weights": weights, "offset": offset, "by": by}
         rows = read_new_rows(statistics, X, y, with_response=True, needs_weights=True, **given)
         own = {"event": event, "strata": strata, "entry": entry, "freq_weights": freq_weights}
         return check_proportionality(rows, transform, own)
