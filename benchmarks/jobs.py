@@ -17,6 +17,7 @@ from . import (  # noqa: F401
     specification_jobs,
     smooth_jobs,
     startup_jobs,
+    survival_jobs,
     table_jobs,
     unit_root_jobs,
     validation_jobs,

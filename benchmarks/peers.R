@@ -19,6 +19,13 @@ levels <- function(y) cut(y + 2 * rnorm(200), c(-Inf, -1.5, 1.5, Inf))
 stacked("nnet", function(y) nnet::multinom(levels(y) ~ X, Hess = TRUE, trace = FALSE))
 stacked("ordinal", function(y) ordinal::clm.fit(levels(y), cbind(`(Intercept)` = 1, X)))
 stacked("survival", function(y) survival::survreg(survival::Surv(pmax(y, -1), y > -1, type = "left") ~ X, dist = "gaussian"))
+Z <- matrix(rnorm(1200), 300)
+life <- rexp(300, exp(Z %*% seq(0.5, -0.2, length = 4)))
+limit <- rexp(300, 0.4)
+times <- survival::Surv(pmin(life, limit), life <= limit)
+control <- survival::coxph.control()
+bare <- function() survival::coxph.fit(Z, times, NULL, NULL, NULL, control, NULL, "efron", NULL, resid = FALSE)
+cat("coxph.fit", system.time(for (i in 1:20000) bare())[["elapsed"]], "\n")
 z <- X[, 1]
 stacked("mgcv", function(y) mgcv::bam(y + sin(2 * z) ~ s(z, bs = "ps") + X[, 2]))
 if (length(commandArgs(TRUE))) quit()  # any argument leaves out two minutes

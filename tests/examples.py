@@ -61,6 +61,7 @@ EXAMPLES = defaultdict(
     censored=Example({"lower": lambda x, y: np.full_like(x, 9)}),
     choice=Example({"case": _keys(12), "counts": True}, copies=False),
     constrained=Example({"bounds": (0, 5)}),
+    cox=Example({"event": lambda x, y: 1.0 * (np.sin(_digits(x)) > -0.6)}, repeats=False),
     curve_fit=Example({"model": growth, "p0": [1, 0.1]}),
     gam=Example({"smooth": {0: 5}}, repeats=False, null={"smooth": ()}),
     gee=Example({"groups": _keys(8), "family": "poisson"}, repeats=False),

@@ -205,6 +205,8 @@ CASES = {
     "heckman": by_region(mf.heckman, "wage ~ a", selection="works ~ a + b"),
     "heckman_twostep": by_region(mf.heckman, "wage ~ a", selection="works ~ b", method="twostep"),
     "choice": by_region(mf.choice, "chosen ~ a + mode", case="case"),
+    "choice_matched": by_region(mf.choice, "works ~ a + b", case="id"),
+    "cox": by_region(mf.cox, "visits ~ a + b", event="works", strata="mode"),
     "choice_mixed": by_region(mf.choice, "chosen ~ a + b", case="case", random=["b"], draws=32),
     "choice_probit": Case(
         lambda: mf.choice("chosen ~ a", survey, case="case", alternative="mode", link="probit"),
@@ -261,6 +263,9 @@ def answers(saved, case):
     if hasattr(fit, "forecast"):
         questions["forecast"] = lambda: fit.forecast(3).conf_int()
         questions["times"] = lambda: fit.forecast(3).times.astype("M8[D]").astype(int)
+    if hasattr(fit, "concordance"):
+        questions["concordance"] = lambda: fit.concordance
+        questions["survival"] = lambda: fit.survival(case.new_rows[::40], [2, 4]).conf_int()
     if hasattr(fit, "variances"):
         questions["variances"] = lambda: pd.DataFrame(fit.variances).select_dtypes(float)
     if hasattr(fit, "variances") or hasattr(fit, "absorbed"):

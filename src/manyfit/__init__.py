@@ -8,6 +8,7 @@ from ._estimators.bayes.priors import MatrixNormalInverseWishart, NormalInverseG
 from ._estimators.breaks import BreaksFit, breaks
 from ._estimators.components import ComponentsFit, pcr, pls
 from ._estimators.constrained import constrained, nnls
+from ._estimators.cox import CoxFit, cox
 from ._estimators.curve_fit import CurveFit, curve_fit
 from ._estimators.fama_macbeth import fama_macbeth
 from ._estimators.gam import GAMFit, gam
@@ -86,6 +87,7 @@ __all__ = [
     "Cluster",
     "CointegrationFit",
     "ComponentsFit",
+    "CoxFit",
     "CurveFit",
     "Decay",
     "DescentFit",
@@ -141,6 +143,7 @@ __all__ = [
     "compare",
     "concat",
     "constrained",
+    "cox",
     "cross_validate",
     "curve_fit",
     "fama_macbeth",

@@ -15,7 +15,10 @@ pytestmark = quiet
 NAMES = "nobs", "rmse", "mae", "r2", "deviance", "coverage", "auc"
 
 
-@pytest.fixture(params=[s for s in BATCHED if "predict" in s.statistics], ids=lambda s: s.name)
+SCORED = [s for s in BATCHED if "predict" in s.statistics and s.name != "cox"]  # which refuses
+
+
+@pytest.fixture(params=SCORED, ids=lambda s: s.name)
 def spec(request):
     return request.param
 

@@ -18,12 +18,17 @@ def expect_array(array: Any, shape: tuple, dtype: Any = np.float64) -> None:
         raise ValueError(f"an array should be {np.dtype(dtype)} of shape {shape}")
 
 
-def _check_effects(stored: Ragged, description: Description, count: int) -> None:
+def _check_ragged(stored: Ragged, count: int, width: int) -> None:
     expect_array(stored.sizes, (count,), np.int64)
-    expect_array(stored.values, (stored.sizes.sum(), 3))
+    expect_array(stored.values, (stored.sizes.sum(), width))
+    if (stored.sizes < 0).any():
+        raise ValueError("a fit has fewer than no rows of an output")
+
+
+def _check_effects(stored: Ragged, description: Description) -> None:
     numbers = stored.values[:, NUMBER]
     end = absorbed_of(description.effects).numbers()[-1]
-    if (stored.sizes < 0).any() or not ((numbers >= 0) & (numbers < end)).all():
+    if not ((numbers >= 0) & (numbers < end)).all():
         raise ValueError("its effects do not match their levels")
 
 
@@ -60,7 +65,10 @@ def to_tables(state: dict[str, Any]) -> Tables:
         if (output := description.spec.output(name)) is None:
             raise ValueError(f"mf.{description.estimator} has no output {name}")
         if output.per == "ragged":
-            _check_effects(array, description, count)
+            holds_effects = name == "effect_values"
+            _check_ragged(array, count, 3 if holds_effects else array.values.shape[-1])
+            if holds_effects:
+                _check_effects(array, description)
             continue
         shape = array.shape[1:] if output.per == "any" else output.shape(terms, regressors)
         expect_array(array, (count, *shape), np.int64 if output.whole else np.float64)
