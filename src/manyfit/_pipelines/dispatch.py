@@ -1,4 +1,4 @@
-"""Sends a call on lazy data to its engine, and imports none for the others."""
+"""Sends a call on lazy or sparse data to its engine, and imports none for the others."""
 
 import functools
 import inspect
@@ -10,12 +10,15 @@ import numpy as np
 
 from .._inputs.containers.frames import library_of
 from .._inputs.containers.lazy_tables import is_lazy_table
+from .._inputs.containers.sparse import is_sparse
 from .._inputs.formula.text.parts import OneSided, is_one_sided
+from .._inputs.holdout import HOLDOUT
 from .._inputs.options import Keywords, Options
 from .._results.fit import Fit
 from .._spec import Spec
 from .._types import DaskCollection
 from .parts import Call
+from .sparse import fit_sparse
 from .streams.tables import fit_table
 
 if TYPE_CHECKING:
@@ -36,12 +39,37 @@ def is_lazy(value: Any) -> bool:
     )
 
 
+def _fit_if_response(call: Call, matrix: Any) -> Fit | None:
+    """Any other sparse argument is refused where it is read, as is y in a cross-validation."""
+    if matrix is not call.arguments.get("y") or HOLDOUT in call.arguments:
+        return None
+    if isinstance(call.arguments[call.design], str):
+        raise TypeError(
+            "Sparse responses go beside a formula with none, as in mf.ols('~ a + b', frame, y=Y)."
+        )
+    _refuse_sparse_beside_lazy(call)
+    return fit_sparse(call)
+
+
+def _refuse_sparse_beside_lazy(call: Call) -> None:
+    values = call.arguments.values()
+    if any(map(is_sparse, values)) and any(map(is_lazy, values)):
+        raise TypeError("A sparse matrix goes with data in memory; compute the lazy arguments.")
+
+
+def _fit_on_dask(call: Call, _: Any) -> Any:
+    from .dask.lazy import fit_on_dask
+
+    _refuse_sparse_beside_lazy(call)
+    return fit_on_dask(call)
+
+
 def _engine_of(value: Any) -> Callable[[Call, Any], Any] | None:
     """It may still leave the call to be run in memory, by returning None."""
+    if is_sparse(value):
+        return _fit_if_response
     if is_lazy(value):
-        from .dask.lazy import fit_on_dask
-
-        return lambda call, _: fit_on_dask(call)
+        return _fit_on_dask
     if library_of(value) == "pyspark":
         from .spark.lazy import fit_on_spark
 
@@ -85,6 +113,8 @@ def estimator(
     """Makes a function that ends in `**options` the public one of this spec."""
 
     def decorate(function: Callable[Parameters, Result]) -> Any:
+        signature = inspect.signature(function)
+
         @functools.wraps(function)
         def dispatch(*arguments: Any, **keywords: Any) -> Any:
             if spec.rewrites and arguments and isinstance(arguments[0], str):
@@ -101,7 +131,7 @@ def estimator(
                 arguments = OneSided(*arguments[:2]), keywords.pop("y"), *arguments[2:]
             for value in (*arguments, keywords.get("X"), keywords.get("x"), keywords.get("y")):
                 if type(value) not in _PLAIN and (engine := _engine_of(value)) is not None:
-                    named = inspect.signature(function).bind(*arguments, **keywords).arguments
+                    named = signature.bind(*arguments, **keywords).arguments
                     shared = named.pop("options", {})
                     if (fit := engine(Call(dispatch, named | shared), value)) is not None:
                         return fit

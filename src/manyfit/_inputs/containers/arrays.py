@@ -112,7 +112,11 @@ def as_array(value: Any, name: str, exact: bool = False) -> tuple[np.ndarray, np
     if type(value) is np.ndarray:
         array = value
     elif hasattr(value, "toarray"):
-        raise TypeError(f"{name} is a sparse matrix; pass {name}.toarray().")
+        raise TypeError(
+            f"{name} is a sparse matrix, which only an estimator's responses or a scan's "
+            f"predictors may be. Pass {name}.toarray(). For a method of many fits, take some at "
+            "a time, as fit[:100] with y[:, :100].toarray()."
+        )
     else:
         try:
             value = _stack_masked(value) if _holds_masks(value) else value
