@@ -2,11 +2,16 @@
 
 | file | job |
 | --- | --- |
-| `block.py`, `lazy.py` | read the arguments, for G in memory or a block at a time |
-| `collect.py` | share the pairs among threads, and keep all the results or only the hits |
-| `products.py`, `kernel.py` | least squares for many pairs from one product (Shabalin, 2012) |
-| `pairs.py` | a whole fit of each pair, for other models and for what a product leaves in doubt |
-| `kinship.py` | the same with a random effect (Kang and others, 2010) |
+| `block.py`, `lazy.py` | one scan of G in memory, and a part for each block of a lazy one |
+| `predictors.py`, `responses.py`, `models.py`, `near.py` | read the arguments |
+| `tiles.py` | say which pairs are wanted, and cut them into rectangles |
+| `collect.py`, `store.py` | share those among threads, and keep all the results or only the hits |
+| `pairs.py` | a whole fit of each pair, for any model, and for what a shortcut leaves in doubt |
+| `products.py`, `kernel.py`, `gaps.py` | least squares for many pairs from one product |
+| `interaction.py`, `interaction_kernel.py` | least squares with a product term |
+| `screening.py` | rules out a GLM's pairs that cannot be hits |
+| `kinship.py` | least squares with a random effect |
+| `permutations.py` | family-wise p-values |
 | `results.py` | the spec and the labels |
 """
 
@@ -20,10 +25,12 @@ from ..._checks import check_choice
 from ..._inputs.containers.frames import library_of
 from ..._options import Cov
 from ..._pipelines.dispatch import is_lazy
-from ..._results.fit import Fit
+from ..._results.resampling.draws import check_draws
 from ..._types import DaskCollection, PerRow, Values
-from ..families.names import FamilyName, LinkName, check_family
-from .block import scan_block
+from ..families.names import FamilyName, LinkName, check_family, family_of
+from .block import Wanted, scan_block
+from .models import Model
+from .results import ScanFit
 
 if TYPE_CHECKING:
     from ..._pipelines.lazy import LazyFit
@@ -45,6 +52,23 @@ def _rows_first(value: Any, dim: Any) -> Any:
     return value.data if is_lazy(value) else value.to_pandas()
 
 
+def _default_cov(settings: dict | None, interaction: Any) -> str:
+    """A variance that is estimated may differ with e, and would then pass for an interaction."""
+    estimated = settings is None or settings["estimates_dispersion"] or family_of(settings).free
+    return "HC3" if estimated and interaction is not None else "classical"
+
+
+def _read_wanted(near: Any, max_pvalue: Any, draws: Any, seed: Any) -> Wanted:
+    is_number = isinstance(max_pvalue, numbers.Real) and not isinstance(max_pvalue, bool)
+    if max_pvalue is not None and not (is_number and 0 <= max_pvalue <= 1):
+        raise ValueError(f"max_pvalue is {max_pvalue!r}; pass a probability, or None to keep all.")
+    if draws is not None:
+        check_draws(draws, seed)
+    elif seed != 0:
+        raise ValueError("seed= is for the permutations; pass draws= as well.")
+    return Wanted(near, max_pvalue, None if draws is None else int(draws), seed)
+
+
 def scan(
     G: Values | DaskCollection,
     y: Values,
@@ -52,6 +76,10 @@ def scan(
     family: FamilyName = "gaussian",
     link: LinkName | None = None,
     *,
+    interaction: PerRow | None = None,
+    near: tuple[Any, Any, float] | None = None,
+    draws: int | None = None,
+    seed: int = 0,
     kinship: Values | None = None,
     max_pvalue: float | None = None,
     missing: Literal["drop", "mean", "raise"] = "drop",
@@ -59,7 +87,7 @@ def scan(
     weights: PerRow | None = None,
     freq_weights: PerRow | None = None,
     absorb: Any = None,
-    cov: Cov = "classical",
+    cov: Cov | None = None,
     tests: Literal["calibrated", "textbook"] = "calibrated",
     offset: PerRow | None = None,
     power: float | None = None,
@@ -67,7 +95,7 @@ def scan(
     dim: Hashable | None = None,
     threads: int | None = None,
     progress: bool | None = None,
-) -> Fit | LazyFit:
+) -> ScanFit | LazyFit:
     """Test each predictor, one at a time, against each response, beside shared covariates.
 
     Every result is that of the whole regression of its pair, on the rows that the pair has.
@@ -119,21 +147,18 @@ def scan(
     if family == "gaussian" and link in (None, "identity") and offset is None:
         settings = None
     check_choice(missing, "missing", ("drop", "mean", "raise"))
-    is_number = isinstance(max_pvalue, numbers.Real) and not isinstance(max_pvalue, bool)
-    if max_pvalue is not None and not (is_number and 0 <= max_pvalue <= 1):
-        raise ValueError(f"max_pvalue is {max_pvalue!r}; pass a probability, or None to keep all.")
+    wanted = _read_wanted(near, max_pvalue, draws, seed)
     keywords = {
         "y": y,
         "covariates": covariates,
-        "settings": settings,
-        "max_pvalue": max_pvalue,
+        "interaction": interaction,
         "weights": weights,
         "freq_weights": freq_weights,
         "absorb": absorb,
         "offset": offset,
         "missing": missing,
         "intercept": intercept,
-        "cov": cov,
+        "cov": _default_cov(settings, interaction) if cov is None else cov,
         "tests": tests,
         "threads": threads,
     }
@@ -141,9 +166,11 @@ def scan(
         raise ValueError("dim= names a dimension of xarray input, and there is none.")
     G = _rows_first(G, dim)
     keywords = {k: _rows_first(v, dim) for k, v in keywords.items()}
-    keywords["kinship"] = kinship
-    if is_lazy(G):
-        from .lazy import scan_lazily
+    keywords |= {"model": Model(settings, kinship), "wanted": wanted}
+    if not is_lazy(G):
+        return scan_block(G, **keywords, progress=progress)
+    if draws is not None:
+        raise ValueError("draws= needs all of a response's predictors at once; compute G first.")
+    from .lazy import scan_lazily
 
-        return scan_lazily(scan_block, G, keywords)
-    return scan_block(G, **keywords, first=0, progress=progress)
+    return scan_lazily(G, keywords)

@@ -17,7 +17,6 @@ from ..._engine.data import Block, Data
 from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
 from ..._inputs.containers.source import read_block
-from ..._inputs.sample import Sample
 from ..._kernels.batch.results import (
     ALIASED,
     FAILED,
@@ -30,7 +29,8 @@ from ..._kernels.batch.results import (
 )
 from ..._kernels.variance.components import Pattern
 from ..mixed.solving import Estimation, solve
-from .pairs import Pairs, take_responses
+from .pairs import Pairs
+from .responses import Responses
 
 _ASYMMETRY = 1e-6  # as a share of the largest cell: any more is no rounding
 # Rounding, thresholds and markers that some rows lack leave negative eigenvalues. Setting them to
@@ -80,11 +80,29 @@ def read_kinship(kinship: Any, rows: int) -> np.ndarray:
     return matrix
 
 
+@np.errstate(all="ignore")
+def _spectrum(kinship: np.ndarray, rows: bytes, weights: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and the rotation, for a mask of the rows and the roots of their weights.
+
+    Those come as bytes, so that a cache can know them again.
+    """
+    used = np.frombuffer(rows, bool)
+    roots = np.frombuffer(weights)
+    valid = np.where(np.isfinite(roots), roots, 0)
+    values, vectors = np.linalg.eigh(kinship[np.ix_(used, used)] * np.outer(valid, valid))
+    if -values[values < 0].sum() > _MOST_NEGATIVE * values[values > 0].sum():
+        raise ValueError(
+            "kinship is far from positive semidefinite: its eigenvalues run from "
+            f"{values[0]:.3g} to {values[-1]:.3g}. Pass similarities, not distances."
+        )
+    return values.clip(0), vectors.T * roots
+
+
 class _Rotation:
     """For responses with the same usable rows and weights."""
 
     @np.errstate(all="ignore")
-    def __init__(self, runner: Runner, data: Data, kinship: np.ndarray) -> None:
+    def __init__(self, runner: Runner, data: Data, spectrum: Callable) -> None:
         X = np.hstack(
             [np.ones((data.rows, int(data.intercept))), *(b.floats()[0] for b in data.regressors)]
         )
@@ -98,18 +116,8 @@ class _Rotation:
         if self.centres:  # before the rotation rounds them
             X[:, 1:] = X[:, 1:] - X[0, 1:]
             Y = Y - Y[:, :1]
-        valid = np.where(np.isfinite(roots), roots, 0)
-        values, vectors = np.linalg.eigh(
-            kinship[np.ix_(self.used, self.used)] * np.outer(valid, valid)
-        )
-        if -values[values < 0].sum() > _MOST_NEGATIVE * values[values > 0].sum():
-            raise ValueError(
-                "kinship is far from positive semidefinite: its eigenvalues run from "
-                f"{values[0]:.3g} to {values[-1]:.3g}. Pass similarities, not distances."
-            )
         self._lock = threading.Lock()
-        self.rotation = vectors.T * roots
-        self.eigenvalues = values.clip(0)
+        self.eigenvalues, self.rotation = spectrum(self.used.tobytes(), roots.tobytes())
         self.X = self.rotation @ X
         self.Y = Y @ self.rotation.T
         self.weights, self.flags = self._null_model(runner)
@@ -242,17 +250,19 @@ class _Rotation:
             np.where(failure, np.nan, values).T
             for values in (slope * norms / units, stderr, residual, df)
         )
-        return Pairs(coef, stderr, nobs.T, residual, flags.T, df, df)
+        return Pairs(coef[..., None], stderr[..., None], nobs.T, residual, flags.T, df, df)
 
 
-def related_fits(sample: Sample, kinship: np.ndarray) -> Callable[[Block, np.ndarray], Pairs]:
-    """From predictors and the numbers of some `alike_responses` to their pairs."""
+def related_fits(given: Responses, kinship: np.ndarray) -> Callable[[Block, np.ndarray], Pairs]:
+    """From predictors and the numbers of some responses that are alike, to their pairs."""
+    sample = given.sample
     lock = threading.Lock()
+    spectrum = functools.lru_cache(sample.runner.threads)(functools.partial(_spectrum, kinship))
 
     @functools.lru_cache(2 * sample.runner.threads)
     def rotation(responses: tuple) -> _Rotation:
-        data = take_responses(sample, np.array(responses)).data
-        return _Rotation(sample.runner.within_task(False), data, kinship)
+        data = given.take(np.array(responses)).data
+        return _Rotation(sample.runner.within_task(False), data, spectrum)
 
     def fit(predictors: Block, responses: np.ndarray) -> Pairs:
         with lock:

@@ -1,7 +1,6 @@
 """A scan of a Dask array: a part for each block of its columns."""
 
 import zlib
-from collections.abc import Callable
 from typing import Any
 
 import dask
@@ -10,30 +9,31 @@ import numpy as np
 from ..._pipelines.dask.blocks import Blocks
 from ..._pipelines.dask.lazy import DaskFit
 from ..._pipelines.parts import Part, as_task
+from .block import Share, scan_block
 
 
 class _Shared:
     """The arguments of every part. Dask does not look inside it."""
 
-    def __init__(self, scan: Callable, keywords: dict[str, Any]) -> None:
-        self._scan = scan
+    def __init__(self, mark: list[int], keywords: dict[str, Any]) -> None:
+        self._mark = mark
         self._keywords = keywords
 
     @as_task()
     def part(self, G: np.ndarray, first: int) -> Part:
-        fit = self._scan(G, **self._keywords, first=first, progress=False)
+        fit = scan_block(G, **self._keywords, share=Share(first, self._mark), progress=False)
         return Part(fit, {"predictor": first + np.arange(G.shape[1])})
 
 
-def scan_lazily(scan: Callable, G: Any, keywords: dict[str, Any]) -> DaskFit:
+def scan_lazily(G: Any, keywords: dict[str, Any]) -> DaskFit:
     if not hasattr(G, "chunks") or G.ndim != 2 or np.isnan(G.shape).any():
         raise TypeError(
             "A lazy G must be a Dask array of (rows, predictors), with known chunk sizes."
         )
     G = G.rechunk((-1, "auto")) if len(G.chunks[0]) > 1 else G
-    keywords = keywords | {"mark": [zlib.crc32(G.name.encode()), int(G.shape[1])]}
+    mark = [zlib.crc32(G.name.encode()), int(G.shape[1])]
     computed = {name: dask.compute(value, traverse=False)[0] for name, value in keywords.items()}
-    shared = _Shared(scan, computed)
+    shared = _Shared(mark, computed)
     node = dask.delayed(shared, traverse=False)
     firsts = np.cumsum([0, *G.chunks[1]]).tolist()
     parts = [

@@ -5,21 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.data import Block
+from ..._engine.data import Block, Data
 from ..._engine.runner import Runner
-from ..._engine.tables import Tables
+from ..._engine.solving.covariance import DF_JOINT, ONE_WAY_MEATS
+from ..._engine.tables import Tables, packed, unpack
 from ..._inputs.sample import Sample
 from ..._kernels.batch.results import ALIASED, CENTRED, INVALID_DATA, PERFECT_FIT, STATUS_BITS
 from ..._results.description import Description
 from ..._results.statistics import Statistics
 from ..._spec import ERROR_FACTOR, PROFILE_KNOTS, ROOT_AT_ZERO
+from .responses import Responses
 
+FACTORS = "factors"  # among the `tests` of several terms: each pair's row of that table
 # What a whole fit may leave for its tests, and how many adjacent columns go with one term.
 _TEST_OUTPUTS = {ERROR_FACTOR.name: 1, ROOT_AT_ZERO.name: 1, PROFILE_KNOTS.name: 2}
+# What the tests of several terms need besides: triangles over the terms, and single numbers.
+_TRIANGLES = "meat", "unknown", ONE_WAY_MEATS
+_OF_JOINT_TESTS = DF_JOINT, "hotelling", "clusters", "periods"
 
 
 class Pairs(NamedTuple):
-    """Each array broadcasts to (predictors, responses)."""
+    """Each array broadcasts to (predictors, responses). The first two have a last axis of terms."""
 
     coef: np.ndarray
     stderr: np.ndarray
@@ -28,91 +34,148 @@ class Pairs(NamedTuple):
     flags: np.ndarray
     df_resid: np.ndarray
     df_test: np.ndarray
-    tests: Mapping[str, np.ndarray] = {}  # any `_TEST_OUTPUTS`, each with one more axis
+    tests: Mapping[str, np.ndarray] = {}  # further outputs, each with a last axis
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """All but the tests, by name."""
-        return {name: getattr(self, name) for name in self._fields[:-1]}
+        """Those with no last axis, by name."""
+        return {name: getattr(self, name) for name in self._fields[2:-1]}
 
-    def pick(self, shape: tuple, index: Any) -> "Pairs":
-        """Some of the pairs of this shape."""
+    def pick(self, index: Any) -> "Pairs":
+        shape = self.coef.shape[:-1]
         arrays = {name: np.broadcast_to(own, shape)[index] for name, own in self.arrays().items()}
-        return Pairs(**arrays, tests={name: own[index] for name, own in self.tests.items()})
+        tests = {name: own[index] for name, own in self.tests.items()}
+        return Pairs(self.coef[index], self.stderr[index], **arrays, tests=tests)
 
 
 def _within_range(pairs: Pairs) -> Pairs:
     """A slope or an error that no float can hold makes its pair's data invalid."""
-    beyond = (np.isinf(pairs.coef) | np.isinf(pairs.stderr)) & (pairs.flags & STATUS_BITS == 0)
+    beyond = (np.isinf(pairs.coef) | np.isinf(pairs.stderr)).any(axis=-1)
+    beyond &= pairs.flags & STATUS_BITS == 0
     if not beyond.any():
         return pairs
     arrays = {name: np.where(beyond, np.nan, own) for name, own in pairs.arrays().items()}
-    tests = {name: np.where(beyond[..., None], np.nan, own) for name, own in pairs.tests.items()}
-    blanked = Pairs(**arrays, tests=tests)
-    return blanked._replace(nobs=pairs.nobs, flags=np.where(beyond, INVALID_DATA, pairs.flags))
+    arrays |= {"nobs": pairs.nobs, "flags": np.where(beyond, INVALID_DATA, pairs.flags)}
+    coef, stderr, *tests = (
+        np.where(beyond[..., None], np.nan, own)
+        for own in (pairs.coef, pairs.stderr, *pairs.tests.values())
+    )
+    return Pairs(coef, stderr, **arrays, tests=dict(zip(pairs.tests, tests, strict=True)))
 
 
-def _tests_of_last_term(tables: Tables, shape: tuple) -> dict[str, np.ndarray]:
-    terms = tables.coef.shape[1]
-    return {
-        name: tables.outputs[name].reshape(*shape, -1, terms, width)[..., -1, :].reshape(*shape, -1)
+def _last_columns(table: np.ndarray, terms: int, kept: int, width: int) -> np.ndarray:
+    """Of a table with runs of `width` columns for each term in turn, perhaps several times."""
+    runs = table.shape[1] // (terms * width)
+    last = table.reshape(len(table), runs, terms, width)[:, :, -kept:]
+    return last.reshape(len(table), runs * kept * width)
+
+
+def _last_triangles(table: np.ndarray, size: int, kept: int) -> np.ndarray:
+    """The covariance of the last terms is TᵀMT for just these corners, since T is triangular."""
+    numbers = np.arange(1.0, table.shape[1] + 1).reshape(-1, size * (size + 1) // 2)
+    corners = packed(unpack(numbers, size)[:, -kept:, -kept:], False).ravel().astype(int)
+    return np.where(corners > 0, table[:, corners - 1], 0)
+
+
+def _joint_tests(found: Statistics, kept: int) -> dict[str, np.ndarray]:
+    tables = found.tables
+    outputs = tables.outputs
+    size = tables.regressors + 1
+    tests = {name: outputs[name][:, None] for name in _OF_JOINT_TESTS if name in outputs}
+    tests["error_scale"] = found.error_scale[:, None]
+    if "df_terms" in outputs:
+        tests["df_terms"] = outputs["df_terms"][:, -kept:]
+    for name in _TRIANGLES:
+        if name in outputs:
+            tests[name] = _last_triangles(outputs[name], size, kept)
+    triangles = _last_triangles(tables.results.factors[:, tables.regressors :], size, kept)
+    tests[FACTORS] = np.pad(triangles[tables.slots()], [(0, 0), (kept, 0)])
+    return tests
+
+
+@np.errstate(all="ignore")
+def last_terms(found: Statistics, kept: int, shape: tuple) -> Pairs:
+    """What a scan keeps of whole fits. One term needs no triangles, since its error is its scale."""
+    tables = found.tables
+    tests = {
+        name: _last_columns(tables.outputs[name], tables.coef.shape[1], kept, width)
         for name, width in _TEST_OUTPUTS.items()
         if name in tables.outputs
     }
-
-
-class WholeFits(NamedTuple):
-    """How to fit a pair as a regression of its own. The sample has the covariates, and the
-    responses along its one axis.
-    """
-
-    sample: Sample
-    solve: Callable[[Sample], Tables]
-    description: Description  # of a fit with the predictor as its last term
-    settings: dict | None = None  # those of `glm`, or None for least squares
-    related: Callable[[Block, np.ndarray], Pairs] | None = None  # with kinship, fits them instead
-
-    def fit(self, runner: Runner, predictors: Block, responses: np.ndarray) -> Pairs:
-        if self.related is not None:
-            return _within_range(self.related(predictors, responses))
-        return _within_range(self._regress(runner, predictors, responses))
-
-    @np.errstate(all="ignore")
-    def _regress(self, runner: Runner, predictors: Block, responses: np.ndarray) -> Pairs:
-        data = take_responses(self.sample, responses).data.map(lambda block: block.at(None))
-        column = predictors.map(lambda values: values.T[:, None, :, None])
-        shape = len(column.values), len(responses)
-        noise = None if data.noise is None else np.insert(data.noise, -1, 0, axis=1)
-        data = data.replace(regressors=[*data.regressors, column], axes=shape, noise=noise)
-        tables = self.solve(self.sample.replace(runner=runner, data=data))
-        description = self.description.replace(shape=shape)
-        found = (description.spec.derives or Statistics)(tables, description, runner.threads)
-        coef = found.coef[:, -1]
-        norms = tables.residual_norm
-        # An aliased covariate is no trouble for the pair.
-        flags = np.where(np.isnan(coef), tables.flags, tables.flags & ~ALIASED) & ~CENTRED
+    norms = tables.residual_norm
+    if kept > 1:
+        coef, stderr = tables.coef[:, -kept:], tables.stderr[:, -kept:]
+        df_test = found.df_test
+        tests |= _joint_tests(found, kept)
+    else:
+        coef, stderr = found.coef[:, -1:], found.stderr[:, -1:]
+        df_test = found.df_terms[:, -1]
         if tables.seen & PERFECT_FIT:
             unit_errors = tables.results.factors[tables.slots(), -1]
             norms = np.where(tables.has(PERFECT_FIT), norms * unit_errors, norms)
-        fields = coef, found.stderr[:, -1], tables.nobs, norms, flags, found.df_resid
-        pairs = Pairs(*(values.reshape(shape) for values in (*fields, found.df_terms[:, -1])))
-        return pairs._replace(tests=_tests_of_last_term(tables, shape))
+    # An aliased covariate is no trouble for the pair.
+    is_lost = np.isnan(found.coef[:, -kept:]).any(axis=1)
+    flags = np.where(is_lost, tables.flags, tables.flags & ~ALIASED) & ~CENTRED
+
+    def shaped(values: np.ndarray) -> np.ndarray:
+        return values.reshape((*shape, *values.shape[1:]))
+
+    fields = coef, stderr, tables.nobs, norms, flags, found.df_resid, df_test
+    pairs = Pairs(*map(shaped, fields))  # type: ignore[arg-type]
+    return pairs._replace(tests={name: shaped(own) for name, own in tests.items()})
+
+
+class WholeFits(NamedTuple):
+    """How to fit a pair as a regression of its own."""
+
+    responses: Responses
+    solve: Callable[[Sample], Tables]
+    description: Description  # of a fit with the predictor's terms last
+    settings: dict | None = None  # those of `glm`, or None for another model
+    related: Callable[[Block, np.ndarray], Pairs] | None = None  # with kinship, fits them instead
+    exposure: np.ndarray | None = None  # with an interaction, e for each row
+
+    @property
+    def terms(self) -> int:
+        return 1 if self.exposure is None else 2
+
+    def fit(self, runner: Runner, predictors: Block, responses: np.ndarray) -> Pairs:
+        """Each of these predictors with each of these responses."""
+        if self.related is not None:
+            return _within_range(self.related(predictors, responses))
+        return self.fit_data(runner, predictors, self.responses.take(responses).data)
+
+    def fit_data(self, runner: Runner, predictors: Block, data: Data) -> Pairs:
+        """The same, for these covariates and responses."""
+        shape = predictors.values.shape[1], data.count
+        data = data.map(lambda block: block.at(None)).replace(axes=shape)
+        column = predictors.map(lambda values: values.T[:, None, :, None])
+        return self._regress(runner, data, column)
+
+    def fit_listed(self, runner: Runner, predictors: Block, responses: np.ndarray) -> Pairs:
+        """The k-th of these predictors with the k-th of these responses."""
+        distinct, places = np.unique(responses, return_inverse=True)
+        data = self.responses.take(distinct).data.replace(axes=places.shape)
+        data = data.map(lambda block: block.at(places) if len(block.values) > 1 else block)
+        return self._regress(runner, data, predictors.map(lambda values: values.T[..., None]))
+
+    @np.errstate(all="ignore")
+    def _regress(self, runner: Runner, data: Data, predictor: Block) -> Pairs:
+        columns = [predictor]
+        if self.exposure is not None:
+            values = predictor.floats()
+            # An infinity times zero would make a gap, and hide the invalid row.
+            columns.append(Block(np.where(np.isinf(values), 0, values) * self.exposure[:, None]))
+        noise = None if data.noise is None else np.insert(data.noise, [-1] * self.terms, 0, axis=1)
+        data = data.replace(regressors=[*data.regressors, *columns], noise=noise)
+        tables = self.solve(self.responses.sample.replace(runner=runner, data=data))
+        description = self.description.replace(shape=data.axes)
+        found = (description.spec.derives or Statistics)(tables, description, runner.threads)
+        return _within_range(last_terms(found, self.terms, data.axes))
 
     def test_widths(self) -> dict[str, int]:
         """Of a pair's `tests`. They depend on the options alone, so any one fit shows them."""
-        data = self.sample.data
-        if self.related is not None or not data.count:
+        if self.related is not None or not self.responses.count:
             return {}
-        tests = self._regress(Runner(1), Block(np.zeros((data.rows, 1))), np.arange(1)).tests
+        nothing = Block(np.zeros((self.responses.sample.data.rows, 1)))
+        tests = self.fit(Runner(1), nothing, np.arange(1)).tests
         return {name: values.shape[-1] for name, values in tests.items()}
-
-
-def as_index(places: np.ndarray) -> slice | np.ndarray:
-    """Ascending places as a slice if they are adjacent, which copies nothing."""
-    adjacent = places[-1] - places[0] == len(places) - 1
-    return slice(places[0], places[-1] + 1) if adjacent else places
-
-
-def take_responses(sample: Sample, responses: np.ndarray) -> Sample:
-    index = as_index(responses)
-    data = sample.data.map(lambda block: block.at(index) if len(block.values) > 1 else block)
-    return sample.replace(data=data.replace(axes=(len(responses),)))

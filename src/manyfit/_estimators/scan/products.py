@@ -10,6 +10,7 @@ Since ỹ is orthogonal to the covariates, g̃ᵀỹ = gᵀỹ, so g̃ is never 
 a whole fit.
 """
 
+import copy
 import functools
 from typing import Any, NamedTuple
 
@@ -33,20 +34,6 @@ _RESPONSE_NOISE = 16  # the same for a response, after the least share that a pr
 _SAMPLE = 32
 _FEWEST_WITH_GAPS = 0.1  # of the predictors; whole fits of fewer take no longer than the correction
 _MARGIN = 0.999  # pairs this near the threshold get their exact p-value
-
-
-def alike_responses(data: Data) -> list[np.ndarray]:
-    """The numbers of the responses, in groups with the same gaps and weights."""
-    count = data.axes[0]
-    if data.weights is not None and len(data.weights.values) > 1:
-        return list(np.arange(count)[:, None])
-    if not data.response.has_gaps():
-        return [np.arange(count)]
-    patterns = np.packbits(
-        np.broadcast_to(data.response.missing()[..., 0], (count, data.rows)), axis=1
-    )
-    codes = np.unique(patterns, axis=0, return_inverse=True)[1].ravel()
-    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def _regress_on_covariates(
@@ -81,8 +68,15 @@ class Panels(NamedTuple):
         return products, squares
 
 
+def storage_noise(predictors: Block) -> float:
+    """The share of a predictor's squares about zero, under which what is left of it is in doubt."""
+    dtype = predictors.values.dtype
+    return _NOISE * float(np.finfo(dtype).eps) ** 2 if dtype.kind == "f" else 0.0
+
+
 def read_panels(runner: Runner, predictors: Block, intercept: bool) -> Panels:
     rows, count = predictors.values.shape
+    noise = storage_noise(predictors)
     given = predictors.values.dtype
     size = max(count, WIDTH)
     if given.kind in "iub" and given.itemsize <= 2:  # floats are packed several times faster
@@ -91,7 +85,6 @@ def read_panels(runner: Runner, predictors: Block, intercept: bool) -> Panels:
         predictors = predictors.at((slice(None), np.arange(WIDTH) % count))
     response = predictors.map(lambda values: values.T[..., None])
     problems = describe(Data([], response, (size,), rows, intercept), runner.stop)
-    noise = _NOISE * problems.precision[-1] ** 2 if given.kind == "f" else 0.0
     return Panels(as_panels(problems), Work(NO_INTS, 0, size, False), noise)
 
 
@@ -104,13 +97,20 @@ class Products(NamedTuple):
     nobs: Any
 
     def pick(self, i: np.ndarray, j: np.ndarray) -> "Products":
-        return Products(*(np.broadcast_to(own, self.correlations.shape)[i, j] for own in self))
+        def at(values: Any) -> Any:
+            """By one index, which is several times faster than by two."""
+            if np.ndim(values) < 2:
+                return values[j] if np.ndim(values) else values
+            return values.ravel()[i * values.shape[1] + j if values.shape[1] > 1 else i]
+
+        return Products(*map(at, self))
 
 
 class Partialled:
     """Responses that share their rows, without the covariates.
 
-    `norms` has each ‖ỹ‖, or NaN if it needs whole fits. `design` is as the kernel takes it.
+    `residuals` has each ỹ, and `norms` its length, or NaN if it needs whole fits. `basis` has the
+    covariates as orthonormal rows, and `design` is as the kernel takes it.
     """
 
     @np.errstate(all="ignore")
@@ -146,8 +146,27 @@ class Partialled:
         units = np.nan_to_num(residuals / self.norms[:, None])
         covariates = basis[1:] if self.intercept else basis  # the roots stand for the constant
         self.design = np.ascontiguousarray(np.vstack([roots, covariates, units]))
-        self._basis = basis
-        self._fewest_rows = data.width + 3  # with fewer, only a whole fit can tell the status
+        self.basis = basis
+        self.residuals = residuals
+        self.fewest_rows = data.width + 3  # with fewer, only a whole fit can tell the status
+
+    @np.errstate(all="ignore")
+    def with_responses(self, weighted: np.ndarray) -> "Partialled":
+        """Others on the same rows, already times the roots of the weights. They are overwritten."""
+        other = copy.copy(self)
+        vars(other).pop("_design_for_gaps", None)
+        before = np.einsum("kn,kn->k", weighted, weighted)
+        weighted -= (weighted @ self.basis.T) @ self.basis
+        squares = np.einsum("kn,kn->k", weighted, weighted)
+        has_residuals = squares > MIN_RESIDUAL_SHARE**2 * before
+        other.residuals = weighted
+        other.norms = np.sqrt(squares)
+        first = len(self.design) - len(self.norms)
+        other.design = np.empty((first + len(weighted), weighted.shape[1]))
+        other.design[:first] = self.design[:first]
+        scales = np.where(has_residuals, 1 / other.norms, 0)
+        np.multiply(weighted, scales[:, None], out=other.design[first:])
+        return other
 
     def multiply(self, runner: Runner, predictors: Block) -> Products:
         """A few of the predictors show whether enough have gaps to be worth correcting for."""
@@ -165,7 +184,7 @@ class Partialled:
     @functools.cached_property
     def _design_for_gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The `design` and `rows` of `multiply_with_gaps`."""
-        design = np.vstack([self.design[:1], self._basis, self.design[-len(self.norms) :]])
+        design = np.vstack([self.design[:1], self.basis, self.design[-len(self.norms) :]])
         return np.ascontiguousarray(design), design[1:].T.copy()
 
     def _multiply_with_gaps(self, panels: Panels, count: int) -> Products:
@@ -176,13 +195,26 @@ class Partialled:
         call(multiply_with_gaps, problems, work, design, rows, self.weight, noise, out)
         correlations, kept, lengths, gaps = (table[:count] for table in out)
         nobs = self.nobs - gaps
-        correlations[nobs[:, 0] < self._fewest_rows] = np.nan
+        correlations[nobs[:, 0] < self.fewest_rows] = np.nan
         return Products(correlations, lengths, kept * self.norms, nobs)
 
     def doubtful(self, correlations: np.ndarray) -> np.ndarray:
         """The pairs that need a whole fit: r is NaN, or so near ±1 that 1 − r² loses digits."""
         found = ~(np.abs(correlations) < (1 - MIN_RESIDUAL_SHARE) ** 0.5)
         return found | np.isnan(self.norms) if np.isnan(self.norms).any() else found
+
+    @np.errstate(all="ignore")
+    def greatest_squares(self, runner: Runner, predictors: Block) -> tuple[np.ndarray, np.ndarray]:
+        """Each response's greatest t², and the places of the predictors that it may leave out."""
+        correlations, _, _, nobs = self.multiply(runner, predictors)
+        shares = np.square(correlations, out=correlations)
+        if np.ndim(nobs):
+            lacking = np.isnan(shares).any(axis=1)
+        else:  # they have the same degrees of freedom, and a NaN fills its row
+            lacking = np.isnan(shares[:, 0])
+            shares = np.fmax.reduce(shares, axis=0, keepdims=True)
+        squares = (nobs - self.rank) * shares / np.maximum(1 - shares, 0)
+        return np.fmax.reduce(squares, axis=0), np.flatnonzero(lacking)
 
     def least_correlation(self, pvalue: float) -> float:
         """A little under that which has this p-value."""
@@ -201,4 +233,5 @@ class Partialled:
         stderr = left * ratios
         stderr *= df**-0.5
         left *= norms
-        return Pairs(correlations * ratios, stderr, nobs, left, flags, df, df)  # type: ignore[arg-type]
+        coef = correlations * ratios
+        return Pairs(coef[..., None], stderr[..., None], nobs, left, flags, df, df)  # type: ignore[arg-type]

@@ -1,23 +1,29 @@
 """What a scan's `Fit` defines, and how its pairs or its hits are labelled."""
 
 import dataclasses
-import zlib
 from typing import Any
 
 import numpy as np
 
 from ..._inputs.containers.labels import Label
-from ..._inputs.sample import Sample
 from ..._kernels.batch.results import FAILED, RANK_SHIFT
 from ..._results.combine import NUMBERED
 from ..._results.description import TESTS, Description
+from ..._results.fit import Fit, Statistic
 from ..._results.statistics import cached, derived
 from ..._spec import WALD, Output, Spec
 from ..glm.results import OuterLimits
+from .pairs import WholeFits
 
-TERM = "x"
+TERMS = "x", "x:e"
 PREDICTOR = "predictor"
-_CHECKED_COLUMNS = 32  # enough to tell two matrices apart, without reading either whole
+FWER = Output("pvalue_fwer", public=True)
+
+
+class ScanFit(Fit):
+    """What `mf.scan` returns."""
+
+    pvalue_fwer = Statistic("With `draws`, the family-wise p-value among its response's pairs.")
 
 
 class ScanStatistics(OuterLimits):
@@ -41,23 +47,25 @@ SPEC = Spec(
     "scan",
     "Scan",
     WALD - {"predict_interval", "scale"} | {"rss", "sigma"},
-    (Output("outer_stretch", per="term", absent=1),),
+    (FWER, Output("outer_stretch", per="term", absent=1)),
     without=("by", "window", "time_unit", "min_obs"),
     absorbs=True,
     derives=ScanStatistics,
+    returns=ScanFit,
 )
 
 
-def describe_pairs(sample: Sample, like: Description, names: Any, count: int) -> Description:
-    """Of `count` predictors by the responses. `like` describes one pair's whole fit."""
+def describe_pairs(whole: WholeFits, names: Any, count: int) -> Description:
+    """Of `count` predictors by the responses."""
+    like = whole.description
     has_squares = not {"family", "kinship"} & like.settings.keys()
     labels = [Label(PREDICTOR, "batch" if names is None else "group", 0, names)]
-    labels += [dataclasses.replace(label, codes=1) for label in sample.labels]
+    labels += [dataclasses.replace(label, codes=1) for label in like.labels]
     return like.replace(
         estimator=SPEC.name,
-        shape=(count, *sample.data.axes),
+        shape=(count, *whole.responses.shape),
         labels=labels,
-        terms=(TERM,),
+        terms=TERMS[: whole.terms],
         intercept=False,
         used={},
         memory={},
@@ -66,18 +74,17 @@ def describe_pairs(sample: Sample, like: Description, names: Any, count: int) ->
     )
 
 
-def fingerprint(columns: np.ndarray) -> list[int]:
-    """A checksum of some of a matrix's columns, and the number of all."""
-    count = columns.shape[1]
-    chosen = np.linspace(0, count - 1, min(count, _CHECKED_COLUMNS)).astype(int)
-    return [zlib.crc32(columns[:, chosen].tobytes()), count]
-
-
-def describe_hits(
-    description: Description, predictors: np.ndarray, responses: np.ndarray, marks: list[list[int]]
+def describe_listed(
+    description: Description,
+    predictors: np.ndarray,
+    responses: np.ndarray,
+    marks: list[list[int]],
+    tests: int | None,
 ) -> Description:
-    """Of these pairs alone. `marks` are the fingerprints of G and of y: an axis with no names keeps
-    its own, so that numbers from different matrices are not confused.
+    """Of these pairs alone, which may be the hits among so many `tests`.
+
+    `marks` are the fingerprints of G and of y: an axis with no names keeps its own, so that numbers
+    from different matrices are not confused.
     """
     labels = [
         Label(label.name, "group", 0, codes if label.values is None else label.values[codes])
@@ -88,7 +95,7 @@ def describe_hits(
         for label, mark in zip(description.labels, marks, strict=False)
         if label.values is None
     }
-    memory = {TESTS: int(np.prod(description.shape)), NUMBERED: numbered}
+    memory = {NUMBERED: numbered} if tests is None else {TESTS: tests, NUMBERED: numbered}
     return description.replace(
         shape=predictors.shape, response_axes=0, labels=labels, memory=memory
     )
