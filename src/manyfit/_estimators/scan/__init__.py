@@ -4,6 +4,7 @@
 | --- | --- |
 | `block.py`, `lazy.py` | one scan of G in memory, and a part for each block of a lazy one |
 | `predictors.py`, `responses.py`, `models.py`, `near.py` | read the arguments |
+| `families.py` | which solver fits a pair |
 | `tiles.py` | say which pairs are wanted, and cut them into rectangles |
 | `collect.py`, `store.py` | share those among threads, and keep all the results or only the hits |
 | `pairs.py` | a whole fit of each pair, for any model, and for what a shortcut leaves in doubt |
@@ -27,9 +28,9 @@ from ..._options import Cov
 from ..._pipelines.dispatch import is_lazy
 from ..._results.resampling.draws import check_draws
 from ..._types import DaskCollection, PerRow, Values
-from ..families.names import FamilyName, LinkName, check_family, family_of
+from ..families.names import FamilyName, LinkName
 from .block import Wanted, scan_block
-from .models import Model
+from .families import choose_model
 from .results import ScanFit
 
 if TYPE_CHECKING:
@@ -52,12 +53,6 @@ def _rows_first(value: Any, dim: Any) -> Any:
     return value.data if is_lazy(value) else value.to_pandas()
 
 
-def _default_cov(settings: dict | None, interaction: Any) -> str:
-    """A variance that is estimated may differ with e, and would then pass for an interaction."""
-    estimated = settings is None or settings["estimates_dispersion"] or family_of(settings).free
-    return "HC3" if estimated and interaction is not None else "classical"
-
-
 def _read_wanted(near: Any, max_pvalue: Any, draws: Any, seed: Any) -> Wanted:
     is_number = isinstance(max_pvalue, numbers.Real) and not isinstance(max_pvalue, bool)
     if max_pvalue is not None and not (is_number and 0 <= max_pvalue <= 1):
@@ -73,7 +68,7 @@ def scan(
     G: Values | DaskCollection,
     y: Values,
     covariates: Values | tuple[str, Any] | None = None,
-    family: FamilyName = "gaussian",
+    family: FamilyName | Literal["cox"] = "gaussian",
     link: LinkName | None = None,
     *,
     interaction: PerRow | None = None,
@@ -90,6 +85,9 @@ def scan(
     cov: Cov | None = None,
     tests: Literal["calibrated", "textbook"] = "calibrated",
     offset: PerRow | None = None,
+    event: PerRow | None = None,
+    strata: PerRow | None = None,
+    entry: PerRow | None = None,
     power: float | None = None,
     firth: bool = False,
     dim: Hashable | None = None,
@@ -102,32 +100,49 @@ def scan(
 
     Parameters
     ----------
-    G : (n, m) array, frame or Dask array
+    G : (n, m) array, sparse matrix, frame or Dask array
         Any dtype and order, and memory-mapped too. It is read a few columns at a time.
-    y : (n,) or (n, k) array, column or frame
-        The responses.
+    y : (n,) or (n, k) array, sparse matrix, column or frame
+        The responses, or the survival times.
     covariates : (n, c) array or frame, or a pair such as ("~ age + C(site)", frame)
         The regressors that every test also has.
     family, link, offset, power, firth
-        As for `glm`.
+        As for `glm`. The family may also be "cox".
+    event, strata, entry
+        As for `cox`.
+    interaction : (n,) numbers or two levels, or a column's name, optional
+        An exposure e. It joins the covariates, and each pair gets the terms "x", its slope where e
+        is 0, and "x:e".
+    near : (positions_of_G, positions_of_Y, distance), optional
+        Test only the pairs whose positions differ by at most the distance. Each side has a number
+        for each column, or is (chromosomes, numbers), as a tuple or a frame. A column with a
+        missing position is near nothing.
+    draws, seed : int, optional
+        Permute each response's residuals so many times, for `pvalue_fwer`. It is for least squares
+        with classical errors.
     kinship : (n, n) array or frame, optional
         Adds a random effect with this covariance, up to a scale. Its share of each response's
         variance is found by REML without the predictor, and then held for every test. Small
         negative eigenvalues, as gaps in the markers leave, are set to zero.
     max_pvalue : float, optional
-        Keep only the tests with a p-value this small, in memory that depends on those alone.
+        Keep only the pairs whose last term has a p-value this small, in memory that depends on
+        those alone.
     missing : {"drop", "mean", "raise"}
         "mean" fills a gap in G with its column's mean. Other gaps still drop their rows.
-    intercept, weights, freq_weights, absorb, cov, tests, dim, threads, progress
+    cov : optional
+        As for `ols`. It is "classical" by default, but "HC3" for an interaction in a model that
+        estimates a variance, since that may differ with e.
+    intercept, weights, freq_weights, absorb, tests, dim, threads, progress
         As for `ols`. Names are looked up among the covariates.
 
     Returns
     -------
-    Fit
-        Of shape (m,) or (m, k), with the one term "x". A predictor that is constant, or follows
-        from the covariates, is `ALIASED`. One that is `SEPARATED` has no coefficient, but has a
-        test and a one-sided interval. With `max_pvalue` the shape is (hits,), `keys` has each
-        one's predictor and response, and `n_tests` counts all the pairs.
+    ScanFit
+        Of shape (m,) or (m, k), with the term "x". A predictor that is constant, or follows from
+        the covariates, is `ALIASED`. One that is `SEPARATED` has no coefficient, but has a test and
+        a one-sided interval. With `near` or `max_pvalue` the shape is (pairs,), in the order of the
+        predictors. `keys` then has each one's predictor and response, and `n_tests` counts all the
+        pairs that were tested. `pvalue_fwer` allows for all the tests of the pair's response.
 
     References
     ----------
@@ -137,15 +152,17 @@ def scan(
     Kang and others (2010). Variance component model to account for sample structure in genome-wide
     association studies. Nature Genetics 42, 348–354.
 
+    Freedman and Lane (1983). A nonstochastic interpretation of reported significance levels.
+    Journal of Business & Economic Statistics 1, 292–298.
+
     Examples
     --------
     >>> G = np.array([[0, 1, 2, 0, 1, 2], [1, 0, 0, 1, 2, 2]], np.int8).T
     >>> mf.scan(G, [0.1, 1.2, 1.9, 0.0, 0.8, 2.0], max_pvalue=0.01).keys
     array([0])
+    >>> mf.scan(G, [0.1, 1.2, 1.9, 0.0, 0.8, 2.0], near=([100, 900], 1000, 250)).keys
+    array([1])
     """
-    settings: dict | None = check_family(family, link, None, power, firth)
-    if family == "gaussian" and link in (None, "identity") and offset is None:
-        settings = None
     check_choice(missing, "missing", ("drop", "mean", "raise"))
     wanted = _read_wanted(near, max_pvalue, draws, seed)
     keywords = {
@@ -156,17 +173,21 @@ def scan(
         "freq_weights": freq_weights,
         "absorb": absorb,
         "offset": offset,
+        "event": event,
+        "strata": strata,
+        "entry": entry,
         "missing": missing,
         "intercept": intercept,
-        "cov": _default_cov(settings, interaction) if cov is None else cov,
         "tests": tests,
         "threads": threads,
     }
+    model = choose_model(family, link, power, firth, kinship, keywords)
+    keywords["cov"] = model.default_cov(interaction is not None) if cov is None else cov
     if dim is not None and "xarray" not in map(library_of, [G, *keywords.values()]):
         raise ValueError("dim= names a dimension of xarray input, and there is none.")
     G = _rows_first(G, dim)
     keywords = {k: _rows_first(v, dim) for k, v in keywords.items()}
-    keywords |= {"model": Model(settings, kinship), "wanted": wanted}
+    keywords |= {"model": model, "wanted": wanted}
     if not is_lazy(G):
         return scan_block(G, **keywords, progress=progress)
     if draws is not None:

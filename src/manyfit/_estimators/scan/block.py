@@ -13,7 +13,8 @@ from ..._results.finish import TROUBLE, in_part
 from ..._results.fit import Fit
 from ..._results.trouble import warn_of_trouble
 from .collect import Scan
-from .models import Model, has_shortcut, read_model
+from .families import Model
+from .models import has_shortcut, read_model
 from .near import read_nearness
 from .permutations import Permutations
 from .predictors import Predictors

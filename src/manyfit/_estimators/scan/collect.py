@@ -32,6 +32,7 @@ _INTERACTION_CELLS = 1 << 18  # of G: the two columns of floats that each makes 
 # Starting on some responses takes as long as so many multiplications, or rows of other fits.
 _START_OF_PRODUCTS = 1 << 22
 _START_OF_FITS = 1 << 17
+_SHARING_A_SORT = 64  # predictors, which then repay a call for each response
 _CACHED_SCREENS = 504
 
 
@@ -67,10 +68,9 @@ class Scan:
         description: Description,
         partials: bool,
     ) -> None:
-        responses = whole.responses
         self.whole = whole
         self.tiling = tiling
-        self.sample = responses.sample
+        self.sample = whole.responses.sample
         self._G = G
         self._description = description
         self._partials = partials
@@ -80,11 +80,18 @@ class Scan:
         self._shortcut = functools.lru_cache(2 * self.sample.runner.threads)(self._new_shortcut)
         self._screens = False
         self._screen = functools.lru_cache(_CACHED_SCREENS)(self._new_screen)
-        alike = responses.alike() if partials or whole.related else [np.arange(responses.count)]
-        spare = (_START_OF_PRODUCTS if self._multiplies else _START_OF_FITS) // max(G.rows, 1)
-        self._blocks = [
-            block for group in alike for block in tiling.blocks(group, responses.together, spare)
-        ]
+
+    @functools.cached_property
+    def _blocks(self) -> list[np.ndarray]:
+        """The numbers of the responses that share their tasks."""
+        whole = self.whole
+        responses = whole.responses
+        shares_rows = self._partials or whole.related
+        groups = responses.alike() if shares_rows else [np.arange(responses.count)]
+        most = 1 if whole.sorts and self._G.count >= _SHARING_A_SORT else responses.together
+        start = _START_OF_PRODUCTS if self._multiplies else _START_OF_FITS
+        spare = start // max(self._G.rows, 1)
+        return [block for group in groups for block in self.tiling.blocks(group, most, spare)]
 
     def predictors(self, numbers: np.ndarray) -> Block:
         return self._G.take(numbers, self.sample.data.named.get(FREQUENCY))
@@ -205,7 +212,7 @@ class Scan:
     def everything(self) -> Tables:
         count = self.tiling.count
         advice = f"The results of {count:,} tests (pass max_pvalue= to keep only the hits)"
-        check_memory(self._store.pair_bytes * count, advice)
+        check_memory((self._store.pair_bytes + self.tiling.label_bytes) * count, advice)
         tables = self._store.new_tables(count)
         self._each(functools.partial(self._store_task, tables))
         return with_flags_seen(tables)

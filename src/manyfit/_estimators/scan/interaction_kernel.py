@@ -57,7 +57,7 @@ def _added(sums: _Squares, x: Lanes, xe: Lanes) -> _Squares:
 
 @inlined
 def _read(G: Table, first: int, origin: Lanes, given: Covariates, columns: Matrix) -> _Squares:
-    """Moving a predictor's origin adds only a constant and a multiple of e, which are covariates."""
+    """Moving the origin adds only a constant and a multiple of e, which are covariates."""
     sums = _no_squares()
     for i in range(G.size):
         x = columns[0, i] = (load_lanes(G[i].address + 8 * first) - origin) * given.design[0, i]

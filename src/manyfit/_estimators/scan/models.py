@@ -1,34 +1,26 @@
 """Reads the model of a scan without its predictor, and says how each pair is fitted whole."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ..._engine.tables import Tables
 from ..._inputs.containers.source import PlainCoding
 from ..._inputs.containers.sparse import SparseColumns, is_sparse
 from ..._inputs.formula.text.parts import is_one_sided
-from ..._inputs.options import Options
 from ..._inputs.repeated import RepeatedDesign
 from ..._inputs.sample import Sample, read_sample
 from ..._results.finish import describe_sample
 from ..._spec import LEAST_SQUARES
-from .. import glm
-from ..ols import solve_least_squares
+from .. import cox, glm
+from .families import OWN_ROWS, Model
 from .interaction import read_exposure, with_exposure
 from .kinship import read_kinship, related_fits
 from .pairs import WholeFits
 from .responses import Responses, SparseResponses
 from .results import TERMS
 
-_LIKE_Y = "weights", "freq_weights", "offset"  # these may have a column for each response
-
-
-class Model(NamedTuple):
-    settings: dict | None  # those of `glm`, or None for least squares
-    kinship: Any
+_LIKE_Y = "weights", "freq_weights", *OWN_ROWS  # these may have a column for each response
 
 
 def _read_covariates(covariates: Any, rows: int) -> Any:
@@ -52,15 +44,11 @@ def _check_rows(y: Any, rows: int) -> None:
 
 
 def _read_null_model(model: Model, X: Any, y: Any, keywords: dict) -> Sample:
-    shared = {name: value for name, value in keywords.items() if name != "offset"}
-    shared["missing"] = "raise" if keywords["missing"] == "raise" else "drop"  # "mean" is for G
-    if model.settings is None:
-        options = Options.of(LEAST_SQUARES, shared)
-    else:
-        options = Options.of(glm.SPEC, shared, offset=keywords["offset"])
-    sample = read_sample(X, y, options, may_be_empty=True)
+    sample = read_sample(X, y, model.options(keywords), may_be_empty=True)
     if sample.shapes.batch:
         raise ValueError("covariates must be (rows, columns), the same for every test.")
+    if model.spec is cox.SPEC:  # its baseline hazard takes the intercept's place
+        return sample.replace(data=sample.data.replace(intercept=False))
     return sample
 
 
@@ -101,28 +89,22 @@ def _read_responses(model: Model, rows: int, keywords: dict) -> tuple[Responses,
     return responses, exposure
 
 
-def _solver(model: Model, terms: int) -> Callable[[Sample], Tables]:
-    if model.settings is None:
-        return solve_least_squares
-    method = glm.method_of(model.settings)
-    return functools.partial(glm.solve, method=method, spec=glm.SPEC, last_only=terms == 1)
-
-
 def read_model(model: Model, rows: int, keywords: dict) -> WholeFits:
     responses, exposure = _read_responses(model, rows, keywords)
     sample = responses.sample
     own_terms = TERMS[: 1 if exposure is None else 2]
-    description = describe_sample(sample, **model.settings or {})
+    description = describe_sample(sample, **model.settings)
     added = ("e",) * (sample.data.width - len(sample.source.names))
     terms = *description.terms, *added, *own_terms
     description = description.replace(terms=terms, coding=PlainCoding("D"))
-    solve = _solver(model, len(own_terms))
-    whole = WholeFits(responses, solve, description, model.settings)
+    settings = model.settings if model.spec is glm.SPEC else None
+    solve = model.solver(len(own_terms))
+    whole = WholeFits(responses, solve, description, settings, sorts=model.spec is cox.SPEC)
     if exposure is not None:
         whole = whole._replace(exposure=exposure.floats())
     if model.kinship is None:
         return whole
-    is_plain = model.settings is None and sample.options.cov == "classical"
+    is_plain = model.spec is LEAST_SQUARES and sample.options.cov == "classical"
     if not is_plain or sample.data.named or exposure is not None:
         raise ValueError(
             "kinship= is for a linear scan, without absorb, freq_weights, interaction or cov."
@@ -135,6 +117,11 @@ def has_shortcut(model: Model, whole: WholeFits) -> bool:
     """Whether the covariates can be taken out once for all the predictors."""
     sample = whole.responses.sample
     cov = sample.options.cov
-    if model.settings is not None or whole.related or sample.data.named or not sample.data.rows:
+    if (
+        model.spec is not LEAST_SQUARES
+        or whole.related
+        or sample.data.named
+        or not sample.data.rows
+    ):
         return False
     return cov == "classical" if whole.terms == 1 else isinstance(cov, str)

@@ -75,9 +75,10 @@ def _read_side(given: Any, count: int, names: Any, name: str) -> tuple[Any, np.n
         parts = [frame[column].to_native() for column in frame.columns] + parts[1:]
     parts = [part if np.ndim(part) else [part] for part in parts]
     if len(parts) not in (1, 2) or any(np.shape(part) != (count,) for part in parts):
+        shapes = ", ".join(str(np.shape(part)) for part in parts)
         raise ValueError(
             f"{name} must have a number for each of the {count:,} columns, or be two columns of "
-            f"(chromosome, position). It has the shape {', '.join(str(np.shape(p)) for p in parts)}."
+            f"(chromosome, position). It has the shape {shapes}."
         )
     block = read_block(parts[-1], name, "D")
     if np.isinf(along := block.floats()).any():

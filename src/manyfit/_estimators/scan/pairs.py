@@ -94,7 +94,7 @@ def _joint_tests(found: Statistics, kept: int) -> dict[str, np.ndarray]:
 
 @np.errstate(all="ignore")
 def last_terms(found: Statistics, kept: int, shape: tuple) -> Pairs:
-    """What a scan keeps of whole fits. One term needs no triangles, since its error is its scale."""
+    """What a scan keeps of whole fits. One term needs no triangles: its error is its scale."""
     tables = found.tables
     tests = {
         name: _last_columns(tables.outputs[name], tables.coef.shape[1], kept, width)
@@ -133,6 +133,7 @@ class WholeFits(NamedTuple):
     settings: dict | None = None  # those of `glm`, or None for another model
     related: Callable[[Block, np.ndarray], Pairs] | None = None  # with kinship, fits them instead
     exposure: np.ndarray | None = None  # with an interaction, e for each row
+    sorts: bool = False  # the solver sorts the rows by the response, once if its fits share that
 
     @property
     def terms(self) -> int:

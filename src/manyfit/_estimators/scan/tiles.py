@@ -13,6 +13,8 @@ class Tile(NamedTuple):
 
 
 class AllPairs:
+    label_bytes = 0  # that the result takes to say which pair each is
+
     def __init__(self, predictors: int, responses: int) -> None:
         self.shape = predictors, responses
         self.count = predictors * responses
@@ -60,6 +62,8 @@ class Windows(NamedTuple):
 
 class NearbyPairs(AllPairs):
     """The result is sorted by predictor, and then by the response's position."""
+
+    label_bytes = 16
 
     def __init__(self, windows: Windows) -> None:
         self.shape = len(windows.predictors), len(windows.responses)
