@@ -60,7 +60,9 @@ def numpy_interactions(G, y, C, e, step=128):
 def interactions(count, rows, covariates):
     G, y, C, e = genotypes(rows, count), noise(1, rows), noise(2, rows, covariates), noise(3, rows)
     some = G[:, :99]
-    assert np.allclose(mf.scan(some, y, C, interaction=e).tstat[:, 1], numpy_interactions(some, y, C, e))
+    assert np.allclose(
+        mf.scan(some, y, C, interaction=e).tstat[:, 1], numpy_interactions(some, y, C, e)
+    )
     theirs = beat("NumPy, one term", lambda: 2 * ndtr(-np.abs(numpy_interactions(G, y, C, e))), 2)
     return Case(lambda: mf.scan(G, y, C, interaction=e).pvalue, [theirs])
 
@@ -79,7 +81,9 @@ def numpy_nearby(G, Y, C, near, draws=None):
     G = units(np.ascontiguousarray(G.T, float))
     found = []
     for y, at in zip(units(Y.T.copy()), at_Y, strict=True):
-        window = G[np.searchsorted(at_G, at - distance) : np.searchsorted(at_G, at + distance, "right")]
+        window = G[
+            np.searchsorted(at_G, at - distance) : np.searchsorted(at_G, at + distance, "right")
+        ]
         r = np.abs(window @ y)
         found.append(2 * stdtr(df, -r * np.sqrt(df / (1 - r * r))))
         if draws:

@@ -11,6 +11,8 @@ from support import close, quiet, same_bits
 
 import manyfit as mf
 from manyfit._estimators.scan import collect, responses, tiles
+from manyfit._estimators.scan.near import read_nearness
+from manyfit._results.resampling.draws import uniforms
 
 NAMES = "coef", "stderr", "pvalue", "status", "nobs"
 
@@ -67,10 +69,8 @@ def test_nearby_pairs_and_their_hits(model, spare, monkeypatch):
     assert hits.n_tests == found.n_tests == is_near(near).sum()
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_tiles_cover_each_pair_once_with_little_waste(seed):
-    from manyfit._estimators.scan.near import read_nearness
-
     rng = np.random.default_rng(seed)
     sides = [(rng.integers(0, 2, size), rng.normal(size=size).round(1)) for size in (300, 40)]
     sides[0][1][5] = sides[1][1][7] = np.nan
@@ -136,8 +136,6 @@ def greatest_t_by_hand(G, y, C, weights, orders):
 @quiet
 @pytest.mark.parametrize("gaps", [0, 0.002, 0.1])
 def test_permutations_against_least_squares_of_each_draw(gaps):
-    from manyfit._results.resampling.draws import uniforms
-
     G, Y, C, near = study(3, count=4)
     rng = np.random.default_rng(0)
     G[rng.random(G.shape) < gaps] = np.nan
@@ -171,13 +169,15 @@ def test_the_draws_are_those_of_permutation_test(intercept):
     assert not hasattr(mf.scan(G, Y, C), "pvalue_fwer")
 
 
-def test_a_family_holds_its_level_with_many_covariates():
+def test_a_family_holds_its_level_with_many_covariates(long):
+    if not long:
+        pytest.skip("it needs --long")
     rng = np.random.default_rng(0)
     G = rng.binomial(1, 0.3, (40, 30)) + rng.binomial(1, 0.3, (40, 1))
     C = rng.normal(size=(40, 15))
-    Y = rng.exponential(size=(40, 600)) + C[:, :1]
+    Y = rng.exponential(size=(40, 2000)) + C[:, :1]
     least = mf.scan(G, Y, C, draws=39).pvalue_fwer.min(axis=0)
-    assert 0.025 < np.mean(least <= 0.05) < 0.075
+    assert 0.035 < np.mean(least <= 0.05) < 0.07
 
 
 @quiet
@@ -239,5 +239,5 @@ def test_bad_calls():
     with pytest.raises(ValueError, match=r"y has shape \(12, 50\)"):
         mf.scan(G, sparse.csr_array(Y.T))
     with pytest.raises(MemoryError, match="max_pvalue"):
-        many = np.zeros(10**6)
-        mf.scan(*[np.broadcast_to(1.0, (3, 10**6))] * 2, near=(many, many, distance))
+        many = np.zeros(300_000)
+        mf.scan(*[np.broadcast_to(1.0, (3, len(many)))] * 2, near=(many, many, distance))

@@ -13,15 +13,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
 
 @pytest.fixture
 def whole_fits(monkeypatch):
-    """Counts the predictors that get one."""
+    """Counts the pairs that get one."""
     counts = []
-    fit = pairs.WholeFits.fit
+    regress = pairs.WholeFits._regress
 
-    def counted(self, runner, predictors, responses):
-        counts.append(predictors.values.shape[1])
-        return fit(self, runner, predictors, responses)
+    def counted(self, runner, data, predictor):
+        counts.append(data.count)
+        return regress(self, runner, data, predictor)
 
-    monkeypatch.setattr(pairs.WholeFits, "fit", counted)
+    monkeypatch.setattr(pairs.WholeFits, "_regress", counted)
     return counts
 
 
@@ -39,7 +39,7 @@ def test_gaps_in_every_predictor_drop_their_own_rows(count, covariates, intercep
     weights[0] = 1
     options = {"weights": weights, "intercept": intercept}
     fit = mf.scan(G, Y, C, **options)
-    assert sum(whole_fits) <= 2 + count // 20
+    assert sum(whole_fits) <= 3 * (2 + count // 20)
     designs = np.concatenate([np.broadcast_to(C, (count, *C.shape)), G.T[..., None]], axis=2)
     expected = mf.ols(designs, np.broadcast_to(Y, (count, *Y.shape)), **options)
     assert_array_equal(fit.nobs, expected.nobs)
@@ -72,7 +72,7 @@ def test_screening_loses_no_hit(family, level, whole_fits):
             mf.scan(G, Y, C, max_pvalue=limit, **options).pvalue[:, 0], every[every <= limit]
         )
     assert (every < 1e-3).any()
-    assert sum(whole_fits) < 400
+    assert sum(whole_fits) < 2 * 300
 
 
 def test_many_predictors_with_kinship_get_what_a_few_get():

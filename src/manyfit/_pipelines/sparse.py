@@ -61,7 +61,10 @@ class _Blocks:
         for path, piece in pieces.items():
             if self.dim in piece.dims:
                 self._add(path, piece, y.array.shape)
-        self.bytes_each = rows * sum(own.dtype.itemsize for own in self._readers.values())
+        cell_bytes = sum(own.dtype.itemsize for own in self._readers.values())
+        if "offset(" in str(getattr(design, "formula", "")) and "offset" not in call.spec.arguments:
+            cell_bytes += 16  # it is subtracted from the responses, through two copies as floats
+        self.bytes_each = rows * cell_bytes
 
     def _add(self, path: Path, piece: Piece, shape: tuple) -> None:
         name = path[0]

@@ -12,7 +12,7 @@
 | `interaction.py`, `interaction_kernel.py` | least squares with a product term |
 | `screening.py` | rules out a GLM's pairs that cannot be hits |
 | `kinship.py` | least squares with a random effect |
-| `permutations.py` | family-wise p-values |
+| `permutations.py`, `champions.py` | family-wise p-values |
 | `results.py` | the spec and the labels |
 """
 

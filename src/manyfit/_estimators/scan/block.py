@@ -16,7 +16,7 @@ from .collect import Scan
 from .families import Model
 from .models import has_shortcut, read_model
 from .near import read_nearness
-from .permutations import Permutations
+from .permutations import family_wise
 from .predictors import Predictors
 from .results import FWER, describe_listed, describe_pairs
 from .tiles import AllPairs, NearbyPairs
@@ -78,8 +78,7 @@ def _run(scan: Scan, description: Description, wanted: Wanted, listing: Any) -> 
         _report(tables, each, status, "Each stands for a predictor's tests.")
         description = listing(predictors, responses, count)
     if wanted.draws is not None and responses is not None:
-        permutations = Permutations(scan, wanted.draws, wanted.seed)
-        tables.outputs[FWER.name] = permutations.pvalues(tables, responses)
+        tables.outputs[FWER.name] = family_wise(scan, tables, responses, wanted.draws, wanted.seed)
     return Fit(tables, description, scan.sample.options.threads)
 
 

@@ -28,7 +28,7 @@ _BLOCK_PAIRS = 1 << 17
 _BLOCK_PREDICTORS = 4096
 _WHOLE_FIT_CELLS = 1 << 22
 _PREDICTOR_STEP = 64  # a task's predictors are a multiple of it, to fill the kernel's panels
-_INTERACTION_CELLS = 1 << 18  # of G: the two columns of floats that each makes stay in cache
+_INTERACTION_CELLS = 3 << 17  # of G, each of which becomes three floats
 # Starting on some responses takes as long as so many multiplications, or rows of other fits.
 _START_OF_PRODUCTS = 1 << 22
 _START_OF_FITS = 1 << 17
@@ -77,7 +77,7 @@ class Scan:
         self._multiplies = partials and whole.terms == 1
         widths = {} if self._multiplies else whole.test_widths()
         self._store = Store(whole.terms, not self._multiplies, widths)
-        self._shortcut = functools.lru_cache(2 * self.sample.runner.threads)(self._new_shortcut)
+        self._shortcut = functools.lru_cache(self.sample.runner.threads + 1)(self._new_shortcut)
         self._screens = False
         self._screen = functools.lru_cache(_CACHED_SCREENS)(self._new_screen)
 
@@ -97,8 +97,7 @@ class Scan:
         return self._G.take(numbers, self.sample.data.named.get(FREQUENCY))
 
     def _new_shortcut(self, block: int) -> Any:
-        sample = self.whole.responses.take(self._blocks[block])
-        partialled = Partialled(Runner(1), sample.data)
+        partialled = Partialled(Runner(1), self.whole.responses.take(self._blocks[block]).data)
         return partialled if self._multiplies else Interactions(partialled, self.whole)
 
     def _new_screen(self, response: int) -> Screen:
@@ -121,7 +120,10 @@ class Scan:
             return work(_Task(inner, block, responses, numbers, self.predictors(numbers), wanted))
 
         # A task may find kinship's eigenvectors, in one call that nothing interrupts.
-        return runner.map(run, tasks, max(self._G.rows, 1) ** 3 if self.whole.related else 0)
+        found = runner.map(run, tasks, max(self._G.rows, 1) ** 3 if self.whole.related else 0)
+        self._shortcut.cache_clear()  # which is in a cycle with this object, and would outlive it
+        self._screen.cache_clear()
+        return found
 
     def _task_step(self, responses: int) -> int:
         """The predictors of a task."""
@@ -196,13 +198,12 @@ class Scan:
         return [], task.wanted
 
     def _store_task(self, tables: Tables, task: _Task) -> None:
-        found: list[Hits] = []
-        if self._multiplies and not isinstance(self.tiling, NearbyPairs):  # it fills a rectangle
-            partialled = self._shortcut(task.block)
-            products = partialled.multiply(task.runner, task.predictors)
-            index = as_index(task.numbers), as_index(task.responses)
-            self._store.put(tables, self.tiling.shape, index, partialled.pairs(products))
-            doubtful = partialled.doubtful(products.correlations)
+        if self._partials and not isinstance(self.tiling, NearbyPairs):  # it fills a rectangle
+            pairs, doubtful = self._shortcut(task.block).fit(task.runner, task.predictors)
+            if pairs is not None:
+                index = as_index(task.numbers), as_index(task.responses)
+                self._store.put(tables, self.tiling.shape, index, pairs)
+            found: list[Hits] = []
         else:
             found, doubtful = self._by_shortcut(task, 1)
         for i, j, pairs in found + self._whole_fits(task, doubtful):

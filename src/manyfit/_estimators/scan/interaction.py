@@ -86,7 +86,7 @@ class Interactions:
         self._description = whole.description.replace(terms=whole.description.terms[-2:])
         self._covariance = covariance_of(whole.responses.sample)
         roots = partialled.design[0]
-        self._usable = np.flatnonzero(roots)
+        self._usable = partialled.usable
         design = np.ascontiguousarray(np.vstack([roots, partialled.basis])[:, self._usable])
         self._covariates = Covariates(
             design,
@@ -95,7 +95,8 @@ class Interactions:
             whole.exposure[self._usable],
             partialled.intercept,
         )
-        self._residuals = np.ascontiguousarray(partialled.residuals[:, self._usable])
+        lengths = np.nan_to_num(partialled.norms, nan=1)  # any will do where whole fits are needed
+        self._residuals = np.ascontiguousarray(partialled.units[:, self._usable] * lengths[:, None])
 
     def _columns(self, predictors: Block) -> tuple[np.ndarray, np.ndarray]:
         """As (vectors, lanes, rows, 2), and each predictor's `df_joint`."""
@@ -154,6 +155,7 @@ class Interactions:
             tables.outputs[DF_JOINT] = np.repeat(df_joint, len(norms))
         description = self._description.replace(shape=(len(tables),), intercept=False)
         pairs = last_terms(Statistics(tables, description, 1), 2, (len(df_joint), len(norms)))
-        settled = (pairs.flags & STATUS_BITS == 0) & is_sound[:, None]
+        pairs = pairs if count == len(df_joint) else pairs.pick(slice(count))
+        settled = (pairs.flags & STATUS_BITS == 0) & is_sound[:count, None]
         settled &= pairs.residual_norm > MIN_RESIDUAL_SHARE**0.5 * norms
-        return pairs, ~settled[:count]
+        return pairs, ~settled

@@ -1,5 +1,6 @@
 """A block of a scan's results, and the way to them that takes any model: a whole fit of each."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -69,11 +70,17 @@ def _last_columns(table: np.ndarray, terms: int, kept: int, width: int) -> np.nd
     return last.reshape(len(table), runs * kept * width)
 
 
+@functools.lru_cache(64)
+def _corner_cells(width: int, size: int, kept: int) -> np.ndarray:
+    """In a row of packed triangles, or -1 for the place of an intercept."""
+    numbers = np.arange(1, width + 1).reshape(-1, size * (size + 1) // 2)
+    return packed(unpack(numbers, size)[:, -kept:, -kept:], False).ravel().astype(int) - 1
+
+
 def _last_triangles(table: np.ndarray, size: int, kept: int) -> np.ndarray:
     """The covariance of the last terms is TᵀMT for just these corners, since T is triangular."""
-    numbers = np.arange(1.0, table.shape[1] + 1).reshape(-1, size * (size + 1) // 2)
-    corners = packed(unpack(numbers, size)[:, -kept:, -kept:], False).ravel().astype(int)
-    return np.where(corners > 0, table[:, corners - 1], 0)
+    cells = _corner_cells(table.shape[1], size, kept)
+    return np.where(cells >= 0, table[:, cells], 0)
 
 
 def _joint_tests(found: Statistics, kept: int) -> dict[str, np.ndarray]:
@@ -88,7 +95,7 @@ def _joint_tests(found: Statistics, kept: int) -> dict[str, np.ndarray]:
         if name in outputs:
             tests[name] = _last_triangles(outputs[name], size, kept)
     triangles = _last_triangles(tables.results.factors[:, tables.regressors :], size, kept)
-    tests[FACTORS] = np.pad(triangles[tables.slots()], [(0, 0), (kept, 0)])
+    tests[FACTORS] = np.hstack([np.zeros((len(tables), kept)), triangles[tables.slots()]])
     return tests
 
 

@@ -50,6 +50,12 @@ def _regress_on_covariates(
     return residuals, fitted, np.linalg.qr(kept.T).Q.T * usable
 
 
+def _directions(rows: np.ndarray) -> np.ndarray:
+    """Of length 1 though their squares may overflow, or else zero."""
+    scaled = rows / np.abs(rows).max(axis=1, keepdims=True, initial=0)
+    return np.nan_to_num(scaled / np.linalg.norm(scaled, axis=1, keepdims=True))
+
+
 class Panels(NamedTuple):
     """Predictors as the kernels take them: at least eight, so some may be repeats."""
 
@@ -109,8 +115,8 @@ class Products(NamedTuple):
 class Partialled:
     """Responses that share their rows, without the covariates.
 
-    `residuals` has each ỹ, and `norms` its length, or NaN if it needs whole fits. `basis` has the
-    covariates as orthonormal rows, and `design` is as the kernel takes it.
+    `norms` has each ‖ỹ‖, or NaN if it needs whole fits. `basis` has the covariates as orthonormal
+    rows, `usable` has the numbers of the rows, and `design` is as the kernel takes it.
     """
 
     @np.errstate(all="ignore")
@@ -143,12 +149,18 @@ class Partialled:
         sound &= (self.norms > LEAST_SUM**0.5) & (about_zero < MOST_SUM)
         sound &= (self.df > 0) & (self.nobs >= data.width + 2)
         self.norms[~sound] = np.nan
-        units = np.nan_to_num(residuals / self.norms[:, None])
+        units = residuals / self.norms[:, None]
+        units[~sound] = _directions(residuals[~sound])
         covariates = basis[1:] if self.intercept else basis  # the roots stand for the constant
         self.design = np.ascontiguousarray(np.vstack([roots, covariates, units]))
+        self.usable = np.flatnonzero(usable)
         self.basis = basis
-        self.residuals = residuals
         self.fewest_rows = data.width + 3  # with fewer, only a whole fit can tell the status
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each ỹ/‖ỹ‖."""
+        return self.design[-len(self.norms) :]
 
     @np.errstate(all="ignore")
     def with_responses(self, weighted: np.ndarray) -> "Partialled":
@@ -159,13 +171,12 @@ class Partialled:
         weighted -= (weighted @ self.basis.T) @ self.basis
         squares = np.einsum("kn,kn->k", weighted, weighted)
         has_residuals = squares > MIN_RESIDUAL_SHARE**2 * before
-        other.residuals = weighted
         other.norms = np.sqrt(squares)
         first = len(self.design) - len(self.norms)
         other.design = np.empty((first + len(weighted), weighted.shape[1]))
         other.design[:first] = self.design[:first]
         scales = np.where(has_residuals, 1 / other.norms, 0)
-        np.multiply(weighted, scales[:, None], out=other.design[first:])
+        np.multiply(weighted, scales[:, None], out=other.units)
         return other
 
     def multiply(self, runner: Runner, predictors: Block) -> Products:
@@ -184,7 +195,7 @@ class Partialled:
     @functools.cached_property
     def _design_for_gaps(self) -> tuple[np.ndarray, np.ndarray]:
         """The `design` and `rows` of `multiply_with_gaps`."""
-        design = np.vstack([self.design[:1], self.basis, self.design[-len(self.norms) :]])
+        design = np.vstack([self.design[:1], self.basis, self.units])
         return np.ascontiguousarray(design), design[1:].T.copy()
 
     def _multiply_with_gaps(self, panels: Panels, count: int) -> Products:
@@ -198,6 +209,11 @@ class Partialled:
         correlations[nobs[:, 0] < self.fewest_rows] = np.nan
         return Products(correlations, lengths, kept * self.norms, nobs)
 
+    def fit(self, runner: Runner, predictors: Block) -> tuple[Pairs, np.ndarray]:
+        """As (predictors, responses), and which of them need a whole fit."""
+        products = self.multiply(runner, predictors)
+        return self.pairs(products), self.doubtful(products.correlations)
+
     def doubtful(self, correlations: np.ndarray) -> np.ndarray:
         """The pairs that need a whole fit: r is NaN, or so near ±1 that 1 − r² loses digits."""
         found = ~(np.abs(correlations) < (1 - MIN_RESIDUAL_SHARE) ** 0.5)
@@ -208,13 +224,8 @@ class Partialled:
         """Each response's greatest t², and the places of the predictors that it may leave out."""
         correlations, _, _, nobs = self.multiply(runner, predictors)
         shares = np.square(correlations, out=correlations)
-        if np.ndim(nobs):
-            lacking = np.isnan(shares).any(axis=1)
-        else:  # they have the same degrees of freedom, and a NaN fills its row
-            lacking = np.isnan(shares[:, 0])
-            shares = np.fmax.reduce(shares, axis=0, keepdims=True)
         squares = (nobs - self.rank) * shares / np.maximum(1 - shares, 0)
-        return np.fmax.reduce(squares, axis=0), np.flatnonzero(lacking)
+        return np.fmax.reduce(squares, axis=0), np.flatnonzero(np.isnan(shares).any(axis=1))
 
     def least_correlation(self, pvalue: float) -> float:
         """A little under that which has this p-value."""
