@@ -21,7 +21,7 @@ def _tested(d, coef, pvalue):
 
 
 def interaction(frequency, **null):
-    """The exposure is the design's regressor, and the noise is up to three times as large with it."""
+    """The exposure is the design's regressor, with which the noise grows threefold."""
 
     def fit(d):
         count, responses = _sizes(d)

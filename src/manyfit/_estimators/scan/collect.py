@@ -1,7 +1,8 @@
 """Runs a scan in tiles, and keeps every result or only the hits."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,29 @@ _START_OF_PRODUCTS = 1 << 22
 _START_OF_FITS = 1 << 17
 _SHARING_A_SORT = 64  # predictors, which then repay a call for each response
 _CACHED_SCREENS = 504
+
+
+class _Responses(NamedTuple):
+    """A block, which shares its tasks. The covariates are taken out of a whole batch at once."""
+
+    batch: tuple[int, ...]  # the numbers of its responses
+    own: slice
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.array(self.batch[self.own])
+
+
+def _in_batches(blocks: list[np.ndarray], most: int) -> Iterator[_Responses]:
+    """Of adjacent blocks, with at most so many responses."""
+    edges = np.cumsum([0, *map(len, blocks)])
+    first = 0
+    while first < len(blocks):
+        stop = int(np.searchsorted(edges, edges[first] + most, "right")) - 1
+        batch = tuple(np.concatenate(blocks[first:stop]).tolist())
+        places = (edges[first : stop + 1] - edges[first]).tolist()
+        yield from (_Responses(batch, slice(*own)) for own in itertools.pairwise(places))
+        first = stop
 
 
 class _Task(NamedTuple):
@@ -78,12 +102,12 @@ class Scan:
         widths = {} if self._multiplies else whole.test_widths()
         self._store = Store(whole.terms, not self._multiplies, widths)
         self._shortcut = functools.lru_cache(self.sample.runner.threads + 1)(self._new_shortcut)
+        self._partialled = functools.lru_cache(self.sample.runner.threads + 1)(self._partial_out)
         self._screens = False
         self._screen = functools.lru_cache(_CACHED_SCREENS)(self._new_screen)
 
     @functools.cached_property
-    def _blocks(self) -> list[np.ndarray]:
-        """The numbers of the responses that share their tasks."""
+    def _blocks(self) -> list[_Responses]:
         whole = self.whole
         responses = whole.responses
         shares_rows = self._partials or whole.related
@@ -91,13 +115,18 @@ class Scan:
         most = 1 if whole.sorts and self._G.count >= _SHARING_A_SORT else responses.together
         start = _START_OF_PRODUCTS if self._multiplies else _START_OF_FITS
         spare = start // max(self._G.rows, 1)
-        return [block for group in groups for block in self.tiling.blocks(group, most, spare)]
+        runs = (self.tiling.blocks(group, most, spare) for group in groups)
+        return [block for run in runs for block in _in_batches(run, most)]
 
     def predictors(self, numbers: np.ndarray) -> Block:
         return self._G.take(numbers, self.sample.data.named.get(FREQUENCY))
 
+    def _partial_out(self, responses: tuple[int, ...]) -> Partialled:
+        return Partialled(Runner(1), self.whole.responses.take(np.array(responses)).data)
+
     def _new_shortcut(self, block: int) -> Any:
-        partialled = Partialled(Runner(1), self.whole.responses.take(self._blocks[block]).data)
+        batch, own = self._blocks[block]
+        partialled = self._partialled(batch).part(own)
         return partialled if self._multiplies else Interactions(partialled, self.whole)
 
     def _new_screen(self, response: int) -> Screen:
@@ -107,22 +136,23 @@ class Scan:
     def _each(self, work: Callable[[_Task], Any]) -> list:
         runner = self.sample.runner
         tasks = []
-        for block, responses in enumerate(self._blocks):
+        for block, own in enumerate(self._blocks):
+            responses = own.numbers
             step = self._task_step(len(responses))
             firsts = range(0, self.tiling.height(responses), step)
             tasks += [(block, first, first + step) for first in firsts]
 
         def run(task: tuple) -> Any:
             block, first, stop = task
-            responses = self._blocks[block]
+            responses = self._blocks[block].numbers
             numbers, wanted = self.tiling.tile(responses, first, stop)
             inner = runner.within_task(len(tasks) == 1)
             return work(_Task(inner, block, responses, numbers, self.predictors(numbers), wanted))
 
         # A task may find kinship's eigenvectors, in one call that nothing interrupts.
         found = runner.map(run, tasks, max(self._G.rows, 1) ** 3 if self.whole.related else 0)
-        self._shortcut.cache_clear()  # which is in a cycle with this object, and would outlive it
-        self._screen.cache_clear()
+        for cache in self._partialled, self._shortcut, self._screen:
+            cache.cache_clear()  # it is in a cycle with this object, and would outlive the call
         return found
 
     def _task_step(self, responses: int) -> int:
@@ -147,8 +177,7 @@ class Scan:
     def _listed_fits(self, task: _Task, wanted: np.ndarray) -> list[Hits]:
         found = []
         predictors, responses = _listed(wanted)
-        step = self.whole_step(WIDTH) * WIDTH // 4  # each has its own copy of its rows
-        step = max(step // WIDTH, 1) * WIDTH
+        step = self.whole_step(1)
         for first in range(0, len(predictors), step):
             i = predictors[first : first + step]
             j = responses[first : first + step]

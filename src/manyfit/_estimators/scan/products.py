@@ -162,19 +162,31 @@ class Partialled:
         """Each ỹ/‖ỹ‖."""
         return self.design[-len(self.norms) :]
 
+    def _with_units(self, norms: np.ndarray) -> "Partialled":
+        """On the same rows, with room for the units of responses that have these norms."""
+        other = copy.copy(self)
+        vars(other).pop("_design_for_gaps", None)
+        first = len(self.design) - len(self.norms)
+        other.norms = norms
+        other.design = np.empty((first + len(norms), self.design.shape[1]))
+        other.design[:first] = self.design[:first]
+        return other
+
+    def part(self, responses: slice) -> "Partialled":
+        if len(self.norms[responses]) == len(self.norms):
+            return self
+        other = self._with_units(self.norms[responses])
+        other.units[:] = self.units[responses]
+        return other
+
     @np.errstate(all="ignore")
     def with_responses(self, weighted: np.ndarray) -> "Partialled":
         """Others on the same rows, already times the roots of the weights. They are overwritten."""
-        other = copy.copy(self)
-        vars(other).pop("_design_for_gaps", None)
         before = np.einsum("kn,kn->k", weighted, weighted)
         weighted -= (weighted @ self.basis.T) @ self.basis
         squares = np.einsum("kn,kn->k", weighted, weighted)
         has_residuals = squares > MIN_RESIDUAL_SHARE**2 * before
-        other.norms = np.sqrt(squares)
-        first = len(self.design) - len(self.norms)
-        other.design = np.empty((first + len(weighted), weighted.shape[1]))
-        other.design[:first] = self.design[:first]
+        other = self._with_units(np.sqrt(squares))
         scales = np.where(has_residuals, 1 / other.norms, 0)
         np.multiply(weighted, scales[:, None], out=other.units)
         return other
