@@ -27,7 +27,7 @@ def scipy_least_squares(X, Y):
     return 2 * stdtr(df, -np.abs(along @ inverse.T) / np.sqrt(variances))
 
 
-@job("sparse ols, 20k genes of 50k cells", 50_000, 20_000)
+@job("sparse ols, 4k genes of 50k cells", 50_000, 4000)
 def sparse_responses(cells, genes):
     X, Y = noise(0, cells, 3), single_cells(cells, genes)
     some = Y[:, :500]
@@ -56,7 +56,7 @@ def numpy_interactions(G, y, C, e, step=128):
     return np.concatenate(found)
 
 
-@job("scan 50k interactions, 500 rows, 10 covariates", 50_000, 500, 10)
+@job("scan 20k interactions, 500 rows, 10 covariates", 20_000, 500, 10)
 def interactions(count, rows, covariates):
     G, y, C, e = genotypes(rows, count), noise(1, rows), noise(2, rows, covariates), noise(3, rows)
     some = G[:, :99]
@@ -93,8 +93,8 @@ def numpy_nearby(G, Y, C, near, draws=None):
     return np.concatenate(found)
 
 
-@job("scan 2k genes x 4k nearby of 200k variants, 500 rows", 200_000, 2000, 2000, None)
-@job("scan 40 genes x 4k nearby variants, 1,000 draws", 20_000, 40, 2000, 1000)
+@job("scan 500 genes x 4k nearby of 50k variants, 500 rows", 50_000, 500, 2000, None)
+@job("scan 12 genes x 4k nearby variants, 1,000 draws", 10_000, 12, 2000, 1000)
 def nearby(count, genes, distance, draws, rows=500):
     G, Y, C = genotypes(rows, count), noise(1, rows, genes), noise(2, rows, 10)
     near = np.arange(count), np.sort(np.random.default_rng(3).integers(0, count, genes)), distance
@@ -102,7 +102,7 @@ def nearby(count, genes, distance, draws, rows=500):
     return Case(lambda: mf.scan(G, Y, C, near=near, draws=draws).pvalue, [theirs])
 
 
-@job("scan cox 5k predictors, 1,000 rows, 3 covariates", 5000, 1000, 3)
+@job("scan cox 3k predictors, 1,000 rows, 3 covariates", 3000, 1000, 3)
 def survival(count, rows, covariates):
     G, C = genotypes(rows, count), noise(2, rows, covariates)
     time = np.random.default_rng(1).exponential(np.exp(C[:, 0] / 2))

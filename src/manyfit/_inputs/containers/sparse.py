@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._engine.describe import address
-from ..._kernels.batch.sparse import CompressedRows, Packed, Wanted, copy_columns
+from ..._kernels.batch.sparse import ChosenColumns, CompressedRows, Packed, copy_columns
 
 _STRETCH = 1 << 20  # entries compared at a time
 
@@ -81,6 +81,6 @@ class SparseColumns:
         first = int(columns.min())
         places = np.full(columns.max() + 1 - first, -1)
         places[columns - first] = np.arange(len(columns))
-        wanted = Wanted(first, places, len(columns), address(dense))
+        wanted = ChosenColumns(first, places, len(columns), address(dense))
         copy_columns(self._rows, self._thread.cursors, wanted)
         return dense

@@ -27,7 +27,7 @@ class CompressedRows(NamedTuple):
     values: Packed
 
 
-class Wanted(NamedTuple):
+class ChosenColumns(NamedTuple):
     """Column `first + k` goes to column `places[k]` of the result, unless that is negative."""
 
     first: int
@@ -63,7 +63,9 @@ def _seek(columns: Packed, low: int, high: int, guess: int, first: int) -> int:
 
 
 @inlined
-def _copy(edges: Ints, columns: Packed, values: Packed, cursors: Ints, wanted: Wanted) -> None:
+def _copy(
+    edges: Ints, columns: Packed, values: Packed, cursors: Ints, wanted: ChosenColumns
+) -> None:
     for row in range(cursors.size):
         coming = cursors[min(row + _AHEAD, cursors.size - 1)]
         _expect(columns, coming)
@@ -83,7 +85,7 @@ def _copy(edges: Ints, columns: Packed, values: Packed, cursors: Ints, wanted: W
 
 
 @entry
-def copy_columns(matrix: CompressedRows, cursors: Ints, wanted: Wanted) -> None:
+def copy_columns(matrix: CompressedRows, cursors: Ints, wanted: ChosenColumns) -> None:
     """Into zeros. Each row's cursor is a guess at where they begin, and is left where they end."""
     edges, columns, values = matrix
     if columns.size == values.size == 4:  # the usual sizes, for which the loop has no other cases
