@@ -106,13 +106,14 @@ def read_nearness(near: Any, counts: tuple[int, int], names: tuple[Any, Any]) ->
     if not isinstance(near, tuple | list) or len(near) != 3:
         raise TypeError(f"near must be {_FORM}.")
     distance = near[2]
-    if isinstance(distance, bool) or not (isinstance(distance, numbers.Real) and distance >= 0):
+    is_number = isinstance(distance, numbers.Real) and not isinstance(distance, bool)
+    if not (is_number and distance >= 0):
         raise ValueError(f"near is {_FORM}, and its distance is {distance!r:.40}; pass 0 or more.")
     sides = zip(near, counts, names, ("positions_of_G", "positions_of_Y"), strict=False)
     given, along = zip(*(_read_side(*side) for side in sides), strict=True)
     if (given[0] is None) != (given[1] is None):
         raise ValueError("near= has chromosomes for only one of G and y; pass them for both.")
-    codes = [0, 0] if given[0] is None else _number_chromosomes(*given)
+    codes: Any = [0, 0] if given[0] is None else _number_chromosomes(*given)
     of_predictors, of_responses = (
         Positions(np.where(np.isnan(own), -1, chromosomes), np.nan_to_num(own))
         for chromosomes, own in zip(codes, along, strict=True)

@@ -24,7 +24,7 @@ def as_index(places: np.ndarray) -> slice | np.ndarray:
 def fingerprint(read: Callable[[np.ndarray], np.ndarray], count: int) -> list[int]:
     """A checksum of some of a matrix's columns, and the number of all."""
     chosen = np.linspace(0, count - 1, min(count, _CHECKED_COLUMNS)).astype(int)
-    return [zlib.crc32(np.ascontiguousarray(read(chosen)).view(np.uint8)), count]
+    return [zlib.crc32(read(chosen).tobytes()), count]
 
 
 @np.errstate(all="ignore")
