@@ -2,11 +2,17 @@
 
 | file | job |
 | --- | --- |
-| `block.py`, `lazy.py` | read the arguments, for G in memory or a block at a time |
-| `collect.py` | share the pairs among threads, and keep all the results or only the hits |
-| `products.py`, `kernel.py` | least squares for many pairs from one product (Shabalin, 2012) |
-| `pairs.py` | a whole fit of each pair, for other models and for what a product leaves in doubt |
-| `kinship.py` | the same with a random effect (Kang and others, 2010) |
+| `block.py`, `lazy.py` | one scan of G in memory, and a part for each block of a lazy one |
+| `predictors.py`, `responses.py`, `models.py`, `near.py` | read the arguments |
+| `families.py` | which solver fits a pair |
+| `tiles.py` | say which pairs are wanted, and cut them into rectangles |
+| `collect.py`, `store.py` | share those among threads, and keep all the results or only the hits |
+| `pairs.py` | a whole fit of each pair, for any model, and for what a shortcut leaves in doubt |
+| `products.py`, `kernel.py`, `gaps.py` | least squares for many pairs from one product |
+| `interaction.py`, `interaction_kernel.py` | least squares with a product term |
+| `screening.py` | rules out a GLM's pairs that cannot be hits |
+| `kinship.py` | least squares with a random effect |
+| `permutations.py`, `champions.py` | family-wise p-values |
 | `results.py` | the spec and the labels |
 """
 
@@ -20,10 +26,12 @@ from ..._checks import check_choice
 from ..._inputs.containers.frames import library_of
 from ..._options import Cov
 from ..._pipelines.dispatch import is_lazy
-from ..._results.fit import Fit
+from ..._results.resampling.draws import check_draws
 from ..._types import DaskCollection, PerRow, Values
-from ..families.names import FamilyName, LinkName, check_family
-from .block import scan_block
+from ..families.names import FamilyName, LinkName
+from .block import Wanted, scan_block
+from .families import choose_model
+from .results import ScanFit
 
 if TYPE_CHECKING:
     from ..._pipelines.lazy import LazyFit
@@ -45,13 +53,28 @@ def _rows_first(value: Any, dim: Any) -> Any:
     return value.data if is_lazy(value) else value.to_pandas()
 
 
+def _read_wanted(near: Any, max_pvalue: Any, draws: Any, seed: Any) -> Wanted:
+    is_number = isinstance(max_pvalue, numbers.Real) and not isinstance(max_pvalue, bool)
+    if max_pvalue is not None and not (is_number and 0 <= max_pvalue <= 1):
+        raise ValueError(f"max_pvalue is {max_pvalue!r}; pass a probability, or None to keep all.")
+    if draws is not None:
+        check_draws(draws, seed)
+    elif seed != 0:
+        raise ValueError("seed= is for the permutations; pass draws= as well.")
+    return Wanted(near, max_pvalue, None if draws is None else int(draws), seed)
+
+
 def scan(
     G: Values | DaskCollection,
     y: Values,
     covariates: Values | tuple[str, Any] | None = None,
-    family: FamilyName = "gaussian",
+    family: FamilyName | Literal["cox"] = "gaussian",
     link: LinkName | None = None,
     *,
+    interaction: PerRow | None = None,
+    near: tuple[Any, Any, float] | None = None,
+    draws: int | None = None,
+    seed: int = 0,
     kinship: Values | None = None,
     max_pvalue: float | None = None,
     missing: Literal["drop", "mean", "raise"] = "drop",
@@ -59,47 +82,67 @@ def scan(
     weights: PerRow | None = None,
     freq_weights: PerRow | None = None,
     absorb: Any = None,
-    cov: Cov = "classical",
+    cov: Cov | None = None,
     tests: Literal["calibrated", "textbook"] = "calibrated",
     offset: PerRow | None = None,
+    event: PerRow | None = None,
+    strata: PerRow | None = None,
+    entry: PerRow | None = None,
     power: float | None = None,
     firth: bool = False,
     dim: Hashable | None = None,
     threads: int | None = None,
     progress: bool | None = None,
-) -> Fit | LazyFit:
+) -> ScanFit | LazyFit:
     """Test each predictor, one at a time, against each response, beside shared covariates.
 
     Every result is that of the whole regression of its pair, on the rows that the pair has.
 
     Parameters
     ----------
-    G : (n, m) array, frame or Dask array
+    G : (n, m) array, sparse matrix, frame or Dask array
         Any dtype and order, and memory-mapped too. It is read a few columns at a time.
-    y : (n,) or (n, k) array, column or frame
-        The responses.
+    y : (n,) or (n, k) array, sparse matrix, column or frame
+        The responses, or the survival times.
     covariates : (n, c) array or frame, or a pair such as ("~ age + C(site)", frame)
         The regressors that every test also has.
     family, link, offset, power, firth
-        As for `glm`.
+        As for `glm`. The family may also be "cox".
+    event, strata, entry
+        As for `cox`.
+    interaction : (n,) numbers or two levels, or a column's name, optional
+        An exposure e. It joins the covariates, and each pair gets the terms "x", its slope where e
+        is 0, and "x:e".
+    near : (positions_of_G, positions_of_Y, distance), optional
+        Test only the pairs whose positions differ by at most the distance. Each side has a number
+        for each column, or is (chromosomes, numbers), as a tuple or a frame. A column with a
+        missing position is near nothing.
+    draws, seed : int, optional
+        Permute each response's residuals so many times, for `pvalue_fwer`. It is for least squares
+        with classical errors.
     kinship : (n, n) array or frame, optional
         Adds a random effect with this covariance, up to a scale. Its share of each response's
         variance is found by REML without the predictor, and then held for every test. Small
         negative eigenvalues, as gaps in the markers leave, are set to zero.
     max_pvalue : float, optional
-        Keep only the tests with a p-value this small, in memory that depends on those alone.
+        Keep only the pairs whose last term has a p-value this small, in memory that depends on
+        those alone.
     missing : {"drop", "mean", "raise"}
         "mean" fills a gap in G with its column's mean. Other gaps still drop their rows.
-    intercept, weights, freq_weights, absorb, cov, tests, dim, threads, progress
+    cov : optional
+        As for `ols`. It is "classical" by default, but "HC3" for an interaction in a model that
+        estimates a variance, since that may differ with e.
+    intercept, weights, freq_weights, absorb, tests, dim, threads, progress
         As for `ols`. Names are looked up among the covariates.
 
     Returns
     -------
-    Fit
-        Of shape (m,) or (m, k), with the one term "x". A predictor that is constant, or follows
-        from the covariates, is `ALIASED`. One that is `SEPARATED` has no coefficient, but has a
-        test and a one-sided interval. With `max_pvalue` the shape is (hits,), `keys` has each
-        one's predictor and response, and `n_tests` counts all the pairs.
+    ScanFit
+        Of shape (m,) or (m, k), with the term "x". A predictor that is constant, or follows from
+        the covariates, is `ALIASED`. One that is `SEPARATED` has no coefficient, but has a test and
+        a one-sided interval. With `near` or `max_pvalue` the shape is (pairs,), in the order of the
+        predictors. `keys` then has each one's predictor and response, and `n_tests` counts all the
+        pairs that were tested. `pvalue_fwer` allows for all the tests of the pair's response.
 
     References
     ----------
@@ -109,41 +152,46 @@ def scan(
     Kang and others (2010). Variance component model to account for sample structure in genome-wide
     association studies. Nature Genetics 42, 348–354.
 
+    Freedman and Lane (1983). A nonstochastic interpretation of reported significance levels.
+    Journal of Business & Economic Statistics 1, 292–298.
+
     Examples
     --------
     >>> G = np.array([[0, 1, 2, 0, 1, 2], [1, 0, 0, 1, 2, 2]], np.int8).T
     >>> mf.scan(G, [0.1, 1.2, 1.9, 0.0, 0.8, 2.0], max_pvalue=0.01).keys
     array([0])
+    >>> mf.scan(G, [0.1, 1.2, 1.9, 0.0, 0.8, 2.0], near=([100, 900], 1000, 250)).keys
+    array([1])
     """
-    settings: dict | None = check_family(family, link, None, power, firth)
-    if family == "gaussian" and link in (None, "identity") and offset is None:
-        settings = None
     check_choice(missing, "missing", ("drop", "mean", "raise"))
-    is_number = isinstance(max_pvalue, numbers.Real) and not isinstance(max_pvalue, bool)
-    if max_pvalue is not None and not (is_number and 0 <= max_pvalue <= 1):
-        raise ValueError(f"max_pvalue is {max_pvalue!r}; pass a probability, or None to keep all.")
+    wanted = _read_wanted(near, max_pvalue, draws, seed)
     keywords = {
         "y": y,
         "covariates": covariates,
-        "settings": settings,
-        "max_pvalue": max_pvalue,
+        "interaction": interaction,
         "weights": weights,
         "freq_weights": freq_weights,
         "absorb": absorb,
         "offset": offset,
+        "event": event,
+        "strata": strata,
+        "entry": entry,
         "missing": missing,
         "intercept": intercept,
-        "cov": cov,
         "tests": tests,
         "threads": threads,
     }
+    model = choose_model(family, link, power, firth, kinship, keywords)
+    keywords["cov"] = model.default_cov(interaction is not None) if cov is None else cov
     if dim is not None and "xarray" not in map(library_of, [G, *keywords.values()]):
         raise ValueError("dim= names a dimension of xarray input, and there is none.")
     G = _rows_first(G, dim)
     keywords = {k: _rows_first(v, dim) for k, v in keywords.items()}
-    keywords["kinship"] = kinship
-    if is_lazy(G):
-        from .lazy import scan_lazily
+    keywords |= {"model": model, "wanted": wanted}
+    if not is_lazy(G):
+        return scan_block(G, **keywords, progress=progress)
+    if draws is not None:
+        raise ValueError("draws= needs all of a response's predictors at once; compute G first.")
+    from .lazy import scan_lazily
 
-        return scan_lazily(scan_block, G, keywords)
-    return scan_block(G, **keywords, first=0, progress=progress)
+    return scan_lazily(G, keywords)
