@@ -21,6 +21,7 @@ from . import (  # noqa: F401
     table_jobs,
     unit_root_jobs,
     validation_jobs,
+    variant_jobs,
     wide_jobs,
 )
 from .job import JOBS

@@ -30,6 +30,7 @@ STATISTICS = """
     wu_hausman wu_hausman_pvalue metric press path_alpha path_coef effect_size components
     pvalue_break frequency pvalue_peak power amplitude phase false_alarm frequencies error_cov
     r2_within absorbed dropped clusters df_prior var_prior stat lags half_life
+    r2_within absorbed dropped clusters df_prior var_prior pvalue_fwer
 """.split()
 
 
@@ -178,6 +179,11 @@ CASES = {
     ),
     "scan": Case(lambda: mf.scan(many, y, x), None),
     "scan_hits": Case(lambda: mf.scan(many, many[:, 3:6], max_pvalue=1e-9), None),
+    "scan_interaction": Case(lambda: mf.scan(many, y, interaction=x), None),
+    "scan_near": Case(
+        lambda: mf.scan(many[:, 3:], many[:, :3], near=(range(14), [0, 5, 9], 2), draws=19), None
+    ),
+    "scan_cox": Case(lambda: mf.scan(many, y, x, "cox", event=noise(4, ROWS) < 1), None),
     "iv": by_region(mf.iv, "y ~ a | price ~ b + c"),
     "mixed": by_region(mf.mixed, "score ~ a + (1 + b | id)"),
     "mixed_crossed": by_region(mf.mixed, "score ~ a + (1 | id) + (1 | wave)"),

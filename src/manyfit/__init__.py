@@ -42,7 +42,7 @@ from ._estimators.polynomial import polynomial
 from ._estimators.quantile import QuantileFit, quantile
 from ._estimators.ridge import RidgeFit, ridge
 from ._estimators.robust import RobustFit, robust
-from ._estimators.scan import scan
+from ._estimators.scan import ScanFit, scan
 from ._estimators.segmented import SegmentedFit, segmented
 from ._estimators.series.autoregression import autoregression
 from ._estimators.series.forecasts import SeriesFit
@@ -122,6 +122,7 @@ __all__ = [
     "RidgeFit",
     "RobustFit",
     "Rolling",
+    "ScanFit",
     "Scores",
     "SegmentedFit",
     "SeriesFit",

@@ -29,6 +29,7 @@ from .options import Options
 from .pairing import check_pairing, check_sequence
 from .random_terms import read_random
 from .reading import choose_coding, read_fitted
+from .repeated import read_once
 
 _LONGEST_LAG = 10_000  # more lags than this and than the rows must be a mistake
 
@@ -327,8 +328,9 @@ def read_columns(
 ) -> Sample:
     """The rows as they were given, not yet arranged into groups or windows."""
     runner = Runner(options.threads, options.progress)
+    design = X
     coding, X, y = _checked_coding(X, y, options, coding)
-    source = read_fitted(runner, coding, X, y, options, chunk)
+    source = read_once(design, y, lambda: read_fitted(runner, coding, X, y, options, chunk))
     shapes, response = match_response(source)
     intercept = bool(options.intercept) if source.intercept is None else source.intercept
     absorb = getattr(coding, "effects", None) or options.absorb

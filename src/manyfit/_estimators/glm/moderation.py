@@ -148,6 +148,11 @@ class _Moderated(np.ndarray):
 
     df: np.ndarray
 
+    def part(self, shape: tuple, index: tuple) -> np.ndarray:
+        """For a call that cuts its fits, which have this shape, into blocks."""
+        values, df = (np.asarray(own).reshape(shape)[index] for own in (self, self.df))
+        return with_df(values.ravel(), df.ravel()).reshape(values.shape)
+
 
 def with_df(dispersion: np.ndarray, df: np.ndarray) -> np.ndarray:
     """The same numbers, which remember these degrees of freedom."""

@@ -158,7 +158,7 @@ def _check_inferable(sample: Sample, labels: Labels | None, ordered: bool, name:
     """That the data can say what the levels are, for a caller who has not."""
     if in_part.get() and sample.source.levels is None:
         raise ValueError(
-            f"Each part of a lazy call sees only some of {name}'s values; pass levels=."
+            f"Each part of a lazy or sparse call sees only some of {name}'s values; pass levels=."
         )
     if ordered and labels and not labels.ordered and labels.levels.dtype.kind not in "fiub":
         raise ValueError(

@@ -10,15 +10,14 @@ import numpy as np
 from dask import delayed
 
 from ..._extras import require
-from ..._inputs.containers.frames import is_tabular, library_of
-from ..._inputs.containers.labels import position_labels
+from ..._inputs.containers.frames import library_of
 from ..._inputs.formula.cubes import outline_of_cube, with_variables
 from ..._inputs.formula.text.parts import OneSided
 from ..._inputs.reading import is_formula
 from ..parts import Call, Path, fit_part, to_accumulator
+from ..pieces import ROW_AXIS, Piece, array_pieces, take_block
 from . import tasks
 
-_ROWS = "row"
 _TRIAL_ROWS = 8
 _FEWEST_ACCUMULATED = 64  # a block with fewer rows is smaller than its totals would be
 
@@ -35,60 +34,15 @@ class Blocks(NamedTuple):
     map_groups: Callable[[Callable], list] | None = None
 
 
-class _Piece(NamedTuple):
-    array: Any
-    dims: tuple
-    rebuild: Callable | None = None  # a DataArray from its values and slices, in a task
-
-
-def _array_pieces(call: Call) -> tuple[dict[Path, _Piece], list[Any]]:
-    """Each array among the arguments with its axes named, and the names of those of the fits.
-
-    An axis that is never cut into blocks is named None.
-    """
-    leaves = dict(call.leaves())
-    designs = {path: value for path, value in leaves.items() if path[0] == call.design}
-    after = int(call.design == "X" and max(map(np.ndim, designs.values())) > 1)
-    count = max(max(map(np.ndim, designs.values())) - 1 - after, 0)
-    batch = [label.name for label in position_labels("fit", "batch", 0, count)]
-    extra = max(np.ndim(leaves.get(("y", None), ())) - count - 1, 0)
-    responses = [label.name for label in position_labels("response", "response", 0, extra)]
-    is_keyed = any(call.arguments.get(name) is not None for name in ("by", "window"))
-    keyed = [None] if is_keyed else []
-    pieces = {}
-    for (name, inner), value in leaves.items():
-        if isinstance(value, str) or not (ndim := np.ndim(value)):
-            continue
-        if name in call.spec.with_role("regressors", "columns", "slopes", "equation"):
-            several = ndim > 1 and np.shape(value)[-1] != np.shape(leaves["y", None])[count]
-            dims = [*batch, _ROWS, *[None] * (several or ndim > count + 1)][-ndim:]
-        elif name == call.design:
-            dims = [*batch, _ROWS, *[None] * after][-ndim:]
-        elif name in call.with_rows and inner == "coords":
-            dims = [_ROWS, None]
-        elif name in call.with_rows:
-            dims = [_ROWS] if ndim == 1 else [*batch, _ROWS, *responses]
-        elif name in call.spec.with_role("pairs"):
-            dims = [*batch, None, None][-ndim:]
-        elif name in call.per_fit and not isinstance(value, list | tuple):
-            dims = [*batch, *keyed, *responses, *[None] * call.per_fit[name]][-ndim:]
-            value = np.asarray(value)
-        else:
-            continue
-        value = value if is_tabular(value) or library_of(value) == "dask" else np.asanyarray(value)
-        pieces[name, inner] = _Piece(value, tuple([*dims, *[None] * ndim][:ndim]))
-    return pieces, batch + responses
-
-
 def _rebuild_array(template: Any, dims: tuple, name: Any, block: Any, slices: dict) -> Any:
     coords = template.isel(slices, missing_dims="ignore").coords
     return require("xarray", "xarray").DataArray(block, coords, dims, name)
 
 
-def _cube_pieces(call: Call) -> tuple[dict[Any, _Piece], list[Any]]:
+def _cube_pieces(call: Call) -> tuple[dict[Any, Piece], list[Any]]:
     y = call.arguments.get("y", ())
     dim = call.arguments.get("dim")
-    pieces: dict[Any, _Piece] = {}
+    pieces: dict[Any, Piece] = {}
     if dim not in getattr(y, "dims", ()):
         raise ValueError(
             "With xarray input, y must be a DataArray, and dim= the dimension that holds the "
@@ -100,14 +54,14 @@ def _cube_pieces(call: Call) -> tuple[dict[Any, _Piece], list[Any]]:
                 rebuild = functools.partial(
                     _rebuild_array, array.coords.to_dataset().compute(), array.dims, array.name
                 )
-                pieces[(*path, name)] = _Piece(array.data, array.dims, rebuild)
+                pieces[(*path, name)] = Piece(array.data, array.dims, rebuild)
         elif path[0] in call.with_rows and np.ndim(value) == 1 and len(value) == y.sizes[dim]:
-            pieces[path] = _Piece(np.asanyarray(value), (dim,))
+            pieces[path] = Piece(np.asanyarray(value), (dim,))
     return pieces, [other for other in y.dims if other != dim]
 
 
 def _choose_chunks(
-    pieces: list[_Piece], dims: list[Any], rows: Any, accumulates: bool
+    pieces: list[Piece], dims: list[Any], rows: Any, accumulates: bool
 ) -> dict[Any, tuple[int, ...]]:
     """Those of the largest lazy array. Rows come together unless they can be accumulated."""
     sizes: dict[Any, int] = {}
@@ -138,20 +92,10 @@ def _choose_chunks(
     return chunks
 
 
-def _take(piece: _Piece, slices: dict[Any, slice]) -> Any:
-    index = [
-        slices.get(d, slice(None)) if n != 1 else slice(None)
-        for d, n in zip(piece.dims, piece.array.shape, strict=True)
-    ]
-    if not is_tabular(piece.array):
-        return piece.array[tuple(index)]
-    return getattr(piece.array, "iloc", piece.array)[index[0]]
-
-
-def _cutter(piece: _Piece, chunks: dict) -> Callable[[dict, dict], Any]:
+def _cutter(piece: Piece, chunks: dict) -> Callable[[dict, dict], Any]:
     """A function from a block's numbers and slices to its values, delayed if they are lazy."""
     if not isinstance(piece.array, da.Array):
-        return lambda _, slices: _take(piece, slices)
+        return lambda _, slices: take_block(piece, slices)
     cut = [
         d if sum(chunks.get(d, [-1])) == n else None
         for d, n in zip(piece.dims, piece.array.shape, strict=True)
@@ -163,7 +107,7 @@ def _cutter(piece: _Piece, chunks: dict) -> Callable[[dict, dict], Any]:
 class _Assembler:
     """Puts a block's values back into the call. Dask does not look inside it."""
 
-    def __init__(self, call: Call, pieces: dict[Any, _Piece]) -> None:
+    def __init__(self, call: Call, pieces: dict[Any, Piece]) -> None:
         self.call = call.replace({path[:2]: None for path in pieces})
         self.rebuilds = {path: piece.rebuild for path, piece in pieces.items()}
 
@@ -177,8 +121,8 @@ class _Assembler:
         return self.call.replace(leaves)
 
 
-def _trial(pieces: dict[Any, _Piece], slices: dict[Any, slice]) -> list[Any]:
-    blocks = [_take(piece, slices) for piece in pieces.values()]
+def _trial(pieces: dict[Any, Piece], slices: dict[Any, slice]) -> list[Any]:
+    blocks = [take_block(piece, slices) for piece in pieces.values()]
     return [np.zeros(b.shape, b.dtype) if isinstance(b, da.Array) else b for b in blocks]
 
 
@@ -195,7 +139,7 @@ def _parsed(call: Call) -> Call:
 
 
 def _delayed_parts(
-    call: Call, pieces: dict[Any, _Piece], chunks: dict, dims: list[Any], rows: Any
+    call: Call, pieces: dict[Any, Piece], chunks: dict, dims: list[Any], rows: Any
 ) -> np.ndarray:
     """A task for each block of fits. If its rows are in several blocks, those are accumulated."""
     cutters = [_cutter(piece, chunks) for piece in pieces.values()]
@@ -225,9 +169,9 @@ def split_arrays(call: Call) -> Blocks:
     )
     call = _parsed(call) if has_formula else call
     is_cube = any(library_of(value) == "xarray" for _, value in call.leaves())
-    pieces, dims = _cube_pieces(call) if is_cube else _array_pieces(call)
+    pieces, dims = _cube_pieces(call) if is_cube else array_pieces(call)
     dims = dims[:-1] if call.spec.joint else dims
-    rows = call.arguments["dim"] if is_cube else _ROWS
+    rows = call.arguments["dim"] if is_cube else ROW_AXIS
     chunks = _choose_chunks(list(pieces.values()), dims, rows, call.accumulates)
     parts = _delayed_parts(call, pieces, chunks, dims, rows)
 
