@@ -29,8 +29,7 @@ STATISTICS = """
     df_smooths loss_curve rate half_width first_stage_f first_stage_pvalue sargan sargan_pvalue
     wu_hausman wu_hausman_pvalue metric press path_alpha path_coef effect_size components
     pvalue_break frequency pvalue_peak power amplitude phase false_alarm frequencies error_cov
-    r2_within absorbed dropped clusters df_prior var_prior stat lags half_life
-    r2_within absorbed dropped clusters df_prior var_prior pvalue_fwer
+    r2_within absorbed dropped clusters df_prior var_prior stat lags half_life pvalue_fwer
 """.split()
 
 

@@ -13,8 +13,11 @@ from . import (
     serial,
     series,
     shapes,
+    smooths,
     subsets,
+    survival,
     unit_roots,
+    variants,
 )
 
 _FAMILIES = (
@@ -32,5 +35,8 @@ _FAMILIES = (
     breaks,
     series,
     unit_roots,
+    smooths,
+    survival,
+    variants,
 )
 NULLS = {name: null for family in _FAMILIES for name, null in family.NULLS.items()}

@@ -7,7 +7,7 @@ import numpy as np
 from ..._checks import check_choice
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.matching import read_new_rows
-from ..._results.rows.prediction import Predictor, RowScores
+from ..._results.rows.prediction import Predictor, ScoredRows
 from ..._results.statistics import Statistics, derived
 from ..._status import UnavailableError
 from ..._types import Design, PerRow, Values
@@ -26,7 +26,7 @@ class HazardStatistics(Statistics):
 class HazardPredictor(Predictor, serves=True):
     """It predicts xᵀβ, the logarithm of a row's hazard over that of a row of zeros."""
 
-    def against(self, y: np.ndarray) -> RowScores:
+    def against(self, y: np.ndarray) -> ScoredRows:
         raise UnavailableError(
             "mf.cox predicts relative hazards, and no time to set beside a censored one, so it has "
             "no scores. Compare its models by aic or concordance."

@@ -14,8 +14,8 @@ from ..._inputs.further import single_columns
 from ..._kernels.batch.results import SEPARATED
 from ..._results.description import Description
 from ..._results.rows.indices import Index
-from ..._results.rows.prediction import SQUARED_ERROR, LinearisedPredictor, ScoredRows
 from ..._results.rows.new_rows import NewRows
+from ..._results.rows.prediction import SQUARED_ERROR, LinearisedPredictor, ScoredRows
 from ..._results.statistics import Statistics, cached
 from .coding import CurveCoding
 from .driver import apply_curves

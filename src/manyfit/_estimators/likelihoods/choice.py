@@ -115,10 +115,8 @@ class _ChoicePredictor(LabelledPredictor):
         deviance = np.where(chosen == 0, 0, -2 * chosen * np.log(chances))
         if self.statistics.description.settings.get("counts"):  # which no chance is a forecast of
             return ScoredRows(0 * chosen + chances, chances, deviance, has_errors=False)
-        return ScoredRows(chosen, chances, np.where(chosen < 0, np.nan, deviance))
-            return RowScores(0 * chosen + chances, chances, deviance, has_errors=False)
         self._refuse_several((chosen == 1) & ~np.isnan(chances))
-        return RowScores(chosen, chances, np.where(chosen < 0, np.nan, deviance))
+        return ScoredRows(chosen, chances, np.where(chosen < 0, np.nan, deviance))
 
 
 class _ChoiceTest(LikelihoodTest):
