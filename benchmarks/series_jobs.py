@@ -26,7 +26,7 @@ def autoregression(count, rows, lags, in_frame=False):
         return ahead.predicted_mean, ahead.conf_int(), found.pvalues
 
     assert np.allclose(mf.autoregression(y[0], lags).forecast(STEPS).estimate, theirs(0)[0])
-    peer = loop("statsmodels", theirs, count, 100, 50 if in_frame else 1000)
+    peer = loop("statsmodels", theirs, count, 100, 1000)
     if not in_frame:
         return Case(lambda: _with_forecasts(mf.autoregression(y, lags)), [peer])
     months = pd.date_range("2000", periods=rows, freq="MS")

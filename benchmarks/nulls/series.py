@@ -65,11 +65,22 @@ def cause(root):
     return Null(fit, designs=("normal",), sizes=_SIZES)
 
 
+def residuals(root):
+    def fit(d):
+        y = lfilter([1], [1, 0, -d.effect], _series(d.noise(), root))
+        found = mf.autoregression(y, 1, tests=d.tests)
+        pvalue = found.diagnostics(y).ljung_box(2).pvalue
+        return Tested(found.coef, np.c_[pvalue, pvalue])
+
+    return Null(fit, designs=("normal",), sizes=_SIZES, effect=0.4)
+
+
 NULLS = {
     "autoregression, a second lag": further_lag(0.5),
     "autoregression, trend": trend(0.5, 0.1),
     "autoregression, trend of a random walk": trend(1, 0.5),
     "autoregression, X beside a random walk": regressor(1),
+    "autoregression, ljung_box": residuals(0.5),
     "var, Granger": cause(0.5),
     "var, Granger of random walks": cause(1),
 }

@@ -231,7 +231,7 @@ def test_a_batch_has_the_bits_of_each_series_alone(estimator, select):
     fits = estimator(y, 3, trend="ct", select=select)
     for k in 2, 5, 10:
         same(fits[k], estimator(y[k], 3, trend="ct", select=select), 0)
-    same(fits[2], estimator(y[2, 9:60], 3, trend="ct", select=select))
+    same(fits[2], estimator(y[2, 9:], 3, trend="ct", select=select))
     assert estimator(y[:0], 3).forecast(2).conf_int().size == 0
 
 

@@ -33,7 +33,7 @@ def same(fit, expected, future=None, theirs=None):
     close(fit.forecast(STEPS, future).conf_int(), expected.forecast(STEPS, theirs).conf_int(), 1e-8)
 
 
-CALENDARS = "D 3D B W 4W h 15min MS ME BME BMS QE 2MS YS".split()
+CALENDARS = "D 3D B W 4W h 15min MS ME BME BMS QE 2MS YS SMS SME WOM-3FRI LWOM-THU BQE 2W".split()
 
 
 @pytest.mark.parametrize("zone", [None, "Europe/Paris"])
@@ -86,7 +86,9 @@ def test_frames_of_each_library_with_regressors(convert):
         close(ahead.estimate[:2], theirs.estimate[:2])
         close(ahead.estimate[2], theirs.estimate[2], 0, theirs.stderr[2, 0])  # x has a gap too
     assert type(by_time.tidy()) is type(table)
-    lacking = fit.forecast(STEPS, convert(future[(future.g != "b") | (future.t != MONTHS[-2])]))
+    holed = convert(future[(future.g != "b") | (future.t != MONTHS[-2])])
+    with pytest.warns(mf.FitWarning, match=r"1 of 3 series lack .* step 3 \(2023-05-31\) of g='b'"):
+        lacking = fit.forecast(STEPS, holed)
     assert np.isnan(lacking.estimate).sum(axis=1).tolist() == [0, 2, 0]
 
 
@@ -182,8 +184,8 @@ MISTAKES = {
     "one row for each step": lambda past: mf.autoregression("y ~ x", past, by="g", on="t").forecast(
         2, past[["g", "x"]]
     ),
-    "named 'lag1'": lambda past: mf.autoregression("y ~ lag1", past.assign(lag1=past.x)),
-    "name them as on=": lambda past: mf.var(past[["t", "y", "x"]]),
+    "named 'lag1'": lambda past: mf.autoregression("y ~ lag1", past.assign(lag1=past.x), by="g"),
+    "which are no series": lambda past: mf.var(past[["t", "y", "x"]].assign(u=past.t)),
     "select one": lambda past: plot.forecast(mf.autoregression(PAST).forecast(2)),
 }
 

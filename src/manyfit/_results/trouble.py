@@ -10,7 +10,7 @@ from .._inputs.formula.coding import FormulaCoding
 from .._inputs.formula.levels import levels_in_columns, levels_in_rows, surplus_columns
 from .._inputs.formula.partition import Partition
 from .._inputs.sample import Sample
-from .._kernels.batch.results import ALIASED, INVALID_DATA, STATUS_BITS
+from .._kernels.batch.results import ALIASED, INVALID_DATA, STATUS_BITS, TOO_FEW_ROWS
 from .._status import Status
 from .._warnings import warn
 from .collinearity import constant_terms, in_chunks, rebased_terms
@@ -44,7 +44,13 @@ _CAUSES = {
     "partly absorbed": "{} depends on the absorbed effects and the terms before it",
     "unmoved": "the instruments do not move {}, beyond what the other terms explain",
     "unidentified": "{} does not vary among the rows that the model compares",
+    "tied": "some rows share a time, and a series needs one row for each",
+    "irregular": "the times are not whole periods apart",
+    "sparse": "some periods have no row, and a row needs all its lags; round the times to a "
+    "longer period, or pass the rows' numbers as on=",
 }
+_OF_TIMES = _CAUSES["tied"], _CAUSES["irregular"]
+_BLAMED = "blamed"  # an output that lasts only from `blame` to `find_trouble`
 # A fit's trouble is one integer, so that it can travel with a part of a call: the status, then
 # the cause, then the place of the column among `_columns`.
 _CAUSE_SHIFT = 16
@@ -86,7 +92,28 @@ def _usable_rows(data: Data, fit: int, names: list[str]) -> Iterator[np.ndarray]
         yield table[~np.isnan(table).any(axis=1) & (table[:, _WEIGHTS] != 0)]
 
 
-def _invalid(data: Data, description: Description, fit: int) -> tuple[str, int]:
+def blame(tables: Tables, fits: np.ndarray, cause: str) -> None:
+    """For a cause that the rows no longer show. `fits` is a mask of some that have failed."""
+    if fits.any():
+        causes = tables.outputs.setdefault(_BLAMED, np.zeros(len(tables), np.int8))
+        causes[fits] = list(_CAUSES).index(cause)
+
+
+def _has_tied_times(sample: Sample, description: Description, fit: int) -> bool:
+    """Under AR(1) errors. The time is x, if the estimator takes no other."""
+    data = sample.data
+    if not description.spec.with_role("order"):
+        tables = _usable_rows(data, fit, [])
+        times = np.sort(np.concatenate([np.empty(0), *(table[:, -1] for table in tables)]))
+    elif sample.series is not None and sample.series.times is not None:
+        times = sample.series.times[slice(*data.place_of(fit)[1:])]
+    else:
+        return False
+    return bool((times[1:] == times[:-1]).any())
+
+
+def _invalid(sample: Sample, description: Description, fit: int) -> tuple[str, int]:
+    data = sample.data
     outside = _range(description)[0]
     for table in _usable_rows(data, fit, _given_rows(description)):
         infinite = np.isinf(table).any(axis=0)
@@ -99,7 +126,8 @@ def _invalid(data: Data, description: Description, fit: int) -> tuple[str, int]:
             return "domain" if computed else "infinite", column
         if outside(table[:, _RESPONSE]).any():
             return "range", _RESPONSE
-    return "", 0
+    is_serial = "ar1" in description.settings or description.spec.output("ar1") is not None
+    return "tied" if is_serial and _has_tied_times(sample, description, fit) else "", 0
 
 
 def _varies(data: Data, description: Description, fit: int, column: int) -> bool:
@@ -181,7 +209,10 @@ def find_trouble(
 
     causes = {fit: _aliased(tables, description, fit, sample) for fit in named(ALIASED)}
     if sample is not None:
-        causes |= {fit: _invalid(sample.data, description, fit) for fit in named(INVALID_DATA)}
+        causes |= {fit: _invalid(sample, description, fit) for fit in named(INVALID_DATA)}
+    if (blamed := tables.outputs.pop(_BLAMED, None)) is not None:
+        failed = named(INVALID_DATA) + named(TOO_FEW_ROWS)
+        causes |= {fit: (list(_CAUSES)[blamed[fit]], 0) for fit in failed if blamed[fit]}
     trouble = status.astype(np.int64) if causes else status
     for fit, (cause, column) in causes.items():
         trouble[fit] |= list(_CAUSES).index(cause) << _CAUSE_SHIFT | column << _COLUMN_SHIFT
@@ -198,7 +229,8 @@ def _report(description: Description, trouble: np.ndarray, fits: np.ndarray, fla
     """Fits with the same cause are named together."""
     by_cause: dict[str, list[str]] = {}
     for fit in fits[:_NAMED]:
-        cause = _cause(description, int(trouble[fit])) if flag & (ALIASED | INVALID_DATA) else ""
+        has_cause = flag & (ALIASED | INVALID_DATA | TOO_FEW_ROWS)
+        cause = _cause(description, int(trouble[fit])) if has_cause else ""
         by_cause.setdefault(cause, []).append(name_fit(description, fit))
     if not description.shape:
         return f"{flag.name} ({next(iter(by_cause)) or _MEANINGS[flag]})"
@@ -207,7 +239,8 @@ def _report(description: Description, trouble: np.ndarray, fits: np.ndarray, fla
     ]
     if len(fits) > _NAMED:
         named.append("...")
-    return f"{len(fits):,} {flag.name} ({_MEANINGS[flag]}): {'; '.join(named)}"
+    meaning = "" if by_cause.keys() & _OF_TIMES else f" ({_MEANINGS[flag]})"
+    return f"{len(fits):,} {flag.name}{meaning}: {'; '.join(named)}"
 
 
 def warn_of_trouble(

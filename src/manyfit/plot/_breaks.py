@@ -10,6 +10,7 @@ from .._checks import check_level
 from .._estimators.breaks.prediction import RegimePredictor
 from .._estimators.breaks.results import BreaksFit
 from .._estimators.breaks.times import CALENDAR
+from .._estimators.series.own_rows import own_rows, some_rows
 from .._results.rows.matching import read_new_rows
 from ._drawing import LINE, POINTS, STRESS, concise_dates, new_axes, plain_text, scatter
 from ._one_fit import _CURVE_POINTS, _abscissa, _regressors, _require_one
@@ -64,7 +65,7 @@ def breaks(
     result : BreaksFit
         Of shape ().
     X, y
-        The rows, as for `Fit.residuals`.
+        The rows, as for `Fit.residuals`. Of a table with several groups, it takes the fit's own.
     on : array or column name, optional
         Their times, unless the fit can find them again.
     level : float
@@ -87,6 +88,8 @@ def breaks(
     _require_one(result)
     check_level(level)
     description = result._statistics.description
+    is_own = own_rows(result._statistics, X)
+    X, y, on = (some_rows(given, is_own) for given in (X, y, on))
     rows = read_new_rows(result._statistics, X, y, with_response=True, on=on)
     times, null = RegimePredictor(rows).times()
     if null is not None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from .._checks import check_level
 from .._estimators.series.forecasts import Forecast
-from .._estimators.series.reading import own_times
+from .._estimators.series.own_times import own_times
+from .._inputs.containers.frames import library_of
 from .._inputs.containers.source import read_block
 from .._inputs.keys.groups import as_key_column
 from .._inputs.keys.series import read_times
@@ -19,10 +20,11 @@ from .._types import Values
 from ._drawing import LINE, POINTS, concise_dates, new_axes, plain_text
 
 _BAND_OPACITY = 0.18
+_ROUNDING = 1e-6  # of a value that was stored as float32
 
 
 def _read_past(y: Any, on: Any) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values in the order of their times, up to the last that is there; and those times."""
+    """The values in the order of their times, and those times."""
     values = read_block(getattr(y, "values", y) if hasattr(y, "dims") else y, "y", "D").floats()
     if values.ndim != 1 or np.isnan(values).all():
         raise ValueError(f"y has shape {values.shape}; pass the values of the one series.")
@@ -39,14 +41,31 @@ def _read_past(y: Any, on: Any) -> tuple[np.ndarray, np.ndarray | None]:
         order = order if null is None else order[~null[order]]
         values = values[order]
         times = times[order]
-    stop = np.flatnonzero(~np.isnan(values))[-1] + 1
-    return values[:stop], None if times is None else times[:stop]
+        if (times[1:] == times[:-1]).any():
+            raise ValueError("Some values of y share a time; pass those of the one series.")
+    return values, times
+
+
+def _check_turn(result: Forecast, y: Any, values: np.ndarray) -> None:
+    """Values with no times are drawn in turn, so they must end as the fitted series did."""
+    (fitted,) = result._last_values
+    last = values[~np.isnan(values)][-1]
+    index = y.index if library_of(y) == "pandas" and hasattr(y, "iloc") else None
+    is_shuffled = index is not None and index.dtype.kind in "iuf"
+    is_shuffled = is_shuffled and not index.is_monotonic_increasing  # type: ignore[union-attr]
+    if is_shuffled or abs(last - fitted) > _ROUNDING * abs(fitted):
+        raise ValueError(
+            "y has no times, and its index is out of order or its last value is not the series' "
+            "last. Pass the series that was fitted, with its times as on=."
+        )
 
 
 def _draw_past(ax: Any, result: Forecast, y: Any, on: Any) -> tuple[Any, np.ndarray, float]:
-    """Returns the last time, the forecasts' times if both have any, and the last value."""
+    """Returns the last value's time, the forecasts' times if both have any, and that value."""
     values, times = _read_past(y, on)
     ahead = result.times
+    if times is None:
+        _check_turn(result, y, values)
     if times is None or ahead is None:
         times = np.arange(1 - len(values), 1)
         ahead = None
@@ -54,8 +73,9 @@ def _draw_past(ax: Any, result: Forecast, y: Any, on: Any) -> tuple[Any, np.ndar
         raise TypeError(
             "Of y's times and the forecasts', only one holds dates; pass the same kind."
         )
-    ax.plot(times, values, color=POINTS, lw=1.2, marker=".", ms=2.5)
-    return times[-1], ahead, values[-1]
+    last = np.flatnonzero(~np.isnan(values))[-1]
+    ax.plot(times[: last + 1], values[: last + 1], color=POINTS, lw=1.2, marker=".", ms=2.5)
+    return times[last], ahead, values[last]
 
 
 def forecast(
@@ -75,8 +95,8 @@ def forecast(
     y : array, column or xarray object, optional
         The series that was fitted, or its last part.
     on : array or column, optional
-        The times of `y`, unless its index or its coordinate has them. Without times, the axis
-        counts periods from the last value.
+        The times of `y`, unless its index or its coordinate has them. Without times, `y` must
+        be in order, and the axis counts periods from its last row.
     level : float or list of float
         The confidence level of each band, at each step alone.
     ax : matplotlib Axes, optional

@@ -7,6 +7,7 @@ import numpy as np
 from ..._checks import check_count, check_level, is_count, is_number
 from ..._engine.data import Data
 from ..._engine.tables import Tables
+from ..._inputs.folds import fit_groups
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import Sample, arrange, read_unarranged
 from ..._kernels.batch.results import INVALID_DATA
@@ -15,11 +16,12 @@ from ..._results.finish import finish, in_part
 from ..._spec import ERRORS, NEW_ROW, SQUARES, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..serial import TIME, is_estimated, with_steps
+from ..series.own_times import refuse_disorder
 from .kernel import Search
 from .prediction import RegimePredictor
 from .results import DERIVED, MOST_BREAKS, BreaksFit, BreakStatistics
 from .solving import solve
-from .times import OWN_DATES, cube_times, describe_times, own_dates
+from .times import OWN_DATES, cube_times, describe_times, naming_times, own_dates
 
 _MOST_BREAKS = 10_000
 _ROUNDING = 1e-9  # by which a share such as 1/3 may miss
@@ -108,6 +110,8 @@ def _read_series(X: Any, y: Any, options: Options) -> tuple[Sample, bool]:
         options.on = cube_times(y, options.dim)
         if options.on is None:
             options.on = dates = own_dates(sample.source)
+    if options.on is None:
+        refuse_disorder(sample.runner, sample.source, fit_groups(sample))
     return arrange(sample), dates is not None
 
 
@@ -131,6 +135,7 @@ def _explain_ties(sample: Sample, tables: Tables) -> None:
         )
 
 
+@naming_times
 @estimator(SPEC)
 def breaks(
     X: Design,
@@ -164,8 +169,9 @@ def breaks(
         The most that BIC may choose. By default, as many as `min_size` has room for.
     on : array or column name, optional
         Each row's time, in any order. Rows of one time stay in one regime. The default is a cube's
-        coordinate, the model's one variable of dates, or a pandas index of dates; and otherwise the
-        rows' order. Dates with a time zone are reported in UTC.
+        coordinate, the model's one variable of dates, a pandas index of dates, or the one column of
+        dates in a formula's frame. Otherwise it is the rows' order, unless their index is out of
+        order. Dates with a time zone are reported in UTC.
     ar1 : "estimate", optional
         Allow for AR(1) errors, whose steps are counted as in `gls`: in the test, the number of
         breaks, their intervals and the regimes' fits. Tied times then make a fit `INVALID_DATA`.

@@ -1,6 +1,9 @@
 """The rows' times: where they come from, and how a fit keeps a few of them exactly."""
 
-from typing import Any
+import functools
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -11,6 +14,7 @@ from ..._inputs.containers.source import Source
 from ..._inputs.keys.by import read_column
 from ..._inputs.keys.groups import key_array
 from ..._inputs.sample import Sample
+from ..series.own_times import own_times, time_column
 
 # In a fit's memory. The dtype is forgotten if fits with different units are joined.
 OWN_DATES = "own_dates"  # the times were found by `own_dates`
@@ -20,6 +24,24 @@ CALENDAR = (
     "calendar"  # that of cftime dates: its name, whether it has a year 0, and its year's days
 )
 _LOW_BITS = 32
+Function = TypeVar("Function", bound=Callable)
+
+
+def naming_times(dispatch: Function) -> Function:
+    """Passes a frame's one column of dates as `on`, if a formula leaves it out. A lazy engine
+    would drop it.
+    """
+
+    @functools.wraps(dispatch)
+    def public(*arguments: Any, **keywords: Any) -> Any:
+        formula, frame, *_ = *arguments, None, None
+        column = time_column(frame, keywords) if isinstance(formula, str) else None
+        if column and not re.search(rf"(?<!\w)({re.escape(column)}|\.)(?!\w)", formula):
+            keywords["on"] = column
+        return dispatch(*arguments, **keywords)
+
+    dispatch.__qualname__ += ".__wrapped__"  # by which a lazy engine's workers find it
+    return cast(Function, public)
 
 
 def cube_times(y: Any, dim: Any) -> Any:
@@ -44,12 +66,8 @@ def own_dates(source: Source) -> Any:
         ]
     if len(dated) == 1:
         return dated[0]
-    for _, value in source.indexed:
-        native = value.to_native() if library_of(value) == "narwhals" else value
-        index = getattr(native, "index", None) if library_of(native) == "pandas" else None
-        if type(index).__name__ in ("DatetimeIndex", "PeriodIndex"):
-            return index
-    return None
+    indexes = (own_times(value, None) for _, value in source.indexed)
+    return next((index for index in indexes if index is not None), None)
 
 
 def describe_times(sample: Sample) -> dict[str, Any]:

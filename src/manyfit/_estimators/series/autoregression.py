@@ -9,19 +9,22 @@ from ..._types import PerRow, Values
 from .calls import series_estimator
 from .fitting import OUTPUTS, fit_autoregressions
 from .forecasts import SeriesFit
+from .prediction import LagPredictor
 from .reading import NOT_FOR_SERIES, read_series
 from .statistics import SeriesStatistics
 from .terms import Layout, read_lags, read_trend
 
+_OF_ROWS = {"predict", "residuals", "diagnostics"}
 SPEC = Spec(
     "autoregression",
     "Autoregression",
-    (WALD - {"predict_interval"}) | SQUARES | {"loglik", "aic", "bic"},
+    (WALD - {"predict_interval"}) | SQUARES | _OF_ROWS | {"loglik", "aic", "bic"},
     OUTPUTS,
     {"on": "order"},
     without=NOT_FOR_SERIES,
     returns=SeriesFit,
     derives=SeriesStatistics,
+    predictor=LagPredictor,
 )
 
 
@@ -43,8 +46,9 @@ def autoregression(
     Parameters
     ----------
     y : (*batch, n) array, column, frame or xarray object
-        A frame's columns are its series. Or else start with a column's name or a formula, and then
-        the frame: ``autoregression("sales ~ price", frame, lags=4, by="sku", on="week")``.
+        A frame's columns are its series. Or else start with a column's name, an expression such as
+        "log(sales)" or a formula, and then the frame:
+        ``autoregression("sales ~ price", frame, lags=4, by="sku", on="week")``.
     lags : int or list of int
         Their number, or the lags themselves, such as [1, 2, 12].
     X : (n,), (n, p), (*batch, n) or (*batch, n, p) array, or names of columns, optional
@@ -59,8 +63,8 @@ def autoregression(
     on : array or column name, optional
         Each row's time, in any order. A series' period is the longest that divides the distances
         between its times, such as a week, a working day or a month, and a period with no row is
-        a gap. By default it is a cube's coordinate or a pandas index of dates, and otherwise each
-        row is one period.
+        a gap. By default it is a cube's coordinate, a pandas index of dates, or a frame's one
+        column of dates. Otherwise each row is one period, and rows out of order are refused.
     **options
         As for `ols`, without `intercept`, `freq_weights` and `cov`. A window's lags stay inside it.
         `min_obs` counts the rows that have all their lags.
@@ -68,9 +72,10 @@ def autoregression(
     Returns
     -------
     SeriesFit
-        With `lags` and `forecast`. The terms are "intercept", "trend", "lag1", "lag2", ..., and
-        then X's. Their tests and intervals allow for the bias of least squares in a persistent
-        series. Tied times, or times that lie on no grid, make a group `INVALID_DATA`.
+        With `lags` and `forecast`; `predict`, `residuals`, `score` and `diagnostics` take the
+        series again. The terms are "intercept", "trend", "lag1", "lag2", ..., and then X's. Their
+        tests and intervals allow for the bias of least squares in a persistent series. Tied times,
+        or times that lie on no grid, make a group `INVALID_DATA`.
 
     References
     ----------

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -9,11 +10,11 @@ import numpy as np
 
 from ..._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
 from ..._inputs.containers.lazy_tables import as_lazy_table
-from ..._inputs.containers.source import date_kind
 from ..._inputs.reading import named_columns
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
 from ..._spec import Spec
+from .own_times import date_columns, time_column
 
 Result = TypeVar("Result", bound=Fit, covariant=True)
 
@@ -44,45 +45,63 @@ def _sum_of(names: Sequence[str]) -> str:
     return " + ".join(f"`{name}`" for name in names)
 
 
-def _formula(series: Sequence[str], X: Any) -> str:
-    """From the names of the series and of their regressors, or else from a formula."""
-    is_formula = "~" in series[0]
+def _as_left_side(series: str | Sequence[str], data: Any) -> str:
+    """Text that names no column is an expression, such as "log(price)", or a whole formula."""
+    if not isinstance(series, str):
+        return " + ".join(_as_left_side(name, data) for name in series)
+    if not re.search(r"[~(`+*/-]", series):
+        return _sum_of([series])
+    names = [*getattr(data, "data_vars", ())] if library_of(data) == "xarray" else None
+    return _sum_of([series]) if series in (names or _column_names(data) or ()) else series
+
+
+def _formula(series: str, X: Any) -> str:
+    """From its left side and the names of the regressors, or else from a formula."""
+    is_formula = "~" in re.sub("`[^`]*`", "", series)
     if X is None:
-        return series[0] if is_formula else f"{_sum_of(series)} ~ 1"
+        return series if is_formula else f"{series} ~ 1"
     names = [X] if isinstance(X, str) else X
     if is_formula or not isinstance(names, list | tuple) or set(map(type, names)) != {str}:
         raise TypeError(
             "With a frame, name the regressors once: in a formula such as 'sales ~ price', or as "
             "X=['price'] beside the series' name."
         )
-    return f"{_sum_of(series)} ~ {_sum_of(names)}"
+    return f"{series} ~ {_sum_of(names)}"
+
+
+def _named_columns(columns: list, named: dict[str, Any]) -> set:
+    given = [named.get(name) for name in ("by", "on", "weights", "X")]
+    given.append(getattr(named.get("window"), "on", None))
+    return {name for value in given for name in named_columns(value, columns)} & {*columns}
+
+
+def _with_time_column(named: dict[str, Any]) -> dict[str, Any]:
+    column = time_column(named["y"], named)
+    return named if column is None else named | {"on": column}
 
 
 def _formula_of_frame(columns: list, named: dict[str, Any]) -> str | None:
     """If arguments name some of a frame's columns, the others are the series."""
-    given = [named.get(name) for name in ("by", "on", "weights", "X")]
-    given.append(getattr(named.get("window"), "on", None))
-    taken = {name for value in given for name in named_columns(value, columns)} & {*columns}
+    taken = _named_columns(columns, named)
     if not taken:
         return None
     others = [name for name in columns if name not in taken]
     if not others or set(map(type, others)) != {str}:
         raise ValueError("Say which column is the series, as in ('sales', frame, by=..., on=...).")
-    return _formula(others, named.get("X"))
+    return _formula(_sum_of(others), named.get("X"))
 
 
-def _refuse_dates(frame: Any) -> None:
-    """They would be one of the series, and change the equations of all the others."""
-    in_memory = is_tabular(frame) and as_lazy_table(frame) is None
-    for column in wrap(frame, "y").iter_columns() if in_memory else ():
-        if date_kind(column):
-            raise TypeError(
-                f"The column {column.name!r} holds dates. If they are the rows' times, name them "
-                "as on=."
-            )
+def _refuse_dates(frame: Any, named: dict[str, Any]) -> None:
+    """They would be one of the series."""
+    taken = _named_columns(_column_names(frame) or [], named)
+    if dates := [name for name in date_columns(frame) if name not in taken]:
+        raise TypeError(
+            f"The column {dates[0]!r} holds dates, which are no series. Name the rows' times as "
+            "on=, and leave out any other dates."
+        )
 
 
-def _with_batch_axes(y: Any, X: Any, joint: bool) -> Any:
+def with_batch_axes(y: Any, X: Any, joint: bool) -> Any:
     """For an array of series, X as (*batch, n, p), with axes of length 1 where it is shared."""
     shape = np.shape(y)[: -1 if joint else None]
     if not shape:
@@ -110,16 +129,21 @@ def as_regression(spec: Spec, named: dict[str, Any]) -> dict[str, Any]:
     y = named["y"]
     X = named.get("X")
     if (columns := _column_names(y)) is not None:
-        if spec.joint and named.get("on") is None and named.get("window") is None:
-            _refuse_dates(y)
+        named = _with_time_column(named)
+        _refuse_dates(y, named)
         X = _formula_of_frame(columns, named) or X
         if X is None and library_of(y) in ("dask", "pyspark"):
-            X = _formula(columns, None)
+            X = _formula(_sum_of(columns), None)
     elif isinstance(X, str) and library_of(y) != "xarray":
         raise TypeError(f"X is the name {X!r}, but y is no frame; pass the regressors themselves.")
     elif not (is_tabular(y) or _is_dask_table(y) or library_of(y) == "xarray"):
-        X = _with_batch_axes(y, X, spec.joint)
+        X = with_batch_axes(y, X, spec.joint)
     return named | {"X": X}
+
+
+def _are_names(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) and len(value) > 0
+    return isinstance(value, str) or (is_list and all(isinstance(own, str) for own in value))
 
 
 def _starting_with(name: str, signature: inspect.Signature) -> inspect.Signature:
@@ -130,7 +154,7 @@ def _starting_with(name: str, signature: inspect.Signature) -> inspect.Signature
 def series_estimator(spec: Spec) -> Callable[[Callable[..., Result]], SeriesEstimator[Result]]:
     """As `estimator`, for a function of `(y, ..., **options)` whose y holds series.
 
-    Users may also start with a column's name or a formula, and then the frame. The function is
+    Users may also start with names, an expression or a formula, and then the frame. The function is
     then given the frame as `y`. It always gets an `X` for `read_series`, among the options if it
     has no such parameter.
     """
@@ -148,7 +172,7 @@ def series_estimator(spec: Spec) -> Callable[[Callable[..., Result]], SeriesEsti
 
         @functools.wraps(dispatch)
         def public(*arguments: Any, **keywords: Any) -> Any:
-            series = arguments[0] if arguments and isinstance(arguments[0], str) else None
+            series = arguments[0] if arguments and _are_names(arguments[0]) else None
             if series is not None:
                 arguments = arguments[1:]
                 if not arguments or isinstance(arguments[0], int | list):
@@ -159,11 +183,12 @@ def series_estimator(spec: Spec) -> Callable[[Callable[..., Result]], SeriesEsti
             named = dict(signature.bind(*arguments, **keywords).arguments)
             named["y"] = named.pop(first)
             named |= named.pop("options", {})
-            if "X" not in signature.parameters and ("X" in named or "~" in (series or "")):
+            if "X" not in signature.parameters and "X" in named:
                 raise TypeError(f"mf.{spec.name} takes no regressors; pass a series or its name.")
             if series is None:
                 return dispatch(**as_regression(spec, named))
-            return dispatch(**named | {"X": _formula([series], named.get("X"))})
+            formula = _formula(_as_left_side(series, named["y"]), named.get("X"))
+            return dispatch(**_with_time_column(named) | {"X": formula})
 
         vars(public)["__signature__"] = _starting_with(first, dispatch.__signature__)
         dispatch.__qualname__ += ".__wrapped__"  # by which a lazy engine's workers find it

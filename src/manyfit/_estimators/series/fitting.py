@@ -15,23 +15,25 @@ from ..._inputs.sample import Sample
 from ..._kernels.batch.results import FAILED, INVALID_DATA, TOO_FEW_ROWS
 from ..._results.finish import finish
 from ..._spec import Output
-from .calendars import read_clocks
+from .clocks import CLOCK_OUTPUTS, read_clocks
 from .ends import FIRST, LAST, SETTLED
 from .fit_kernel import Findings, Method, fit_series
 from .last_values import guess_gaps
 from .models import CRITERIA
 from .persistence import FIRST_MODE
+from .prediction import HELD_OUT
 from .reading import SeriesSample
+from .skipped import keep_regressors
 from .terms import Layout
 
 OUTPUTS = (
     Output("lags", public=True, whole=True),
-    Output("period"),  # the trend's value in the last row
     Output("recent", per="any"),  # the last values, as (lag, series)
     Output("guesses", per="any"),  # of the gaps among those, as in `last_values.py`
     Output("error_root", per="any"),  # a square C, with CᵀC the errors' covariance
     Output("modes", per="any"),  # as in `persistence.py`
-    Output("clock", per=3, whole=True),  # as in `calendars.py`
+    Output("skipped_rows", per="ragged"),  # X after the last value, as in `skipped.py`
+    *CLOCK_OUTPUTS,
 )
 
 
@@ -92,7 +94,7 @@ def fit_autoregressions(
     if outcomes:
         outputs["df_resid"] = tables.nobs - tables.rank // layout.series
         outputs["error_scale"] = np.where(outputs["df_resid"] > 0, 1.0, np.nan)
-    _leave_failures_blank(tables, given.invalid, sample.options.min_obs)
+    _leave_failures_blank(tables, given.faults != 0, sample.options.min_obs)
     has_gaps = (ends[:, SETTLED] < ends[:, LAST]) & ~tables.has(FAILED) & (layout.reach > 0)
     outputs["guesses"] = guess_gaps(
         runner, sample.data, layout, tables.coef, outputs, ends, np.flatnonzero(has_gaps)
@@ -100,7 +102,13 @@ def fit_autoregressions(
     settings: dict[str, Any] = {"trend": layout.trend, "lags": list(layout.lags), "select": select}
     if outcomes:
         settings["outcomes"] = list(outcomes)
-    if given.timeline is not None:
-        last = np.where(given.invalid, 0, ends[:, LAST])
-        outputs["clock"], settings["clock"] = read_clocks(runner, sample.data, given.timeline, last)
-    return finish(sample, tables, terms, **settings)
+    data = sample.data
+    skipped = np.where(tables.has(FAILED), 0, data.lengths() - 1 - ends[:, LAST])
+    outputs["skipped"] = skipped.astype(float)
+    if layout.exogenous:
+        outputs["skipped_rows"] = keep_regressors(runner, data, ends[:, LAST], skipped)
+    clocks, clock_settings = read_clocks(given, data)
+    outputs |= clocks
+    given.blame_times(tables, data)
+    memory = None if sample.options.holdout is None else {HELD_OUT: True}
+    return finish(sample, tables, terms, memory=memory, **settings, **clock_settings)

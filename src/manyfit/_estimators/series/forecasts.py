@@ -3,27 +3,24 @@
 import dataclasses
 import functools
 import math
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
 from ..._checks import check_count
 from ..._engine.machine import check_memory
-from ..._engine.pvalues import critical_values, tails
-from ..._engine.runner import Runner, call
+from ..._engine.pvalues import tails
 from ..._inputs.containers.frames import narwhals, wrap
-from ..._inputs.containers.labels import Label, free_name
-from ..._inputs.containers.source import read_block
+from ..._inputs.containers.labels import free_name
+from ..._inputs.containers.lazy_tables import collected
 from ..._results.description import Description
 from ..._results.estimates.estimate import Cell, Estimate
 from ..._results.fit import Fit, Statistic
 from ..._types import Values
-from .calendars import future_times
-from .forecast_kernel import COEF_SCALE, PERIOD, SHOCK_SCALE, Forecasts, Origins, forecast_series
-from .future_rows import read_future
-from .last_values import errors_from_gaps, fits_with_guesses, with_guesses
-from .persistence import FIRST_MODE
-from .statistics import SeriesStatistics
+from .future_rows import count_steps_in, read_future, times_ahead
+from .methods import OneStepMethods
+from .paths import check_widths, degrees_of_freedom, from_last_rows, limits_of, shock_scales
+from .statistics import SeriesStatistics, with_series_axis
 
 _MOST_STEPS = 1_000_000
 _COLUMNS = "term", "step", "estimate", "stderr", "df", "pvalue", "lower", "upper", "fdr"
@@ -54,6 +51,11 @@ class Forecast(Estimate):
     """
 
     times: Any = None
+    _last_values: np.ndarray  # of each series, or NaN, by which a picture knows it again
+
+    def _of_fits(self, fits: np.ndarray, description: Description) -> Self:
+        chosen = super()._of_fits(fits, description)
+        return dataclasses.replace(chosen, _last_values=self._last_values[fits])
 
     @property
     def _time_name(self) -> str:
@@ -74,107 +76,14 @@ class Forecast(Estimate):
         return wrap(table, "").with_columns(times).to_native()
 
 
-def _shock_scales(statistics: SeriesStatistics, weights: Any) -> Any:
-    """For each fit or for all: a new row's standard deviation, over that in `error_root`."""
-    description = statistics.description
-    if (weights is None) == ("weights" in description.used):
-        raise TypeError(
-            "weights= was passed, but the fit had none."
-            if weights is not None
-            else "The fit had weights, so a forecast's interval needs that of the rows to come: "
-            "pass weights=, as one number or one for each fit."
-        )
-    scales: Any = 1.0
-    if weights is not None:
-        values = read_block(weights, "weights", "D").floats()
-        if values.shape not in ((), description.shape) or not (values > 0).all():
-            raise ValueError(
-                f"weights must be one positive number, or one for each fit: {description.shape}."
-            )
-        scales = values.ravel() ** -0.5
-    if statistics.layout.series == 1 and not statistics.has_curved_roots:
-        return scales * np.sqrt(statistics.df_resid / statistics.count)  # by maximum likelihood
-    return scales
-
-
-def _check_widths(statistics: SeriesStatistics) -> None:
-    """The kernel trusts them, and a saved fit may have been damaged."""
-    layout = statistics.layout
-    widths = {
-        "coef": layout.series * layout.width,
-        "recent": layout.series * layout.reach,
-        "error_root": layout.series**2,
-        "modes": (FIRST_MODE + math.prod(layout.modes)) * statistics.has_curved_roots,
-    }
-    if any(getattr(statistics, name).shape[1:] != (width,) for name, width in widths.items()):
-        raise ValueError("This fit's tables do not match its lags; its file is damaged.")
-
-
-def _origins(statistics: SeriesStatistics, future: np.ndarray, weights: Any) -> Origins:
-    scales = np.empty((len(statistics.tables), SHOCK_SCALE + 1))
-    scales[:, PERIOD] = statistics.period
-    scales[:, COEF_SCALE] = statistics.error_scale
-    scales[:, SHOCK_SCALE] = _shock_scales(statistics, weights)
-    recent = with_guesses(statistics.recent, statistics.guesses)
-    tables = recent, statistics.error_root, statistics.modes, scales, future
-    return Origins(*map(np.ascontiguousarray, tables))
-
-
-def _follow_models(statistics: SeriesStatistics, origins: Origins, steps: int) -> Forecasts:
-    tables = statistics.tables
-    layout = statistics.layout
-    runner = statistics.runner()
-    found = Forecasts(*(np.empty((len(tables), layout.series * steps)) for _ in Forecasts._fields))
-    given = layout.model(), tables.results, tables.regressors, origins
-    cycles = 4.0 * steps * tables.coef.shape[1] ** 2
-    runner.split(lambda i, j: call(forecast_series, *given, i, j, found), len(tables), cycles)
-    with_gaps = fits_with_guesses(statistics.guesses)
-
-    def add_gaps(first: int, stop: int) -> None:
-        fits = with_gaps[first:stop]
-        errors = errors_from_gaps(layout, tables.coef, tables.outputs, fits, steps)
-        found.deviation[fits] = np.hypot(found.deviation[fits], errors)
-
-    runner.split(add_gaps, len(with_gaps), cycles)
-    return found
-
-
-def _limits(
-    centre: np.ndarray, deviation: np.ndarray, df: np.ndarray, threads: int | None, level: float
-) -> np.ndarray:
-    runner = Runner(threads)
-    critical = critical_values(runner, df, level)[:, None]
-    limits = np.empty((2, *centre.shape))
-
-    @np.errstate(all="ignore")
-    def fill(first: int, stop: int) -> None:
-        margin = deviation[first:stop] * critical[first:stop]
-        np.subtract(centre[first:stop], margin, out=limits[0, first:stop])
-        np.add(centre[first:stop], margin, out=limits[1, first:stop])
-
-    runner.split(fill, len(centre), 10 * centre.shape[1])
-    return limits
-
-
-def _for_each_series(description: Description) -> Description:
-    """A joint fit's series become a last axis of responses."""
-    if "outcomes" not in description.settings:
-        return description
-    names = np.array(description.settings["outcomes"], object)
+def _with_origins(description: Description) -> Description:
+    """A window's own date becomes its "origin", and leaves its name to the forecasts' times."""
+    name = free_name("origin", [label.name for label in description.labels])
     labels = [
-        own if isinstance(own.codes, int) else dataclasses.replace(own, codes=own.codes[..., None])
-        for own in description.labels
+        dataclasses.replace(label, name=name) if label.role == "date" else label
+        for label in description.labels
     ]
-    name = free_name("response", [label.name for label in labels])
-    if (cube := description.cube) is not None:
-        name = next(dim for dim in cube.dims[::-1] if dim != cube.dim)
-        longer = cube.with_last_dim(name, names)
-        description = description.with_cube(responses=longer.responses, coords=longer.coords)
-    return description.replace(
-        shape=(*description.shape, len(names)),
-        response_axes=description.response_axes + 1,
-        labels=[*labels, Label(name, "response", len(description.shape), names)],
-    )
+    return description.replace(labels=labels)
 
 
 def _root_mean_square(estimate: np.ndarray, centre: np.ndarray, deviation: np.ndarray) -> Any:
@@ -184,21 +93,21 @@ def _root_mean_square(estimate: np.ndarray, centre: np.ndarray, deviation: np.nd
 
 @np.errstate(all="ignore")
 def forecast(statistics: SeriesStatistics, steps: Any, X: Any, weights: Any) -> Forecast:
+    check_widths(statistics)
+    X = collected(X)
+    steps = count_steps_in(statistics, X) if steps is None else steps
     steps = check_count(steps, "steps", 1, _MOST_STEPS)
-    _check_widths(statistics)
     runner = statistics.runner()
     series = statistics.layout.series
-    description = _for_each_series(statistics.description)
+    description = _with_origins(with_series_axis(statistics.description))
     count = math.prod(description.shape)
     check_memory(8 * _ARRAYS * count * steps, f"{steps:,} forecasts of {count:,} series")
-    clock = description.settings.get("clock")
-    times = None if clock is None else future_times(runner, statistics.clock, clock, steps)
-    origins = _origins(statistics, read_future(statistics, X, steps, times), weights)
-    found = _follow_models(statistics, origins, steps)
+    times = times_ahead(statistics, steps)
+    shocks = shock_scales(statistics, weights)
+    found = from_last_rows(statistics, read_future(statistics, X, steps, times), shocks, steps)
     estimate, centre, deviation = (own.reshape(count, steps) for own in found)
-    df = np.repeat(statistics.df_resid, series)
-    if not statistics.has_curved_roots:
-        df = np.where(df > 0, np.inf, df)
+    df = degrees_of_freedom(statistics)
+    last_values = statistics.recent[:, :series] if statistics.layout.reach else np.nan
     stderr = runner.rowwise(_root_mean_square, *(own.ravel() for own in found))
     shape = (*description.shape, steps)
     return Forecast(
@@ -209,20 +118,23 @@ def forecast(statistics: SeriesStatistics, steps: Any, X: Any, weights: Any) -> 
         pvalue=tails(runner, centre, df, errors=deviation).reshape(shape),
         times=None if times is None else np.repeat(times, series, axis=0).reshape(shape),
         _description=description,
-        _limits=functools.partial(_limits, centre, deviation, df, statistics.threads),
+        _last_values=np.broadcast_to(last_values, (len(statistics.tables), series)).ravel(),
+        _limits=functools.partial(limits_of, centre, deviation, df, statistics.threads),
         _cells={"step": Cell(np.arange(1, steps + 1), np.arange(steps))},
     )
 
 
-class SeriesFit(Fit):
+class SeriesFit(OneStepMethods, Fit):  # type: ignore[misc]
     """What `mf.autoregression` returns."""
 
     lags = Statistic("The longest lag that the fit has; its own choice, under `select`.")
 
     def forecast(
-        self, steps: int = 1, X: Values | None = None, *, weights: Values | None = None
+        self, steps: int | None = None, X: Values | None = None, *, weights: Values | None = None
     ) -> Forecast:
-        """The values that follow each series' last, with their errors and intervals.
+        """The values that follow each series' last row, with their errors and intervals.
+
+        That row need have no value, so a stack or a cube forecasts common dates.
 
         An interval allows for the shocks to come, for the errors and the bias of the coefficients,
         and for gaps among the last values. Under `tests="textbook"` it takes the coefficients as
@@ -230,12 +142,13 @@ class SeriesFit(Fit):
 
         Parameters
         ----------
-        steps : int
-            The number of periods ahead.
+        steps : int, optional
+            The number of periods ahead. By default as many as X has, or else 1.
         X : (steps, p) or (*shape, steps, p) array, frame or xarray object, optional
-            The regressors in those periods, if the fit has any. A frame has the columns of `by`.
-            Its rows are matched by their times if it has those, and are otherwise taken in turn.
-            A series' forecasts are NaN from the first step that X lacks.
+            The regressors in those periods, unless they are all made of the time. A frame has the
+            columns of `by`, and the last past rows too if the formula has a lag. Its rows are
+            matched by their times if it has those, and are otherwise taken in turn. A series'
+            forecasts are NaN from the first step that X lacks, with a warning.
         weights : float or array of the fits' shape, optional
             That of the rows to come, if the fit had weights.
 

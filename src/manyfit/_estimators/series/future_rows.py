@@ -1,23 +1,60 @@
 """X in the periods to come, as a row of (step, column) for each fit, or one for all."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._engine.grouping import positions_within
 from ..._engine.machine import check_memory
 from ..._inputs.containers.arrays import as_block
-from ..._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
-from ..._inputs.containers.lazy_tables import collected
-from ..._inputs.keys.groups import as_key_column
+from ..._inputs.containers.frames import is_frame, is_tabular, library_of, narwhals, wrap
+from ..._inputs.formula.coding import FormulaCoding
+from ..._inputs.formula.layout import Layout
+from ..._inputs.keys.groups import as_key_column, find_groups
 from ..._inputs.keys.series import read_times
+from ..._results.description import Description, key_text, name_fit
 from ..._results.rows.matching import read_new_rows
-from ..._results.selection import keyed_axis
+from ..._results.rows.new_rows import NewRows
+from ..._results.selection import keyed_axis, learned_by
 from ..._results.statistics import Statistics
-from .reading import own_times
+from ..._warnings import quietly, warn
+from .calendars import SLACK
+from .clocks import future_times
+from .own_rows import own_rows, some_rows
+from .own_times import own_times
 
-_TIME_ROUNDING = 0.2  # of a step: decimal years stray from their grid
+_STEPS_OF_A_WEEK = 3  # so many show the shortest distance of any calendar
+
+
+class _Plan(NamedTuple):
+    """The rows of a labelled X."""
+
+    rows: NewRows
+    groups: np.ndarray  # each one's, or −1
+    times: np.ndarray | None
+
+
+def times_ahead(statistics: Statistics, steps: int) -> np.ndarray | None:
+    """(fits, steps), if the series had times."""
+    setting = statistics.description.settings.get("clock")
+    if setting is None:
+        return None
+    return future_times(statistics.runner(), statistics.clock, setting, steps)
+
+
+def _steps_of_array(description: Description, X: Any) -> int:
+    given = np.shape(X)
+    one_column = [()] * (description.inputs == 1)
+    choices = {
+        given[len(before)]
+        for before in ((), description.shape)
+        for after in [(description.inputs,), *one_column]
+        if len(given) > len(before) and given == (*before, given[len(before)], *after)
+    }
+    if len(choices) != 1:
+        raise ValueError(f"X has shape {given}, which does not say how many steps; pass steps=.")
+    return choices.pop()
 
 
 def _from_array(statistics: Statistics, X: Any, steps: int) -> np.ndarray:
@@ -52,7 +89,7 @@ def _given_times(name: str | None, X: Any) -> np.ndarray | None:
     return np.where(null, np.nan, times)
 
 
-def _groups_of_fits(statistics: Statistics) -> tuple[np.ndarray, int]:
+def groups_of_fits(statistics: Statistics) -> tuple[np.ndarray, int]:
     """Each fit's group, and their number."""
     description = statistics.description
     if not description.varying("group"):
@@ -77,55 +114,175 @@ def _rows_in_turn(groups: np.ndarray, count: int, steps: int) -> np.ndarray:
     return rows
 
 
-def _rows_at_times(
-    groups: np.ndarray, given: np.ndarray, owners: np.ndarray, wanted: np.ndarray
-) -> np.ndarray:
-    """For each fit and step, the row of its group at that time; or −1."""
-    if (given.dtype.kind in "mM") != (wanted.dtype.kind in "mM"):
-        raise TypeError("Of X's times and the series', only one holds dates; pass the same kind.")
-    distinct, codes = np.unique(given, return_inverse=True)
-    slack = 0 * (distinct[:1] - distinct[:1])
-    if given.dtype.kind == "f" and len(distinct) > 1:
-        slack = _TIME_ROUNDING * np.fmin.reduce(np.diff(distinct), keepdims=True)
-    places = np.searchsorted(distinct, wanted - slack)
-    is_given = np.abs(distinct.take(places, mode="clip") - wanted) <= slack
-    known = np.flatnonzero((groups >= 0) & (given == given))
-    keys, first = np.unique(groups[known] * len(distinct) + codes[known], return_index=True)
-    if len(keys) < len(known):
-        raise ValueError("X has several rows of one series for the same time.")
-    sought = owners[:, None] * len(distinct) + places
-    found = np.searchsorted(keys, sought)
-    is_given &= np.append(keys, -1)[found] == sought
-    return np.where(is_given, np.append(known[first], -1)[found], -1)
+def _is_labelled(X: Any) -> bool:
+    return isinstance(X, dict) or is_tabular(X) or library_of(X) == "xarray"
 
 
-def _from_labelled(statistics: Statistics, X: Any, steps: int, times: Any) -> np.ndarray:
+def _read_plan(statistics: Statistics, X: Any) -> _Plan:
     description = statistics.description
     if description.varying("row"):
         raise TypeError("For fits of windows, pass X as an array of (*shape, steps, columns).")
-    rows = read_new_rows(statistics, X)
-    data = rows.data
-    if not data.rows:
+    X = some_rows(X, own_rows(statistics, X))
+    with quietly():  # only the rows that a forecast needs are worth a warning
+        rows = read_new_rows(statistics, X)
+    if not rows.data.rows:
         raise ValueError("X has no rows; pass one for each step.")
-    groups = np.zeros(data.rows, np.int64) if rows.positions is None else rows.positions
-    owners, count = _groups_of_fits(statistics)
-    given = None if times is None else _given_times(description.settings["clock"]["name"], X)
-    if given is None:
-        chosen = _rows_in_turn(groups, count, steps)[owners]
-    else:
-        chosen = _rows_at_times(groups, given, owners, times)
-        if (chosen < 0).all() and chosen.size:
-            raise ValueError(f"X has no row at the time of any forecast, such as {times[0, 0]}.")
-    places = list(np.unravel_index(np.arange(len(owners)), description.shape or (1,)))
+    groups = np.zeros(rows.data.rows, np.int64) if rows.positions is None else rows.positions
+    if (clock := description.settings.get("clock")) is None:
+        return _Plan(rows, groups, None)
+    assert rows.source is not None
+    table = rows.source.frame if isinstance(X, dict) else X
+    return _Plan(rows, groups, _given_times(clock["name"], table))
+
+
+class _Search:
+    """Finds rows of a plan by each fit's group and by their times, which may be a little off."""
+
+    def __init__(self, statistics: Statistics, plan: _Plan) -> None:
+        first_steps = times_ahead(statistics, _STEPS_OF_A_WEEK)
+        given = plan.times
+        assert given is not None and first_steps is not None
+        if (given.dtype.kind in "mM") != (first_steps.dtype.kind in "mM"):
+            raise TypeError(
+                "Of X's times and the series', only one holds dates; pass the same kind."
+            )
+        known = np.flatnonzero((plan.groups >= 0) & (given == given))
+        self._dtype = np.result_type(given, first_steps)
+        self._origin = given[known[0] if len(known) else 0]
+        self._distinct, codes = np.unique(self._offsets(given[known]), return_inverse=True)
+        keys = plan.groups[known] * len(self._distinct) + codes
+        self._keys, first = np.unique(keys, return_index=True)
+        if len(self._keys) < len(known):
+            raise ValueError("X has several rows of one series for the same time.")
+        self._rows = np.append(known[first], -1)
+        self._given = np.append(self._distinct[codes[first]], np.nan)
+        self._owners = groups_of_fits(statistics)[0][:, None]
+        self._next = self._offsets(first_steps[:, :1])
+        self._slack = SLACK * np.diff(self._offsets(first_steps)).min(axis=1, keepdims=True)
+
+    def _offsets(self, times: np.ndarray) -> np.ndarray:
+        """As floats, which are NaN for no time."""
+        if self._dtype.kind not in "mM":
+            return (times - self._origin).astype(float)
+        offsets = times.astype(self._dtype) - self._origin.astype(self._dtype)
+        return np.where(np.isnat(offsets), np.nan, offsets.astype(np.int64))
+
+    def _first_from(self, offsets: Any) -> np.ndarray:
+        """The place among the sorted rows of each fit's first that is no earlier."""
+        codes = np.searchsorted(self._distinct, offsets)
+        return np.searchsorted(self._keys, self._owners * len(self._distinct) + codes)
+
+    def count_to_come(self) -> np.ndarray:
+        """Each fit's rows from the time of its first forecast."""
+        return self._first_from(np.inf) - self._first_from(self._next - self._slack)
+
+    def rows_at(self, times: np.ndarray) -> np.ndarray:
+        """For each fit and step, the nearest row; or −1."""
+        wanted = self._offsets(times)
+        after = self._first_from(wanted)
+        late = np.where(after < self._first_from(np.inf), self._given[after] - wanted, np.inf)
+        early = np.where(after > self._first_from(-np.inf), wanted - self._given[after - 1], np.inf)
+        is_near = np.minimum(early, late) <= self._slack
+        return np.where(is_near, self._rows[after - (early < late)], -1)
+
+
+def count_steps_in(statistics: Statistics, X: Any) -> int:
+    """Those that X has rows for, in the series that has the most."""
+    if X is None or not statistics.description.inputs:
+        return 1
+    if not _is_labelled(X):
+        return _steps_of_array(statistics.description, X)
+    plan = _read_plan(statistics, X)
+    if plan.times is None:
+        return int(np.bincount(plan.groups[plan.groups >= 0]).max(initial=1))
+    return int(_Search(statistics, plan).count_to_come().max(initial=1))
+
+
+def regressors_at(rows: NewRows, chosen: np.ndarray) -> np.ndarray:
+    """(fits, steps, columns), from each fit's and step's row; NaN for −1."""
+    description = rows.statistics.description
+    places = list(np.unravel_index(np.arange(len(chosen)), description.shape or (1,)))
     if rows.positions is not None:
         del places[keyed_axis(description)]
     columns = []
-    for block in data.regressors:
+    for block in rows.data.regressors:
         sizes = block.values.shape[:-2]
         index = [own[:, None] % size for own, size in zip(places, sizes, strict=False)]
         columns.append(block.at((*index, chosen)).floats())
-    values = np.where(chosen[..., None] >= 0, np.concatenate(columns, axis=-1), np.nan)
-    return values.reshape(len(owners), math.prod(values.shape[1:]))
+    return np.where(chosen[..., None] >= 0, np.concatenate(columns, axis=-1), np.nan)
+
+
+def _from_labelled(statistics: Statistics, X: Any, steps: int, times: Any) -> np.ndarray:
+    plan = _read_plan(statistics, X)
+    if plan.times is None:
+        owners, count = groups_of_fits(statistics)
+        chosen = _rows_in_turn(plan.groups, count, steps)[owners]
+    else:
+        chosen = _Search(statistics, plan).rows_at(times)
+        if (chosen < 0).all() and chosen.size:
+            raise ValueError(f"X has no row at the time of any forecast, such as {times[0, 0]}.")
+    values = regressors_at(plan.rows, chosen)
+    coding = statistics.description.coding
+    lags = coding.calls("lag") if isinstance(coding, FormulaCoding) else []
+    if lags and len(values) and np.isnan(values[:, 0]).any(axis=1).all():
+        raise ValueError(
+            f"{lags[-1]} needs rows from before the first step, and X gives it no value there. "
+            "Pass the last past rows in X too, with the column of the rows' times."
+        )
+    return values.reshape(len(values), math.prod(values.shape[1:]))
+
+
+def _are_made_of_time(description: Description) -> bool:
+    """Whether all the regressors are."""
+    if (clock := description.settings.get("clock")) is None:
+        return False
+    coding = description.coding
+    if not isinstance(coding, FormulaCoding):
+        return description.cube is not None and description.cube.names == (clock["name"],)
+    return coding.columns_used(with_response=False) == [clock["name"]] and not coding.calls("lag")
+
+
+def _from_times(statistics: Statistics, times: np.ndarray) -> np.ndarray:
+    """Fits that have the same times, and whose formula has learned the same, are worked once."""
+    description = statistics.description
+    coding = description.coding
+    if not isinstance(coding, FormulaCoding):
+        return as_block(times, "X", coding.time_unit).floats()
+    runner = statistics.runner()
+    learned = learned_by(description)
+    owners = np.broadcast_to(0 if learned is None else learned, description.shape).ravel()
+    alike = find_groups(runner, [owners, *times.T], sort=False)
+    column = {description.settings["clock"]["name"]: times[alike.rows].ravel()}
+    library = description.library or "pandas"
+    frame = narwhals().from_dict(column, backend=library).to_native()
+    owners = np.repeat(owners[alike.rows], times.shape[1])
+
+    def layout(source: Any, rows: int) -> Layout:
+        return Layout(runner, source, rows, lambda *_: None, "groups", lambda *_: owners, False)
+
+    blocks = coding.read(frame, None, False, layout).regressors
+    values = np.hstack([block.floats() for block in blocks]).reshape(len(alike), -1)
+    values = np.where(np.isinf(values), np.nan, values)  # outside a transform's domain
+    return values if len(alike) == 1 else values[alike.codes()]
+
+
+def _warn_of_gaps(statistics: Statistics, future: np.ndarray, times: Any) -> None:
+    gaps = np.isnan(future)
+    lacking = np.flatnonzero(gaps.any(axis=1) & ~statistics.failed)
+    if not len(lacking):
+        return
+    description = statistics.description
+    fit = lacking[0]
+    step = gaps[fit % len(gaps)].argmax() // description.inputs
+    when = f"step {step + 1}" + ("" if times is None else f" ({key_text(times[fit, step])})")
+    whose = "The series lacks"
+    if description.shape:
+        whose = f"{len(lacking):,} of {len(statistics.tables):,} series lack"
+        when = f"{when} of {name_fit(description, fit)}"
+    warn(
+        f"{whose} a row, a value or a known level of X at some step, and the forecasts are NaN "
+        f"from there on. The first is {when}."
+    )
 
 
 def read_future(statistics: Statistics, X: Any, steps: int, times: Any) -> np.ndarray:
@@ -135,12 +292,18 @@ def read_future(statistics: Statistics, X: Any, steps: int, times: Any) -> np.nd
         if X is not None:
             raise ValueError("X was passed, but the fit has no regressors beside its lags.")
         return np.empty((1, 0))
-    if X is None:
+    if X is None and not _are_made_of_time(description):
         raise TypeError(
             f"The fit has regressors, so a forecast needs their values: forecast({steps}, X=...)."
         )
     check_memory(8 * len(statistics.tables) * steps * description.inputs, "X for each forecast")
-    X = collected(X)
-    if isinstance(X, dict) or is_tabular(X) or library_of(X) == "xarray":
-        return _from_labelled(statistics, X, steps, times)
-    return np.ascontiguousarray(_from_array(statistics, X, steps))
+    if not len(statistics.tables):
+        return np.empty((0, steps * description.inputs))
+    if X is None:
+        future = _from_times(statistics, times)
+    elif _is_labelled(X):
+        future = _from_labelled(statistics, X, steps, times)
+    else:
+        future = _from_array(statistics, X, steps)
+    _warn_of_gaps(statistics, future, times)
+    return future

@@ -17,7 +17,7 @@ from .terms import Layout
 _CELLS_AT_A_TIME = 1 << 18  # of the states' covariances, or of the rows that are gathered
 
 
-class _Dynamics(NamedTuple):
+class Dynamics(NamedTuple):
     """Of some fits, for series in units of their errors' size."""
 
     units: np.ndarray  # (fits, series)
@@ -27,7 +27,7 @@ class _Dynamics(NamedTuple):
     error_cov: np.ndarray  # (fits, series, series)
 
 
-def _dynamics(layout: Layout, coef: np.ndarray, error_root: np.ndarray) -> _Dynamics:
+def dynamics(layout: Layout, coef: np.ndarray, error_root: np.ndarray) -> Dynamics:
     count = len(coef)
     series = layout.series
     root = np.nan_to_num(error_root).reshape(count, series, series)
@@ -42,10 +42,10 @@ def _dynamics(layout: Layout, coef: np.ndarray, error_root: np.ndarray) -> _Dyna
         count, series, -1, series
     )
     lags = (lags * units[:, None, None]).reshape(count, series, -1)
-    return _Dynamics(units, coef[..., :first], lags, coef[..., stop:], root.mT @ root)
+    return Dynamics(units, coef[..., :first], lags, coef[..., stop:], root.mT @ root)
 
 
-def _advance_covariance(cov: np.ndarray, lags: np.ndarray, error_cov: np.ndarray) -> np.ndarray:
+def advance_covariance(cov: np.ndarray, lags: np.ndarray, error_cov: np.ndarray) -> np.ndarray:
     series = lags.shape[1]
     across = lags @ cov
     moved = np.empty_like(cov)
@@ -79,16 +79,31 @@ def _gather(data: Data, blocks: list[Block], fits: np.ndarray, rows: np.ndarray)
 
 
 def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the variance over the rows, of the values that are not NaN."""
-    present = ~np.isnan(values)
+    """The mean and the variance over the rows, of the values that are finite."""
+    present = np.isfinite(values)
     mean = np.sum(values, axis=1, where=present) / present.sum(axis=1)
     squares = np.sum((values - mean[:, None]) ** 2, axis=1, where=present)
     return mean, squares / present.sum(axis=1)
 
 
+def guess_regressors(
+    data: Data, fits: np.ndarray, rows: np.ndarray, lasts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """X at these (fits, rows), and its variance. A gap varies as its column does up to `lasts`."""
+    X = _gather(data, data.regressors, fits, rows)
+    variances = np.zeros(X.shape)
+    gaps = ~np.isfinite(X)
+    if len(some := np.flatnonzero(gaps.any(axis=(1, 2)))):
+        every = lasts[some, None] - np.arange(lasts[some].max() + 1)
+        mean, variance = _moments(_gather(data, data.regressors, fits[some], every))
+        variances[some] = np.where(gaps[some], variance[:, None], 0)
+        X[some] = np.where(gaps[some], mean[:, None], X[some])
+    return X, variances
+
+
 @np.errstate(all="ignore")
 def _filter(
-    data: Data, layout: Layout, model: _Dynamics, fits: np.ndarray, ends: np.ndarray
+    data: Data, layout: Layout, model: Dynamics, fits: np.ndarray, ends: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The last state and its covariance, for fits that have equally many rows after the settled.
 
@@ -99,33 +114,26 @@ def _filter(
     reach = layout.reach
     rows = ends[:, SETTLED, None] + np.arange(1 - reach, ends[0, LAST] - ends[0, SETTLED] + 1)
     values = _gather(data, responses, fits, rows) / model.units[:, None]
-    X = _gather(data, data.regressors, fits, rows[:, reach:])
+    X, x_variances = guess_regressors(data, fits, rows[:, reach:], ends[:, LAST])
     state = values[:, reach - 1 :: -1].reshape(len(fits), -1)
     mean, variance = (np.tile(own, reach) for own in _moments(values))
     cov = np.where(np.isnan(state), variance, 0)[:, None] * np.eye(state.shape[1])
     state = np.where(np.isnan(state), mean, state)
-    x_variances = np.zeros(X.shape)
-    if np.isnan(X).any():
-        every = ends[:, LAST, None] - np.arange(ends[:, LAST].max() + 1)
-        x_mean, x_variance = _moments(_gather(data, data.regressors, fits, every))
-        x_variances = np.where(np.isnan(X), x_variance[:, None], 0)
-        X = np.where(np.isnan(X), x_mean[:, None], X)
     for t in range(X.shape[1]):
         period = rows[:, reach + t, None] - ends[:, FIRST, None] + 1
         newest = np.vecdot(model.trend, (period ** np.arange(model.trend.shape[2]))[:, None])
         newest += np.vecdot(model.lags, state[:, None]) + np.vecdot(model.exogenous, X[:, None, t])
         from_x = (model.exogenous * x_variances[:, None, t]) @ model.exogenous.mT
         state = np.hstack([newest, state[:, : -layout.series]])
-        cov = _advance_covariance(cov, model.lags, model.error_cov + from_x)
+        cov = advance_covariance(cov, model.lags, model.error_cov + from_x)
         _observe(state, cov, values[:, reach + t])
     return state * np.tile(model.units, reach), cov
 
 
-def _runs(ends: np.ndarray, cells: int) -> list[np.ndarray]:
-    """The places of fits that have equally many rows to filter, some at a time."""
-    lengths = ends[:, LAST] - ends[:, SETTLED]
+def of_equal_lengths(lengths: np.ndarray, cells: int) -> list[np.ndarray]:
+    """The places of fits that have equally many rows, some at a time. Each takes so many cells."""
     order = np.argsort(lengths, kind="stable")
-    step = _CELLS_AT_A_TIME // max(cells, int(ends[:, LAST].max())) + 1
+    step = _CELLS_AT_A_TIME // max(cells, 1) + 1
     alike = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1)
     return [own[first : first + step] for own in alike for first in range(0, len(own), step)]
 
@@ -156,7 +164,7 @@ def guess_gaps(
 
     def guess(run: np.ndarray) -> None:
         some = fits[run]
-        model = _dynamics(layout, coef[some], outputs["error_root"][some])
+        model = dynamics(layout, coef[some], outputs["error_root"][some])
         state, cov = _filter(data, layout, model, some, ends[some])
         places, are_gaps = _places_of_gaps(recent[some], most)
         each = np.arange(len(some))[:, None]
@@ -165,7 +173,8 @@ def guess_gaps(
         guesses[some, :, 1:] = np.where(are_gaps[..., None] & are_gaps[:, None], among_gaps, np.nan)
 
     if len(fits):
-        runner.map(guess, _runs(ends[fits], recent.shape[1] ** 2))
+        cells = max(recent.shape[1] ** 2, int(ends[fits, LAST].max()))
+        runner.map(guess, of_equal_lengths(ends[fits, LAST] - ends[fits, SETTLED], cells))
     return guesses
 
 
@@ -190,7 +199,7 @@ def errors_from_gaps(
     layout: Layout, coef: np.ndarray, outputs: dict[str, np.ndarray], fits: np.ndarray, steps: int
 ) -> np.ndarray:
     """The standard deviations that the gaps give these fits' forecasts, as (series, step)."""
-    model = _dynamics(layout, coef[fits], outputs["error_root"][fits])
+    model = dynamics(layout, coef[fits], outputs["error_root"][fits])
     recent = outputs["recent"][fits]
     cov = np.nan_to_num(outputs["guesses"][fits, :, 1:])
     places, _ = _places_of_gaps(recent, cov.shape[1])

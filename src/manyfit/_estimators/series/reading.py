@@ -9,49 +9,55 @@ import numpy as np
 
 from ..._engine.data import Block, Data
 from ..._engine.machine import check_memory
+from ..._engine.tables import Tables
 from ..._inputs.containers.dates import holds_dates, is_cftime
 from ..._inputs.containers.frames import is_tabular, library_of, wrap
 from ..._inputs.containers.lazy_tables import as_lazy_table, collected
-from ..._inputs.keys.by import key_name
+from ..._inputs.folds import fit_groups
+from ..._inputs.keys.by import key_name, read_column
 from ..._inputs.keys.groups import as_key_column
-from ..._inputs.keys.series import Series
+from ..._inputs.keys.series import Series, sort_rows
 from ..._inputs.keys.zones import zone_of
 from ..._inputs.options import Options
-from ..._inputs.sample import Sample, read_sample, series_of
+from ..._inputs.sample import Sample, arrange, read_unarranged, series_of
+from ..._kernels.batch.results import INVALID_DATA, TOO_FEW_ROWS
+from ..._results.trouble import blame
 from ..._spec import Spec
-from .periods import TIED, Periods, find_periods
+from .own_times import own_times, refuse_disorder
+from .periods import IRREGULAR, TIED, Periods, find_periods
 
 # The shared options that no estimator of series takes. `trend` stands for the intercept.
 NOT_FOR_SERIES = "cov", "intercept", "freq_weights"
-_DATED_INDEXES = "DatetimeIndex", "PeriodIndex", "CFTimeIndex"
 
 
 class Timeline(NamedTuple):
     """The times of a sample's rows."""
 
     series: Series  # the rows that were given, sorted
-    places: np.ndarray | None  # of those among the sample's rows, if periods are missing
+    periods: Periods
     zone: datetime.tzinfo | None
     name: str | None  # of their column
 
 
 class SeriesSample(NamedTuple):
     sample: Sample  # a period that has no row is a gap in it
-    invalid: np.ndarray  # for each fit: whether its times are tied, or lie on no grid
-    timeline: Timeline | None  # None without times, and for a climate model's calendar
+    faults: np.ndarray  # for each fit, those of its times, as in `Periods`
+    places: np.ndarray | None = None  # among its rows, of those that were given, if some were not
+    timeline: Timeline | None = None  # None without times, and for a climate model's calendar
+
+    def blame_times(self, tables: Tables, data: Data) -> None:
+        """Tell the warning of these fits which of them have failed because of their times."""
+        is_invalid = tables.has(INVALID_DATA) if self.faults.any() else False
+        blame(tables, is_invalid & (self.faults == TIED), "tied")
+        blame(tables, is_invalid & (self.faults == IRREGULAR), "irregular")
+        if self.places is not None and tables.seen & TOO_FEW_ROWS:
+            ranges = [[0], [data.rows]] if data.starts is None else [data.starts, data.stops]
+            first, stop = np.searchsorted(self.places, ranges)  # type: ignore[arg-type]
+            lacks_periods = data.per_fit(stop - first) < data.lengths()
+            blame(tables, tables.has(TOO_FEW_ROWS) & lacks_periods, "sparse")
 
 
-def own_times(y: Any, dim: Any) -> Any:
-    """A cube's coordinate of dates or numbers, or a pandas index of dates."""
-    if library_of(y) == "xarray":
-        index = y.indexes.get(dim)
-        is_timed = index is not None and index.dtype.kind in "iufmM"
-        return dim if is_timed or type(index).__name__ in _DATED_INDEXES else None
-    index = y.index if library_of(y) == "pandas" else None
-    return index if type(index).__name__ in _DATED_INDEXES else None
-
-
-def _stand_in(y: Any, dim: Any, joint: bool) -> Any:
+def stand_in(y: Any, dim: Any, joint: bool) -> Any:
     """An X for series that have no regressors. A cube's must have a column, to be dropped."""
     if library_of(y) != "xarray":
         return np.empty((len(wrap(y, "y") if is_tabular(y) else y), 0))
@@ -76,7 +82,8 @@ def _refuse_faults(sample: Sample, faults: np.ndarray) -> None:
     if faults[0] == TIED:
         raise ValueError(
             "Some rows share a time, and a series has one row for each. If the rows are several "
-            "series, name them with by=; otherwise average the rows of each time."
+            "series, name them with by=; otherwise average the rows of each time, or pass "
+            "finer times as on=."
         )
     raise ValueError(
         "The times are not whole periods apart, so a lag has no meaning. Round them to days, "
@@ -94,7 +101,7 @@ def _with_gaps(block: Block, gaps: np.ndarray) -> Block:
     return block._replace(mask=mask if block.mask is None else mask | block.mask)
 
 
-def _fill_periods(data: Data, series: Series, numbers: np.ndarray) -> tuple[Data, np.ndarray]:
+def fill_periods(data: Data, series: Series, numbers: np.ndarray) -> tuple[Data, np.ndarray]:
     """With a row for every period; and the place of each of the rows that there were."""
     steps = np.diff(numbers, prepend=0)
     steps[series.edges[:-1][np.diff(series.edges) > 0]] = 1
@@ -114,12 +121,11 @@ def _fill_periods(data: Data, series: Series, numbers: np.ndarray) -> tuple[Data
     return filled.replace(starts=starts, stops=stops), places
 
 
-def _invalid_fits(data: Data, series: Series, periods: Periods) -> np.ndarray:
+def _faults_of_fits(data: Data, series: Series, periods: Periods) -> np.ndarray:
     if data.starts is None or data.stops is None or not periods.faults.any():
-        return np.zeros(data.count, bool)
+        return np.zeros(data.count, np.int8)
     owners = np.searchsorted(series.edges, data.starts, side="right") - 1
-    is_faulty = periods.faults.take(owners, mode="clip") != 0
-    return data.per_fit(is_faulty & (data.stops > data.starts))
+    return data.per_fit(periods.faults.take(owners, mode="clip") * (data.stops > data.starts))
 
 
 def _in_one_unit(series: Series, column: Any) -> Series:
@@ -144,7 +150,7 @@ def _in_periods(sample: Sample, on: Any) -> SeriesSample:
     zone = zone_of(column.to_native() if hasattr(column, "to_native") else column)
     periods = find_periods(sample.runner, series, zone)
     _refuse_faults(sample, periods.faults)
-    invalid = _invalid_fits(sample.data, series, periods)
+    faults = _faults_of_fits(sample.data, series, periods)
     places = None
     if periods.numbers is not None:
         if sample.options.missing == "raise":
@@ -152,13 +158,46 @@ def _in_periods(sample: Sample, on: Any) -> SeriesSample:
                 "A series has no row for one of its periods, and missing='raise'. Add the row, or "
                 "pass missing='drop' to leave out the rows whose lags need it."
             )
-        data, places = _fill_periods(sample.data, series, periods.numbers)
+        data, places = fill_periods(sample.data, series, periods.numbers)
         sample = sample.replace(data=data)
     if isinstance(column, np.ndarray) and any(map(is_cftime, column[:1])):
-        return SeriesSample(sample, invalid, None)
+        return SeriesSample(sample, faults, places)
     name = key_name(given, column)
-    timeline = Timeline(_in_one_unit(series, column), places, zone, str(name) if name else None)
-    return SeriesSample(sample, invalid, timeline)
+    timeline = Timeline(_in_one_unit(series, column), periods, zone, str(name) if name else None)
+    return SeriesSample(sample, faults, places, timeline)
+
+
+def _refuse_later_training(sample: Sample) -> None:
+    """In a cross-validation, each series' held-out values must come after all its others."""
+    holdout = sample.options.holdout
+    assert holdout is not None and holdout.hidden is not None
+    rows = sample.shapes.rows
+    on = sample.options.on
+    times = None if on is None else read_column(sample.source, on, "on", rows)
+    series = sort_rows(sample.runner, rows, fit_groups(sample), times)
+    has_value = ~holdout.sample.data.response.missing()[..., 0]
+    is_held = (has_value & holdout.hidden)[..., series.rows()]
+    trains = (has_value & ~holdout.hidden)[..., series.rows()]
+    numbers = np.arange(series.edges[-1])
+    latest_held = np.maximum.accumulate(np.where(is_held, numbers, -1), axis=-1)
+    if (trains & (latest_held >= np.repeat(series.edges[:-1], np.diff(series.edges)))).any():
+        raise ValueError(
+            "These folds would fit a series to rows that come after those they test. Pass "
+            "folds=mf.Forward(...) for a backtest, and the rows' times as the estimator's on=."
+        )
+
+
+def _read_rows(y: Any, X: Any, options: Options) -> Sample:
+    """Not yet arranged."""
+    if X is not None:
+        return read_unarranged(X, y, options, may_be_empty=True)
+    y = collected(y)
+    X = stand_in(y, options.dim, options.spec.joint)
+    try:
+        return _without_regressors(read_unarranged(X, y, options, may_be_empty=True))
+    finally:  # a cross-validation ends its first call as soon as the rows are read, and keeps them
+        if options.holdout is not None and options.holdout.sample is not None:
+            options.holdout.sample = _without_regressors(options.holdout.sample)
 
 
 def read_series(spec: Spec, y: Any, X: Any, on: Any, keywords: Mapping[str, Any]) -> SeriesSample:
@@ -177,17 +216,15 @@ def read_series(spec: Spec, y: Any, X: Any, on: Any, keywords: Mapping[str, Any]
         and not (table.keeps_order() or table.ends_sorted())
     ):
         raise ValueError("This query keeps no order of its rows; name their times as on=.")
-    has_regressors = X is not None
-    if not has_regressors:
-        y = collected(y)
-        X = _stand_in(y, dim, spec.joint)
-    sample = read_sample(X, y, options, may_be_empty=True)
-    if not has_regressors:
-        sample = _without_regressors(sample)
+    sample = _read_rows(y, X, options)
     if sample.source.intercept is False:
         raise ValueError("Leave '- 1' out of the formula; for no constant, pass trend='n'.")
     if holds_dates(sample.data.response):
         raise TypeError("A series holds dates. If they are the rows' times, name them as on=.")
-    if options.on is None:
-        return SeriesSample(sample, np.zeros(sample.data.count, bool), None)
-    return _in_periods(sample, on)
+    if options.holdout is not None:
+        _refuse_later_training(sample)
+    if options.on is not None:
+        return _in_periods(arrange(sample), on)
+    refuse_disorder(sample.runner, sample.source, fit_groups(sample))
+    sample = arrange(sample)
+    return SeriesSample(sample, np.zeros(sample.data.count, np.int8))

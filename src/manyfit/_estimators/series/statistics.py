@@ -5,11 +5,14 @@ contrast would have there. A bias that would favour rejection is ignored, since 
 explosive root removes it. So a test is never bolder than the textbook's.
 """
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from ..._engine.runner import call
+from ..._inputs.containers.labels import Label, free_name
+from ..._results.description import Description
 from ..._results.inference.joint_roots import _wald_gradient
 from ..._results.statistics import Statistics, cached, derived
 from .persistence import EXCESS, FIRST_MODE, allow_for_bias
@@ -18,12 +21,37 @@ from .terms import Layout
 _CYCLES = 60  # for each contrast and mode
 
 
+def with_series_axis(description: Description) -> Description:
+    """A joint fit's series become a last axis of responses."""
+    if "outcomes" not in description.settings:
+        return description
+    names = np.array(description.settings["outcomes"], object)
+    labels = [
+        own if isinstance(own.codes, int) else dataclasses.replace(own, codes=own.codes[..., None])
+        for own in description.labels
+    ]
+    name = free_name("response", [label.name for label in labels])
+    if (cube := description.cube) is not None:
+        name = next(dim for dim in cube.dims[::-1] if dim != cube.dim)
+        longer = cube.with_last_dim(name, names)
+        description = description.with_cube(responses=longer.responses, coords=longer.coords)
+    return description.replace(
+        shape=(*description.shape, len(names)),
+        response_axes=description.response_axes + 1,
+        labels=[*labels, Label(name, "response", len(description.shape), names)],
+    )
+
+
 class SeriesStatistics(Statistics):
     roots_are_ratios = False
 
     @cached
     def layout(self) -> Layout:
         return Layout.of(self.description)
+
+    @cached
+    def skipped(self) -> np.ndarray:
+        return np.zeros(len(self.tables))
 
     @property
     def has_curved_roots(self) -> bool:

@@ -15,6 +15,7 @@ from .calls import series_estimator
 from .fitting import OUTPUTS, fit_autoregressions
 from .forecasts import SeriesFit
 from .granger import Granger, granger
+from .prediction import LagPredictor
 from .reading import NOT_FOR_SERIES, read_series
 from .statistics import SeriesStatistics
 from .terms import Layout, read_lags, read_trend
@@ -77,19 +78,20 @@ class VARFit(SeriesFit, Fit):
 SPEC = Spec(
     "var",
     "Vector autoregression",
-    (WALD - {"predict_interval", "scale"}) | {"loglik", "aic", "bic"},
+    (WALD - {"predict_interval", "scale"}) | {"predict", "residuals", "loglik", "aic", "bic"},
     (*OUTPUTS, Output("error_cov", per="any", public=True)),
     {"on": "order"},
     without=NOT_FOR_SERIES,
     joint=True,
     returns=VARFit,
     derives=_JointStatistics,
+    predictor=LagPredictor,
 )
 
 
 @series_estimator(SPEC)
 def var(
-    Y: Values | str,
+    Y: Values | str | Sequence[str],
     lags: int | Sequence[int] = 1,
     X: Values | None = None,
     trend: Literal["n", "c", "ct"] = "c",
@@ -104,7 +106,7 @@ def var(
     ----------
     Y : (*batch, n, k) array, frame or xarray object
         The k series of one fit: a frame's columns, or a cube's last dimension beside `dim`. Or else
-        start with a formula, and then the frame: ``var("output + prices ~ 1", frame, lags=2)``.
+        start with names or a formula, and then the frame: ``var(["output", "prices"], frame, 2)``.
     lags, X, trend, select, on, **options
         As for `autoregression`. A row is used if it and its lags have all the series.
 
@@ -136,8 +138,8 @@ def var(
             "mf.var needs two series or more, as (*batch, n, k) or 'a + b ~ 1'. For one, use "
             "mf.autoregression."
         )
-    invalid = given.invalid[:: sample.data.axes[-1]]
+    faults = given.faults[:: sample.data.axes[-1]]
     sample, outcomes = sample.with_joint_responses()
     layout = Layout(trend_name, listed, len(outcomes), len(sample.source.names))
-    joint = given._replace(sample=sample, invalid=invalid)
+    joint = given._replace(sample=sample, faults=faults)
     return fit_autoregressions(joint, layout, select, outcomes)

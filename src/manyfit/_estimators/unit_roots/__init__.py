@@ -6,6 +6,7 @@
 | `limits.py` | how many lags a series can bear |
 | `nulls.py`, `textbook.py` | p-values at each length, and the conventional ones |
 | `solving.py`, `pairs.py` | run the kernels, for a batch or for all pairs |
+| `spreads.py` | the residuals of a relation, at any rows |
 | `results.py` | the specs and their fits |
 """
 
@@ -26,6 +27,7 @@ from .nulls import MOST_REGRESSORS, Null
 from .pairs import as_pairs, read_all_series, solve_pairs
 from .results import COINTEGRATION, UNIT_ROOT, CointegrationFit, UnitRootFit
 from .solving import CointegrationTests, make_plan, read_rule, solve_unit_roots
+from .spreads import DIM, keep_trends
 
 Trend = Literal["n", "c", "ct"]
 Criterion = Literal["aic", "bic"]
@@ -46,8 +48,9 @@ def unit_root(
 
     Parameters
     ----------
-    y : (*batch, n) array, column, frame or cube; or a column's name and then the frame
-        The series. A frame alone has one in each column.
+    y : (*batch, n) array, column, frame or cube; or a name and then the frame
+        The series. A frame alone has one in each column, but for its dates. An expression such as
+        "diff(log(price))" may stand for the name.
     test : {"adf", "kpss"}
         A small p-value says that the series is stationary under the augmented Dickey–Fuller test,
         and that it is not under KPSS.
@@ -61,7 +64,7 @@ def unit_root(
     select : {"aic", "bic"}, optional
         For "adf", choose up to `lags` by this criterion.
     on : column or name, optional
-        Each row's time. A period that has no row is a gap.
+        Each row's time, with the default of `autoregression`. A period that has no row is a gap.
     **options
         Those of `ols`, without `intercept`, `cov` and weights.
 
@@ -95,8 +98,12 @@ def unit_root(
     check_choice(trend, "trend", TRENDS if test == "adf" else ("c", "ct"))
     null = Null(test, trend, 0, read_rule(test, lags, select))
     shared: dict[str, Any] = dict(options)
-    sample, invalid, _ = read_series(UNIT_ROOT, y, shared.pop("X"), on, shared)
-    tables = solve_unit_roots(sample, make_plan(null, lags, sample), invalid)
+    given = read_series(UNIT_ROOT, y, shared.pop("X"), on, shared)
+    sample = given.sample
+    if sample.source.names:
+        raise TypeError("mf.unit_root takes no regressors; pass a series or its name.")
+    tables = solve_unit_roots(sample, make_plan(null, lags, sample), given.faults != 0)
+    given.blame_times(tables, sample.data)
     return finish(sample, tables, (), test=test, trend=trend, lags=null.rule)
 
 
@@ -108,7 +115,8 @@ def _terms(trend: str, names: tuple[str, ...]) -> tuple[str, ...]:
 def _given_pairs(
     y: Any, X: Any, lags: int | None, trend: str, rule: str, on: Any = None, **options: Any
 ) -> CointegrationFit:
-    sample, invalid, _ = read_series(COINTEGRATION, y, X, on, options)
+    given = read_series(COINTEGRATION, y, X, on, options)
+    sample = given.sample
     data = sample.data
     if not 1 <= data.width <= MOST_REGRESSORS:
         raise ValueError(
@@ -119,13 +127,24 @@ def _given_pairs(
     tests = CointegrationTests(plan, data, data.count)
     tests.run(sample.runner, data)
     terms = _terms(trend, sample.source.names)
-    return finish(sample, tests.close(sample, invalid), terms, trend=trend, lags=rule)
+    tables = tests.close(sample, given.faults != 0)
+    outputs, settings = keep_trends(given, trend)
+    tables.outputs |= outputs
+    given.blame_times(tables, data)
+    return finish(sample, tables, terms, trend=trend, lags=rule, **settings)
 
 
 def _all_pairs(table: Any, lags: int | None, trend: str, rule: str, **options: Any) -> Any:
-    sample = read_all_series(table, options)
+    given = read_all_series(table, options)
+    sample = given.sample
     tables = solve_pairs(sample, make_plan(Null("adf", trend, 1, rule), lags, sample))
-    description = describe_sample(as_pairs(sample), _terms(trend, ("x",)), trend=trend, lags=rule)
+    pairs = as_pairs(sample)
+    outputs, settings = keep_trends(given, trend)
+    tables.outputs |= {name: own[pairs.labels[1].codes] for name, own in outputs.items()}
+    given.blame_times(tables, sample.data.replace(axes=(len(tables),)))
+    settings |= {"trend": trend, "lags": rule}
+    memory = {DIM: options.get("dim")}
+    description = describe_sample(pairs, _terms(trend, ("x",)), memory=memory, **settings)
     description = description.replace(shape=(len(tables),), intercept=tables.has_intercept)
     return finish_tables(tables, description, sample.options.threads)
 
@@ -161,8 +180,8 @@ def cointegration(
     Returns
     -------
     CointegrationFit
-        With `stat`, `pvalue`, `lags`, the relation's `coef`, and the residuals' `half_life` in
-        periods. It needs a row more than `unit_root` for each regressor.
+        With `stat`, `pvalue`, `lags`, the relation's `coef`, its `spread`, and that one's
+        `half_life` in periods. It needs a row more than `unit_root` for each regressor.
 
     References
     ----------

@@ -12,31 +12,13 @@ from ..._inputs.containers.labels import Label
 from ..._inputs.sample import Sample
 from ..._pipelines.dispatch import is_lazy
 from ..series.calls import as_regression
-from ..series.reading import read_series
+from ..series.reading import SeriesSample, read_series
 from .results import COINTEGRATION
 from .solving import CointegrationTests, Plan
-
-_WANTED = (
-    "For all pairs, pass two or more series: the rows of a matrix, the columns of a frame, or a "
-    "cube with one dimension beside dim=."
-)
+from .spreads import WANTED, cube_as_frame
 
 
-def _cube_as_frame(cube: Any, options: dict[str, Any]) -> Any:
-    """The pairs' axis is none of the cube's. Its times and its `dim` move into the options."""
-    dim = options.pop("dim", None)
-    cube = cube.to_dataarray() if hasattr(cube, "data_vars") else cube
-    if cube.ndim != 2 or dim not in cube.dims:
-        raise ValueError(_WANTED)
-    on = options.get("on")
-    if isinstance(on, str):
-        options["on"] = cube[on].to_numpy()
-    elif on is None and dim in cube.indexes and cube[dim].dtype.kind in "iufm":
-        options["on"] = cube[dim].to_numpy()
-    return cube.transpose(dim, ...).to_pandas()
-
-
-def read_all_series(table: Any, options: Mapping[str, Any]) -> Sample:
+def read_all_series(table: Any, options: Mapping[str, Any]) -> SeriesSample:
     """With one axis, of the series."""
     if options.get("by") is not None or options.get("window") is not None:
         raise ValueError(
@@ -47,13 +29,13 @@ def read_all_series(table: Any, options: Mapping[str, Any]) -> Sample:
         raise TypeError("All pairs need their series in memory; compute or collect them first.")
     options = dict(options)
     if library_of(table) == "xarray":
-        table = _cube_as_frame(table, options)
+        table = cube_as_frame(table, options)
     named = as_regression(COINTEGRATION, {"y": table, **options})
     y = named.pop("y")
-    sample = read_series(COINTEGRATION, y, named.pop("X"), named.pop("on", None), named).sample
-    if len(sample.data.axes) != 1 or sample.data.count < 2:
-        raise ValueError(_WANTED)
-    return sample
+    given = read_series(COINTEGRATION, y, named.pop("X"), named.pop("on", None), named)
+    if len(given.sample.data.axes) != 1 or given.sample.data.count < 2:
+        raise ValueError(WANTED)
+    return given
 
 
 def _with_later_series(data: Data, x: int) -> Data:

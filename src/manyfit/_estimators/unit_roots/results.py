@@ -11,7 +11,10 @@ from ..._results.inference.multiple import adjust_pvalues
 from ..._results.inference.ranking import least_pvalues
 from ..._results.statistics import Statistics
 from ..._spec import Output, Spec
+from ..._types import PerRow, Values
+from ..series.clocks import CLOCK_OUTPUTS
 from ..series.reading import NOT_FOR_SERIES
+from .spreads import spread
 
 _TEST = (
     Output("stat", public=True, headline=True),
@@ -109,6 +112,41 @@ class CointegrationFit(_OneTestEach, Fit):
     lags = Statistic("The number of lags that it used; 0 where there is no test.")
     half_life = Statistic("The periods in which a residual halves, as an AR(1); it may be inf.")
 
+    def spread(
+        self,
+        x: Values,
+        y: Values | None = None,
+        *,
+        by: Values | None = None,
+        on: PerRow | None = None,
+    ) -> Any:
+        """y less its fitted relation to x, at the fitted rows or at others.
+
+        Parameters
+        ----------
+        x, y
+            As they were passed to `mf.cointegration`. For a formula or all pairs, only the table.
+        by : keys, optional
+            The rows' groups. By default the columns that the fit named.
+        on : array or column name, optional
+            The rows' times, which only `trend="ct"` needs, unless the fit can find them again. If
+            it had none, the rows must then start where the fitted ones did.
+
+        Returns
+        -------
+        array
+            Of the shape of y. For all pairs, (*shape, n).
+
+        Examples
+        --------
+        >>> steps = np.random.default_rng(0).normal(size=(3, 200))
+        >>> a, b = steps[:2].cumsum(axis=1)
+        >>> prices = np.array([a, b, 2 * a + steps[2]])
+        >>> mf.cointegration(prices).group((0, 2)).spread(prices[:, -3:]).round(2)
+        array([0., 0., 0.])
+        """
+        return spread(self._statistics, x, y, by, on)
+
 
 UNIT_ROOT = Spec(
     "unit_root",
@@ -123,7 +161,7 @@ COINTEGRATION = Spec(
     "cointegration",
     "Engle-Granger test of cointegration",
     frozenset(),
-    (*_TEST, Output("half_life", public=True, headline=True)),
+    (*_TEST, Output("half_life", public=True, headline=True), *CLOCK_OUTPUTS),
     {"on": "order"},
     without=(*NOT_FOR_SERIES, "weights"),
     returns=CointegrationFit,

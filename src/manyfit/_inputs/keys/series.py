@@ -1,14 +1,18 @@
 """`on=`: the order of each series' rows in time."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..._engine.grouping import order_by_group
 from ..._engine.runner import Runner
+from ..._kernels.series.times import count_falls
 from ..containers.frames import as_arrow, library_of, narwhals, wrap
 from .groups import Groups, find_groups, key_array, quantity_array
+
+_ROW_CYCLES = 1  # of a pass over the times
 
 
 def read_times(column: Any, name: str = "on") -> tuple[np.ndarray, np.ndarray | None]:
@@ -72,6 +76,12 @@ class Series:
     order: np.ndarray | None  # None if they already are
     edges: np.ndarray  # series k is the sorted rows from edges[k] to edges[k + 1]
     times: np.ndarray | None = None  # of the sorted rows that are in a series
+    places: np.ndarray | None = None  # each group's series, if that is not its own number
+
+    def ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each group's sorted rows start and stop."""
+        places = slice(None) if self.places is None else self.places
+        return self.edges[:-1][places], self.edges[1:][places]
 
     def new_times(self) -> np.ndarray:
         """Whether each sorted row is the first of its series at its time; then True for the end."""
@@ -90,18 +100,37 @@ class Series:
         return np.arange(self.edges[-1]) if self.order is None else self.order[: self.edges[-1]]
 
 
+def for_each_series(
+    runner: Runner, kernel: Callable, times: np.ndarray, edges: np.ndarray, *outputs: np.ndarray
+) -> list[int]:
+    """Share the series among the threads, for a kernel of `_kernels/series/times.py`."""
+    count = len(edges) - 1
+    cycles = _ROW_CYCLES * len(times) / max(count, 1)
+    return runner.split(lambda i, j: kernel(times, edges, i, j, *outputs), count, cycles)
+
+
 def in_order(times: np.ndarray, edges: np.ndarray) -> bool:
     """Whether time goes back only where a series starts."""
     backwards = np.flatnonzero(times[1:] < times[:-1]) + 1
     return len(backwards) < len(edges) and bool(np.isin(backwards, edges).all())
 
 
+def _are_in_order(runner: Runner, times: np.ndarray, edges: np.ndarray) -> bool:
+    """As `in_order`, and on all the threads for dates and integers."""
+    dtype = times.dtype
+    if dtype.kind not in "imM" or dtype.itemsize != 8 or not dtype.isnative:
+        return in_order(times, edges)
+    ticks = np.ascontiguousarray(times).view(np.int64)
+    return not any(for_each_series(runner, count_falls, ticks, edges))
+
+
 def sort_rows(runner: Runner, rows: int, groups: Groups | None, on: Any) -> Series:
     times, null = (None, None) if on is None else _read_order(on)
-    order = None
+    order = places = None
     edges = np.array([0, rows])
     if null is None and groups is not None and groups.starts is not None:
         edges = np.append(np.sort(groups.starts), rows)
+        places = np.searchsorted(edges, groups.starts)
     elif null is not None or groups is not None:
         count = 1 if groups is None else len(groups)
         codes = np.zeros(rows, np.int64) if groups is None else groups.codes()
@@ -110,14 +139,14 @@ def sort_rows(runner: Runner, rows: int, groups: Groups | None, on: Any) -> Seri
         order, edges = order_by_group(runner, codes, count + 1)
         edges = edges[:-1]
     if times is None:
-        return Series(order, edges)
+        return Series(order, edges, None, places)
     dated = times if order is None else times[order[: edges[-1]]]
-    if in_order(dated, edges):
-        return Series(order, edges, dated)
+    if _are_in_order(runner, dated, edges):
+        return Series(order, edges, dated, places)
     ranks = find_groups(runner, [dated])
     within, _ = order_by_group(runner, ranks.codes(), len(ranks))
     if len(edges) > 2:  # a stable sort by series keeps each one's rows in the order of time
         series = np.repeat(np.arange(len(edges) - 1), np.diff(edges))
         within = within[order_by_group(runner, series[within], len(edges) - 1)[0]]
     order = within if order is None else np.concatenate([order[within], order[edges[-1] :]])
-    return Series(order, edges, dated[within])
+    return Series(order, edges, dated[within], places)
