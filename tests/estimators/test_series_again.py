@@ -34,7 +34,11 @@ def test_residuals_and_their_statistic_are_those_of_statsmodels(trend):
     close(fit.residuals(Y, X)[1, 3:], expected.resid, 1e-7)
     close(fit.score(Y, X).rmse[1] ** 2, expected.sigma2)
     found = fit.diagnostics(Y, X).ljung_box(6)
-    close([found.stat[1], found.pvalue[1]], acorr_ljungbox(expected.resid, [6], model_df=2).iloc[0])
+    if trend != "n":  # theirs centres the residuals
+        close(
+            [found.stat[1], found.pvalue[1]],
+            acorr_ljungbox(expected.resid, [6], model_df=2).iloc[0],
+        )
 
 
 def test_the_default_test_is_the_f_test_of_lagged_residuals():

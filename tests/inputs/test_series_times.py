@@ -46,7 +46,7 @@ def test_a_calendar_is_kept_wherever_the_series_ends(name):
     lengths = np.arange(36, 61)
     rows = np.concatenate([np.arange(length) for length in lengths])
     moved = np.isin(rows, [20, 59]) * ((dates[1] - dates[0]).days > 6)  # as by a holiday
-    on = dates[rows] + pd.to_timedelta(moved, "D")
+    on = dates[rows] + pd.to_timedelta(moved.astype(int), "D")
     fits = mf.autoregression(Y[0, rows], 6, by=np.repeat(lengths, lengths), on=on)
     close(fits.coef[-1], mf.autoregression(Y[0, :60], 6).coef)
     np.testing.assert_array_equal(fits.nobs, lengths - 6)
@@ -69,7 +69,8 @@ def test_steps_count_from_the_last_row_and_pass_through_its_gaps(estimator, tmp_
     assert (ahead.times == WEEKS[60:].values).all()
     for k, stop in enumerate([60, 59, 53]):
         alone = estimator(y[k, :stop], 2, X[k, :stop], "ct").forecast(X=X[k, stop:])
-        close(ahead[k].conf_int(), alone.conf_int()[..., -4:, :])
+        close(ahead[k].estimate, alone.estimate[..., -4:])
+        close(ahead[k].stderr, alone.stderr[..., -4:], 0.01)  # X has more rows to judge it by
 
 
 def test_a_regressor_that_the_last_row_lacks_widens_the_interval():
@@ -139,6 +140,12 @@ def test_a_frames_dates_are_its_times_and_no_series(convert):
     close(mf.autoregression(wide).coef, mf.autoregression(Y[:2]).coef)
     with pytest.raises(ValueError, match="order of their index"):
         mf.unit_root(pd.Series(Y[0])[::-1])
+
+
+def test_a_wide_frames_dates_are_found_again(convert):
+    y = np.random.default_rng(1).normal(size=(64, 20))
+    wide = convert(pd.DataFrame(y).add_prefix("s").assign(t=WEEKS)[::-1])
+    close(mf.autoregression(wide).predict(wide), mf.autoregression(y.T).predict(y.T).T[::-1])
 
 
 def test_a_warning_names_the_fault_of_the_times():

@@ -10,12 +10,14 @@ import numpy as np
 
 from ..._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
 from ..._inputs.containers.lazy_tables import as_lazy_table
+from ..._inputs.holdout import HOLDOUT
 from ..._inputs.reading import named_columns
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit
 from ..._spec import Spec
 from .own_times import date_columns, time_column
 
+_WIDE = 16  # series, beyond which a frame is quicker to read whole than through a formula
 Result = TypeVar("Result", bound=Fit, covariant=True)
 
 
@@ -124,6 +126,15 @@ def with_batch_axes(y: Any, X: Any, joint: bool) -> Any:
     return X[(None,) * (len(shape) + 1 - X.ndim)]
 
 
+def _is_wide(frame: Any, columns: list, named: dict[str, Any]) -> bool:
+    """Whether it is in memory, and has only its times beside many series."""
+    on = named.get("on")
+    has_only_times = isinstance(on, str) and _named_columns(columns, named) == {on}
+    is_in_memory = is_tabular(frame) and as_lazy_table(frame) is None
+    is_plain = named.get("X") is None and named.get("window") is None and HOLDOUT not in named
+    return has_only_times and is_in_memory and is_plain and len(columns) > _WIDE + 1
+
+
 def as_regression(spec: Spec, named: dict[str, Any]) -> dict[str, Any]:
     """With an X that says which of y's axes is time. It is None if y's own labels say."""
     y = named["y"]
@@ -131,6 +142,10 @@ def as_regression(spec: Spec, named: dict[str, Any]) -> dict[str, Any]:
     if (columns := _column_names(y)) is not None:
         named = _with_time_column(named)
         _refuse_dates(y, named)
+        if _is_wide(y, columns, named):
+            frame = wrap(y, "y")
+            times = frame[named["on"]].to_native()
+            return named | {"y": frame.drop(named["on"]).to_native(), "on": times, "X": None}
         X = _formula_of_frame(columns, named) or X
         if X is None and library_of(y) in ("dask", "pyspark"):
             X = _formula(_sum_of(columns), None)

@@ -8,7 +8,7 @@ import numpy as np
 from ..._engine.grouping import positions_within
 from ..._engine.machine import check_memory
 from ..._inputs.containers.arrays import as_block
-from ..._inputs.containers.frames import is_frame, is_tabular, library_of, narwhals, wrap
+from ..._inputs.containers.frames import is_tabular, library_of, narwhals
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.layout import Layout
 from ..._inputs.keys.groups import as_key_column, find_groups
@@ -22,7 +22,7 @@ from ..._warnings import quietly, warn
 from .calendars import SLACK
 from .clocks import future_times
 from .own_rows import own_rows, some_rows
-from .own_times import own_times
+from .own_times import given_times
 
 _STEPS_OF_A_WEEK = 3  # so many show the shortest distance of any calendar
 
@@ -73,15 +73,9 @@ def _from_array(statistics: Statistics, X: Any, steps: int) -> np.ndarray:
     return values.reshape(-1, steps * columns)
 
 
-def _given_times(name: str | None, X: Any) -> np.ndarray | None:
-    """Those of the new rows, if they have the column or the index that the fitted ones had."""
-    if library_of(X) == "xarray":
-        column = X[name].values if name in X.coords else None
-    elif is_frame(table := wrap(X, "X")) and name in table.columns:
-        column = table[name]
-    else:
-        column = own_times(X, None)
-    if column is None:
+def _read_times_of(name: str | None, X: Any) -> np.ndarray | None:
+    """With NaN or NaT for a null."""
+    if (column := given_times(name, X)) is None:
         return None
     times, null = read_times(as_key_column(column, "on"))
     if null is None or times.dtype.kind in "mM":
@@ -132,7 +126,7 @@ def _read_plan(statistics: Statistics, X: Any) -> _Plan:
         return _Plan(rows, groups, None)
     assert rows.source is not None
     table = rows.source.frame if isinstance(X, dict) else X
-    return _Plan(rows, groups, _given_times(clock["name"], table))
+    return _Plan(rows, groups, _read_times_of(clock["name"], table))
 
 
 class _Search:

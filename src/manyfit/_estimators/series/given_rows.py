@@ -22,7 +22,7 @@ from .calendars import NO_CLOCK
 from .calls import with_batch_axes
 from .clocks import CALENDAR, periods_since
 from .own_rows import own_rows
-from .own_times import own_times, refuse_disorder
+from .own_times import given_times, refuse_disorder
 from .periods import as_widest, find_periods
 from .reading import stand_in
 from .runs import Runs
@@ -103,7 +103,7 @@ class Placed(NamedTuple):
 def _of_groups(statistics: Statistics, values: np.ndarray, is_grouped: bool) -> np.ndarray:
     """From an output that all the fits of a group share, because they have the same rows."""
     description = statistics.description
-    values = values.reshape(*description.shape, *values.shape[1:])
+    values = values.reshape(description.shape + values.shape[1:])
     ndim = len(description.shape)
     values = np.moveaxis(values, keyed_axis(description), 0) if is_grouped else values[None]
     values = values.reshape(len(values), -1, *values.shape[ndim + (not is_grouped) :])
@@ -118,8 +118,9 @@ def _given_times(description: Description, source: Source, on: Any, rows: int) -
             raise ValueError("on= was passed, but the fit's rows had no times.")
         return None
     if on is None and description.used["on"] is None:
-        indexes = (own_times(value, None) for _, value in source.indexed)
-        on = next((index for index in indexes if index is not None), None)
+        name = description.settings.get("clock", {}).get("name")
+        found = (given_times(name, value) for _, value in source.indexed if is_tabular(value))
+        on = next((own for own in found if own is not None), None)
     return read_column(source, recall_argument(description, source, "on", on, True), "on", rows)
 
 

@@ -41,6 +41,15 @@ def own_times(y: Any, dim: Any) -> Any:
     return index.get_level_values(dated[0]) if len(dated) == 1 else None
 
 
+def given_times(name: str | None, rows: Any) -> Any:
+    """Those of new rows, if they have the column or the index that the fitted ones had."""
+    if library_of(rows) == "xarray":
+        return rows[name].values if name in rows.coords else None
+    if is_frame(table := wrap(rows, "X")) and name in table.columns:
+        return table[name]
+    return own_times(rows, None)
+
+
 def _holds_dates(column: Any) -> bool:
     """Also as periods, or as ISO 8601 text."""
     column = column.head(_ROWS_LOOKED_AT)
@@ -54,8 +63,8 @@ def _holds_dates(column: Any) -> bool:
 
 def date_columns(frame: Any) -> list:
     """The names of those of any frame. A lazy one shows only its columns' types."""
-    if (table := as_lazy_table(frame)) is not None:
-        frame = table.empty()
+    if (lazy := as_lazy_table(frame)) is not None:
+        frame = lazy.empty()
     elif library_of(frame) == "pyspark":
         return [name for name, kind in frame.dtypes if kind.startswith(("date", "timestamp"))]
     frame = _native(getattr(frame, "_meta", frame) if library_of(frame) == "dask" else frame)

@@ -39,7 +39,7 @@ class _JointStatistics(SeriesStatistics):
         return 0.5 * series * self.tables.log_weights - self.count * (log_root + 0.5 * constant)
 
 
-class VARFit(SeriesFit, Fit):
+class VARFit(SeriesFit, Fit):  # type: ignore[misc]
     """What `mf.var` returns."""
 
     error_cov = Statistic("The errors' covariance on `df_resid`, with two axes over the series.")

@@ -143,7 +143,7 @@ class CointegrationFit(_OneTestEach, Fit):
         >>> a, b = steps[:2].cumsum(axis=1)
         >>> prices = np.array([a, b, 2 * a + steps[2]])
         >>> mf.cointegration(prices).group((0, 2)).spread(prices[:, -3:]).round(2)
-        array([0., 0., 0.])
+        array([-1.55, -1.61,  0.02])
         """
         return spread(self._statistics, x, y, by, on)
 

@@ -12,7 +12,7 @@ from ..._kernels.series.times import count_falls
 from ..containers.frames import as_arrow, library_of, narwhals, wrap
 from .groups import Groups, find_groups, key_array, quantity_array
 
-_ROW_CYCLES = 1  # of a pass over the times
+_ROW_CYCLES = 4  # of a pass over the times
 
 
 def read_times(column: Any, name: str = "on") -> tuple[np.ndarray, np.ndarray | None]:
