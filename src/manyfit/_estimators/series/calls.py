@@ -144,7 +144,7 @@ def as_regression(spec: Spec, named: dict[str, Any]) -> dict[str, Any]:
         _refuse_dates(y, named)
         if _is_wide(y, columns, named):
             frame = wrap(y, "y")
-            times = frame[named["on"]].to_native()
+            times = frame[named["on"]]
             return named | {"y": frame.drop(named["on"]).to_native(), "on": times, "X": None}
         X = _formula_of_frame(columns, named) or X
         if X is None and library_of(y) in ("dask", "pyspark"):
