@@ -38,7 +38,7 @@ def bend(correlation):
 
 
 def residuals(d):
-    y = _correlated(d, 1.6 * d.effect)
+    y = _correlated(d, np.tanh(2.2 * d.effect))
     fit = d.fit(mf.ols, y)
     return _as_test(fit.diagnostics(d.X, y + d.gaps, weights=d.weights).ljung_box(2).pvalue)
 

@@ -218,11 +218,9 @@ def _in_groups(sample: Sample, groups: Groups | None, on: Any) -> Sample:
     axis = len(sample.shapes.batch)
     series = None
     if on is not None:
-        codes = None if groups is None else groups.as_scattered()
-        series = sort_rows(runner, sample.shapes.rows, codes, on)
+        series = sort_rows(runner, sample.shapes.rows, groups, on)
         data = data if series.order is None else take_rows(data, series.order[: series.edges[-1]])
-        starts = series.edges[:-1]
-        stops = series.edges[1:]
+        starts, stops = series.ranges()
     elif groups is not None:
         data, starts, stops = with_groups(runner, data, groups)
     if groups is None or sample.keys is None:

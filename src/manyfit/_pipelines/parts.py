@@ -308,4 +308,5 @@ def needs_neighbours(fit: Fit) -> bool:
     description = fit._statistics.description
     lags = isinstance(description.coding, FormulaCoding) and description.coding.calls("lag")
     has_levels = description.used.keys() & description.spec.with_role("level")
-    return bool(lags or has_windows(fit) or has_levels)
+    reads_series = getattr(description.spec.predictor, "reads_series", False)
+    return bool(lags or reads_series or has_windows(fit) or has_levels)

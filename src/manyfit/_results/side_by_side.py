@@ -18,6 +18,7 @@ from .fit import Fit
 from .selection import matching_terms
 
 _STARS = 0.05, 0.01, 0.001
+_TEST = {"stat": "Statistic", "pvalue": "p-value", "lags": "Lags", "half_life": "Half-life"}
 _FOOT = {
     "nobs": "Rows",
     "clusters": "Clusters",
@@ -138,6 +139,11 @@ class _Column(NamedTuple):
     pvalue: np.ndarray
 
 
+def _is_one_test(result: Fit | Estimate) -> bool:
+    """Then its p-value belongs to no term."""
+    return isinstance(result, Fit) and hasattr(result, "stat") and hasattr(result, "pvalue")
+
+
 def _column(result: Fit | Estimate) -> _Column:
     is_fit = isinstance(result, Fit)
     estimate = np.atleast_1d(result.coef if isinstance(result, Fit) else result.estimate)
@@ -146,6 +152,7 @@ def _column(result: Fit | Estimate) -> _Column:
         raise ValueError("table takes no joint test; test one contrast at a time.")
     inference = (getattr(result, name, np.nan) for name in ("stderr", "pvalue"))
     stderr, pvalue = (np.broadcast_to(own, estimate.shape) for own in inference)
+    pvalue = np.full(estimate.shape, np.nan) if _is_one_test(result) else pvalue
     return _Column(list(terms or ()), estimate, stderr, pvalue)
 
 
@@ -194,11 +201,12 @@ def _facts(fit: Fit | Estimate, digits: int) -> dict[str, str]:
         "Errors": _errors(description),
         "Status": status_name(status) if status else "",
     }
-    for name, label in _FOOT.items():
-        value = getattr(fit, name, None)
+    facts["Test"] = description.settings.get("test", "") if _is_one_test(fit) else ""
+    for name, label in (_TEST | _FOOT).items():
+        value = getattr(fit, name, None) if name in _FOOT or _is_one_test(fit) else None
         if value is None:
             facts[label] = ""
-        elif name in ("nobs", "clusters"):
+        elif name in ("nobs", "clusters", "lags"):
             facts[label] = f"{value:,.0f}"
         else:
             facts[label] = ", ".join(_rounded(own, digits) for own in np.ravel(value))
@@ -264,4 +272,6 @@ def table(
     head = ["", *map(_one_line, names)]
     note = ", ".join(f"{'*' * (k + 1)} p < {level}" for k, level in enumerate(_STARS))
     body = _body(fits, keep, {} if rename is None else rename, digits, stars)
-    return SideBySide(head, body, _foot(fits, digits), note if stars else "")
+    return SideBySide(
+        head, body, _foot(fits, digits), note if stars and not all(map(_is_one_test, fits)) else ""
+    )

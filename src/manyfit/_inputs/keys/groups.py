@@ -279,10 +279,6 @@ class Groups:
         """None if each group's rows lie together."""
         return self.coded if self.starts is None else None
 
-    def as_scattered(self) -> "Groups":
-        """The same groups, as if their rows did not lie together."""
-        return Groups(self.rows, coded=Coded(self.codes(), self.rows))
-
 
 def _groups_of_runs(runner: Runner, columns: list[_Words], count: int) -> Groups:
     """Only the head of each run needs numbering."""

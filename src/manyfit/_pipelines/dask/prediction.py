@@ -150,7 +150,9 @@ def predict_array(blocks: Blocks, trial: Fit, X: Any, options: dict) -> Any:
     """Each block of fits gets its own slice of X's batch."""
     description = trial._statistics.description
     cube = description.cube
-    regressor_axes = int(not cube and not description.spec.vector and np.ndim(X) > 1)
+    spec = description.spec
+    is_vector = spec.vector or (getattr(spec.predictor, "reads_series", False) and not spec.joint)
+    regressor_axes = int(not cube and not is_vector and np.ndim(X) > 1)
     batch = [label.name for label in description.labels if label.role == "batch"]
     if description.varying("group") or description.varying("row"):
         raise ValueError(
