@@ -7,7 +7,7 @@ from typing import Literal, Unpack
 import numpy as np
 
 from ..._checks import check_choice, check_count, check_flag, check_max_iter
-from ..._engine.data import Block, Data
+from ..._engine.data import Data
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
@@ -21,9 +21,18 @@ from ..common import run_in_slabs
 from ..families.names import check_family, family_of, response_range
 from ..glm.solving import fit_plainly, method_of
 from .comparison import AUTOMATIC, VarianceRatio
+from .repeated import fit_repeated
 from .results import OUTPUTS, EffectsPredictor, MixedFit, VarianceStatistics
 from .separation import add_infinite_roots
-from .solving import DEFAULT_POINTS, Estimation, has_grid, partition_marks, pattern_of, solve
+from .solving import (
+    DEFAULT_POINTS,
+    Estimation,
+    has_grid,
+    less_offset,
+    partition_marks,
+    pattern_of,
+    solve,
+)
 
 # Along each effect, by the number of effects: the grid has that power of them.
 _MOST_POINTS = {1: 100, 2: 50, 3: 20}
@@ -32,12 +41,14 @@ SPEC = Spec(
     "Mixed model",
     PREDICTS | (WALD - {"predict_interval"}) | F_TEST | LIKELIHOOD | {"anova", "sigma"},
     OUTPUTS,
-    {"groups": "factors", "slopes": "slopes", "offset": "row"},
+    {"groups": "factors", "slopes": "slopes", "offset": "row", "on": "level"},
     derives=VarianceStatistics,
     predictor=EffectsPredictor,
     comparison=VarianceRatio,
     response_range=response_range,
     returns=MixedFit,
+    # An autoregression needs their order too, which a list that was sorted as text would hide.
+    shares_keys=lambda given: {"on": "visits"} if given.get("residual") == "unstructured" else {},
 )
 
 
@@ -48,17 +59,21 @@ def mixed(
     *,
     groups: PerRow | Sequence[PerRow] | None = None,
     slopes: PerRow | Sequence[PerRow | int] | bool | None = None,
+    on: PerRow | None = None,
+    residual: Literal["unstructured", "ar1", "heterogeneous_ar1"] | None = None,
+    visits: Sequence | None = None,
     reml: bool | None = None,
-    family: Literal["gaussian", "binomial", "poisson"] = "gaussian",
+    family: Literal["gaussian", "binomial", "poisson", "negative_binomial"] = "gaussian",
     points: int | None = None,
     offset: PerRow | None = None,
     max_iter: int = 300,
     **options: Unpack[Keywords],
 ) -> MixedFit:
-    """Linear, binomial and Poisson models with random effects.
+    """Linear, binomial and count models with random effects, and repeated measures (MMRM).
 
     The linear predictor is Xβ + Zb, where each level of a factor has its own effects b, drawn from
-    a normal distribution whose covariance is estimated.
+    a normal distribution whose covariance is estimated. With `residual` there are no effects, and
+    the errors of one subject's visits have a covariance instead.
 
     Parameters
     ----------
@@ -67,17 +82,27 @@ def mixed(
         (1 + x | g), (1 + x || g) for uncorrelated effects, (1 | a/b) for b within a, and
         (1 | a) + (1 | b) for crossed factors.
     groups : keys shaped like `weights`, a column's name, or a list of those
-        Without such terms: the factors whose levels have a random intercept.
+        Without such terms: the factors whose levels have a random intercept. With `residual`, the
+        subjects.
     slopes : columns, or names or places among X's; or True for all of those
         Their coefficients vary by the first factor too, and are correlated with its intercept.
+    on : keys shaped like `weights`, or a column's name
+        With `residual`, each row's visit. A subject may miss any, and has each at most once.
+    residual : {"unstructured", "ar1", "heterogeneous_ar1"}, optional
+        The covariance of the visits: any at all; one variance, and a correlation ρᵏ for visits k
+        steps apart; or that correlation, with a variance for each visit.
+    visits : list, optional
+        All of them, in order, a step apart. By default they are the distinct values of `on`, in
+        the order of their numbers, dates or categories.
     reml : bool, optional
         A linear model maximises the restricted likelihood, unless this is False. The other
         families have only the plain one.
-    family : {"gaussian", "binomial", "poisson"}
-        With the identity, logit or log link. A binomial `y` is as for `glm`.
+    family : {"gaussian", "binomial", "poisson", "negative_binomial"}
+        With the identity, logit or log link. A binomial `y` is as for `glm`. Given the effects, a
+        negative binomial's variance is μ + `dispersion`·μ², and each fit estimates its own.
     points : int, optional
-        Of adaptive quadrature along each effect, for a binomial or Poisson model of one factor
-        with up to three effects. One point is Laplace's method. By default that comes first, and
+        Of adaptive quadrature along each effect, for a model of trials or counts with one factor
+        and up to three effects. One point is Laplace's method. By default that comes first, and
         25, 13 or 7 points take over in any fit whose estimates they would move by a fifth of a
         standard error. With more factors or effects, expectation propagation does so.
     offset : shaped like `weights`, or a column's name
@@ -94,6 +119,7 @@ def mixed(
         `slopes=` where a frame does not hold them, and `effects=False` for the population. A
         variance of zero or a correlation of ±1 is `BOUNDARY`. One level, or one row in each, is
         `TOO_FEW_ROWS`. Variances that the data cannot tell apart are NaN and `COV_UNDEFINED`.
+        With `residual` it has `error_cov` and `visits`, and `clusters` counts the subjects.
 
     References
     ----------
@@ -105,6 +131,9 @@ def mixed(
 
     Kenward and Roger (1997). Small sample inference for fixed effects from restricted maximum
     likelihood. Biometrics 53, 983–997.
+
+    Jennrich and Schluchter (1986). Unbalanced repeated-measures models with structured covariance
+    matrices. Biometrics 42, 805–820.
 
     Pinheiro and Chao (2006). Efficient Laplacian and adaptive Gaussian quadrature algorithms for
     multilevel generalized linear mixed models. Journal of Computational and Graphical Statistics
@@ -119,8 +148,12 @@ def mixed(
     >>> fit = mf.mixed("y ~ 1 + (1 | g)", {"y": y, "g": g})
     >>> fit.variances["variance"].round(6).tolist(), fit.df_terms.round(3)
     ([11.75, 1.0], array([2.]))
+    >>> trial = {"y": [1, 2, 2, 5, 4, 4, 5, 9], "id": list("aabbccdd"), "week": [0, 6] * 4}
+    >>> fit = mf.mixed("y ~ C(week)", trial, groups="id", on="week", residual="unstructured")
+    >>> fit.error_cov.round(2).tolist(), fit.df_terms.round(3)
+    ([[3.33, 4.33], [4.33, 8.67]], array([3., 3.]))
     """
-    check_choice(family, "family", ("gaussian", "binomial", "poisson"))
+    check_choice(family, "family", ("gaussian", "binomial", "poisson", "negative_binomial"))
     linear = family == "gaussian"
     reml = linear if reml is None else check_flag(reml, "reml")
     if reml and not linear:
@@ -128,16 +161,24 @@ def mixed(
     if points is not None:
         check_count(points, "points", 1, _MOST_POINTS[1])
     plain = check_family(family, None, None, None)
-    sample = read_sample(
-        X, y, Options.of(SPEC, options, groups=groups, slopes=slopes, offset=offset)
-    )
+    given = Options.of(SPEC, options, groups=groups, slopes=slopes, offset=offset, on=on)
+    if residual is not None:
+        if not linear or slopes is not None or points is not None:
+            raise ValueError(
+                "residual= is for a linear model with no random effects, so it takes no family=, "
+                "slopes= or points=. For counts or yes-or-no at each visit, use mf.gee with corr=."
+            )
+        return fit_repeated(X, y, given, residual, visits, reml, check_max_iter(max_iter))
+    if on is not None or visits is not None:
+        raise ValueError("on= and visits= are for residual='unstructured' or 'ar1'; pass that too.")
+    sample = read_sample(X, y, given)
     pattern, names = pattern_of(sample.effects, sample.data.named, reml, check_max_iter(max_iter))
     pattern = pattern._replace(calibrated=sample.options.calibrated)
     effects = len(pattern.blocks)
     integrates = not linear and has_grid(sample.effects)
     if points is not None and (linear or (points > 1 and not integrates)):
         raise ValueError(
-            "points= is for a binomial or Poisson model with one factor, of up to three effects."
+            "points= is for a model of trials or counts with one factor, of up to three effects."
         )
     if points is not None and integrates:
         check_count(points, "points", 1, _MOST_POINTS[effects])
@@ -157,11 +198,7 @@ def mixed(
                 refit = functools.partial(fit_counts, runner)
                 add_infinite_roots(runner, data, tables, sample.effects, refit)
             return tables
-        if "offset" in data.named:
-            data = data.replace(
-                response=Block(data.response.floats() - data.named["offset"].floats())
-            )
-        return solve(runner, data, how)
+        return solve(runner, less_offset(data), how)
 
     settings = {
         "family": family,

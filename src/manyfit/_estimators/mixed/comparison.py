@@ -33,6 +33,14 @@ def _cells(description: Description) -> set:
     }
 
 
+def _visits(description: Description) -> tuple | None:
+    """The covariance of repeated measures, and how its subjects group the rows."""
+    settings = description.settings
+    if "residual" not in settings:
+        return None
+    return settings["residual"], len(settings["visits"]), description.memory.get("partitions")
+
+
 class VarianceRatio(Comparison):
     def check_sizes(self, small: Statistics) -> None:
         a = small.description
@@ -42,7 +50,16 @@ class VarianceRatio(Comparison):
             for d in (a, b)
         ]
         plain = a.spec is LEAST_SQUARES or "estimates_dispersion" in a.settings or a.spec.vector
-        if "absorb" in a.used or a.spec.vector != b.spec.vector or not (a.effects or plain):
+        if _visits(a) != _visits(b):
+            raise refusal(
+                "repeated measures must have the same subjects, visits and residual=. Choose "
+                "between covariances by the aic of fits with the same terms"
+            )
+        if (
+            "absorb" in a.used
+            or a.spec.vector != b.spec.vector
+            or not (a.effects or plain or _visits(a))
+        ):
             raise refusal(f"mf.{a.estimator} is no special case of mf.{b.estimator} here")
         if families[0] != families[1]:
             raise refusal(f"their families and links are {families[0]} and {families[1]}")

@@ -373,7 +373,9 @@ def fit_mixed_curves(
         curves = _arrange(room, batch, given)
         weights = curves.rows[0]
         keys = part(all_keys, 0, curves.groups.modes.width)
-        report.out[CHECKSUM] = check_sum(parts, weights, curves.rows[curves.rows.size - 1], empty)
+        report.out[CHECKSUM] = check_sum(
+            parts.spread, weights, curves.rows[curves.rows.size - 1], empty
+        )
         flags = scale_residuals(parts, report, flags, empty)
         count_levels(parts, curves.grouping, weights, keys)
         flags = judge_levels(parts, flags, False, True)  # none is invalid, and all have noise

@@ -25,6 +25,7 @@ from ..._kernels.variance.satterthwaite import degrees_of_contrasts
 from ..._results.inference.joint_roots import wald_multiplier
 from ..._results.statistics import Statistics, cached
 from .earlier import earlier_df
+from .repeated import first_cells
 from .solving import cell_places
 
 _DEPENDENT = 1e-13  # a contrast's singular value, as a share of the largest
@@ -60,6 +61,14 @@ class StratifiedTests(Statistics):
     @cached
     def _maps(self) -> np.ndarray:
         return contrast_maps(self.tables)
+
+    @cached
+    def _first_cells(self) -> np.ndarray:
+        """Of each factor's stratum, and the end."""
+        settings = self.description.settings
+        if "residual" in settings:
+            return first_cells(settings["residual"], self.error_cov.shape[1])
+        return np.cumsum([0, *(len(cell_places((own,))) for own in self.description.effects)])
 
     def _with_constant(self, directions: np.ndarray) -> np.ndarray:
         """The basis always has a place for an intercept."""
@@ -102,11 +111,11 @@ class StratifiedTests(Statistics):
         df: np.ndarray = NO_TABLE,
     ) -> np.ndarray:
         """As (fits, contrasts). The arguments are those of `judge_contrasts`."""
-        cells = [len(cell_places((effect,))) for effect in self.description.effects]
         count, each, terms = directions.shape
         contrasts = StratifiedContrasts(
             strata=_as_rows(self.strata),
-            first_cells=np.cumsum([0, *cells]),
+            additions=_as_rows(self.additions) if "additions" in self.tables.outputs else NO_TABLE,
+            first_cells=self._first_cells,
             terms=terms,
             directions=_as_rows(directions),
             spans=NO_TABLE if spans is None else _as_rows(np.nan_to_num(spans)),
@@ -125,6 +134,8 @@ class StratifiedTests(Statistics):
         """Of each of these directions."""
         found = np.empty(axes.shape[:2])
         df_resid = np.ascontiguousarray(self.df_resid, float)
+        if "residual" in self.description.settings:  # no σ² is profiled out of its parameters
+            df_resid = np.full(len(axes), np.inf)
         call(degrees_of_contrasts, _as_rows(self.variance_changes), df_resid, _as_rows(axes), found)
         return found
 

@@ -25,10 +25,12 @@ from ..families.names import family_of
 from ..families.prediction import FamilyPredictor
 from .reference import StratifiedTests
 from .solving import LINEAR_FAMILY, cell_places
-from .variance_limits import effect_limits, residual_limits
+from .variance_limits import chi_square_ratios, effect_limits, residual_limits
 
 OUTPUTS = (
     Output("icc", public=True, headline=True),
+    Output("dispersion", public=True, headline=True),
+    Output("error_cov", per="any", public=True),
     ITERATIONS,
     Output("loglik_ml"),
     Output("loglik_in_basis"),
@@ -37,6 +39,8 @@ OUTPUTS = (
     Output("variance_changes", per="any"),
     Output("variance_moves", per="any", absent=math.nan),
     Output("strata", per="any", absent=math.nan),
+    Output("additions", per="any"),
+    Output("variance_df", per="any"),
 )
 
 
@@ -46,13 +50,21 @@ class VarianceStatistics(StratifiedTests):
         settings = self.description.settings
         return family_of(settings) if "family" in settings else LINEAR_FAMILY
 
+    @property
+    def has_visits(self) -> bool:
+        """Whether these are repeated measures, which have no effects."""
+        return "residual" in self.description.settings
+
     @derived
     def parameters(self) -> np.ndarray:
-        return self.rank + len(cell_places(self.description.effects)) + self.family.free
+        has_noise = self.family.free or "dispersion" in self.tables.outputs
+        return self.rank + len(cell_places(self.description.effects)) + has_noise
 
     @derived
     def sigma(self) -> np.ndarray:
         """NaN where some mix of the other variances can take its place."""
+        if self.has_visits:
+            return np.sqrt(np.fmax.reduce(np.diagonal(self.error_cov, 0, 1, 2), axis=1))
         cells = len(cell_places(self.description.effects))
         width = self.variance_changes.shape[1] // cells
         shares = self.variance_changes[:, width - 1 :: width]
@@ -61,9 +73,36 @@ class VarianceStatistics(StratifiedTests):
         )
         return np.where(arbitrary, np.nan, self.error_scale)
 
+    def _rows_of_visits(self) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
+        """An autoregression lists only the covariances of neighbours, whose correlation is ρ."""
+        settings = self.description.settings
+        names = settings["visits"]
+        each = np.arange(len(names))
+        is_unstructured = settings["residual"] == "unstructured"
+        earlier, later = (
+            np.triu_indices(len(names), 1) if is_unstructured else (each[:-1], each[1:])
+        )
+        variances = self.error_cov[:, each, each]
+        cov = self.error_cov[:, earlier, later]
+        sd = np.sqrt(variances)
+        labels = {
+            "factor": ["residual"] * (len(names) + len(later)),
+            "term": names + [names[k] for k in earlier],
+            "other": [""] * len(names) + [names[k] for k in later],
+        }
+        return labels, {
+            "variance": np.hstack([variances, cov]),
+            "sd": np.hstack([sd, np.full_like(cov, np.nan)]),
+            "correlation": np.hstack(
+                [np.full_like(sd, np.nan), cov / sd[:, earlier] / sd[:, later]]
+            ),
+        }
+
     @np.errstate(all="ignore")
     def variance_rows(self) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
         """The names of a fit's variances and then its covariances, and each fit's values."""
+        if self.has_visits:
+            return self._rows_of_visits()
         places = cell_places(self.description.effects)
         variance_at = {(id(e), j): cell for cell, (e, j, k) in enumerate(places) if j == k}
         paired = np.array([j != k for _, j, k in places])
@@ -87,6 +126,11 @@ class VarianceStatistics(StratifiedTests):
 
     def variance_limits(self, level: float) -> np.ndarray:
         """Of `variance_rows`, as (2, fits, rows). A covariance has none, nor has a textbook fit."""
+        if self.has_visits:
+            variances = self._rows_of_visits()[1]["variance"]
+            df = np.full(variances.shape, np.nan)
+            df[:, : len(self.description.settings["visits"])] = self.variance_df
+            return variances * chi_square_ratios(df, level)
         effects = self.description.effects
         places = cell_places(effects)
         variances = self.effect_cov[:, [j == k for _, j, k in places]]
@@ -112,7 +156,19 @@ class MixedFit(Fit):
     """What `mf.mixed` and `mf.mixed_curve` return."""
 
     icc = Statistic("The effects' share of the variance about the fixed part.")
+    dispersion = Statistic("A negative binomial's: given the effects, the variance is μ + this·μ².")
+    error_cov = Statistic("With `residual`, the errors' covariance, with two axes over `visits`.")
     iterations = Statistic("The steps taken.")
+
+    def _has(self, name: str) -> bool:
+        return self._statistics.has_visits if name == "visits" else super()._has(name)
+
+    @property
+    def visits(self) -> tuple[str, ...]:
+        """With `residual`, their names, in order."""
+        if not self._statistics.has_visits:
+            raise self._statistics.description.unavailable("visits")
+        return tuple(self._statistics.description.settings["visits"])
 
     def _variance_table(self, more: dict[str, np.ndarray]) -> Any:
         statistics = self._statistics
@@ -194,6 +250,10 @@ def effects_at(rows: NewRows) -> list[tuple[str, np.ndarray, Block | None]]:
         return []
     description = rows.statistics.description
     fitted = description.effects
+    if not fitted:
+        if any(rows.own.get(name) is not None for name in ("groups", "slopes")):
+            raise ValueError("A fit with residual= has no effects; drop groups= and slopes=.")
+        return []
     source = rows.source
     assert source is not None
     factors = _new_random_terms(rows)

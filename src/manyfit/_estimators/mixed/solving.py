@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from ..._engine.data import Data
+from ..._engine.data import NO_FLOATS, Block, Data
 from ..._engine.describe import describe
 from ..._engine.grouping import positions_within
 from ..._engine.machine import check_memory
@@ -24,7 +24,7 @@ from ..._jit.lanes import WIDTH
 from ..._kernels.batch.problems import Problems, Work
 from ..._kernels.batch.results import NOT_CONVERGED, POSTPONED, STATUS_BITS, Results
 from ..._kernels.linalg.dense import Lapack
-from ..._kernels.math.families import BINOMIAL, GAUSSIAN, IDENTITY, Family
+from ..._kernels.math.families import BINOMIAL, GAUSSIAN, IDENTITY, NEGATIVE_BINOMIAL, Family
 from ..._kernels.variance.any_factors import MixedMethod, fit_any_factors
 from ..._kernels.variance.components import Pattern
 from ..._kernels.variance.integrals.skewness import MOVES
@@ -80,6 +80,13 @@ def pattern_of(
         max_iter=max_iter,
     )
     return pattern, names
+
+
+def less_offset(data: Data) -> Data:
+    """A linear model is fitted to what the offset leaves of the response."""
+    if "offset" not in data.named:
+        return data
+    return data.replace(response=Block(data.response.floats() - data.named["offset"].floats()))
 
 
 def partition_marks(sample: Sample) -> dict[str, Any]:
@@ -157,13 +164,14 @@ def fit_components(
     run: Callable[..., int],
     effort: float,
     run_postponed: Callable[..., int] | None = None,
-    is_glm: bool = False,
+    family: Family = LINEAR_FAMILY,
     fits: np.ndarray | None = None,
 ) -> Tables:
     """`run(problems, work, *outputs)` calls a kernel on some of the fits. Any that it postpones
     start again together. Given `fits`, the results of all others are left undefined.
     """
     count = data.count
+    is_glm = family.family != GAUSSIAN
     widths = _statistic_widths(pattern, start, is_glm)
     room = np.minimum(data.lengths()[:, None], np.diff(pattern.numbers)).sum(axis=1)
     check_memory(8 * (count * sum(widths) + 3 * int(room.sum())), f"The effects of {count:,} fits")
@@ -184,6 +192,8 @@ def fit_components(
         )
     found = _named_statistics(table, widths)
     shortfalls = found.pop("shortfalls")
+    if family.family != NEGATIVE_BINOMIAL:
+        del found["dispersion"]
     if is_glm and pattern.calibrated:
         found[PROFILE_KNOTS.name] = _as_knots(results, shortfalls)
     found["column_marks"] = start.outputs.get("column_marks", found["column_marks"])
@@ -258,11 +268,12 @@ def solve(
     start = start or first_pass(runner, data)
     effort = 20 * (1 + len(pattern.blocks)) ** 2  # roughly, in fits by least squares
     grid = _grid(how.points, len(pattern.blocks))
+    dispersions = np.ascontiguousarray(start.outputs.get("dispersion", NO_FLOATS))
 
     def one_by_one(problems: Problems, work: Work, *outputs: Any, finely: bool = False) -> int:
         work = work._replace(spread=True)
         integral = (_fine_grid(), False) if finely else (grid, how.starts_by_laplace)
-        method = MixedMethod(how.family, *integral, _lapack())
+        method = MixedMethod(how.family, *integral, _lapack(), dispersions)
         return call(
             fit_any_factors, problems, work, capacity(data, work), pattern, method, *outputs
         )
@@ -290,12 +301,12 @@ def solve(
     if how.starts_by_laplace and how.family.family == BINOMIAL and len(pattern.blocks) == 1:
         first, again = postponing_large_effects, functools.partial(one_by_one, finely=True)
         return _give_up_unresolved(
-            fit_components(runner, data, pattern, start, first, 5 * effort, again, True, only)
+            fit_components(runner, data, pattern, start, first, 5 * effort, again, how.family, only)
         )
     one_factor = pattern.factors[-1] == 0
     if linear and one_factor:
         hurried = functools.partial(in_lanes, patient=False)
         return fit_components(runner, data, pattern, start, hurried, effort / WIDTH, in_lanes)
     return fit_components(
-        runner, data, pattern, start, one_by_one, 5 * effort, is_glm=not linear, fits=only
+        runner, data, pattern, start, one_by_one, 5 * effort, family=how.family, fits=only
     )

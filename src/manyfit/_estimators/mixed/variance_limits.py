@@ -16,7 +16,7 @@ from ..._kernels.variance.strata import PER_RESIDUAL, RESIDUAL_DF, RESIDUAL_STEP
 from .solving import cell_places
 
 
-def _ratios(df: np.ndarray, level: float) -> np.ndarray:
+def chi_square_ratios(df: np.ndarray, level: float) -> np.ndarray:
     """The lower and the upper limit of a mean square, as multiples of it."""
     from scipy.special import chdtri
 
@@ -26,7 +26,9 @@ def _ratios(df: np.ndarray, level: float) -> np.ndarray:
 
 def residual_limits(variance: np.ndarray, strata: np.ndarray, level: float) -> np.ndarray:
     """As (2, fits)."""
-    return variance * (1 + strata[:, RESIDUAL_STEP]) * _ratios(strata[:, RESIDUAL_DF], level)
+    return (
+        variance * (1 + strata[:, RESIDUAL_STEP]) * chi_square_ratios(strata[:, RESIDUAL_DF], level)
+    )
 
 
 @np.errstate(all="ignore")
@@ -61,7 +63,7 @@ def effect_limits(
     squares = np.dstack([squares, of_residual])
     df = np.dstack([df, np.broadcast_to(strata[:, None, RESIDUAL_DF], variances.shape)])
 
-    distances = np.sort(squares * (_ratios(df, level) - 1), axis=0)
+    distances = np.sort(squares * (chi_square_ratios(df, level) - 1), axis=0)
     below, above = np.linalg.norm(distances, axis=3)
     centre = squares.sum(axis=2)
     return np.stack([(centre - below).clip(0, variances), np.maximum(centre + above, variances)])

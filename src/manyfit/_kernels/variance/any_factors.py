@@ -74,6 +74,7 @@ from .components import (
     Components,
     Pattern,
     chain_slopes,
+    count_cells,
     every_lane,
     new_components,
     residual_sd,
@@ -88,13 +89,25 @@ from .equations import (
     scale_columns,
     sum_row_gradients,
 )
+from .integrals.dispersion import (
+    ALPHA,
+    BY_ALPHA,
+    MEAN_COUNT,
+    Dispersion,
+    first_parameter,
+    is_overdispersed,
+    new_dispersion,
+    saturated_excess,
+    set_dispersion,
+    tally_counts,
+)
 from .integrals.laplace import glm_criterion
 from .integrals.propagation import forget_sites, propagated_criterion
 from .integrals.quadrature import has_nodes, new_quadrature, without_nodes
 from .integrals.skewness import MOVES, find_shortfalls
 from .large_effects import correct_large_slopes
 from .linear import linear_criterion
-from .optimum import BEST, BEST_BY_ML, BEST_PROPAGATED, SETTLED, Found, new_found
+from .optimum import BEST, BEST_BY_ML, BEST_PROPAGATED, NEARLY_ZERO, SETTLED, Found, new_found
 from .problem import (
     MODES,
     PER_EFFECT,
@@ -106,6 +119,7 @@ from .problem import (
 )
 from .report import (
     CHECKSUM,
+    DISPERSION,
     LOGLIK,
     EffectRows,
     Report,
@@ -132,6 +146,7 @@ class MixedMethod(NamedTuple):
     grid: Table  # as for `Quadrature`; with no nodes for Laplace's method
     starts_by_laplace: bool  # and then the grid, or else propagation, only where it matters
     lapack: Lapack
+    dispersions: Floats  # of a negative binomial's fits without effects
 
 
 class _Buffers(NamedTuple):
@@ -143,9 +158,30 @@ class _Buffers(NamedTuple):
     residuals: Matrix
     crossing: Crossing
     quadrature: Quadrature
+    dispersion: Dispersion
     level_modes: Vector
     level_cov: Vector
     step: Vector  # from the coefficients without effects
+
+
+@inlined
+def _integrated_criterion(problem: Problem, parts: Components, mode: int) -> Lanes:
+    """A GLM's. Any dispersion's parameter comes before the coefficients."""
+    dispersion = problem.dispersion
+    place = count_cells(parts.pattern)
+    value = splat(0.0)
+    alpha_slope = 0.0
+    if is_overdispersed(problem.family):
+        alpha_slope = set_dispersion(dispersion, parts.newton.trial[place][0])
+        excess, dispersion.state[BY_ALPHA] = saturated_excess(dispersion)
+        value += excess
+    if problem.propagates:
+        value += propagated_criterion(problem, parts, mode)
+    else:
+        value += glm_criterion(problem, parts, mode)
+    if is_overdispersed(problem.family):
+        parts.newton.gradient[place] = alpha_slope * dispersion.state[BY_ALPHA]
+    return value
 
 
 @kernel
@@ -154,10 +190,8 @@ def _criterion(problem: Problem, parts: Components, mode: int, active: Mask) -> 
     linear = problem.family.family == GAUSSIAN or (mode & DESIGN) != 0
     if linear:
         value = linear_criterion(problem, parts, mode)
-    elif problem.propagates:
-        value = propagated_criterion(problem, parts, mode)
     else:
-        value = glm_criterion(problem, parts, mode)
+        value = _integrated_criterion(problem, parts, mode)
     if mode & NO_GRADIENT:
         return value
     sum_row_gradients(parts, problem.system)
@@ -190,6 +224,7 @@ def _new_buffers(
         residuals=new_matrix(arena, terms + 1, capacity),
         crossing=new_crossing(arena, pattern, capacity * WIDTH),
         quadrature=new_quadrature(arena, method.grid),
+        dispersion=new_dispersion(arena, method.family, capacity),
         level_modes=new_vector(arena, size),
         level_cov=new_vector(arena, size * size),
         step=new_vector(arena, terms),
@@ -243,6 +278,7 @@ def _open_linear(
 @inlined
 def _open_glm(
     family: Family,
+    alpha: float,
     system: Equations,
     rows: Resident,
     parts: Components,
@@ -268,7 +304,7 @@ def _open_glm(
         prior += weight
         several_trials |= weight > 1.0
     report.out[LOGLIK] = lane_sum(constant)
-    weigh(family, rows, 0.0, True)
+    weigh(family, rows, alpha, True)
     information = long_dot(data[ROOT], data[ROOT], True)
     typical = information / lane_sum(prior)
     for i in range(data.width):
@@ -276,18 +312,45 @@ def _open_glm(
     binomial = family.family == BINOMIAL
     latent_variance = splat(_LOGISTIC_VARIANCE) if binomial else log1p(1.0 / typical)
     parts.tallies[NOISE_SHARE] = information * latent_variance
-    yes_or_no = every_lane() if binomial and not any_lane(several_trials) else no_lanes()
+    yes_or_no = binomial and not any_lane(several_trials)
+    noisy = every_lane() if yes_or_no or is_overdispersed(family) else no_lanes()
     flags &= ~(PERFECT_FIT | NO_RESIDUAL_DF | BOUNDARY)
-    flags = judge_levels(parts, flags, standardise(parts, system.weights, system.z), yes_or_no)
+    flags = judge_levels(parts, flags, standardise(parts, system.weights, system.z), noisy)
     if binomial and _has_no_mixed_group(system.crossing, as_floats(data[RESPONSE])):
         flags |= SEPARATED | NOT_CONVERGED
     return flags, math.sqrt(information[0])
 
 
 @inlined
-def _hold_aliased_terms(parts: Components, first: int) -> None:
-    """At zero. Their parameters start at `first`."""
+def _first_coefficient(parts: Components) -> int:
+    """Among the optimiser's parameters, or their end if it has none."""
+    return max(parts.newton.trial.size - parts.model.coef.size, count_cells(parts.pattern))
+
+
+@inlined
+def _open_dispersion(problem: Problem, found: Found, alpha: float) -> None:
+    """Its search starts from that of the fit without effects."""
+    data = problem.rows.data
+    tally_counts(problem.dispersion, data[RESPONSE], data[WEIGHT])
+    found.start[found.changes.size] = first_parameter(problem.dispersion, alpha)
+
+
+@inlined
+def _close_dispersion(problem: Problem, parts: Components, found: Found, report: Report) -> None:
+    """A row's own variance, for the `icc`, is log(1 + 1/mean + α) (Nakagawa, Johnson and
+    Schielzeth 2017, Journal of the Royal Society Interface 14, 20170213).
+    """
+    state = problem.dispersion.state
+    alpha = where(abs(found.point[found.changes.size]) < NEARLY_ZERO, 0.0, state[ALPHA])
+    report.out[DISPERSION] = where(found.outcome[SETTLED] > 0.0, alpha, NAN)
+    parts.tallies[NOISE_SHARE] = problem.unit**2 * log1p(alpha + 1.0 / state[MEAN_COUNT])
+
+
+@inlined
+def _hold_aliased_terms(parts: Components) -> None:
+    """At zero."""
     region = parts.newton.region
+    first = _first_coefficient(parts)
     for j in range(region.point.size - first):
         region.highest[first + j] = where(parts.model.inverse[j, j] > 0.0, INF, 0.0)
         region.lowest[first + j] = -region.highest[first + j]
@@ -306,6 +369,7 @@ def _without_quadrature(problem: Problem, propagates: bool) -> Problem:
         problem.unit,
         problem.constant,
         without_nodes(problem.quadrature),
+        problem.dispersion,
         propagates,
     )
 
@@ -362,7 +426,7 @@ def _solve(
 ) -> None:
     """Leaves the modes and H⁻¹ at the optimum."""
     clear_floats(problem.vectors[MODES])
-    _hold_aliased_terms(parts, found.changes.size)
+    _hold_aliased_terms(parts)
     by_laplace = _without_quadrature(problem, False)
     first = by_laplace if starts_by_laplace else problem
     _search(problems, first, parts, found, (flags & PERFECT_FIT) == 0, False)
@@ -406,21 +470,25 @@ def _write_levels(
 def _prepare_tests(
     problem: Problem, parts: Components, found: Found, report: Report, width: int
 ) -> None:
-    """The strata, and before them a GLM's shortfalls for its last `width` terms."""
+    """The strata, and before them a GLM's shortfalls for its last `width` terms.
+
+    A dispersion is estimated from the residual stratum, as σ² is, and has its degrees of freedom.
+    """
     terms = problem.rows.basis.size
     linear = problem.family.family == GAUSSIAN
     if not linear:
         stop = report.out.size - strata_width(report.strata.first_cells, terms)
         shortfalls = part(report.out, stop - width * len(MOVES), stop)
         find_shortfalls(problem, parts, part(report.vector, 0, terms), shortfalls)
-    _find_strata(problem, parts, found, report.strata, report.out, linear)
+    has_noise = linear or is_overdispersed(problem.family)
+    _find_strata(problem, parts, found, report.strata, report.out, has_noise)
 
 
 @inlined
 def _find_step(parts: Components, found: Found, unit: float, step: Vector) -> None:
     """A linear model's coefficients are profiled, and a GLM's are the optimiser's last."""
     profiled_step(parts, step)
-    first = found.changes.size
+    first = _first_coefficient(parts)
     for j in range(found.point.size - first):
         step[j] = found.point[first + j] * unit
 
@@ -445,7 +513,8 @@ def fit_any_factors(
     family = method.family
     linear = family.family == GAUSSIAN
     reach = REACH_OF_ROTATIONS if linear else _REACH_OF_COUNTS
-    parts = new_components(arena, pattern, terms, 0 if linear else terms, True, reach)
+    searched = 0 if linear else terms + is_overdispersed(family)
+    parts = new_components(arena, pattern, terms, searched, True, reach)
     found = new_found(arena, parts)
     report = new_report(arena, problems, parts, statistics.width)
     buffers = _new_buffers(arena, problems, capacity, pattern, method)
@@ -464,7 +533,7 @@ def fit_any_factors(
         given = load_columns(problems, batch, solver.tile, first, buffers.loaded)
         data = rows.data
         offsets = part(data[EXTRA], 0, 0 if linear else data.width)
-        report.out[CHECKSUM] = check_sum(parts, data[WEIGHT], data[RESPONSE], offsets)
+        report.out[CHECKSUM] = check_sum(parts.spread, data[WEIGHT], data[RESPONSE], offsets)
         dense = _load_random_part(batch, data[WEIGHT], given, parts, buffers)
 
         arena[0] = mark  # each fit's equations take the place of the last one's
@@ -475,11 +544,13 @@ def fit_any_factors(
         if overdrawn(arena):
             return ARENA_TOO_SMALL
 
+        alpha = method.dispersions[fits[0]] if is_overdispersed(family) else 0.0
+        buffers.dispersion.state[ALPHA] = alpha
         if linear:
             flags = _open_linear(system, rows, parts, report, flags)
             unit = 1.0
         else:
-            flags, unit = _open_glm(family, system, rows, parts, report, flags)
+            flags, unit = _open_glm(family, alpha, system, rows, parts, report, flags)
         residuals = columns_of(buffers.residuals, 0, data.width)
         problem = Problem(
             system=system,
@@ -491,13 +562,18 @@ def fit_any_factors(
             unit=unit,
             constant=solver.solution.constant,
             quadrature=buffers.quadrature,
+            dispersion=buffers.dispersion,
             propagates=method.starts_by_laplace and not has_nodes(buffers.quadrature),
         )
         # What a fit that is never searched reports.
         fill(found.outcome, 0.0)
         fill(found.point, NAN)
         if not flags[0] & (FAILED | NOT_CONVERGED):
+            if is_overdispersed(family):
+                _open_dispersion(problem, found, alpha)
             _solve(problems, problem, parts, found, method.starts_by_laplace, flags)
+            if is_overdispersed(family):
+                _close_dispersion(problem, parts, found, report)
             _write_levels(problem, parts, report, effects, fits, buffers)
             if pattern.calibrated:
                 _prepare_tests(problem, parts, found, report, results.coef.width)

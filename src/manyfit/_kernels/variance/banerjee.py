@@ -15,6 +15,8 @@ that would add x times the residual's t² adds x/(1 + x·flattening). The estima
 variances too, which adds about Σ 2·s_b²·flattening·(1/ν_b + 1/ν_residual) to its own (Kackar and
 Harville 1984, Journal of the American Statistical Association 79, 853–862). Each stratum is also
 multiplied by its mean square over its fitted variance, which is 1 at an interior REML optimum.
+Where a model knows what the plug-in variance lacks, those `additions` are further strata, whose
+shares are over and above 1.
 
 A test of q contrasts is that of the one among their combinations with the largest t² (Scheffé's),
 with q·F in place of t². Where they share a matrix of mean squares, as random slopes do, Hotelling's
@@ -63,7 +65,9 @@ from .strata import (
     RESIDUAL_BIAS,
     RESIDUAL_DF,
     RESIDUAL_STEP,
+    Additions,
     Strata,
+    as_additions,
     as_strata,
     triangle_at,
 )
@@ -71,11 +75,13 @@ from .strata import (
 # What `judge_contrasts` finds.
 FIND_DF, FIND_BIAS, TO_REFERENCE, FROM_REFERENCE = range(4)
 
-# The rows of a contrast's table of shares. It has a column for each factor, then the residual's.
+# The rows of a contrast's table of shares. It has a column for each factor, then for each addition,
+# and last the residual's.
 SHARE_ROWS = 6
 _SHARE, _BIAS, _MULTIPLE, _DF, _LOST, _FLATTENING = range(SHARE_ROWS)
 
 _ROUNDING = 1e-5  # a smaller share is none
+_NO_ADDITION = 1e-10  # as is this of an addition, which comes from no differences
 _NEARLY_ONE = 0.99  # a count of 1, less the error of the differences
 _MOST_DF = 1e15  # stands for ∞
 _LARGEST_LOG = 600.0
@@ -89,6 +95,7 @@ class StratifiedContrasts(NamedTuple):
     """Each table has a row for each fit. Directions are in its basis, end to end."""
 
     strata: Table
+    additions: Table  # it may be empty
     first_cells: Ints
     terms: int
     directions: Table
@@ -133,7 +140,8 @@ def find_shares(strata: Strata, contrast: Vector, spans: Vector, shares: Matrix)
     The contrast is scaled to a length of 1.
     """
     terms = contrast.size
-    factors = shares.width - 1
+    factors = strata.first_cells.size - 1
+    last = shares.width - 1
     largest = splat(0.0)
     squares = splat(0.0)
     for j in range(terms):
@@ -179,14 +187,27 @@ def find_shares(strata: Strata, contrast: Vector, spans: Vector, shares: Matrix)
     hidden = _hidden_noise(strata)
     left += hidden
     left_by_positive += hidden
-    shares[_SHARE, factors] = where(abs(left_by_positive) > _ROUNDING, left_by_positive, 0.0)
-    shares[_BIAS, factors] = maximum(left_by_positive, 0.0) * strata.residual[RESIDUAL_BIAS]
-    shares[_MULTIPLE, factors] = 1.0 + strata.residual[RESIDUAL_STEP]
-    shares[_DF, factors] = df
-    shares[_LOST, factors] = 0.0
+    shares[_SHARE, last] = where(abs(left_by_positive) > _ROUNDING, left_by_positive, 0.0)
+    shares[_BIAS, last] = maximum(left_by_positive, 0.0) * strata.residual[RESIDUAL_BIAS]
+    shares[_MULTIPLE, last] = 1.0 + strata.residual[RESIDUAL_STEP]
+    shares[_DF, last] = df
+    shares[_LOST, last] = 0.0
     reciprocal += where(df < _MOST_DF, left * left / df, 0.0)
     df = where(reciprocal * _MOST_DF < 1.0, INF, 1.0 / reciprocal)
     return where(unmeasured, 0.0, where(df < 1.0, 1.0, df))
+
+
+@inlined
+def _share_additions(additions: Additions, contrast: Vector, shares: Matrix) -> None:
+    """After `find_shares`. Maximum likelihood understates them as it does the first stratum."""
+    first = shares.width - 1 - additions.df.size
+    for k in range(additions.df.size):
+        share = bilinear(triangle_at(additions.variances, k, contrast.size), contrast, contrast)
+        for row in range(SHARE_ROWS):
+            shares[row, first + k] = 0.0
+        shares[_SHARE, first + k] = where(share > _NO_ADDITION, share, 0.0)
+        shares[_MULTIPLE, first + k] = shares[_MULTIPLE, 0]
+        shares[_DF, first + k] = additions.df[k]
 
 
 @kernel
@@ -289,7 +310,9 @@ def judge_contrasts(
     """`values` has a column for each direction. It holds any statistics, and takes the results."""
     terms = contrasts.terms
     row = new_vector(arena, contrasts.strata.width)
-    shares = new_matrix(arena, SHARE_ROWS, contrasts.first_cells.size)
+    added = new_vector(arena, contrasts.additions.width)
+    additions = as_additions(added, terms)
+    shares = new_matrix(arena, SHARE_ROWS, contrasts.first_cells.size + additions.df.size)
     contrast = new_vector(arena, terms)
     spans = new_vector(arena, contrasts.spans.width)
     given_df = new_vector(arena, contrasts.df.width)
@@ -301,6 +324,8 @@ def judge_contrasts(
         fits = next_eight(position, stop)
         load_rows(contrasts.strata, fits, 0, row)
         load_rows(values, fits, 0, found)
+        if added.size:
+            load_rows(contrasts.additions, fits, 0, added)
         if spans.size:
             load_rows(contrasts.spans, fits, 0, spans)
         if given_df.size:
@@ -309,6 +334,7 @@ def judge_contrasts(
         for k in range(found.size):
             load_rows(contrasts.directions, fits, k * terms, contrast)
             df = find_shares(strata, contrast, spans, shares)
+            _share_additions(additions, contrast, shares)
             if task == FIND_DF:
                 value = df
             elif task == FIND_BIAS:

@@ -89,7 +89,7 @@ class Pattern(NamedTuple):
 
 
 class Components(NamedTuple):
-    """The optimiser's parameters are Λ's cells by rows, and then any coefficients."""
+    """The optimiser's parameters are Λ's cells by rows, any dispersion, and any coefficients."""
 
     pattern: Pattern
     newton: Newton
@@ -134,7 +134,7 @@ def count_cells(pattern: Pattern) -> int:
 def new_components(
     arena: Arena, pattern: Pattern, terms: int, searched: int, spread: bool, reach: float
 ) -> Components:
-    """`searched` coefficients join the optimiser's parameters."""
+    """The optimiser has `searched` parameters after Λ's."""
     size = pattern.blocks.size
     newton = new_newton(arena, count_cells(pattern) + searched, False)
     return Components(

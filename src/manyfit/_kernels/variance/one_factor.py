@@ -479,7 +479,9 @@ def fit_one_factor(
         failed = (flags & FAILED) != 0
         rows = load_resident(problems, batch, parts.model, failed, solver, buffers.rows)
         given = load_columns(problems, batch, solver.tile, terms + 1, buffers.loaded)
-        report.out[CHECKSUM] = check_sum(parts, rows.data[WEIGHT], rows.data[RESPONSE], no_offsets)
+        report.out[CHECKSUM] = check_sum(
+            parts.spread, rows.data[WEIGHT], rows.data[RESPONSE], no_offsets
+        )
         flags = scale_residuals(parts, report, flags, rows.data[RESIDUAL])
 
         from_id_bits(given[0])

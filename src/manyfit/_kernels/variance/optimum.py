@@ -12,9 +12,11 @@ from ..._jit.views import (
     cells,
     copy,
     copy_where,
+    fill,
     new_matrix,
     new_triangle,
     new_vector,
+    overdrawn,
     rescale,
 )
 from ..optimise.driver import ARRIVED, DIFFERENCE_STEP, LEAST
@@ -36,6 +38,7 @@ _BARELY_LOWER = 1e-6
 
 
 class Found(NamedTuple):
+    start: Vector  # of the parameters after Λ's
     point: Vector
     anchor: Triangle
     floors: Vector
@@ -50,7 +53,11 @@ class Found(NamedTuple):
 def new_found(arena: Arena, parts: Components) -> Found:
     size = parts.newton.trial.size
     variances = count_cells(parts.pattern)
+    start = new_vector(arena, size)
+    if not overdrawn(arena):
+        fill(start, 0.0)
     return Found(
+        start=start,
         point=new_vector(arena, size),
         anchor=new_triangle(arena, parts.root.size),
         floors=new_vector(arena, parts.root.size),

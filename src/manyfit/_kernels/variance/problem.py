@@ -33,6 +33,7 @@ from .equations import (
     solve_equations,
     sum_by_effect,
 )
+from .integrals.dispersion import Dispersion
 from .large_effects import factor_by_rotations
 
 # Rows of the resident data, after those of a GLM.
@@ -43,7 +44,8 @@ TEMPORARY = STATES_END + 3
 SITE_SHIFT = STATES_END + 4  # the ν of `propagation.py`, whose τ is the system's weight
 PRECISION_CHANGE = STATES_END + 5
 SCORE_CHANGE = STATES_END + 6
-ROWS_END = STATES_END + 7
+SHRUNK_MEAN = STATES_END + 7  # a negative binomial's μ/(1 + αμ)
+ROWS_END = STATES_END + 8
 
 # Rows of `Problem.vectors`.
 MODES, MODE_STEP, MODE_SCORE, ADJOINT, PER_EFFECT = range(5)
@@ -70,6 +72,7 @@ class Problem(NamedTuple):
     unit: float  # of the optimiser's coefficients
     constant: Vector  # a constant's coordinates in the basis
     quadrature: Quadrature
+    dispersion: Dispersion
     propagates: bool  # whether a GLM's criterion is that of expectation propagation
 
 

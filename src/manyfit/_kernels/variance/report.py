@@ -89,15 +89,15 @@ from .strata import StrataWork, as_strata, new_strata_work
 # A fit's row of statistics has one place for each of the first names, and a run for each other.
 REPORTED = (
     *("error_scale", "loglik", "loglik_ml", "icc", "iterations", "df_resid", "response_checksum"),
-    *("loglik_in_basis", "loglik_propagated"),
+    *("loglik_in_basis", "loglik_propagated", "dispersion"),
     *("df_terms", "column_marks", "effect_cov", "variance_changes", "variance_moves"),
     *("shortfalls", "strata"),
 )
 SCALE, LOGLIK, LOGLIK_ML, ICC, STEPS_TAKEN, DF_RESID, CHECKSUM = range(7)
-IN_BASIS, PROPAGATED, PER_TERM = range(7, 10)
+IN_BASIS, PROPAGATED, DISPERSION, PER_TERM = range(7, 11)
 _LARGE = 27.0  # beyond this Λ, a flat criterion means that the residual variance is zero
 _NO_NOISE = 3.6e10  # and beyond this the residuals are rounding
-_LARGEST_SD = 1e153  # whose square a float holds
+LARGEST_SD = 1e153  # whose square a float holds
 
 
 class EffectRows(NamedTuple):
@@ -154,13 +154,13 @@ def open_components(start: Results, fits: Integers, parts: Components, report: R
 
 
 @kernel
-def check_sum(parts: Components, weights: Vector, y: Vector, offsets: Vector) -> Lanes:
+def check_sum(spread: bool, weights: Vector, y: Vector, offsets: Vector) -> Lanes:
     """A number by which two fits can be seen to have the same rows. `offsets` may be empty."""
     total = splat(0.0)
     for i in range(weights.size):
         offset = abs(offsets[i]) if offsets.size else splat(0.0)
         total = fma(weights[i], abs(y[i]) + y[i] * y[i] + offset, total)
-    return lane_total(parts.spread, total)
+    return lane_total(spread, total)
 
 
 @kernel
@@ -250,7 +250,7 @@ def _write_variances(parts: Components, sd: Lanes, cov: Vector) -> Mask:
                 loading = sd * _loading(parts, j, m)
                 total = fma(loading, sd * _loading(parts, k, m), total)
                 largest = maximum(largest, abs(loading))
-            beyond = (largest > _LARGEST_SD) | ((largest > 0.0) & (largest * _LARGEST_SD < 1.0))
+            beyond = (largest > LARGEST_SD) | ((largest > 0.0) & (largest * LARGEST_SD < 1.0))
             lost |= beyond
             cov[cell] = where(beyond | (parts.basis[j, j] * parts.basis[k, k] == 0.0), NAN, total)
             cell += 1
@@ -259,12 +259,15 @@ def _write_variances(parts: Components, sd: Lanes, cov: Vector) -> Mask:
 
 @inlined
 def _take_information(parts: Components, found: Found, unit: Lanes, solver: Solver) -> None:
-    """The factor of a GLM's information on its coefficients, allowing for the variances.
+    """The factor of a GLM's information on its coefficients, allowing for the other parameters.
 
     It continues the Hessian's factor, in which a parameter is a coefficient over `unit`.
     """
     lower = parts.newton.region.lower
-    first = found.changes.size
+    first = found.point.size - solver.lower.size
+    for j in range(found.changes.size, first):  # a dispersion
+        pivot = eliminate(lower, found.hessian[j], j)
+        lower[j, j] = where(pivot > 0.0, 1.0 / sqrt(pivot), 0.0)
     for j in range(solver.lower.size):
         row = lower[first + j]
         used = parts.model.inverse[j, j] > 0.0

@@ -122,7 +122,7 @@ def _begin(parts: Components, found: Found, resumes: bool) -> None:
     found.outcome[TAKEN] = 0.0
     found.outcome[SETTLED] = 0.0
     if not resumes:
-        fill(found.point, 0.0)
+        copy(found.start, found.point)
         set_identity(found.anchor)
         fill(found.floors, 1.0)
     for cell in range(found.changes.size):

@@ -33,7 +33,7 @@ _CLEARLY_WORSE = 0.1
 @kernel
 def choose_start(parts: Components, found: Found, number: int) -> None:
     """The plain starts have equal, uncorrelated effects. The others alternate small and large
-    variances, and the signs of their correlations. Any coefficients start at the best point.
+    variances, and the signs of their correlations. Other parameters start at the best point.
     """
     trial = parts.newton.trial
     plain = number < _PLAIN_STARTS

@@ -103,6 +103,13 @@ class Strata(NamedTuple):
     chords: Vector
 
 
+class Additions(NamedTuple):
+    """Parts of the coefficients' covariance that Φ lacks, each a multiple of one mean square."""
+
+    df: Vector
+    variances: Vector  # a triangle for each, in the basis where Φ = I
+
+
 class StrataWork(NamedTuple):
     first_cells: Ints
     order: Ints  # of the cells, with those of the factor with the fewest levels first
@@ -146,6 +153,12 @@ def as_strata(values: Vector, first_cells: Ints, terms: int) -> Strata:
         part(values, slopes, chords),
         part(values, chords, values.size),
     )
+
+
+@inlined
+def as_additions(values: Vector, terms: int) -> Additions:
+    count = values.size // (1 + terms * (terms + 1) // 2)
+    return Additions(part(values, 0, count), part(values, count, values.size))
 
 
 @inlined

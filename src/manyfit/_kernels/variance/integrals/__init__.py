@@ -1,1 +1,1 @@
-"""Three ways to integrate the effects out of a binomial or Poisson likelihood."""
+"""Three ways to integrate the effects out of a likelihood of trials or counts."""

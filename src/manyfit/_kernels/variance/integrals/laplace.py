@@ -1,4 +1,4 @@
-"""The criterion of a binomial or Poisson mixed model, by Laplace's method, and its exact gradient.
+"""The criterion of a mixed model of trials or counts, by Laplace's method, and its exact gradient.
 
 The linear predictor is η = offset + Xβ + Au, with A = ZΛ, u ~ N(0, I) and the canonical link. The
 modes û minimise D(u) = deviance + |u|², whose Hessian there is 2H, with H = I + AᵀWA. Less a
@@ -7,7 +7,8 @@ constant, −2 × the log-likelihood is about
     D(û) + log|H|
 
 which `quadrature.py` can correct (Pinheiro and Chao 2006, Journal of Computational and Graphical
-Statistics 15, 58–81). Both β and Λ are searched for.
+Statistics 15, 58–81). Both β and Λ are searched for. A negative binomial's link is the logarithm,
+and its W is the observed information, as in glmmTMB.
 
 The gradient is first found with the modes held. They move by dû = H⁻¹(dAᵀs − AᵀW·dη), where s is
 the rows' scores and dη is the change at fixed u. So one solve with H, for the adjoint, allows for
@@ -17,11 +18,11 @@ their move under every parameter.
 import math
 
 from ...._jit.decorators import inlined, kernel
-from ...._jit.lanes import Lanes, fma, no_lanes, splat, where
+from ...._jit.lanes import Lanes, fma, lane_sum, no_lanes, splat, where
 from ...._jit.views import add_multiple, add_product, copy, fill, subtract_product
 from ...linalg.dense import inner
 from ...linalg.qr import long_dot
-from ...math.elementary import INF, NAN
+from ...math.elementary import INF, NAN, exp
 from ...math.families import LOGIT
 from ...refit.halving import conclude_step, judge_trial, start_iteration
 from ...refit.newton import ETA, ROOT, SCORE, weigh
@@ -45,10 +46,12 @@ from ..problem import (
     MODE_SCORE,
     MODE_STEP,
     MODES,
+    SHRUNK_MEAN,
     TEMPORARY,
     Problem,
     find_products,
 )
+from .dispersion import ALPHA, BY_ALPHA, deviance_by_dispersion, is_overdispersed
 from .quadrature import has_nodes, integrate_groups
 
 _MOST_STEPS = 200
@@ -63,6 +66,12 @@ _NEARLY_THERE = 1e-14  # below this, a decrement that falls less than tenfold is
 def _is_stale(problem: Problem, value: float) -> bool:
     """Whether D is so large that the modes belong to a distant trial, and zero is nearer."""
     return value > 1e3 * problem.vectors.width + 10.0 * problem.unit**2
+
+
+@inlined
+def weigh_rows(problem: Problem) -> tuple[Lanes, Lanes]:
+    """As `weigh`, with the observed information."""
+    return weigh(problem.family, problem.rows, problem.dispersion.state[ALPHA], False)
 
 
 @kernel
@@ -94,7 +103,7 @@ def find_modes(problem: Problem) -> float:
     while iteration.active[0]:
         copy(data[FIXED_PART], data[ETA])
         add_effects(problem.system, modes, data[ETA])
-        deviance, size = weigh(problem.family, problem.rows, 0.0, True)
+        deviance, size = weigh_rows(problem)
         value = deviance[0] + inner(modes, modes, modes.size)
         if iteration.steps[0] == 0.0:
             if not restarted and (math.isnan(value) or _is_stale(problem, value)):
@@ -153,6 +162,29 @@ def _chain_weights(problem: Problem) -> None:
 
 
 @inlined
+def _chain_overdispersed_weights(problem: Problem, by_laplace: bool) -> None:
+    """As `_chain_weights`, for w = μ(1 + αy)/(1 + αμ)². BY_ALPHA gains their change with α, and
+    the deviance's unless quadrature has averaged that.
+    """
+    data = problem.rows.data
+    alpha = problem.dispersion.state[ALPHA]
+    by_alpha = splat(0.0)
+    for i in range(data.width):
+        present = data[WEIGHT, i] != 0.0
+        y = data[RESPONSE, i]
+        mean = exp(data[ETA, i])
+        shrunk = data[SHRUNK_MEAN, i] = where(present, mean / fma(mean, alpha, 1.0), 0.0)
+        by_log_weight = where(present, problem.system.weights[i] * data[BY_PREDICTOR, i], 0.0)
+        data[BY_PREDICTOR, i] = by_log_weight * (1.0 - 2.0 * alpha * shrunk)
+        by_alpha += by_log_weight * (y / fma(y, alpha, 1.0) - 2.0 * shrunk)
+        if by_laplace:
+            by_alpha += where(
+                present, data[WEIGHT, i] * deviance_by_dispersion(y, mean, alpha), 0.0
+            )
+    problem.dispersion.state[BY_ALPHA] += lane_sum(by_alpha)[0]
+
+
+@inlined
 def _allow_for_modes(problem: Problem, inverted: bool) -> None:
     """Add what the modes' own move does. ADJOINT holds the derivative by them at fixed weights."""
     system = problem.system
@@ -168,6 +200,10 @@ def _allow_for_modes(problem: Problem, inverted: bool) -> None:
     subtract_product(system.weights, data[TEMPORARY], data[BY_PREDICTOR])
     for j in range(system.z.size):
         add_product(data[SCORE], system.row_effects[j], system.row_gradients[j])
+    if is_overdispersed(problem.family):  # a score changes with α by −s·μ/(1 + αμ)
+        for i in range(data.width):
+            data[TEMPORARY, i] *= data[SHRUNK_MEAN, i]
+        problem.dispersion.state[BY_ALPHA] -= long_dot(data[TEMPORARY], data[SCORE], True)[0]
 
 
 @kernel
@@ -219,7 +255,10 @@ def glm_criterion(problem: Problem, parts: Components, mode: int) -> Lanes:
         differentiate_determinant(problem)
     else:
         value += integrate_groups(problem)
-    _chain_weights(problem)
+    if is_overdispersed(problem.family):
+        _chain_overdispersed_weights(problem, by_laplace)
+    else:
+        _chain_weights(problem)
     _allow_for_modes(problem, by_laplace)
 
     # The deviance changes with η by −2s.

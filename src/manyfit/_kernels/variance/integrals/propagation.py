@@ -1,4 +1,4 @@
-"""The criterion of a binomial or Poisson model of any factors, by expectation propagation.
+"""The criterion of trials or counts with any factors, by expectation propagation.
 
 The terms are those of `laplace.py`. Each row's likelihood is replaced by a site exp(νη − τη²/2).
 The effects are then normal, with precision H = I + AᵀTA and a mean m, and the row's η has a mean μ
@@ -14,7 +14,8 @@ Less a constant, −2 × the log-likelihood is about
     deviance(μ) + |m|² + log|H| + Σ log(2πv / mass²)
 
 It is stationary in the sites, so its gradient is that of the normal model with them held: by ηᵢ it
-is −2sᵢ, and by row i of A it is 2τᵢH⁻¹aᵢ − 2sᵢm, where s is the site's score at μ.
+is −2sᵢ, and by row i of A it is 2τᵢH⁻¹aᵢ − 2sᵢm, where s is the site's score at μ. By a
+dispersion, it is the tilted mean of the deviance's derivative.
 
 All sites move at once, by a share of their change that a secant gives (Aitken's relaxation).
 """
@@ -27,7 +28,7 @@ from ...._jit.lanes import WIDTH, Lanes, fma, lane_sum, maximum, splat, sqrt, wh
 from ...._jit.views import add_multiple, copy, fill
 from ...linalg.dense import inner
 from ...math.elementary import INF, NAN, log
-from ...refit.newton import ETA, SCORE, weigh
+from ...refit.newton import ETA, SCORE
 from ...refit.resident import RESPONSE, WEIGHT
 from ..components import DETAILED, ROUGH, Components, profile
 from ..equations import add_effects, clear_floats, factor_equations
@@ -43,14 +44,16 @@ from ..problem import (
     Problem,
     find_products,
 )
+from .dispersion import BY_ALPHA, Observation
 from .laplace import (
     chain_predictor,
     differentiate_determinant,
     find_modes,
     newton_step,
     set_fixed_part,
+    weigh_rows,
 )
-from .tilted import Cavity, Observation, tilt
+from .tilted import Cavity, tilt
 
 _MOST_SWEEPS = 200
 _LEAST_SHARE = 0.2  # of their changes that the sites take
@@ -68,6 +71,7 @@ class _Sweep(NamedTuple):
     logs: float  # Σ log(2πv / mass²)
     change: float  # the squared length of the sites' changes
     secant: float  # the multiple of the last share that would have left least of them
+    by_dispersion: float
 
 
 @inlined
@@ -115,7 +119,7 @@ def _find_marginals(problem: Problem) -> float:
 def _match_moments(problem: Problem) -> _Sweep:
     """Replace the last changes of τ and of the site's score at μ."""
     data = problem.rows.data
-    logs = squares = last_squares = products = splat(0.0)
+    logs = squares = last_squares = products = by_dispersion = splat(0.0)
     for i in range(data.width):
         present = data[WEIGHT, i] != 0.0
         precision = problem.system.weights[i]
@@ -126,7 +130,8 @@ def _match_moments(problem: Problem) -> _Sweep:
             where(present, data[ETA, i], 0.0),
         )
         cavity = Cavity(data[SCORE, i], maximum(1.0 / variance - precision, 0.0))
-        tilted = tilt(problem.family.link, row, cavity, sqrt(variance))
+        tilted = tilt(problem.family, problem.dispersion, row, cavity, sqrt(variance))
+        by_dispersion += where(present, tilted.by_dispersion, 0.0)
         logs += where(present, log(2 * math.pi * variance / (tilted.mass * tilted.mass)), 0.0)
 
         by_precision = tilted.curvature - precision
@@ -140,7 +145,7 @@ def _match_moments(problem: Problem) -> _Sweep:
         data[PRECISION_CHANGE, i] = by_precision
         data[SCORE_CHANGE, i] = by_score
     secant = lane_sum(last_squares - products) / lane_sum(last_squares - 2.0 * products + squares)
-    return _Sweep(lane_sum(logs)[0], lane_sum(squares)[0], secant[0])
+    return _Sweep(lane_sum(logs)[0], lane_sum(squares)[0], secant[0], lane_sum(by_dispersion)[0])
 
 
 @inlined
@@ -168,7 +173,8 @@ def _settle_sites(problem: Problem, rough: bool) -> float:
             break
         if sweep.change <= tolerance or last_change <= sweep.change < _NEARLY_THERE * rows:
             copy(data[SCORE], data[MEAN_SCORE])
-            deviance = weigh(problem.family, problem.rows, 0.0, True)[0][0]
+            problem.dispersion.state[BY_ALPHA] += sweep.by_dispersion
+            deviance = weigh_rows(problem)[0][0]
             return deviance + inner(modes, modes, modes.size) + log_determinant + sweep.logs
         if turn:
             share = min(max(share * sweep.secant, _LEAST_SHARE), 1.0)

@@ -22,7 +22,7 @@ The last two vanish as the grid becomes exact.
 import math
 
 from ...._jit.decorators import inlined, kernel
-from ...._jit.lanes import WIDTH, lane_sum, minimum, splat
+from ...._jit.lanes import WIDTH, fma, lane_sum, minimum, splat
 from ...._jit.views import (
     Arena,
     Floats,
@@ -48,6 +48,15 @@ from ...refit.resident import RESPONSE, WEIGHT
 from ..crossing import GROUP_COUNT, group_cells
 from ..equations import group_block
 from ..problem import ADJOINT, BY_PREDICTOR, MEAN_SCORE, MODES, TEMPORARY, Problem, Quadrature
+from .dispersion import (
+    ALPHA,
+    BY_ALPHA,
+    Observation,
+    canonical_link,
+    canonical_row,
+    deviance_by_dispersion,
+    is_overdispersed,
+)
 
 # The rows of `Quadrature.per_node`.
 _POSTERIOR, _AT_NODES, _PER_NODE = range(3)
@@ -115,12 +124,24 @@ def _load_prior(effect: int, row: Floats) -> None:
 
 
 @inlined
+def _observation(problem: Problem, cell: int) -> Observation:
+    """One row, in every lane."""
+    data = problem.rows.data
+    given = Observation(
+        splat(as_floats(data[RESPONSE])[cell]),
+        splat(as_floats(data[WEIGHT])[cell]),
+        splat(as_floats(data[ETA])[cell]),
+    )
+    return canonical_row(problem.family, problem.dispersion, given)
+
+
+@inlined
 def _find_posterior(problem: Problem, group: int, factor: Table) -> float:
     """Returns the sum over the nodes."""
     crossing = problem.system.crossing
     quadrature = problem.quadrature
     data = problem.rows.data
-    link = problem.family.link
+    link = canonical_link(problem.family)
     row = quadrature.per_effect[_WHITENED]
     etas = quadrature.per_node[_AT_NODES]
     rise = posterior = quadrature.per_node[_POSTERIOR]  # first (D(u) − D(û))/2
@@ -134,12 +155,10 @@ def _find_posterior(problem: Problem, group: int, factor: Table) -> float:
     start, stop = group_cells(crossing, group)
     for at in range(start, stop):
         cell = crossing.cells[at]
-        eta = as_floats(data[ETA])[cell]
-        y = as_floats(data[RESPONSE])[cell]
-        weight = as_floats(data[WEIGHT])[cell]
+        y, weight, eta = _observation(problem, cell)
         at_mode = as_floats(data[TEMPORARY])[cell]
         _load_row(problem.system.scaled, cell, row)
-        _place_nodes(quadrature, factor, eta)
+        _place_nodes(quadrature, factor, eta[0])
         for k in range(rise.size):
             rise[k] += weight * (cumulant(link, etas[k]) - at_mode - y * (etas[k] - eta))
     for k in range(rise.size):
@@ -164,6 +183,20 @@ def _average_scores(quadrature: Quadrature) -> float:
 
 
 @inlined
+def _differentiate_dispersion(problem: Problem, cell: int) -> None:
+    """From a row's logits in _AT_NODES: add the mean of its deviance's derivative to BY_ALPHA."""
+    data = problem.rows.data
+    per_node = problem.quadrature.per_node
+    state = problem.dispersion.state
+    y = as_floats(data[RESPONSE])[cell]
+    total = splat(0.0)
+    for k in range(per_node.width):
+        mean = minimum(exp(per_node[_AT_NODES, k]) / state[ALPHA], _LARGEST_MEAN)
+        total = fma(per_node[_POSTERIOR, k], deviance_by_dispersion(y, mean, state[ALPHA]), total)
+    state[BY_ALPHA] += as_floats(data[WEIGHT])[cell] * lane_sum(total)[0]
+
+
+@inlined
 def _differentiate_scores(problem: Problem, group: int, factor: Table) -> None:
     """Find M, MEAN_SCORE, the derivative by û, and that by each aᵢ less its part −2·E[sᵢ]·û."""
     system = problem.system
@@ -183,12 +216,13 @@ def _differentiate_scores(problem: Problem, group: int, factor: Table) -> None:
     start, stop = group_cells(system.crossing, group)
     for at in range(start, stop):
         cell = system.crossing.cells[at]
-        y = as_floats(data[RESPONSE])[cell]
-        weight = as_floats(data[WEIGHT])[cell]
+        y, weight, eta = _observation(problem, cell)
         _load_row(system.scaled, cell, small[_WHITENED])
-        _place_nodes(quadrature, factor, as_floats(data[ETA])[cell])
+        _place_nodes(quadrature, factor, eta[0])
+        if is_overdispersed(problem.family):
+            _differentiate_dispersion(problem, cell)
         for k in range(values.size):
-            mean = inverse_link(problem.family.link, values[k]).value
+            mean = inverse_link(canonical_link(problem.family), values[k]).value
             values[k] = weight * (y - minimum(mean, _LARGEST_MEAN))
         score = _average_scores(quadrature)
         as_floats(data[MEAN_SCORE])[cell] = score
@@ -234,7 +268,9 @@ def integrate_groups(problem: Problem) -> float:
     data = problem.rows.data
     fill(data[MEAN_SCORE], 0.0)
     for i in range(data.width):
-        data[TEMPORARY, i] = cumulant(problem.family.link, data[ETA, i])
+        given = Observation(data[RESPONSE, i], data[WEIGHT, i], data[ETA, i])
+        centre = canonical_row(problem.family, problem.dispersion, given).centre
+        data[TEMPORARY, i] = cumulant(canonical_link(problem.family), centre)
     change = 0.0
     for group in range(system.crossing.counts[GROUP_COUNT]):
         if system.stop[0]:

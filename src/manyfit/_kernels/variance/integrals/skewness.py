@@ -1,4 +1,4 @@
-"""How far a binomial or Poisson likelihood falls short of Wald's quadratic along each term.
+"""How far a likelihood of trials or counts falls short of Wald's quadratic along each term.
 
 With a rare exposure or few events, the likelihood is far flatter on one side of the estimate than
 its curvature there implies, and Wald's test rejects too often. In the terms of `laplace.py`, move
@@ -21,9 +21,10 @@ from ...math.elementary import log1p
 from ...math.exponential import expm1
 from ...math.families import LOGIT, inverse_link
 from ...refit.newton import ETA
-from ...refit.resident import WEIGHT
+from ...refit.resident import RESPONSE, WEIGHT
 from ..components import Components, weighted_product
 from ..problem import Problem, factor_effects, take_out_effects
+from .dispersion import Observation, canonical_link, canonical_row
 
 MOVES = -10.0, -4.5, -2.0, 2.0, 4.5, 10.0  # the δ at which R is found
 _LARGEST_EXPONENT = 600.0
@@ -47,16 +48,19 @@ def _find_direction(problem: Problem, parts: Components, term: int, step: Vector
 def _add_rises(problem: Problem, rises: Vector) -> None:
     """Each lane's part of R's first sum, at each of the MOVES."""
     data = problem.rows.data
-    is_logit = problem.family.link == LOGIT
+    link = canonical_link(problem.family)
+    is_logit = link == LOGIT
     for i in range(data.width):
-        mean = inverse_link(problem.family.link, data[ETA, i])
-        mirrored = (data[ETA, i] > 0.0) & is_logit  # so that the mean is at most a half
+        given = Observation(data[RESPONSE, i], data[WEIGHT, i], data[ETA, i])
+        row = canonical_row(problem.family, problem.dispersion, given)
+        mean = inverse_link(link, row.centre)
+        mirrored = (row.centre > 0.0) & is_logit  # so that the mean is at most a half
         small = where(mirrored, mean.complement, mean.value)
         change = where(mirrored, -1.0, 1.0) * problem.residuals[0, i]
         for k in range(len(MOVES)):
             rise = small * expm1(minimum(MOVES[k] * change, _LARGEST_EXPONENT))
             rise = (log1p(rise) if is_logit else rise) - small * MOVES[k] * change
-            rises[k] += where(data[WEIGHT, i] != 0.0, 2.0 * data[WEIGHT, i] * rise, 0.0)
+            rises[k] += where(row.weight != 0.0, 2.0 * row.weight * rise, 0.0)
 
 
 @kernel

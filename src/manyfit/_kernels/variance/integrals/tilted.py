@@ -20,7 +20,16 @@ from ...._jit.decorators import inlined, kernel
 from ...._jit.lanes import Lanes, any_lane, fma, maximum, minimum, splat, sqrt, where
 from ...math.elementary import exp, log, log1p
 from ...math.exponential import expm1
-from ...math.families import LOGIT, inverse_link
+from ...math.families import LOGIT, Family, inverse_link
+from .dispersion import (
+    ALPHA,
+    Dispersion,
+    Observation,
+    canonical_link,
+    canonical_row,
+    deviance_by_dispersion,
+    is_overdispersed,
+)
 
 # With h = σ and h = a/π, both errors are exp(−2π²), or 3e-9.
 _LOGIT_SPACING = 1.0
@@ -31,12 +40,7 @@ _WIDE = 3.0  # a σ beyond which even nodes would be many
 _REACH = 7.0  # in σ: a step that is further off has no weight
 _GROWTH = 0.1  # of the spacing, from node to node. So it is still under σ at that reach
 _LARGEST_EXPONENT = 600.0
-
-
-class Observation(NamedTuple):
-    y: Lanes
-    weight: Lanes
-    centre: Lanes  # μ
+_LARGEST_LOG_MEAN = 300.0  # a node beyond has no weight, and 0 × ∞ would be NaN
 
 
 class Cavity(NamedTuple):
@@ -49,6 +53,7 @@ class Tilted(NamedTuple):
     mean: Lanes  # of d
     score: Lanes  # the mean of ℓ′
     curvature: Lanes  # −cov(ℓ′, d) / var(d)
+    by_dispersion: Lanes  # the mean of a negative binomial's deviance's derivative by α
 
 
 class _Nodes(NamedTuple):
@@ -104,8 +109,12 @@ def _evaluate(row: _Row, cavity: Cavity, d: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @kernel
-def tilt(link: int, given: Observation, cavity: Cavity, sd: Lanes) -> Tilted:
+def tilt(
+    family: Family, dispersion: Dispersion, observed: Observation, cavity: Cavity, sd: Lanes
+) -> Tilted:
     """`sd` is a guess at the distribution's own. A weight of zero leaves the cavity as it is."""
+    link = canonical_link(family)
+    given = canonical_row(family, dispersion, observed)
     nodes = _place_nodes(link, given, sd)
     at_centre = inverse_link(link, given.centre)
     mirrored = (given.centre > 0.0) & (link == LOGIT)
@@ -122,7 +131,7 @@ def tilt(link: int, given: Observation, cavity: Cavity, sd: Lanes) -> Tilted:
     sinh_over_growth = where(nodes.growth > 0.0, math.sinh(_GROWTH) / _GROWTH, 1.0)
     sinh_by_growth = nodes.growth * math.sinh(_GROWTH)
 
-    mass = sum_d = sum_squares = sum_rise = sum_products = splat(0.0)
+    mass = sum_d = sum_squares = sum_rise = sum_products = sum_slopes = splat(0.0)
     for side in range(2):
         offset = splat(0.0)
         width = -nodes.spacing if side else nodes.spacing
@@ -136,6 +145,10 @@ def tilt(link: int, given: Observation, cavity: Cavity, sd: Lanes) -> Tilted:
                 sum_squares = fma(share * d, d, sum_squares)
                 sum_rise = fma(share, rise, sum_rise)
                 sum_products = fma(share * d, rise, sum_products)
+                if is_overdispersed(family):
+                    at_node = exp(minimum(fma(sign, d, observed.centre), _LARGEST_LOG_MEAN))
+                    slope = deviance_by_dispersion(observed.y, at_node, dispersion.state[ALPHA])
+                    sum_slopes = fma(share, slope, sum_slopes)
                 if not any_lane(share > _NEGLIGIBLE * mass):
                     break
             next_offset = fma(offset, cosh, width * sinh_over_growth)
@@ -145,4 +158,5 @@ def tilt(link: int, given: Observation, cavity: Cavity, sd: Lanes) -> Tilted:
     mean = sum_d / mass
     score = row.weight * (row.y - row.mean - sum_rise / mass)
     curvature = row.weight * (sum_products - mean * sum_rise) / (sum_squares - mean * sum_d)
-    return Tilted(mass, sign * mean, sign * score, maximum(curvature, 0.0))
+    by_dispersion = observed.weight * sum_slopes / mass
+    return Tilted(mass, sign * mean, sign * score, maximum(curvature, 0.0), by_dispersion)

@@ -1,0 +1,1 @@
+"""Repeated measures with no random effects: the errors of a subject's visits have a covariance."""
