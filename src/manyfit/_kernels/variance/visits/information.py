@@ -40,7 +40,14 @@ from ..components import set_identity
 from ..strata import RESIDUAL_DF, Additions, Strata, triangle_at
 from .criterion import add_row_products, direction_row, mix_visits
 from .search import Repeated
-from .structures import UNSTRUCTURED, Covariance, covariance_cell, variance_slope
+from .structures import (
+    AR1,
+    HETEROGENEOUS_AR1,
+    UNSTRUCTURED,
+    Covariance,
+    covariance_cell,
+    variance_slope,
+)
 from .subjects import Subjects, at_visit, over_subjects
 
 _LEAST_INFORMATION = 1e-7  # that a parameter has to itself. One degree of freedom is about 1
@@ -94,6 +101,14 @@ def find_variance_df(cov: Covariance, df: Vector) -> None:
 
 
 @inlined
+def _spare_subjects(subjects: Subjects, a: int, b: int) -> Lanes:
+    """A cell of Σ (A − B). On the diagonal it is about a visit's subjects less its terms."""
+    cell = a * subjects.present.size + b
+    whole = over_subjects(subjects, subjects.precision[cell])
+    return whole - over_subjects(subjects, subjects.leverage[cell])
+
+
+@inlined
 def _find_root_df(subjects: Subjects, directions: Matrix, root_df: Vector) -> None:
     """They are Σ tr((A − B)Dₖ)."""
     visits = subjects.present.size
@@ -101,8 +116,7 @@ def _find_root_df(subjects: Subjects, directions: Matrix, root_df: Vector) -> No
     for a in range(visits):
         for b in range(a + 1):
             cell = a * visits + b
-            left = over_subjects(subjects, subjects.precision[cell])
-            left -= over_subjects(subjects, subjects.leverage[cell])
+            left = _spare_subjects(subjects, a, b)
             for k in range(directions.size):
                 root_df[k] = fma(left, directions[k, cell] * (1.0 if a == b else 2.0), root_df[k])
 
@@ -185,10 +199,17 @@ def _subtract_square(change: Triangle, total: Triangle) -> None:
 @inlined
 def _addition_df(fits: Repeated, addition: int, variance_df: Vector) -> Lanes:
     """Those of a visit's variance, less one for each earlier visit that it is regressed on."""
-    if fits.cov.structure != UNSTRUCTURED:
+    if fits.cov.structure == AR1:
+        return variance_df[0] - 1.0
+    if fits.cov.structure == HETEROGENEOUS_AR1:
         least = splat(INF)
         for visit in range(variance_df.size):
-            least = minimum(least, variance_df[visit])
+            own = _spare_subjects(fits.subjects, visit, visit)
+            least = where(
+                over_subjects(fits.subjects, fits.subjects.present[visit]) > 0.0,
+                minimum(least, own),
+                least,
+            )
         return least - 1.0
     lower = fits.newton.region.lower
     first, stop = _parameters_of(fits.cov, addition)
