@@ -48,6 +48,9 @@ def counts(estimator, family, between=False):
         eta = d.signal + effects / 2
         if family == "poisson":
             return d.fit(estimator, d.rng.poisson(np.exp(1.5 + eta)), groups=groups, family=family)
+        if family == "negative_binomial":
+            means = np.exp(1.5 + eta) * d.rng.gamma(2, 0.5, d.shape)
+            return d.fit(estimator, d.rng.poisson(means), groups=groups, family=family)
         shares = d.rng.binomial(10, expit(eta)) / 10
         return d.fit(estimator, shares, groups=groups, family=family, weights=10)
 
@@ -86,6 +89,34 @@ def visits(joint):
 
     sizes = 12, 18, 36, 72, 300
     return Null(fit, effect=1.2, designs=("normal", "weights", "gaps"), sizes=sizes, share=0.3)
+
+
+def dropout(residual, joint=False):
+    """Two arms at four visits. The first slope is their difference at the last.
+
+    A subject whose response is high is likelier to leave, and a third do. Unless the model forbids
+    it, the variance doubles at each visit.
+    """
+
+    def fit(d):
+        subject, visit = np.divmod(np.arange(d.shape[1]), 4)
+        arm = subject[:, None] % 2 * 2.0
+        earlier = visit[:, None] == [0, 1, 2]
+        d.X = np.broadcast_to(np.hstack([arm, earlier, arm * earlier]), (*d.shape, 7))
+        lags = np.abs(np.subtract.outer(range(4), range(4)))
+        roots = np.linalg.cholesky(np.resize([0.2, 0.6, 0.9], len(d.X))[:, None, None] ** lags)
+        errors = d.rng.normal(size=(len(d.X), d.shape[1] // 4, 4)) @ roots.mT
+        leaves = errors[..., :-1] + d.rng.normal(size=errors[..., 1:].shape) > 1.5
+        errors[..., 1:][leaves.cumsum(axis=2) > 0] = np.nan
+        sd = 1 if residual == "ar1" else 2 ** ((visit - 3) / 2)
+        y = d.effect * arm[:, 0] + sd * errors.reshape(d.shape) / np.sqrt(d.precision)
+        fits = d.fit(mf.mixed, y, groups=subject, on=visit, residual=residual)
+        return as_tested(fits, fits.test(np.eye(8)[[1, 5, 6, 7]]).pvalue) if joint else fits
+
+    sizes = 48, 80, 160, 800
+    return Null(
+        fit, effect=0.8, designs=("normal", "weights"), sizes=sizes, tested_from=80, share=0.3
+    )
 
 
 def unequal(**options):
@@ -143,6 +174,14 @@ NULLS = {
     "mixed, Poisson": counts(mf.mixed, "poisson")._replace(share=0.04),
     "mixed, Poisson between groups": counts(mf.mixed, "poisson", True)._replace(share=0.04),
     "mixed, binomial between groups": counts(mf.mixed, "binomial", True)._replace(share=0.04),
+    "mixed, negative binomial": counts(mf.mixed, "negative_binomial")._replace(share=0.04),
+    "mixed, negative binomial between groups": counts(mf.mixed, "negative_binomial", True)._replace(
+        share=0.04
+    ),
+    "mixed, unstructured visits": dropout("unstructured"),
+    "mixed, unstructured visits, joint": dropout("unstructured", joint=True),
+    "mixed, AR(1) visits": dropout("ar1"),
+    "mixed, heterogeneous AR(1) visits": dropout("heterogeneous_ar1"),
     "mixed, Poisson rare events": rare_events("poisson"),
     "mixed, binomial rare events": rare_events("binomial"),
     "mixed_curve": Null(curves, effect=0.05, designs=ONE_REGRESSOR, share=0.04),

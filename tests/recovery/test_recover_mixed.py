@@ -189,3 +189,35 @@ def test_curves(draw, spreads, noise):
     rate = 0.5 * (1 + spreads[1] * draw.normal()[:, g])
     y = decay(t, height, rate) + noise * draw.normal()
     recovers(mf.mixed_curve(decay, t[None], y, groups=g), [10, 0.5])
+
+
+@recovery(mf.mixed, rows=[200, 2000], case=[(0.2, 0, 0), (0.2, 1, 0.5), (2, 2, 0.05), (2, 0.5, 3)])
+def test_overdispersed_counts(draw, case):
+    slope, deviation, dispersion = case
+    draw = fewer(draw)
+    g, x = np.arange(draw.rows) // 10, draw.normal()
+    means = np.exp(1 + slope * x + deviation * draw.normal()[:, g])
+    if dispersion:
+        means *= draw.rng.gamma(1 / dispersion, dispersion, means.shape)
+    fit = mf.mixed(x[..., None], draw.rng.poisson(means), groups=g, family="negative_binomial")
+    recovers(fit, [1, slope])
+    np.testing.assert_allclose(np.nanmedian(fit.dispersion), dispersion, 0.25, 0.02)
+
+
+@recovery(
+    mf.mixed,
+    rows=[60, 200, 2000],
+    residual=["unstructured", "ar1", "heterogeneous_ar1"],
+    correlation=[-0.5, 0.6, 0.9999],
+)
+def test_visits_with_dropout(draw, residual, correlation):
+    subject, visit = np.divmod(np.arange(draw.rows), 4)
+    sd = (1 if residual == "ar1" else 2) ** np.arange(4)
+    cov = np.outer(sd, sd) * correlation ** np.abs(np.subtract.outer(range(4), range(4)))
+    errors = draw.normal().reshape(draw.fits, -1, 4) @ np.linalg.cholesky(cov).T
+    errors[errors[..., 1] > sd[1], 2:] = np.nan  # those who do worst leave
+    X = np.column_stack([subject % 2, visit])
+    y = 1 + X @ [2, 0.5] + errors.reshape(draw.fits, -1)
+    fit = mf.mixed(X, y.T, groups=subject, on=visit, residual=residual)
+    recovers(fit, [1, 2, 0.5])
+    np.testing.assert_allclose(np.nanmedian(fit.error_cov, axis=0), cov, 0.35, 0.1)

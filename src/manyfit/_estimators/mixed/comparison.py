@@ -26,6 +26,8 @@ _SAME_MARK = 1e-7  # of a column in two fits, as a share
 def _cells(description: Description) -> set:
     """Its variances and covariances, by their terms and by how their factors group the rows."""
     effects = description.effects
+    if not effects:
+        return set()
     marks = description.memory.get("partitions") or [effect.name() for effect in effects]
     known = {id(effect): mark for effect, mark in zip(effects, marks, strict=True)}
     return {
@@ -63,6 +65,10 @@ class VarianceRatio(Comparison):
             raise refusal(f"mf.{a.estimator} is no special case of mf.{b.estimator} here")
         if families[0] != families[1]:
             raise refusal(f"their families and links are {families[0]} and {families[1]}")
+        if families[0][0] == "negative_binomial" and not a.settings.get(
+            "estimates_dispersion", True
+        ):
+            raise refusal("the first has a given dispersion, and the second estimates its own")
         points = {d.settings.get("points") for d in (a, b)}
         if a.effects and len(points) > 1 and points != {AUTOMATIC, None}:
             raise refusal("their points differ")
@@ -120,7 +126,7 @@ class VarianceRatio(Comparison):
         if big.stratified.any():
             df = np.where(big.stratified, big.df_of(added), df)
             divisor = np.where(big.stratified, big.ratio_divisor(added), divisor)
-            infinite = big.stratified & big.has(SEPARATED)
+        if (infinite := big.stratified & big.has(SEPARATED)).any():
             least = least_stratum(big.strata, big.description.effects)
             df, divisor = np.where(infinite, least, (df, divisor))
         return np.where(df == np.inf, ratio, df * np.expm1(ratio / divisor)), df

@@ -250,9 +250,9 @@ def effects_at(rows: NewRows) -> list[tuple[str, np.ndarray, Block | None]]:
         return []
     description = rows.statistics.description
     fitted = description.effects
-    if not fitted:
-        if any(rows.own.get(name) is not None for name in ("groups", "slopes")):
-            raise ValueError("A fit with residual= has no effects; drop groups= and slopes=.")
+    if not fitted:  # repeated measures predict the same for every subject
+        if rows.own.get("slopes") is not None:
+            raise ValueError("A fit with residual= has no effects; drop slopes=.")
         return []
     source = rows.source
     assert source is not None

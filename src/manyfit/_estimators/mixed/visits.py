@@ -20,7 +20,7 @@ _NUMBERED = re.compile(r"(\D*?)((?:(?<!\S)-)?\d+(?:\.\d+)?)(\D*)")  # a hyphen i
 
 
 def _names(visits: Any) -> list[str]:
-    return list(map(key_text, plain_keys(visits)))
+    return [str(key_text(key)) for key in plain_keys(visits)]
 
 
 def _by_number(names: list[str]) -> np.ndarray | None:

@@ -19,7 +19,7 @@ from ...._jit.views import Ints, Triangle, add_multiple, cells, copy, copy_where
 from ...inference.model import Model
 from ...linalg.qr import long_dot
 from ...linalg.triangular import eliminate, factor_independent, solve_upper
-from ...math.elementary import EPSILON, log
+from ...math.elementary import EPSILON, INF, log
 from ...optimise.driver import ARRIVED, LEAST, STEPS, Goal, Newton, advance, start_newton
 from ...refit.resident import Solver
 from ..components import RESTRICTED
@@ -132,11 +132,26 @@ def _start_autoregressive(subjects: Subjects, cov: Covariance, newton: Newton) -
 
 
 @inlined
+def _hold_absent_visits(subjects: Subjects, newton: Newton) -> None:
+    """So that no later visit comes to load on the innovation of one that nobody has."""
+    region = newton.region
+    cell = 0
+    for a in range(subjects.present.size):
+        attended = over_subjects(subjects, subjects.present[a]) > 0.0
+        for b in range(a + 1):
+            both = attended & (over_subjects(subjects, subjects.present[b]) > 0.0)
+            region.highest[cell] = where(both, INF, 0.0)
+            region.lowest[cell] = -region.highest[cell]
+            cell += 1
+
+
+@inlined
 def choose_start(fits: Repeated) -> None:
     cov = fits.cov
     fill(fits.newton.trial, 0.0)
     if cov.structure == UNSTRUCTURED:
         _start_unstructured(fits.subjects, cov.anchor, cov.factor)
+        _hold_absent_visits(fits.subjects, fits.newton)
     else:
         _start_autoregressive(fits.subjects, cov, fits.newton)
 
