@@ -75,7 +75,7 @@ from .information import (
     separate_parameters,
     start_additions,
 )
-from .search import Optimum, Repeated, choose_start, descend, evaluate
+from .search import Ending, Repeated, choose_start, descend, evaluate
 from .structures import UNSTRUCTURED, covariance_cell, new_covariance
 from .subjects import ARRANGED_ROWS, Subjects, first_subjects, load_subjects, new_subjects
 
@@ -194,7 +194,7 @@ def _load(
 
 
 @inlined
-def _search(fits: Repeated, live: Mask, reml: bool, buffers: _Buffers) -> tuple[Optimum, Lanes]:
+def _search(fits: Repeated, live: Mask, reml: bool, buffers: _Buffers) -> tuple[Ending, Lanes]:
     """Also returns the least criterion of the plain likelihood, by which fits are compared."""
     choose_start(fits)
     best = descend(fits, live, reml, _TOLERANCE)

@@ -44,7 +44,7 @@ from .structures import (
     AR1,
     HETEROGENEOUS_AR1,
     UNSTRUCTURED,
-    Covariance,
+    ErrorCov,
     covariance_cell,
     variance_slope,
 )
@@ -89,7 +89,7 @@ def separate_parameters(fits: Repeated, observed: bool) -> tuple[Lanes, Mask]:
 
 
 @inlined
-def find_variance_df(cov: Covariance, df: Vector) -> None:
+def find_variance_df(cov: ErrorCov, df: Vector) -> None:
     """Satterthwaite's, for the variance at each visit."""
     for visit in range(df.size):
         squares = splat(0.0)
@@ -141,7 +141,7 @@ def fill_strata(fits: Repeated, reml: bool, strata: Strata) -> None:
 
 
 @inlined
-def _parameters_of(cov: Covariance, addition: int) -> tuple[int, int]:
+def _parameters_of(cov: ErrorCov, addition: int) -> tuple[int, int]:
     """The first, and the end."""
     if cov.structure != UNSTRUCTURED:
         return 0, cov.directions.size

@@ -35,7 +35,7 @@ from .criterion import (
 from .structures import (
     AR1,
     UNSTRUCTURED,
-    Covariance,
+    ErrorCov,
     add_own_curvature,
     scale_parameter,
     set_covariance,
@@ -58,7 +58,7 @@ class Repeated(NamedTuple):
     """A batch of fits."""
 
     subjects: Subjects
-    cov: Covariance
+    cov: ErrorCov
     sums: Sums
     newton: Newton
     model: Model  # least squares, whose basis makes X orthonormal
@@ -103,7 +103,7 @@ def _start_unstructured(subjects: Subjects, root: Triangle, products: Triangle) 
 
 
 @inlined
-def _start_autoregressive(subjects: Subjects, cov: Covariance, newton: Newton) -> None:
+def _start_autoregressive(subjects: Subjects, cov: ErrorCov, newton: Newton) -> None:
     """From the residuals' mean squares, and their correlation at neighbouring visits."""
     products = splat(0.0)
     squares = splat(0.0)
@@ -182,14 +182,14 @@ def _is_singular(root: Triangle) -> Mask:
     return singular
 
 
-class Optimum(NamedTuple):
+class Ending(NamedTuple):
     value: Lanes
     steps: Lanes
     settled: Mask
 
 
 @kernel
-def descend(fits: Repeated, live: Mask, reml: bool, tolerance: float) -> Optimum:
+def descend(fits: Repeated, live: Mask, reml: bool, tolerance: float) -> Ending:
     """From the optimiser's trial and the anchor, which both end at the best point."""
     newton = fits.newton
     cov = fits.cov
@@ -212,4 +212,4 @@ def descend(fits: Repeated, live: Mask, reml: bool, tolerance: float) -> Optimum
         active &= ~singular
     copy(newton.region.point, newton.trial)
     state = newton.state
-    return Optimum(state[LEAST], state[STEPS], (state[ARRIVED] > 0.0) & ~singular)
+    return Ending(state[LEAST], state[STEPS], (state[ARRIVED] > 0.0) & ~singular)

@@ -36,7 +36,7 @@ _NONE = -1  # in place of a parameter to differentiate by
 _ORDERS = 3  # of derivatives, from 0
 
 
-class Covariance(NamedTuple):
+class ErrorCov(NamedTuple):
     structure: int
     root: Triangle  # L
     anchor: Triangle
@@ -48,8 +48,8 @@ class Covariance(NamedTuple):
 
 
 @inlined
-def new_covariance(arena: Arena, structure: int, visits: int, parameters: int) -> Covariance:
-    return Covariance(
+def new_covariance(arena: Arena, structure: int, visits: int, parameters: int) -> ErrorCov:
+    return ErrorCov(
         structure=structure,
         root=new_triangle(arena, visits),
         anchor=new_triangle(arena, visits),
@@ -62,13 +62,13 @@ def new_covariance(arena: Arena, structure: int, visits: int, parameters: int) -
 
 
 @inlined
-def scale_parameter(cov: Covariance, visit: int) -> int:
+def scale_parameter(cov: ErrorCov, visit: int) -> int:
     """The place of an autoregression's log s at this visit."""
     return 1 if cov.structure == AR1 else 1 + visit
 
 
 @inlined
-def _set_unstructured(cov: Covariance, newton: Newton) -> None:
+def _set_unstructured(cov: ErrorCov, newton: Newton) -> None:
     """The anchor belongs to the optimiser's best point."""
     move = cov.factor
     for k in range(newton.trial.size):
@@ -87,7 +87,7 @@ def _set_unstructured(cov: Covariance, newton: Newton) -> None:
 
 
 @inlined
-def _set_autoregressive(cov: Covariance, parameters: Vector) -> None:
+def _set_autoregressive(cov: ErrorCov, parameters: Vector) -> None:
     powers = cov.powers
     up = exp(parameters[0])
     innovation = 2.0 / (up + 1.0 / up)  # √(1 − ρ²)
@@ -111,7 +111,7 @@ def _set_autoregressive(cov: Covariance, parameters: Vector) -> None:
 
 
 @inlined
-def _exponent(cov: Covariance, parameter: int, a: int, b: int) -> int:
+def _exponent(cov: ErrorCov, parameter: int, a: int, b: int) -> int:
     """By which a derivative multiplies Σ[a, b]: how often that has the parameter's s."""
     if parameter <= 0:
         return 1
@@ -119,7 +119,7 @@ def _exponent(cov: Covariance, parameter: int, a: int, b: int) -> int:
 
 
 @kernel
-def _differentiate(cov: Covariance, first: int, second: int, target: Vector) -> None:
+def _differentiate(cov: ErrorCov, first: int, second: int, target: Vector) -> None:
     """An autoregression's Σ, by one or two parameters."""
     visits = cov.root.size
     powers = cov.powers[int(first == 0) + int(second == 0)]
@@ -132,7 +132,7 @@ def _differentiate(cov: Covariance, first: int, second: int, target: Vector) -> 
 
 
 @kernel
-def _whiten_square(cov: Covariance, square: Vector) -> None:
+def _whiten_square(cov: ErrorCov, square: Vector) -> None:
     """Overwrite a symmetric M with L⁻¹ML⁻ᵀ. The `factor` is L, with its diagonal's reciprocals."""
     visits = cov.root.size
     for _ in range(2):
@@ -147,7 +147,7 @@ def _whiten_square(cov: Covariance, square: Vector) -> None:
 
 
 @kernel
-def set_covariance(cov: Covariance, newton: Newton) -> None:
+def set_covariance(cov: ErrorCov, newton: Newton) -> None:
     """L and the directions, at the optimiser's trial."""
     if cov.structure == UNSTRUCTURED:
         _set_unstructured(cov, newton)
@@ -162,7 +162,7 @@ def set_covariance(cov: Covariance, newton: Newton) -> None:
 
 
 @kernel
-def add_own_curvature(cov: Covariance, slope: Matrix, hessian: Triangle) -> None:
+def add_own_curvature(cov: ErrorCov, slope: Matrix, hessian: Triangle) -> None:
     """Add tr(G·L⁻¹Σ″L⁻ᵀ) for each second derivative Σ″, where G is the criterion's slope."""
     if cov.structure != UNSTRUCTURED:
         for k in range(hessian.size):
@@ -179,12 +179,12 @@ def add_own_curvature(cov: Covariance, slope: Matrix, hessian: Triangle) -> None
 
 
 @inlined
-def covariance_cell(cov: Covariance, a: int, b: int) -> Lanes:
+def covariance_cell(cov: ErrorCov, a: int, b: int) -> Lanes:
     return dot(cov.root[a], cov.root[b], min(a, b) + 1)
 
 
 @inlined
-def variance_slope(cov: Covariance, parameter: int, visit: int) -> Lanes:
+def variance_slope(cov: ErrorCov, parameter: int, visit: int) -> Lanes:
     """The derivative of Σ[visit, visit]."""
     row = cov.root[visit]
     total = splat(0.0)
