@@ -174,7 +174,9 @@ NULLS = {
     "mixed, Poisson": counts(mf.mixed, "poisson")._replace(share=0.04),
     "mixed, Poisson between groups": counts(mf.mixed, "poisson", True)._replace(share=0.04),
     "mixed, binomial between groups": counts(mf.mixed, "binomial", True)._replace(share=0.04),
-    "mixed, negative binomial": counts(mf.mixed, "negative_binomial")._replace(share=0.04),
+    "mixed, negative binomial": counts(mf.mixed, "negative_binomial")._replace(
+        share=0.04, least_rows=5
+    ),
     "mixed, negative binomial between groups": counts(mf.mixed, "negative_binomial", True)._replace(
         share=0.04
     ),
