@@ -26,11 +26,21 @@ _SAME_MARK = 1e-7  # of a column in two fits, as a share
 def _cells(description: Description) -> set:
     """Its variances and covariances, by their terms and by how their factors group the rows."""
     effects = description.effects
+    if not effects:
+        return set()
     marks = description.memory.get("partitions") or [effect.name() for effect in effects]
     known = {id(effect): mark for effect, mark in zip(effects, marks, strict=True)}
     return {
         (known[id(e)], frozenset([e.slopes[j], e.slopes[k]])) for e, j, k in cell_places(effects)
     }
+
+
+def _visits(description: Description) -> tuple | None:
+    """The covariance of repeated measures, and how its subjects group the rows."""
+    settings = description.settings
+    if "residual" not in settings:
+        return None
+    return settings["residual"], len(settings["visits"]), description.memory.get("partitions")
 
 
 class VarianceRatio(Comparison):
@@ -42,10 +52,23 @@ class VarianceRatio(Comparison):
             for d in (a, b)
         ]
         plain = a.spec is LEAST_SQUARES or "estimates_dispersion" in a.settings or a.spec.vector
-        if "absorb" in a.used or a.spec.vector != b.spec.vector or not (a.effects or plain):
+        if _visits(a) != _visits(b):
+            raise refusal(
+                "repeated measures must have the same subjects, visits and residual=. Choose "
+                "between covariances by the aic of fits with the same terms"
+            )
+        if (
+            "absorb" in a.used
+            or a.spec.vector != b.spec.vector
+            or not (a.effects or plain or _visits(a))
+        ):
             raise refusal(f"mf.{a.estimator} is no special case of mf.{b.estimator} here")
         if families[0] != families[1]:
             raise refusal(f"their families and links are {families[0]} and {families[1]}")
+        if families[0][0] == "negative_binomial" and not a.settings.get(
+            "estimates_dispersion", True
+        ):
+            raise refusal("the first has a given dispersion, and the second estimates its own")
         points = {d.settings.get("points") for d in (a, b)}
         if a.effects and len(points) > 1 and points != {AUTOMATIC, None}:
             raise refusal("their points differ")
@@ -103,7 +126,7 @@ class VarianceRatio(Comparison):
         if big.stratified.any():
             df = np.where(big.stratified, big.df_of(added), df)
             divisor = np.where(big.stratified, big.ratio_divisor(added), divisor)
-            infinite = big.stratified & big.has(SEPARATED)
+        if (infinite := big.stratified & big.has(SEPARATED)).any():
             least = least_stratum(big.strata, big.description.effects)
             df, divisor = np.where(infinite, least, (df, divisor))
         return np.where(df == np.inf, ratio, df * np.expm1(ratio / divisor)), df
