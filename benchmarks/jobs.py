@@ -11,6 +11,7 @@ from . import (  # noqa: F401
     likelihood_jobs,
     panel_jobs,
     pooling_jobs,
+    repeated_jobs,
     scan_jobs,
     series_jobs,
     shape_jobs,

@@ -187,6 +187,11 @@ CASES = {
     "mixed": by_region(mf.mixed, "score ~ a + (1 + b | id)"),
     "mixed_crossed": by_region(mf.mixed, "score ~ a + (1 | id) + (1 | wave)"),
     "mixed_counts": by_region(mf.mixed, "visits ~ a + (1 | id)", family="poisson"),
+    "mixed_overdispersed": by_region(mf.mixed, "visits ~ a + (1 | id)", family="negative_binomial"),
+    "mixed_unstructured": by_region(
+        mf.mixed, "score ~ a", groups="id", on="wave", residual="unstructured"
+    ),
+    "mixed_ar1": by_region(mf.mixed, "score ~ a", groups="id", on="wave", residual="ar1"),
     "mixed_curve": Case(
         lambda: mf.mixed_curve(
             growth, a, survey.score.values, groups=survey.id.values, random=["height"], p0=[3, 0.3]

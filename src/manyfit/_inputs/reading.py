@@ -123,7 +123,7 @@ def _check_bars(coding: FormulaCoding, options: Options) -> None:
     if coding.random and not options.spec.has_random_effects:
         raise ValueError(
             f"The formula {formula!r} has random effects, which mf.{options.spec.name} does not "
-            "take; mf.mixed has them for a linear, binomial or Poisson model. For a fit in each "
+            "take; mf.mixed has them for a linear, binomial or count model. For a fit in each "
             "group pass by='g'; for an intercept in each, add C(g); for errors that allow for "
             "groups, pass cov=mf.Cluster('g')."
         )
