@@ -17,9 +17,9 @@ from benchmarks.calibration import pvalues
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 HEADLINES = [
-    ("to stderr 1Mx20x4", "lstsq loop", "1M fits of 20 × 4"),
+    ("to p-values 1Mx20x4", "lstsq loop", "1M fits of 20 × 4"),
     ("stack 1Mx20x4", "Numba Cholesky loop", "1M fits of 20 × 4"),
-    ("responses C 500kx100x6", "NumPy QR with errors", "500k responses"),
+    ("responses C 500kx100x6", "pinv(X) @ Y", "500k responses"),
     ("groups shuffled polars", "polars-ds", "250k shuffled groups"),
     ("pixels 500kx100", "xarray.polyfit", "500k pixels with gaps"),
     ("rolling 1M window 252", "polars-ols", "1M rolling windows"),
@@ -74,7 +74,11 @@ def draw_forecast():
 def draw_ratios():
     text = (DOCS / "performance.md").read_text()
     ratios = [
-        float(re.search(rf"\| {re.escape(job)} \|[^|]*\| {peer} \|[^|]*\| ([\d.]+)×", text)[1])
+        float(
+            re.search(
+                rf"\| {re.escape(job)} \|[^|]*\| {re.escape(peer)} \|[^|]*\| ([\d.]+)×", text
+            )[1]
+        )
         for job, peer, _ in HEADLINES
     ]
     figure, ax = plt.subplots(figsize=(8, 4.6), layout="constrained")
