@@ -118,6 +118,7 @@ class Spec:
     joint: bool = False  # the last axis of responses makes one fit
     unit: str | None = None  # the argument whose keys join rows into one observation
     vector: bool = False  # X is one regressor, as (*batch, rows)
+    default_term: int | None = None  # the place of the term that it tests, if not the first slope
     # Subclasses of `Fit`, `Statistics`, `Predictor`, `Comparison` and `Moderation`, if it has any.
     returns: type | None = None
     derives: type | None = None

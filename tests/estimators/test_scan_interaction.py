@@ -168,3 +168,12 @@ def test_bad_calls():
             mf.scan(G, Y, C, **options)
     with pytest.raises(ValueError, match="index"):
         mf.scan(G, pd.DataFrame(Y), interaction=pd.Series(e)[::-1])
+
+
+def test_the_default_term_is_the_one_that_is_tested():
+    G, C, e, Y = study(0)
+    hits = mf.scan(G, Y, C, interaction=e, max_pvalue=0.2)
+    assert hits.term().terms == hits[0].term().terms == ("x:e",)
+    pd.testing.assert_frame_equal(hits.top(), hits.top(term="x:e"))
+    assert 0 < hits.top()["pvalue"].max() <= 0.2
+    assert mf.scan(G, Y, C).term().terms == ("x",)

@@ -276,7 +276,7 @@ class Fit(RowMethods, ScoringMethods, AveragingMethods, AcrossFits, Resampling):
         Parameters
         ----------
         term : str or int, optional
-            Its name or place. By default the first slope.
+            Its name or place. By default the first slope, or a scan's interaction.
 
         Returns
         -------

@@ -247,8 +247,9 @@ def responses(description: Description) -> tuple[str, ...] | None:
 
 
 def term_number(description: Description, term: str | int | None) -> int:
-    """By default, the first slope's."""
+    """By default, that of the term which the estimator tests, or else the first slope's."""
     terms = description.terms
+    term = description.spec.default_term if term is None else term
     if term is None and terms:
         return min(int(description.intercept), len(terms) - 1)
     if isinstance(term, str) and (place := find_name(term, terms)) is not None:

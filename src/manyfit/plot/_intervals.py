@@ -135,7 +135,7 @@ def forest(
     result : Fit or Estimate
     term : str, int or list of str, optional
         Of one fit, by default all but the intercept; a factor's name stands for all its levels.
-        Of many, by default the first slope, or an estimate's first term.
+        Of many, by default as for `Fit.term`, or an estimate's first term.
     level : float
         The intervals' confidence level.
     most : int
@@ -202,7 +202,7 @@ def over_time(
         Of windows, or of groups whose last key is the time. Each other group or response has a
         line of its own, up to ten.
     term : str or int, optional
-        By default the first slope, or an estimate's first term.
+        By default as for `Fit.term`, or an estimate's first term.
     level : float
         The band's confidence level, at each time alone.
     ax : matplotlib Axes, optional

@@ -80,7 +80,7 @@ def volcano(
     ----------
     result : Fit or Estimate
     term : str or int, optional
-        By default the first slope, or an estimate's first term.
+        By default as for `Fit.term`, or an estimate's first term.
     alpha : float
         A fit is marked if its adjusted p-value is at most this.
     method : {"bh", "by", "holm", "bonferroni"}
@@ -197,7 +197,7 @@ def manhattan(
     ----------
     result : Fit, test or array of p-values
     term : str or int, optional
-        Of a fit. By default the first slope.
+        Of a fit. By default as for `Fit.term`.
     chromosome, position : arrays, optional
         With a value for each place on that axis. For a scan's hits among numbered predictors, they
         are indexed by those numbers.
@@ -256,7 +256,7 @@ def qq(result: Any, term: str | int | None = None, *, level: float = 0.95, ax: A
     ----------
     result : Fit, test or array of p-values
     term : str or int, optional
-        Of a fit. By default the first slope.
+        Of a fit. By default as for `Fit.term`.
     level : float
         The band holds each point with this chance, if the tests are independent and all null.
     ax : matplotlib Axes, optional

@@ -50,6 +50,7 @@ SPEC = Spec(
     (FWER, Output("outer_stretch", per="term", absent=1)),
     without=("by", "window", "time_unit", "min_obs"),
     absorbs=True,
+    default_term=-1,
     derives=ScanStatistics,
     returns=ScanFit,
 )

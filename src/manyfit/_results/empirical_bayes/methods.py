@@ -32,7 +32,7 @@ class AcrossFits:
         n : int
             The most rows.
         term : str or int, optional
-            By default the first slope.
+            By default the first slope, or a scan's interaction.
 
         Returns
         -------
@@ -108,7 +108,7 @@ class AcrossFits:
         Parameters
         ----------
         term : str or int, optional
-            By default the first slope.
+            By default the first slope, or a scan's interaction.
 
         Returns
         -------

@@ -165,7 +165,7 @@ class Estimate(Keyed):
                 raise ValueError(f"term is {term!r}, but this is a lone quantity; leave it out.")
             return 0
         named = self._description.replace(terms=self.terms, intercept=False)
-        return selection.term_number(named, term)
+        return selection.term_number(named, 0 if term is None else term)
 
     def term(self, term: str | int | None = None) -> Self:
         """One of the quantities, with no axis of terms.
