@@ -241,3 +241,31 @@ def test_bad_calls():
     with pytest.raises(MemoryError, match="max_pvalue"):
         many = np.zeros(300_000)
         mf.scan(*[np.broadcast_to(1.0, (3, len(many)))] * 2, near=(many, many, distance))
+
+
+def test_a_frame_of_positions_is_read_by_its_names(convert):
+    G, Y, _, _ = study(8, predictors=3, count=3)
+    for position, chromosome in ("pos", "chrom"), ("BP", "group"), ("where", "#CHROM"):
+        side = convert({position: np.array([10, 20, 30]), chromosome: np.array([1, 1, 2])})
+        found = mf.scan(G, Y, near=(side, ([1, 2, 2], [20, 20, 30]), 5))
+        assert found.keys.tolist() == [(1, 0), (2, 2)]
+    side = convert({"start": np.arange(3), "end": np.arange(3)})
+    with pytest.raises(ValueError, match="which is the chromosome"):
+        mf.scan(G, Y, near=(side, side, 5))
+
+
+def test_no_chromosome_is_lost_to_its_spelling():
+    G, Y, _, _ = study(8, predictors=3, count=3)
+
+    def scan(predictors, chromosomes):
+        return mf.scan(predictors, Y, near=((["1", "2", "X"], [0] * 3), (chromosomes, [0] * 3), 5))
+
+    for other in "23", "chrX", "x":
+        with pytest.raises(ValueError, match=f"'X' only for G, and '{other}' only for y"):
+            scan(G, ["1", "2", other])
+    with pytest.raises(TypeError, match="'1' for G, the predictors, and 1 for y, the responses"):
+        scan(G, [1, 2, 23])
+    for predictors in G, da.from_array(G):
+        with pytest.warns(mf.FitWarning, match=r"\['X'\] only for G, and \['Z'\] only for y"):
+            scan(predictors, ["1", "2", "Z"])
+    assert len(scan(G, ["1", "2", "2"])) == 3

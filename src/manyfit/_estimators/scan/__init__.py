@@ -3,7 +3,7 @@
 | file | job |
 | --- | --- |
 | `block.py`, `lazy.py` | one scan of G in memory, and a part for each block of a lazy one |
-| `predictors.py`, `responses.py`, `models.py`, `near.py` | read the arguments |
+| `predictors.py`, `responses.py`, `models.py`, `near.py`, `chromosomes.py` | read the arguments |
 | `families.py` | which solver fits a pair |
 | `tiles.py` | say which pairs are wanted, and cut them into rectangles |
 | `collect.py`, `store.py` | share those among threads, and keep all the results or only the hits |
@@ -112,11 +112,11 @@ def scan(
         As for `cox`.
     interaction : (n,) numbers or two levels, or a column's name, optional
         An exposure e. It joins the covariates, and each pair gets the terms "x", its slope where e
-        is 0, and "x:e".
+        is 0, and "x:e", which is the one that `top`, `term` and the plots take by default.
     near : (positions_of_G, positions_of_Y, distance), optional
         Test only the pairs whose positions differ by at most the distance. Each side has a number
-        for each column, or is (chromosomes, numbers), as a tuple or a frame. A column with a
-        missing position is near nothing.
+        for each column, or is (chromosomes, numbers), as a tuple or as a frame with such
+        columns as "chrom" and "pos". A column with a missing position is near nothing.
     draws, seed : int, optional
         Permute each response's residuals so many times, for `pvalue_fwer`. It is for least squares
         with classical errors.

@@ -12,6 +12,7 @@ from ..._results.description import Description
 from ..._results.finish import TROUBLE, in_part
 from ..._results.fit import Fit
 from ..._results.trouble import warn_of_trouble
+from ..._warnings import warn
 from .collect import Scan
 from .families import Model
 from .models import has_shortcut, read_model
@@ -38,6 +39,7 @@ class Share(NamedTuple):
 
     first: int
     mark: list[int]  # the fingerprint of all of G, which ends with its number of columns
+    is_trial: bool = False  # it runs once, in the caller's process, so it is the one to warn
 
 
 def _tiling(near: Any, G: Predictors, responses: Any, share: Share | None) -> AllPairs:
@@ -45,6 +47,8 @@ def _tiling(near: Any, G: Predictors, responses: Any, share: Share | None) -> Al
         return AllPairs(G.count, responses.count)
     counts = G.count if share is None else share.mark[1], responses.count
     nearness = read_nearness(near, counts, (G.names, responses.sample.source.responses))
+    if nearness.doubt and (share is None or share.is_trial):
+        warn(nearness.doubt)
     if share is not None:
         nearness = nearness.of_predictors(share.first, G.count)
     return NearbyPairs(nearness.windows())

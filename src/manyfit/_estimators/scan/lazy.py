@@ -20,8 +20,9 @@ class _Shared:
         self._keywords = keywords
 
     @as_task()
-    def part(self, G: np.ndarray, first: int) -> Part:
-        fit = scan_block(G, **self._keywords, share=Share(first, self._mark), progress=False)
+    def part(self, G: np.ndarray, first: int, is_trial: bool = False) -> Part:
+        share = Share(first, self._mark, is_trial)
+        fit = scan_block(G, **self._keywords, share=share, progress=False)
         return Part(fit, {"predictor": first + np.arange(G.shape[1])})
 
 
@@ -40,6 +41,6 @@ def scan_lazily(G: Any, keywords: dict[str, Any]) -> DaskFit:
         dask.delayed(_Shared.part)(node, block, first)
         for block, first in zip(G.to_delayed()[0], firsts, strict=False)
     ]
-    trial = shared.part(np.zeros((G.shape[0], 1), G.dtype), 0).fit
+    trial = shared.part(np.zeros((G.shape[0], 1), G.dtype), 0, is_trial=True).fit
     grid = np.fromiter(parts, object)
     return DaskFit(Blocks(grid, ["predictor"], {"predictor": G.chunks[1]}, None, {}), trial)

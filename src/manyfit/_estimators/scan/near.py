@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._engine.runner import Runner
 from ..._inputs.containers.frames import has_own_index, is_frame, is_tabular, wrap
 from ..._inputs.containers.source import read_block
-from ..._inputs.keys.columns import concatenate_columns
-from ..._inputs.keys.groups import as_key_column, find_groups, key_array, plain_keys, take
+from ..._inputs.keys.groups import as_key_column
+from .chromosomes import chromosome_and_position, number_chromosomes
 from .tiles import Windows
 
 _FORM = "(positions_of_G, positions_of_Y, distance)"
@@ -26,6 +25,7 @@ class Nearness(NamedTuple):
     predictors: Positions
     responses: Positions
     distance: float
+    doubt: str | None = None  # a warning, if the sides may name their chromosomes differently
 
     def of_predictors(self, first: int, count: int) -> "Nearness":
         some = Positions(*(own[first : first + count] for own in self.predictors))
@@ -72,7 +72,8 @@ def _read_side(given: Any, count: int, names: Any, name: str) -> tuple[Any, np.n
         parts = list(given)
     parts = [_in_order_of_names(part, names, name) for part in parts]
     if is_tabular(parts[0]) and is_frame(frame := wrap(parts[0], name)):
-        parts = [frame[column].to_native() for column in frame.columns] + parts[1:]
+        columns = chromosome_and_position(frame, name) if len(frame.columns) == 2 else frame.columns
+        parts = [frame[column].to_native() for column in columns] + parts[1:]
     parts = [part if np.ndim(part) else [part] for part in parts]
     if len(parts) not in (1, 2) or any(np.shape(part) != (count,) for part in parts):
         shapes = ", ".join(str(np.shape(part)) for part in parts)
@@ -84,21 +85,6 @@ def _read_side(given: Any, count: int, names: Any, name: str) -> tuple[Any, np.n
     if np.isinf(along := block.floats()).any():
         raise ValueError(f"{name} has an infinite position; pass NaN for one that is unknown.")
     return as_key_column(parts[0], name) if len(parts) == 2 else None, along
-
-
-def _number_chromosomes(of_predictors: Any, of_responses: Any) -> list[np.ndarray]:
-    both = concatenate_columns([of_predictors, of_responses], "near's chromosome")
-    groups = find_groups(Runner(), [both])
-    codes = groups.codes()
-    if (null := key_array(take(both, groups.rows))[1]) is not None:
-        codes = np.where(null[codes], -1, codes)
-    split = np.split(codes, [len(of_predictors)])
-    if all(map(len, split)) and not np.isin(split[1], np.arange(len(groups))[split[0]]).any():
-        ours, theirs = plain_keys(take(both, np.array([0, len(of_predictors)]))).tolist()
-        raise ValueError(
-            f"G and y share no chromosome: near= has such as {ours!r} for G, and {theirs!r} for y."
-        )
-    return split
 
 
 def read_nearness(near: Any, counts: tuple[int, int], names: tuple[Any, Any]) -> Nearness:
@@ -113,9 +99,9 @@ def read_nearness(near: Any, counts: tuple[int, int], names: tuple[Any, Any]) ->
     given, along = zip(*(_read_side(*side) for side in sides), strict=True)
     if (given[0] is None) != (given[1] is None):
         raise ValueError("near= has chromosomes for only one of G and y; pass them for both.")
-    codes: Any = [0, 0] if given[0] is None else _number_chromosomes(*given)
+    codes, doubt = ([0, 0], None) if given[0] is None else number_chromosomes(*given)
     of_predictors, of_responses = (
         Positions(np.where(np.isnan(own), -1, chromosomes), np.nan_to_num(own))
         for chromosomes, own in zip(codes, along, strict=True)
     )
-    return Nearness(of_predictors, of_responses, float(distance))
+    return Nearness(of_predictors, of_responses, float(distance), doubt)
