@@ -191,3 +191,30 @@ def test_predictions_and_scores_are_the_populations():
     assert_allclose(
         held_out[odd], mmrm(TRIAL[~odd], "y ~ base", residual="ar1").predict(TRIAL[odd])
     )
+
+
+def with_baseline(subjects):
+    frame, y = complete_trial(subjects)
+    baseline = y[frame["id"], 0]
+    return frame.assign(base=baseline, change=frame["y"] - baseline)
+
+
+def test_least_squares_means_hold_the_baseline_at_its_mean_over_the_fitted_rows():
+    seen = with_baseline(30).query("week == 1 or (week == 2 and base < 0.5)")
+    fit = mmrm(seen, "change ~ base + C(arm) * C(week)")
+    grid = pd.DataFrame({"arm": [0, 1, 0, 1], "week": [1, 1, 2, 2], "base": seen["base"].mean()})
+    found = fit.means(seen, "arm", within="week", balanced=True)
+    assert_allclose(found.estimate, fit.predict(grid), 1e-10)
+
+
+@pytest.mark.parametrize("residual", ["unstructured", "heterogeneous_ar1"])
+@pytest.mark.parametrize("response", ["change", "y"])
+def test_a_kept_baseline_visit_is_named_as_the_cause(response, residual):
+    frame = with_baseline(30)
+    formula = f"{response} ~ base + C(arm) * C(week)"
+    with pytest.warns(mf.FitWarning, match=rf"NOT_CONVERGED \({response} has no variance at one"):
+        mmrm(frame, formula, residual=residual)
+    with pytest.warns(mf.FitWarning, match=rf"site=1 \({response} has no variance at one"):
+        mmrm(frame.assign(site=frame["id"] // 15), formula, residual=residual, by="site")
+    with pytest.warns(mf.FitWarning, match="the iteration did not converge"):
+        mmrm(residual=residual, max_iter=1)

@@ -10,13 +10,13 @@ from .._inputs.formula.coding import FormulaCoding
 from .._inputs.formula.levels import levels_in_columns, levels_in_rows, surplus_columns
 from .._inputs.formula.partition import Partition
 from .._inputs.sample import Sample
-from .._kernels.batch.results import ALIASED, INVALID_DATA, STATUS_BITS, TOO_FEW_ROWS
+from .._kernels.batch.results import ALIASED, INVALID_DATA, NOT_CONVERGED, STATUS_BITS, TOO_FEW_ROWS
 from .._status import Status
 from .._warnings import warn
 from .collinearity import constant_terms, in_chunks, rebased_terms
 from .description import SOURCES, Description, name_fit
 
-_NAMED = 3  # the fits that a warning names, for each status
+NAMED = 3  # the fits that a warning names, for each status
 _ROUNDING = 1e-12  # a column that moves by less is taken for constant
 _STRETCH = 1 << 16  # rows copied at a time
 _MEANINGS = {
@@ -48,7 +48,10 @@ _CAUSES = {
     "irregular": "the times are not whole periods apart",
     "sparse": "some periods have no row, and a row needs all its lags; round the times to a "
     "longer period, or pass the rows' numbers as on=",
+    "exact visit": "{} has no variance at one visit, where it is constant or the terms fit it "
+    "exactly, as at baseline; leave that visit's rows out",
 }
+_OF_ITERATION = _CAUSES["exact visit"]  # the one cause of NOT_CONVERGED, and of nothing else
 _OF_TIMES = _CAUSES["tied"], _CAUSES["irregular"]
 _BLAMED = "blamed"  # an output that lasts only from `blame` to `find_trouble`
 # A fit's trouble is one integer, so that it can travel with a part of a call: the status, then
@@ -81,7 +84,7 @@ def _range(description: Description) -> tuple[Callable, str]:
     return (find and find(description.settings)) or (np.isnan, "")
 
 
-def _usable_rows(data: Data, fit: int, names: list[str]) -> Iterator[np.ndarray]:
+def usable_rows(data: Data, fit: int, names: list[str]) -> Iterator[np.ndarray]:
     """A fit's rows in stretches, as tables in the order of `_columns`."""
     place, first, stop = data.place_of(fit)
     named = data.using(*names).named.values()
@@ -103,7 +106,7 @@ def _has_tied_times(sample: Sample, description: Description, fit: int) -> bool:
     """Under AR(1) errors. The time is x, if the estimator takes no other."""
     data = sample.data
     if not description.spec.with_role("order"):
-        tables = _usable_rows(data, fit, [])
+        tables = usable_rows(data, fit, [])
         times = np.sort(np.concatenate([np.empty(0), *(table[:, -1] for table in tables)]))
     elif sample.series is not None and sample.series.times is not None:
         times = sample.series.times[slice(*data.place_of(fit)[1:])]
@@ -115,7 +118,7 @@ def _has_tied_times(sample: Sample, description: Description, fit: int) -> bool:
 def _invalid(sample: Sample, description: Description, fit: int) -> tuple[str, int]:
     data = sample.data
     outside = _range(description)[0]
-    for table in _usable_rows(data, fit, _given_rows(description)):
+    for table in usable_rows(data, fit, _given_rows(description)):
         infinite = np.isinf(table).any(axis=0)
         if infinite[_WEIGHTS] or (table[:, _WEIGHTS] < 0).any():
             return "weight", _WEIGHTS
@@ -131,7 +134,7 @@ def _invalid(sample: Sample, description: Description, fit: int) -> tuple[str, i
 
 
 def _varies(data: Data, description: Description, fit: int, column: int) -> bool:
-    tables = _usable_rows(data, fit, _given_rows(description))
+    tables = usable_rows(data, fit, _given_rows(description))
     ends = [end(table[:, column]) for table in tables if len(table) for end in (np.min, np.max)]
     return not np.allclose(ends, ends[:1], _ROUNDING, _ROUNDING)
 
@@ -205,13 +208,13 @@ def find_trouble(
             status[aliased[_lack_only_levels(tables, description, aliased, sample)]] ^= ALIASED
 
     def named(flag: int) -> list[int]:
-        return np.flatnonzero(status & flag)[:_NAMED].tolist() if tables.seen & flag else []
+        return np.flatnonzero(status & flag)[:NAMED].tolist() if tables.seen & flag else []
 
     causes = {fit: _aliased(tables, description, fit, sample) for fit in named(ALIASED)}
     if sample is not None:
         causes |= {fit: _invalid(sample, description, fit) for fit in named(INVALID_DATA)}
     if (blamed := tables.outputs.pop(_BLAMED, None)) is not None:
-        failed = named(INVALID_DATA) + named(TOO_FEW_ROWS)
+        failed = named(INVALID_DATA) + named(TOO_FEW_ROWS) + named(NOT_CONVERGED)
         causes |= {fit: (list(_CAUSES)[blamed[fit]], 0) for fit in failed if blamed[fit]}
     trouble = status.astype(np.int64) if causes else status
     for fit, (cause, column) in causes.items():
@@ -219,25 +222,27 @@ def find_trouble(
     return trouble
 
 
-def _cause(description: Description, trouble: int) -> str:
+def _cause(description: Description, trouble: int, flag: Status) -> str:
+    """Empty unless it explains this one of the fit's flags."""
     column, cause = divmod(trouble >> _CAUSE_SHIFT, 1 << (_COLUMN_SHIFT - _CAUSE_SHIFT))
     texts = _CAUSES | {"range": _range(description)[1]}
-    return list(texts.values())[cause].format(_columns(description)[column])
+    text = list(texts.values())[cause]
+    explained = NOT_CONVERGED if text == _OF_ITERATION else ALIASED | INVALID_DATA | TOO_FEW_ROWS
+    return text.format(_columns(description)[column]) if flag & explained else ""
 
 
 def _report(description: Description, trouble: np.ndarray, fits: np.ndarray, flag: Status) -> str:
     """Fits with the same cause are named together."""
     by_cause: dict[str, list[str]] = {}
-    for fit in fits[:_NAMED]:
-        has_cause = flag & (ALIASED | INVALID_DATA | TOO_FEW_ROWS)
-        cause = _cause(description, int(trouble[fit])) if has_cause else ""
+    for fit in fits[:NAMED]:
+        cause = _cause(description, int(trouble[fit]), flag)
         by_cause.setdefault(cause, []).append(name_fit(description, fit))
     if not description.shape:
         return f"{flag.name} ({next(iter(by_cause)) or _MEANINGS[flag]})"
     named = [
         "; ".join(names) + (f" ({cause})" if cause else "") for cause, names in by_cause.items()
     ]
-    if len(fits) > _NAMED:
+    if len(fits) > NAMED:
         named.append("...")
     meaning = "" if by_cause.keys() & _OF_TIMES else f" ({_MEANINGS[flag]})"
     return f"{len(fits):,} {flag.name}{meaning}: {'; '.join(named)}"

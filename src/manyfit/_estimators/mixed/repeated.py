@@ -14,16 +14,18 @@ from ..._engine.tables import Tables
 from ..._inputs.options import Options
 from ..._inputs.random_terms import LEVELS_OF
 from ..._inputs.sample import Sample, arrange, read_unarranged
-from ..._kernels.batch.results import FAILED, INVALID_DATA
+from ..._kernels.batch.results import FAILED, INVALID_DATA, NOT_CONVERGED
 from ..._kernels.variance.strata import PER_RESIDUAL
 from ..._kernels.variance.visits.fitting import SCALARS, VisitsMethod, fit_visits
 from ..._kernels.variance.visits.structures import STRUCTURES, UNSTRUCTURED
 from ..._results.finish import finish
+from ..._results.trouble import NAMED, blame, usable_rows
 from ..common import run_in_slabs
 from .solving import less_offset, partition_marks
 from .visits import number_visits
 
 _EFFORT = 12  # for each visit, roughly, in fits by least squares
+_EXACT = 1e-8  # residuals that are so small a share of the response are its rounding
 
 
 def first_cells(residual: str, visits: int) -> np.ndarray:
@@ -99,6 +101,31 @@ def _refuse_repeats(sample: Sample, tables: Tables) -> None:
         )
 
 
+def _has_exact_visit(data: Data, fit: int) -> bool:
+    """Whether the terms can fit all of a visit's rows, though there are some to spare.
+
+    The likelihood then grows without bound as that visit's variance goes to zero.
+    """
+    rows = np.vstack(list(usable_rows(data, fit, ["on"])))
+    response, _, visits = rows.T[:3]
+    design = np.column_stack([np.full(len(rows), float(data.intercept)), rows[:, 3:]])
+    for visit in np.unique(visits):
+        X = design[visits == visit]
+        y = response[visits == visit]
+        coef, _, rank, _ = np.linalg.lstsq(X, y)
+        if rank < len(y) and np.linalg.norm(y - X @ coef) <= _EXACT * np.linalg.norm(y):
+            return True
+    return False
+
+
+def _blame_exact_visits(data: Data, tables: Tables) -> None:
+    """Among the fits that a warning will name."""
+    is_exact = np.zeros(len(tables), bool)
+    for fit in np.flatnonzero(tables.has(NOT_CONVERGED))[:NAMED]:
+        is_exact[fit] = _has_exact_visit(less_offset(data), fit)
+    blame(tables, is_exact, "exact visit")
+
+
 def fit_repeated(
     X: Any, y: Any, options: Options, residual: str, visits: Any, reml: bool, max_iter: int
 ) -> Any:
@@ -124,6 +151,7 @@ def fit_repeated(
     )
     tables = run_in_slabs(sample, functools.partial(_solve, method=method), 6)
     _refuse_repeats(sample, tables)
+    _blame_exact_visits(sample.data, tables)
     return finish(
         sample.replace(effects=()),
         tables,

@@ -86,7 +86,8 @@ class AveragingMethods:
             just the mean in each cell.
         balanced : bool
             Weigh the other factors' levels equally, and hold numbers at their means, as emmeans
-            does. That average is taken on the link's scale.
+            does if X is the fitted rows: drop those with no response. That average is taken on the
+            link's scale.
         scale : {"response", "link"}
             Report the means as `predict` does, or as linear predictors such as log odds.
         **own
