@@ -114,7 +114,7 @@ def test_names_streams_and_windows_give_the_same_fit():
     for penalty in (
         named,
         pd.Series(named),
-        [0, 0, 0, 1, 0.5],
+        named | {"intercept": 0},
         {"arm[T.b]": 0, "arm[T.c]": 0, "z": 0.5},
     ):
         same_bits(mf.lasso(formula, FRAME, 0.05, penalty=penalty), fit, ["coef"])
@@ -137,6 +137,7 @@ def test_a_table_of_factors_is_matched_to_the_groups_and_terms():
         ([1], "each of the 2 slopes"),
         ([[1, 1]] * 2, "row of them for each fit"),
         ([1, 1, 1], "never penalised"),
+        ([0, 1, 1], "each of the 2 slopes"),
         ({"intercept": 1}, "never penalised"),
         ([1, -1], "0 or more"),
         ({"x": None}, "0 or more"),

@@ -40,8 +40,15 @@ def _terms_named(start: Start, label: Any, places: dict[str, int]) -> list[int]:
     )
 
 
+def _of_slopes(start: Start, of_terms: np.ndarray) -> np.ndarray:
+    """Without the value of any intercept, which is first on the last axis."""
+    first = int(start.description.intercept)
+    if of_terms[..., :first].any():
+        raise ValueError(_FREE_INTERCEPT)
+    return of_terms[..., first:]
+
+
 def _by_name(start: Start, penalty: Any) -> np.ndarray:
-    """For all the terms, with any intercept."""
     terms = start.description.terms
     places = {name: k for k, name in enumerate(terms)}
     multiples = np.ones(len(terms))
@@ -57,16 +64,17 @@ def _by_name(start: Start, penalty: Any) -> np.ndarray:
             raise ValueError(f"penalty gives {label} twice; keep one.")
         is_given[named] = True
         multiples[named] = number
-    return multiples
+    return _of_slopes(start, multiples)
 
 
 def _by_place(start: Start, penalty: Any) -> np.ndarray:
-    """With the terms on a last axis. A table's rows and columns are matched by any labels."""
+    """With the slopes on a last axis. A table's rows and columns are matched by any labels."""
     if start.sample is not None and np.ndim(penalty) > 1:
         penalty = in_order_of_fits(start.sample, penalty, "penalty")
     has_intercept = INTERCEPT in list(getattr(penalty, "columns", ()))
     names = start.description.terms if has_intercept else start.names
-    return read_block(in_order_of_terms(penalty, names, "penalty"), "penalty", "D").floats()
+    values = read_block(in_order_of_terms(penalty, names, "penalty"), "penalty", "D").floats()
+    return _of_slopes(start, values) if has_intercept else values
 
 
 def read_multiples(start: Start, penalty: Any) -> np.ndarray:
@@ -83,12 +91,6 @@ def read_multiples(start: Start, penalty: Any) -> np.ndarray:
     values = _by_name(start, penalty) if _is_named(penalty) else _by_place(start, penalty)
     if not (values >= 0).all():
         raise ValueError(f"penalty has {values[~(values >= 0)][0]}; each must be 0 or more.")
-    if start.description.intercept and values.shape[-1:] == (slopes + 1,):
-        if values[..., 0].any():
-            raise ValueError(
-                f"penalty has {slopes + 1} values for {slopes} slopes. {_FREE_INTERCEPT}"
-            )
-        values = values[..., 1:]
     if values.shape == (slopes,):
         return np.array(values[None], order="C")
     shape = (*start.description.shape, slopes)
@@ -99,6 +101,7 @@ def read_multiples(start: Start, penalty: Any) -> np.ndarray:
     ):
         raise ValueError(
             f"penalty has shape {values.shape}; pass one value for each of the {slopes} slopes "
-            f"({', '.join(start.names[:20])}), or a row of them for each fit."
+            f"({', '.join(start.names[:20])}), or a row of them for each fit. An intercept "
+            "is never penalised, and takes none."
         )
     return np.array(np.broadcast_to(values, shape).reshape(-1, slopes), order="C")
