@@ -55,9 +55,11 @@ def test_areas_of_peaks_poles_and_tails():
     found = decay.area(0, np.inf, above="floor")
     ratio = decay.derive(lambda height, rate: height / rate)
     assert_allclose([found.estimate, found.stderr], [ratio.estimate, ratio.stderr], 1e-9)
-    assert np.isnan(decay.area(0, np.inf).estimate)
+    with pytest.warns(mf.FitWarning, match="1 of 1 areas are NaN, since the integral diverges"):
+        assert np.isnan(decay.area(0, np.inf).estimate)
     poles = mf.curve_fit(power_law, T[1:], power_law(T[1:, None], 2, np.array([-0.5, -1.5])))
-    assert_allclose(poles.area(0, 1).estimate, [4, np.nan], 1e-8)
+    with pytest.warns(mf.FitWarning, match="1 of 2 areas"):
+        assert_allclose(poles.area(0, 1).estimate, [4, np.nan], 1e-8)
 
 
 def test_an_area_over_log_doses_is_that_of_the_logistic():

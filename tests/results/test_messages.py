@@ -69,3 +69,26 @@ def test_polars_and_arrow_tables_have_nulls(convert):
     for table, kept in (fit.tidy(), 2), (fit.glance(), 1), (fit.anova().tidy(), 1):
         assert len(pl.DataFrame(table).drop_nulls()) == kept
         assert not np.isnan(pl.DataFrame(table).select(pl.col(pl.Float64)).fill_null(0)).any()
+
+
+@pytest.mark.parametrize("responses", [1, 3, 20])
+def test_a_term_shows_itself_alone(responses):
+    fit = mf.ols(np.c_[I6, I6**2], np.tile(Y6, (responses, 1)).T).term("x2")
+    for text in fit.summary(), fit._repr_html_():
+        assert "x2" in text
+        assert "x1" not in text
+        assert "intercept" not in text
+
+
+@pytest.mark.parametrize("estimator", [mf.curve_fit, mf.mixed_curve, mf.mle])
+def test_an_estimator_of_a_function_advises_no_formula(estimator):
+    advice = r"takes no formula .* frame\['x'\], frame\['y'\]\)"
+    with pytest.raises(TypeError, match=advice):
+        estimator(mf.curves.michaelis_menten, "x", "y", data=TABLE)
+    with pytest.raises(TypeError, match=advice):
+        estimator("y ~ x", TABLE)
+
+
+def test_the_advice_for_data_suits_an_estimator_of_columns():
+    with pytest.raises(TypeError, match=r"mf.isotonic\(frame\['x'\], frame\['y'\]\)"):
+        mf.isotonic("x", "y", data=TABLE)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result", bound=Fit, covariant=True)
+# By an estimator's first parameter, how it takes columns. Not all of these take a formula.
+_COLUMNS = {"x": "frame['x'], frame['y']", "y": "frame['y']", "Y": "frame[['a', 'b']]"}
 _PLAIN = frozenset({np.ndarray, str, type(None)})
 
 
@@ -107,6 +109,18 @@ def _readable_signature(function: Callable, spec: Spec) -> inspect.Signature:
     return inspect.Signature(untyped + shared)
 
 
+def _check_form(name: str, first: str, arguments: tuple, keywords: dict) -> None:
+    """Advise a call that works. The `first` parameter is data, or else the caller's function."""
+    if first in _COLUMNS:
+        if "data" in keywords:
+            raise TypeError(f"Pass the data by position, as in mf.{name}({_COLUMNS[first]}).")
+    elif "data" in keywords or (arguments and isinstance(arguments[0], str)):
+        raise TypeError(
+            f"mf.{name} takes no formula and no data=. Pass a function and then the columns, as in "
+            f"mf.{name}({first}, {_COLUMNS['x']})."
+        )
+
+
 def estimator(
     spec: Spec,
 ) -> Callable[[Callable[Parameters, Result]], Estimator[Parameters, Result]]:
@@ -114,9 +128,12 @@ def estimator(
 
     def decorate(function: Callable[Parameters, Result]) -> Any:
         signature = inspect.signature(function)
+        first = next(iter(signature.parameters))
 
         @functools.wraps(function)
         def dispatch(*arguments: Any, **keywords: Any) -> Any:
+            if first != "X":
+                _check_form(spec.name, first, arguments, keywords)
             if spec.rewrites and arguments and isinstance(arguments[0], str):
                 formula, own = spec.rewrites(arguments[0])
                 if twice := own.keys() & keywords.keys():

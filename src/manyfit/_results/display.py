@@ -71,7 +71,7 @@ def _has_normal_tests(statistics: Statistics) -> bool:
     return (statistics.df_test == np.inf).all() and not np.isfinite(statistics.df_terms).any()
 
 
-def _term_rows(statistics: Statistics) -> _Cells:
+def _term_rows(statistics: Statistics, shown: np.ndarray) -> _Cells:
     """For each fit in turn."""
     columns = tables.estimate_columns(statistics, 0.95)
     terms = statistics.description.terms
@@ -87,7 +87,7 @@ def _term_rows(statistics: Statistics) -> _Cells:
         "upper": "0.975]",
     }
     rows = [["term", *(heads.get(name, name) for name in columns), ""]]
-    for fit, k in itertools.product(range(len(estimable)), statistics.shown_terms()):
+    for fit, k in itertools.product(range(len(estimable)), shown):
         mark = "" if estimable[fit, k] else "not estimable"
         cells = [
             _number(statistics.as_shown(k, own[fit, k]) if name in _VALUES else own[fit, k])
@@ -104,7 +104,7 @@ def _own_tables(statistics: Statistics) -> list[_Cells]:
     ]
 
 
-def _one_fit(statistics: Statistics) -> list[_Cells]:
+def _one_fit(statistics: Statistics, shown: np.ndarray) -> list[_Cells]:
     """The terms, the estimator's own tables, and the per-fit statistics in three columns."""
     columns = tables.fit_columns(statistics)
     if _has_own_df(statistics):
@@ -115,7 +115,7 @@ def _one_fit(statistics: Statistics) -> list[_Cells]:
     height = len(pairs) // 3
     no_header = [""] * 6
     per_fit = [[cell for pair in pairs[k::height] for cell in pair] for k in range(height)]
-    return [_term_rows(statistics), *_own_tables(statistics), [no_header, *per_fit]]
+    return [_term_rows(statistics, shown), *_own_tables(statistics), [no_header, *per_fit]]
 
 
 def _headline(statistics: Statistics) -> dict[str, np.ndarray]:
@@ -127,17 +127,17 @@ def _headline(statistics: Statistics) -> dict[str, np.ndarray]:
     return {name: least_of_each(getattr(statistics, name)) for name in names}
 
 
-def _few_fits(statistics: Statistics) -> list[_Cells]:
+def _few_fits(statistics: Statistics, shown: np.ndarray) -> list[_Cells]:
     description = statistics.description
     columns = _headline(statistics)
     names = ["fit"]  # each beside its fit's first term
     fits = [["fit", "status", *columns]]
     for fit in range(len(statistics.tables)):
         name = name_fit(description, fit)
-        names += [name] + [""] * (len(statistics.shown_terms()) - 1)
+        names += [name] + [""] * (len(shown) - 1)
         status = status_name(int(statistics.status[fit]))
         fits.append([name, status, *(_number(values[fit]) for values in columns.values())])
-    terms = [[name, *row] for name, row in zip(names, _term_rows(statistics), strict=False)]
+    terms = [[name, *row] for name, row in zip(names, _term_rows(statistics, shown), strict=False)]
     return [terms, fits]
 
 
@@ -149,9 +149,8 @@ def _quantiles(values: np.ndarray, as_shown: Callable | None = None) -> list[str
     return [_number(as_shown(value) if as_shown else value) for value in found]
 
 
-def _many_fits(statistics: Statistics) -> list[_Cells]:
+def _many_fits(statistics: Statistics, shown: np.ndarray) -> list[_Cells]:
     description = statistics.description
-    shown = statistics.shown_terms()
     terms = [
         [description.terms[k], *_quantiles(statistics.coef[:, k], partial(statistics.as_shown, k))]
         for k in shown
@@ -164,21 +163,23 @@ def _many_fits(statistics: Statistics) -> list[_Cells]:
     return [rows, [["per fit", *_QUANTILES], *others]]
 
 
-def _sections(statistics: Statistics) -> tuple[list[str], list[_Cells]]:
-    """The lines of the heading, and the tables below it."""
+def _sections(statistics: Statistics, term: int | None) -> tuple[list[str], list[_Cells]]:
+    """The lines of the heading, and the tables below it. They may be of one `term` alone."""
+    shown = statistics.shown_terms() if term is None else np.array([term])
     description = statistics.description
     count = len(statistics.tables)
     if count == 1:
         line = f"status {status_name(int(statistics.status[0]))}"
         if description.labels:
             line = f"{name_fit(description, 0)}: {line}"
-        of_terms, *others = _one_fit(statistics)
+        of_terms, *others = _one_fit(statistics, shown)
     else:
         line = f"{count:,} fits of shape {description.shape}"
         if by := ", ".join(str(label.name) for label in description.varying("group")):
             line += f" by {by}"
         line += f": {_status_counts(statistics.status) or 'none'}"
-        of_terms, *others = _few_fits(statistics) if 0 < count <= _FEW else _many_fits(statistics)
+        tabulate = _few_fits if 0 < count <= _FEW else _many_fits
+        of_terms, *others = tabulate(statistics, shown)
     return [_title(statistics), line], [of_terms, *others] if description.terms else others
 
 
@@ -198,8 +199,8 @@ def _align(rows: _Cells) -> str:
     return "\n".join(line.rstrip() for line in lines if line.strip())
 
 
-def summary(statistics: Statistics) -> _Text:
-    lines, sections = _sections(statistics)
+def summary(statistics: Statistics, term: int | None = None) -> _Text:
+    lines, sections = _sections(statistics, term)
     return _Text("\n\n".join(["\n".join(lines), *map(_align, sections)]))
 
 
@@ -207,8 +208,8 @@ def html_row(cells: Sequence[str], tag: str = "td") -> str:
     return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
 
-def as_html(statistics: Statistics) -> str:
-    lines, sections = _sections(statistics)
+def as_html(statistics: Statistics, term: int | None = None) -> str:
+    lines, sections = _sections(statistics, term)
     bodies = [
         (html_row(head, "th") if any(head) else "") + "".join(map(html_row, rest))
         for head, *rest in sections

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from . import tables
+from . import display, tables
 from .selection import term_number
 
 _PER_TERM = {
@@ -147,6 +147,19 @@ class Term:
         """
         whole = self._whole.to_xarray(level)
         return whole.isel({whole["coef"].dims[-1]: self._number})
+
+    def summary(self) -> str:
+        """`Fit.summary`, with only this term's rows.
+
+        Examples
+        --------
+        >>> "intercept" in mf.ols([0, 1, 2], [1, 3, 2]).term().summary()
+        False
+        """
+        return display.summary(self._statistics, self._number)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._statistics, self._number)
 
     def __repr__(self) -> str:
         return f"<Term {self.terms[0]!r} of {self._whole!r}>"

@@ -67,6 +67,16 @@ def _read_integral(curves: Any, low: Any, high: Any, log: Any, above: Any) -> In
     return Integral(model, low, high, log, float(above), None)
 
 
+def _warn_of_divergence(curves: Any, estimate: np.ndarray) -> None:
+    is_known = np.isfinite(curves.tables.coef).all(axis=1) & ~curves.has(FAILED)
+    if count := np.count_nonzero(is_known & np.isnan(estimate)):
+        warn(
+            f"{count:,} of {len(estimate):,} areas are NaN, since the integral diverges or the "
+            "curve is undefined between low and high. Narrow those, or pass the level that the "
+            "curve tends to as above=."
+        )
+
+
 def _open_terms(statistics: Any) -> np.ndarray:
     """Each curve's parameters whose profiles flatten, as a steep one's slope does."""
     ends = statistics.bounds(_OPEN_LEVEL)
@@ -132,7 +142,7 @@ def area(
     Parameters
     ----------
     low, high : float
-        Either may be infinite. An area that diverges is NaN.
+        Either may be infinite. An area that diverges is NaN, with a warning.
     log : bool
         Integrate over log₁₀ x, as on a dose–response plot. Otherwise the highest doses of a
         dilution series make nearly all of the area.
@@ -167,6 +177,7 @@ def area(
 
     totals = integral.of(runner, curves.tables.coef, np.hstack(fitted_range(curves)))
     estimate = np.where(curves.has(FAILED), np.nan, totals[:, 0])
+    _warn_of_divergence(curves, estimate)
     is_fixed = np.equal(*curves.description.coding.bounds)
     contrast = FitContrast(curves, np.where(is_fixed, 0, totals[:, 1:]))
     stderr = np.where(curves.has(_IRREGULAR) | np.isnan(estimate), np.nan, contrast.stderr)

@@ -133,11 +133,6 @@ def read_model(
 ) -> tuple[CurveCoding, tuple[str, ...]]:
     """A model's coding, and its parameters' names. One that is `fixed` has equal bounds."""
     arguments = "y, x, a, b" if takes_y else "x, a, b"
-    if isinstance(model, str):
-        raise TypeError(
-            f"The model is the text {model!r:.60}, and mf.{settings.spec.name} takes no formula. "
-            f"Pass a function, such as lambda {arguments}: ..., and then the columns."
-        )
     if not callable(model) or not (jac is None or callable(jac)):
         raise TypeError(f"The model, and any jac, must be functions of ({arguments}, ...).")
     if not isinstance(fixed := {} if fixed is None else fixed, Mapping):
