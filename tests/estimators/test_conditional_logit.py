@@ -49,6 +49,21 @@ def test_a_fit_of_single_choices_is_the_same_beside_others():
     assert fits.status[2] == mf.Status.SEPARATED and fits.pvalue[2, 0] < 1e-6
 
 
+def test_the_response_is_refused_as_the_case():
+    for case in "died", PATIENTS.died.to_numpy():
+        with pytest.raises(ValueError, match="which matched set"):
+            mf.choice("died ~ age + dose + arm", PATIENTS, case=case)
+
+
+def test_a_matching_variable_is_said_not_to_vary():
+    frame = PATIENTS.assign(size=PATIENTS.groupby("family").age.transform("mean"))
+    with pytest.warns(mf.FitWarning, match="size does not vary among the rows") as caught:
+        fit = mf.choice("died ~ age + size + dose", frame, case="family")
+    assert len(caught) == 1 and fit.status == mf.Status.ALIASED
+    with pytest.warns(mf.FitWarning, match="size depends on the terms before it"):
+        mf.choice("died ~ age + size + dose", frame.assign(size=2 * frame.age), case="family")
+
+
 def test_cases_too_large_are_refused_at_once():
     X, y, case = matched_sets(2, 1, 2, 2000)
     with pytest.raises(ValueError, match="ordinary logit"):

@@ -241,6 +241,51 @@ def test_a_model_without_terms_is_the_nelson_aalen_curve():
     )
 
 
+def test_several_keys_are_the_strata_of_their_combinations(tmp_path):
+    frame = PATIENTS[["time", "died", "age", "dose", "site", "arm"]].copy()
+    frame.loc[3, "site"] = None
+    joined = frame.assign(both=frame.site + frame.arm)
+    expected = mf.cox("time ~ age + dose", joined, event="died", strata="both")
+    for strata in [frame.site, frame.arm], frame[["site", "arm"]]:
+        fit = mf.cox("time ~ age + dose", frame, event="died", strata=strata)
+        close(fit.coef, expected.coef)
+    mf.cox("time ~ .", frame, event="died", strata=["site", "arm"]).save(tmp_path / "fit.mf")
+    fit = mf.load(tmp_path / "fit.mf")
+    assert fit.nobs == 89 and fit.terms == ("age", "dose")
+    curves = fit.survival(pl.from_pandas(frame[4:6]), 5)
+    close(curves.estimate, expected.survival(joined[4:6], 5).estimate, 1e-7)
+    close(fit.test_proportional(frame).stat, expected.test_proportional(joined).stat, 1e-6)
+    with pytest.raises(ValueError, match="strata has a missing value in row 3"):
+        mf.cox("time ~ .", frame, event="died", strata=["site", "arm"], missing="raise")
+
+
+def test_an_event_at_its_entry_is_left_out_with_a_warning():
+    row = PATIENTS.died.idxmax()
+    frame = PATIENTS.assign(start=PATIENTS.start.mask(PATIENTS.index == row, PATIENTS.time))
+    with pytest.warns(mf.FitWarning, match="In 1 of the rows the event is at the time of entry"):
+        fit = fit_patients("entry", frame)
+    rest = frame.drop(row)
+    expected = fit_patients("entry", rest)
+    assert fit.status == 0 and fit.nobs == 89
+    close(fit.pvalue, expected.pvalue, 1e-7)
+    close(fit.test_proportional(frame).stat, expected.test_proportional(rest).stat, 1e-6)
+
+
+def test_fits_of_other_risk_sets_are_not_compared():
+    for name, ours, theirs in [
+        ("strata", "site", None),
+        ("strata", "site", "arm"),
+        ("strata", PATIENTS.site, PATIENTS.arm),
+        ("entry", "start", None),
+    ]:
+        small = mf.cox("time ~ age", PATIENTS, event="died", **{name: ours})
+        big = mf.cox("time ~ age + dose", PATIENTS, event="died", **{name: theirs})
+        with pytest.raises(ValueError, match=f"their {name}= differ"):
+            mf.compare(small, big)
+    small = mf.cox("time ~ age", PATIENTS, event="died", strata=PATIENTS.site)
+    assert mf.compare(small, fit_patients("strata")).stat > 0
+
+
 def test_bad_rows_spoil_only_their_own_fit():
     X, time, event = draw(6, (5, 30), [0.5])
     event = 1.0 * event

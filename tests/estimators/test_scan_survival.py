@@ -99,5 +99,8 @@ def test_bad_calls():
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             mf.scan(G, times, C, **options)
-    with pytest.warns(mf.FitWarning, match="70 INVALID_DATA"):
+    with pytest.raises(ValueError, match="event has the value 2"):
         mf.scan(G, times[:, 0], C, "cox", event=events[:, 0] + 1)
+    events[:, 0] += 1
+    with pytest.warns(mf.FitWarning, match="70 INVALID_DATA"):
+        assert not mf.scan(G, times, C, "cox", event=events).status[:, 1].any()

@@ -7,24 +7,21 @@ import numpy as np
 
 from ..._checks import check_flag, check_max_iter
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._spec import ITERATIONS, LIKELIHOOD, WALD, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..likelihoods.calibration import PLAIN_ROOT
-from ..likelihoods.results import LikelihoodTest
 from .arguments import refuse_r_terms
-from .results import CoxFit, HazardPredictor, HazardStatistics
+from .results import CoxFit, HazardPredictor, HazardStatistics, HazardTest
 from .solving import MAX_ITER, solve
+from .strata import names_of, read_stratified
 from .tables import BASELINE
 
 
 def _out_of_range(settings: Mapping[str, Any]) -> tuple[Callable, str]:
     """The causes of an invalid fit whose values are all finite."""
-    return np.isfinite, (
-        "event is not 0 (censored) or 1, or a row enters after its {}, or just as its event happens"
-    )
+    return np.isfinite, "event is not 0 (censored) or 1, or a row's entry is later than its {}"
 
 
 SPEC = Spec(
@@ -44,7 +41,7 @@ SPEC = Spec(
     returns=CoxFit,
     derives=HazardStatistics,
     predictor=HazardPredictor,
-    comparison=LikelihoodTest,
+    comparison=HazardTest,
     response_range=_out_of_range,
     rewrites=refuse_r_terms,
 )
@@ -73,11 +70,11 @@ def cox(
         weights that undo sampling need one of the last three.
     event : shaped like `weights`, or a column's name
         1 or True where the event happened, and 0 or False where the row was censored.
-    strata : keys shaped like `weights`, or a column's name, optional
-        Each stratum has its own baseline hazard.
+    strata : keys shaped like `weights`, a column's name, or a list of those, optional
+        Each stratum, or each combination of the listed keys, has its own baseline hazard.
     entry : shaped like `weights`, or a column's name, optional
         A row is at risk after this time, and up to its `y`. Regressors that change over time take
-        a row for each stretch.
+        a row for each stretch. An event at its row's entry is left out, with a warning.
     offset : shaped like `weights`, or a column's name, optional
         Added to the log hazard.
     baseline : bool
@@ -120,6 +117,9 @@ def cox(
     if event is None:
         raise TypeError("cox needs event=: 1 where the event happened, and 0 for a censored row.")
     own = {"event": event, "strata": strata, "entry": entry, "offset": offset}
-    sample = read_sample(X, y, Options.of(SPEC, options, **own))
+    sample = read_stratified(X, y, Options.of(SPEC, options, **own))
     sample = sample.replace(data=sample.data.replace(intercept=False))
-    return finish(sample, solve(sample, max_iter, baseline))
+    fit = finish(sample, solve(sample, max_iter, baseline))
+    if names := names_of(sample):  # by which its methods find the strata of other rows
+        fit._statistics.description.used["strata"] = names
+    return fit

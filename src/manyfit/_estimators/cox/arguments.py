@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._engine.data import Block, as_ids
 from ..._inputs.containers.labels import Label
-from ..._inputs.keys.effects import Given, read_factor
 from ..._results.rows.new_rows import NewRows
 from ..._results.rows.positions import recall_argument
+from .strata import cross_keys, list_keys
 
 _R_TERMS = {
     "Surv": "Write the time as the response and pass event=, as in mf.cox('time ~ age', frame, "
@@ -39,11 +39,11 @@ def recall(rows: NewRows, name: str, value: Any) -> Any:
 
 def read_strata(rows: NewRows, strata: Any) -> tuple[Label, Block] | None:
     """Their keys, and each row's number."""
-    if (strata := recall(rows, "strata", strata)) is None:
+    if (found := recall(rows, "strata", strata)) is None:
         return None
     assert rows.source is not None
-    given = Given([("strata", strata)], [])
-    runner = rows.statistics.runner()
-    (keys,), block = read_factor(runner, rows.source, given, rows.shapes, "strata", "strata")
+    are_names = strata is None and isinstance(found, list)
+    listed = found if are_names else list_keys(rows.source, rows.shapes, found)
+    keys, block = cross_keys(rows.statistics.runner(), rows.source, rows.shapes, listed)
     numbers = as_ids(block).floats()
     return keys, Block(np.where(block.missing(), np.nan, numbers))

@@ -33,7 +33,7 @@ from ..._results.rows.new_rows import NewRows
 from ..._results.statistics import Statistics
 from .arguments import read_strata, recall
 from .sandwich import reference_of_events
-from .solving import OWN_COLUMNS, TREND, Wanted, fit_hazards
+from .solving import OWN_COLUMNS, TREND, Wanted, events_at_entry, fit_hazards
 
 TRANSFORMS = "km", "rank", "identity", "log"
 _ALL_TERMS = "all"
@@ -155,6 +155,8 @@ def _fitted_rows(rows: NewRows, own: dict[str, Any]) -> Data:
     for block in data.named.values():
         if block.has_gaps():
             data = data.without_rows(block.missing())
+    if (early := events_at_entry(data)).any():
+        data = data.without_rows(early)
     if (groups := rows.by_group()) is not None:
         order, edges = groups
         data = take_rows(data, order).with_ranges(len(rows.shapes.batch), edges[:-1], edges[1:])

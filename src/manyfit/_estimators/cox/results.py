@@ -6,14 +6,18 @@ import numpy as np
 
 from ..._checks import check_choice
 from ..._results.fit import Fit, Statistic
+from ..._results.inference.comparison import refusal
 from ..._results.rows.matching import read_new_rows
 from ..._results.rows.prediction import Predictor, ScoredRows
 from ..._results.statistics import Statistics, derived
 from ..._status import UnavailableError
 from ..._types import Design, PerRow, Values
+from ..likelihoods.results import LikelihoodTest
 from .curves import Survival, survival_curves
 from .proportional import TRANSFORMS, Proportionality, check_proportionality
 from .tables import BASELINE
+
+_SAME = 1e-8  # fits of the same risk sets agree on the null likelihood to within this share
 
 
 class HazardStatistics(Statistics):
@@ -31,6 +35,28 @@ class HazardPredictor(Predictor, serves=True):
             "mf.cox predicts relative hazards, and no time to set beside a censored one, so it has "
             "no scores. Compare its models by aic or concordance."
         )
+
+
+class HazardTest(LikelihoodTest):
+    def check_sizes(self, small: Statistics) -> None:
+        """Also refuses other risk sets, which change the likelihood that has no terms."""
+        super().check_sizes(small)
+        big = self.big
+        differs = np.abs(small.null_loglik - big.null_loglik) > _SAME * np.abs(big.null_loglik)
+        if not differs.any():
+            return
+        first = small.description.used
+        second = big.description.used
+        advice = "Partial likelihoods compare only over the same risk sets"
+        for name in "strata", "entry":
+            if (name in first) != (name in second) or first.get(name) != second.get(name):
+                raise refusal(f"their {name}= differ. {advice}, so give both the same")
+        unnamed = [name for name in ("strata", "entry") if first.get(name, "") is None]
+        if unnamed and (differs & (small.count == big.count)).any():
+            raise refusal(
+                f"their {'= or '.join(unnamed)}= differ, or else their times, events, offsets or "
+                f"weights. {advice}"
+            )
 
 
 class CoxFit(Fit):

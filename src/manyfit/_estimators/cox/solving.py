@@ -14,6 +14,7 @@ from ..._engine.tables import Tables, allocate
 from ..._inputs.sample import Sample
 from ..._kernels.batch.results import FAILED, NOT_CONVERGED, POSTPONED
 from ..._spec import PROFILE_KNOTS, ROOT_AT_ZERO
+from ..._warnings import warn
 from ..likelihoods.calibration import PLAIN_ROOT
 from ..likelihoods.shared import prepared, read_covariance
 from .baseline import Baselines
@@ -129,7 +130,22 @@ def fit_hazards(runner: Runner, data: Data, wanted: Wanted, max_iter: int = MAX_
     return fail_overflows(tables)
 
 
+def events_at_entry(data: Data) -> np.ndarray:
+    """The rows whose event comes before they are at risk."""
+    if "entry" not in data.named:
+        return np.zeros((1, 1), bool)
+    is_empty = data.named["entry"].floats() == data.response.floats()
+    return is_empty & (data.named["event"].floats() == 1)
+
+
 def _rows_of(sample: Sample) -> Data:
+    if (early := events_at_entry(sample.data)).any():
+        count = np.count_nonzero(early.reshape(-1, early.shape[-2]).any(axis=0))
+        warn(
+            f"In {count:,} of the rows the event is at the time of entry. Such a row is never at "
+            "risk, and is left out. To count its event, make its entry a little earlier."
+        )
+        sample = sample.replace(data=sample.data.without_rows(early))
     data = prepared(sample, *OWN_COLUMNS)
     if "strata" in data.named:  # floats are packed several times faster than integers
         data = data.adding({"strata": Block(as_ids(data.named["strata"]).values.astype(float))})

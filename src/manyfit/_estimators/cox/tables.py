@@ -36,6 +36,14 @@ def stratum_marks(strata: Label | None) -> np.ndarray:
     return np.array([_mark(key) for key in keys.tolist()], float)
 
 
+def joint_keys(keys: list[Label]) -> Label:
+    """Several keys of each stratum as one, which is the same in any part of the data too."""
+    if len(keys) == 1:
+        return keys[0]
+    marks = np.column_stack([stratum_marks(key) for key in keys])
+    return Label("strata", "group", 0, np.array([_mark(own) for own in marks.tolist()]))
+
+
 def new_baselines(data: Data, marks: np.ndarray) -> Baselines:
     """With a row for each event, since their distinct times are not yet known, and one more."""
     events = sum_over_rows(data, data.named["event"].values == 1)

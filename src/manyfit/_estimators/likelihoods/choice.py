@@ -9,14 +9,16 @@ import numpy as np
 from ..._checks import check_choice, check_flag, check_max_iter
 from ..._engine.data import Block, Data, as_ids
 from ..._engine.panels.dense import fit_densely
+from ..._engine.tables import Tables
 from ..._engine.tracing.builder import check_parameters
 from ..._inputs.keys.columns import match_keys
 from ..._inputs.keys.effects import Given, read_factor
 from ..._inputs.keys.groups import as_key_column, find_groups, plain_keys, take
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import Sample, read_sample
+from ..._kernels.batch.results import ALIASED, TOO_FEW_ROWS
 from ..._pipelines.dispatch import estimator
-from ..._results.finish import in_part
+from ..._results.finish import TROUBLE, finish_tables, in_part
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.prediction import ScoredRows
 from ..._spec import ITERATIONS, Spec
@@ -226,6 +228,34 @@ def _read(
     return sample, data.adding({name: as_ids(data.named[name]) for name in sample.levels}), names
 
 
+def _refuse_response_as_case(sample: Sample, data: Data, tables: Tables) -> None:
+    """In a case-control study, the column named "case" is usually the response."""
+    case = sample.options.own["case"]
+    is_same = isinstance(case, str) and case == sample.source.response_name
+    if not is_same and not in_part.get() and tables.has(TOO_FEW_ROWS).all():
+        y = data.response.floats()
+        agrees = (data.named["case"].floats() == y) | np.isnan(y)
+        is_same = agrees.all() and (y == 0).any() and (y == 1).any()
+    if is_same:
+        raise ValueError(
+            "case= is the response itself, so no case has both a success and a failure. Pass the "
+            "column that says which matched set, or which occasion of choice, each row belongs to."
+        )
+
+
+def _conclude_logit(sample: Sample, tables: Tables, names: tuple, **described: Any) -> Any:
+    """As `conclude`. Its terms are X's own columns, so the warning can say why one is aliased."""
+    token = in_part.set(True)  # which holds the warning back
+    try:
+        fit = conclude(sample, tables, names, names, **described)
+    finally:
+        in_part.reset(token)
+    del tables.outputs[TROUBLE]
+    by_columns = fit._statistics.description.replace(inputs=None)
+    finish_tables(tables, by_columns, sample.options.threads, sample)
+    return fit
+
+
 @estimator(SPEC)
 def choice(
     X: Design,
@@ -323,4 +353,8 @@ def choice(
     inference = read_covariance(sample), sample.options.calibrated
     fit = functools.partial(fit_choices, model, *inference, check_max_iter(max_iter))
     tables = fit_densely(sample.runner, data, fit, 4)
-    return conclude(sample, tables, terms, names, memory={_DEPENDENCES: True}, **described)
+    _refuse_response_as_case(sample, data, tables)
+    described["memory"] = {_DEPENDENCES: True}
+    if tables.seen & ALIASED and len(terms) == len(names) and not in_part.get():
+        return _conclude_logit(sample, tables, names, **described)
+    return conclude(sample, tables, terms, names, **described)

@@ -4,10 +4,13 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, get_args
 
+import numpy as np
+
 from ..._checks import check_choice, check_flag
 from ..._engine.tables import Tables
 from ..._inputs.options import Options
 from ..._inputs.sample import Sample
+from ..._kernels.batch.results import INVALID_DATA
 from ..._spec import LEAST_SQUARES, Spec
 from .. import cox, glm
 from ..families.names import FamilyName, check_family, family_of
@@ -20,6 +23,7 @@ class Model(NamedTuple):
     spec: Spec
     settings: dict
     kinship: Any
+    shares_event: bool = False  # all its responses have the same `event`
 
     def default_cov(self, has_interaction: bool) -> str:
         """A variance that is estimated may differ with e, and would pass for an interaction."""
@@ -42,9 +46,23 @@ class Model(NamedTuple):
         if self.spec is LEAST_SQUARES:
             return solve_least_squares
         if self.spec is cox.SPEC:
-            return functools.partial(cox.solve, last_only=terms == 1)
+            return functools.partial(_solve_cox, self.shares_event, last_only=terms == 1)
         method = glm.method_of(self.settings)
         return functools.partial(glm.solve, method=method, spec=glm.SPEC, last_only=terms == 1)
+
+
+def _solve_cox(shares_event: bool, sample: Sample, last_only: bool) -> Tables:
+    """A wrong code in the one column of events spoils every pair, so the call is refused."""
+    tables = cox.solve(sample, last_only=last_only)
+    if shares_event and tables.seen & INVALID_DATA:
+        event = sample.data.named["event"].floats()
+        is_wrong = (event != 0) & (event != 1) & ~np.isnan(event)
+        if (is_wrong & ~sample.data.response.missing()).any():
+            raise ValueError(
+                f"event has the value {event[is_wrong][0]:g}; it must be 1 where a time ends in an "
+                "event, and 0 if censored. For a status of 1 and 2, pass event=(status == 2)."
+            )
+    return tables
 
 
 def _check_survival(link: Any, power: Any, firth: Any, keywords: dict) -> None:
@@ -65,7 +83,7 @@ def choose_model(
     check_choice(family, "family", (*get_args(FamilyName), "cox"))
     if family == "cox":
         _check_survival(link, power, firth, keywords)
-        return Model(cox.SPEC, {"family": family}, kinship)
+        return Model(cox.SPEC, {"family": family}, kinship, np.ndim(keywords["event"]) < 2)
     for name in OWN_ROWS[1:]:
         if keywords[name] is not None:
             raise ValueError(f"{name}= is for survival times; pass family='cox' as well.")
