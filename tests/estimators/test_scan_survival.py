@@ -104,3 +104,14 @@ def test_bad_calls():
     events[:, 0] += 1
     with pytest.warns(mf.FitWarning, match="70 INVALID_DATA"):
         assert not mf.scan(G, times, C, "cox", event=events).status[:, 1].any()
+
+
+def test_several_keys_are_crossed_into_strata():
+    G, C, times, events = study(0, predictors=6)
+    frame = pd.DataFrame({"age": C[:, 0], "sex": np.arange(60) % 2, "site": np.arange(60) % 3})
+    options = {"family": "cox", "event": events[:, 0]}
+    crossed = mf.scan(G, times[:, 0], ("~ age", frame), strata=["sex", "site"], **options)
+    joined = mf.scan(G, times[:, 0], ("~ age", frame), strata=np.arange(60) % 6, **options)
+    close(crossed.pvalue, joined.pvalue, 1e-9)
+    alone = mf.scan(G, times[:, 0], strata=[frame["sex"], frame["site"]], **options)
+    close(alone.pvalue, mf.scan(G, times[:, 0], strata=np.arange(60) % 6, **options).pvalue, 1e-9)

@@ -49,16 +49,17 @@ def cross_keys(runner: Runner, source: Source, shapes: Shapes, keys: list) -> tu
     return joint_keys(labels), numbers
 
 
-def read_stratified(X: Any, y: Any, options: Options) -> Sample:
+def read_stratified(X: Any, y: Any, options: Options, may_be_empty: bool = False) -> Sample:
     """As `read_sample`, which takes only one key for an argument."""
     others = dict(options.own)
     strata = others.pop("strata", None)
     if not _may_be_several(strata):
-        return read_sample(X, y, options)
+        return read_sample(X, y, options, may_be_empty=may_be_empty)
     check_pairing(X, y, options)
     coding, design, response = choose_coding(X, y, options)  # it makes no term of a named key
     check_sequence(X, y, coding, options)
-    sample = read_unarranged(design, response, dataclasses.replace(options, own=others), coding)
+    unstratified = dataclasses.replace(options, own=others)
+    sample = read_unarranged(design, response, unstratified, coding, may_be_empty)
     keys = list_keys(sample.source, sample.shapes, strata)
     levels, numbers = cross_keys(sample.runner, sample.source, sample.shapes, keys)
     data = sample.data.adding({"strata": numbers})
