@@ -102,3 +102,13 @@ def criterion(
     _fill_gradient(method, model, restricted_df, squares, gradient)
     misfit = restricted_df * log(squares) if method.link == IDENTITY else squares
     return log_of_product(determinant) + misfit, squares
+
+
+@inlined
+def penalised_df(method: Smooths, model: WorkingModel, block: int) -> Lanes:
+    """One smooth's degrees of freedom beyond its line's, after `criterion`."""
+    df = splat(0.0)
+    for j in range(model.coef.size):
+        if method.owners[j] == block:
+            df += model.df[j]
+    return df

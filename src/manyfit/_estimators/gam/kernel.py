@@ -2,7 +2,7 @@
 
 Each smooth is a P-spline (Eilers and Marx 1996), written so that its penalty on second differences
 is a ridge. The coefficients minimise deviance + Σ λ‖β‖². Before each Newton step the λ are chosen
-again, by REML on that step's working model (`criterion.py`), as in Wood, Goude and Shaw (2015).
+again, by REML on that step's working model (`penalties.py`), as in Wood, Goude and Shaw (2015).
 
 The covariance is the Bayesian one, scale·(H + S)⁻¹, plus what `uncertainty.py` adds for a faint
 smooth. A Gaussian's scale is rss / (n − the trace of the hat matrix), and any other's is 1.
@@ -20,7 +20,7 @@ from ..._jit.lanes import (
     choose,
     fma,
     maximum,
-    minimum,
+    no_lanes,
     splat,
     splat_int,
     sqrt,
@@ -61,7 +61,7 @@ from ..._kernels.inference.model import new_plain_model
 from ..._kernels.linalg.triangular import invert_row
 from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.math.families import IDENTITY
-from ..._kernels.optimise.driver import ARRIVED, Goal, Newton, advance, new_newton, start_newton
+from ..._kernels.optimise.driver import Newton, new_newton
 from ..._kernels.refit.halving import (
     Iteration,
     accept_anyway,
@@ -81,24 +81,15 @@ from ..._kernels.refit.reweigh import (
     reweigh,
     total_weight,
 )
-from .criterion import MOST_LOG_PENALTY, Smooths, WorkingModel, criterion
+from .criterion import MOST_LOG_PENALTY, Smooths, WorkingModel
+from .penalties import choose_penalties, find_better_optimum, search_grid
 from .uncertainty import allow_for_penalties, new_mixture
 
 STATISTICS = "error_scale", "df_effective", "df_resid", "loss", "iterations"  # loss: the deviance
 _ERROR_SCALE, _DF_EFFECTIVE, _DF_RESID, _DEVIANCE, _ITERATIONS = range(len(STATISTICS))
 
-# REML can have several optima, so in the first steps each ρ starts from the best of a grid.
-_SEARCHES = 3
-_GRID_START = -18.0
-_GRID_STEP = 3.0
-_GRID_POINTS = 9  # and one more, for a straight line
-_CLEAR_GAIN = 1e-6  # in the criterion, for a point of the grid to replace the present one
-# For the search over ρ from there.
-_FIRST_RADIUS = 2.0
-_REML_TOLERANCE = 1e-12
-_REML_ROUNDING = 1e-13
-_REML_UNIT = 1e3
-_MOST_REML_STEPS = 200
+_SEARCHES = 3  # the first steps, which start from a grid; a Gaussian's working model needs only one
+_MOST_RESTARTS = 4  # two working models may each prefer the other's optimum
 # For the coefficients.
 _TOLERANCE = 1e-9  # on Newton's decrement, over the scale
 _LOSS_ROUNDING = 1e-10
@@ -155,39 +146,6 @@ def _is_perfect(method: Smooths, start: _Start, loss: Lanes) -> Mask:
 
 
 @inlined
-def _search_grid(
-    method: Smooths, model: WorkingModel, newton: Newton, count: Lanes, active: Mask
-) -> None:
-    """Move each ρ of the trial in turn."""
-    logs = newton.trial
-    for block in range(logs.size):
-        best = logs[block]
-        least = criterion(method, model, logs, count, newton.gradient)[0]
-        for k in range(_GRID_POINTS + 1):
-            logs[block] = _GRID_START + _GRID_STEP * k if k < _GRID_POINTS else MOST_LOG_PENALTY
-            value = criterion(method, model, logs, count, newton.gradient)[0]
-            best = where(active & (value < least - _CLEAR_GAIN), logs[block], best)
-            least = minimum(least, value)
-        logs[block] = best
-
-
-@inlined
-def _choose_penalties(
-    method: Smooths, model: WorkingModel, newton: Newton, count: Lanes, active: Mask
-) -> Mask:
-    """From the trial, into it, with the model solved there. Returns where that is an optimum."""
-    logs = newton.trial
-    start_newton(newton, _FIRST_RADIUS, False)
-    while any_lane(active) and logs.size and not model.stop[0]:
-        value = criterion(method, model, logs, count, newton.gradient)[0]
-        rounding = _REML_ROUNDING * (abs(value) + count)
-        goal = Goal(splat(_REML_TOLERANCE), rounding, splat(_REML_UNIT), _MOST_REML_STEPS)
-        active = advance(newton, value, active, goal)
-    criterion(method, model, logs, count, newton.gradient)
-    return (newton.state[ARRIVED] > 0.0) | (logs.size == 0)
-
-
-@inlined
 def _decrement(model: WorkingModel) -> Lanes:
     """The step times the penalised score."""
     terms = model.coef.size
@@ -219,6 +177,14 @@ def _halve_until_no_worse(
 
 
 @inlined
+def _resume(iteration: Iteration, lanes: Mask, max_iter: int) -> Iteration:
+    """Those that have no steps left fail."""
+    _, _, failed, loss, share, steps = iteration
+    resumed = Iteration(lanes, no_lanes(), failed, loss, share, steps)
+    return conclude_step(resumed, no_lanes(), max_iter)
+
+
+@inlined
 def _iterate(
     method: Smooths,
     rows: CanonicalRows,
@@ -227,22 +193,36 @@ def _iterate(
     start: _Start,
     trial: Vector,
 ) -> tuple[Iteration, Mask]:
-    """Choose the penalties and take a step, in turn. Also returns where both have settled."""
+    """Choose the penalties and take a step, in turn. Also returns where both have settled.
+
+    A fit that has settled goes on if its working model has a better optimum. The products are left
+    at the last coefficients.
+    """
     begun = (start.flags == 0) & (abs(model.coef[0]) < INF)
     iteration = start_iteration(begun, start.loss)
     fill(newton.trial, 0.0)
+    reweigh(rows, model.products)
+    searches = 1 if method.link == IDENTITY else _SEARCHES
+    unswept = begun
+    restarts = 0
     turn = 0
     while any_lane(iteration.active) and not model.stop[0]:
-        reweigh(rows, model.products)
-        if turn < _SEARCHES:
-            _search_grid(method, model, newton, start.count, iteration.active)
-        chosen = _choose_penalties(method, model, newton, start.count, iteration.active)
+        if turn < searches and restarts == 0:
+            search_grid(method, model, newton, start.count, iteration.active)
+        chosen = choose_penalties(method, model, newton, start.count, iteration.active)
         scale = 2.0 * iteration.loss / start.count if method.link == IDENTITY else splat(1.0)
         converged = (_decrement(model) <= _TOLERANCE * scale) & chosen & (turn > 0)
         iteration = _halve_until_no_worse(rows, model, iteration, trial)
         finished = converged | _is_perfect(method, start, iteration.loss)
         iteration = conclude_step(iteration, finished, method.max_iter)
+        reweigh(rows, model.products)
         turn += 1
+        if not any_lane(iteration.active) and restarts < _MOST_RESTARTS:
+            unswept &= ~iteration.failed & ~_is_perfect(method, start, iteration.loss)
+            scratch = part(trial, 0, method.blocks)
+            unswept = find_better_optimum(method, model, newton, start.count, unswept, scratch)
+            iteration = _resume(iteration, unswept, method.max_iter)
+            restarts += 1
     return iteration, begun & ~iteration.failed
 
 
@@ -343,7 +323,6 @@ def fit_smooths(
         end, settled = _iterate(method, rows, model, newton, start, trial)
         if problems.stop[0]:
             break
-        reweigh(rows, model.products)
         noisy = settled & ~_is_perfect(method, start, end.loss)
         allow_for_penalties(
             method, model, newton.trial, start.count, noisy, newton.gradient, mixture

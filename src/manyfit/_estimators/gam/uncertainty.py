@@ -15,7 +15,7 @@ from ..._jit.views import Arena, Triangle, Vector, cells, copy, fill, new_triang
 from ..._kernels.linalg.triangular import add_square
 from ..._kernels.math.elementary import exp
 from ..._kernels.math.families import IDENTITY
-from .criterion import MOST_LOG_PENALTY, Smooths, WorkingModel, criterion
+from .criterion import MOST_LOG_PENALTY, Smooths, WorkingModel, criterion, penalised_df
 
 _FAINT = 1.0  # degrees of freedom beyond a line's: a curve with fewer is less than a parabola
 _NEGLIGIBLE = 20.0  # a rise in the criterion at which the likelihood is under 1 in 20,000
@@ -118,11 +118,7 @@ def allow_for_penalties(
     precision = df_resid / squares if method.link == IDENTITY else splat(1.0)
     for block in range(logs.size):
         chosen = logs[block]
-        df = splat(0.0)
-        for j in range(terms):
-            if method.owners[j] == block:
-                df += model.df[j]
-        faint = active & (df < _FAINT)
+        faint = active & (penalised_df(method, model, block) < _FAINT)
         if not any_lane(faint):
             continue
         fill(cells(mixture.added), 0.0)
