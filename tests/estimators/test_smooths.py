@@ -148,6 +148,23 @@ def test_additive_models_give_what_mgcv_gives(name, data, formula, family):
     )
 
 
+def test_ozone_reaches_the_better_of_two_reml_optima():
+    fit = mf.gam("log(Ozone) ~ s(Temp) + s(Wind)", read_csv("airquality"))
+    assert fit.status == 0
+    close(fit.df_smooths, R["optima"]["df"], 1e-3)
+    close(fit.predict(pd.DataFrame({"Temp": [57, 97], "Wind": 10})), R["optima"]["mean"], 1e-4)
+
+
+def test_related_smooths_reach_one_optimum_in_either_order_and_any_company():
+    rng = np.random.default_rng(0)
+    X = special.ndtr(rng.multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], (400, 60)))
+    y = 0.6 * np.sin(rng.uniform(2, 16, (400, 1, 2)) * X).sum(axis=2) + rng.normal(size=(400, 60))
+    fits = mf.gam(X, y, smooth=[0, 1])
+    assert not fits.status.any()
+    close(mf.gam(X[..., ::-1], y, smooth=[0, 1]).df_smooths[:, ::-1], fits.df_smooths, 0.02)
+    np.testing.assert_array_equal(mf.gam(X[::3], y[::3], smooth=[0, 1]).coef, fits.coef[::3])
+
+
 def test_a_term_beside_a_smooth_allows_for_its_chosen_shape():
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 1, (6000, 12, 2))

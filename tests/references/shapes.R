@@ -26,6 +26,9 @@ smoothed <- function(fit, rows) {
 found$mcycle <- smoothed(gam(accel ~ s(times, bs = "ps", k = 20), data = read("mcycle"), method = "REML"), data.frame(times = c(0, 15, 21, 40, 70)))
 air <- na.omit(read("airquality"))
 found$ozone <- smoothed(gam(Ozone ~ Month + s(Wind, bs = "ps") + s(Temp, bs = "ps"), data = air, method = "REML"), air[1:5, ])
+# REML has a second optimum here, at which the curve in Temp is nearly straight.
+two <- gam(log(Ozone) ~ s(Temp, bs = "ps") + s(Wind, bs = "ps"), data = read("airquality"), method = "REML")
+found$optima <- list(df = summary(two)$edf, mean = as.numeric(predict(two, data.frame(Temp = c(57, 97), Wind = 10))))
 women <- read("psid1976")
 found$works <- smoothed(bam(participation == "yes" ~ youngkids + s(experience, bs = "ps"), binomial, women), women[1:5, ])
 found$kids <- smoothed(bam(oldkids ~ education + s(age, bs = "ps"), poisson, women), women[1:5, ])

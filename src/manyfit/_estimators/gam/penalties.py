@@ -3,11 +3,14 @@
 REML can have several optima: a curve may be nearly as likely straight as bent. So Newton's method
 starts from the best of a coarse grid. That can miss a narrow optimum, and so at the end each ρ is
 swept again. The criterion's slope shows its other dips, and Newton's method is tried from there.
+Smooths of related variables may gain only by moving together, so those get further starts.
 """
+
+from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, any_lane, minimum, no_lanes, splat, where
-from ..._jit.views import Vector, copy, copy_where
+from ..._jit.views import Vector, copy, copy_where, fill
 from ..._kernels.math.elementary import INF
 from ..._kernels.optimise.driver import ARRIVED, LEAST, Goal, Newton, advance, start_newton
 from .criterion import MOST_LOG_PENALTY, Smooths, WorkingModel, criterion, penalised_df
@@ -26,7 +29,15 @@ _MOST_REML_STEPS = 200
 _SWEEP_STEP = 1.5
 _STRAIGHT = 0.02  # degrees of freedom beyond a line's, with which it ends
 _PROMISING = 4.0  # a dip this far above the optimum may fall below it, once the other ρ follow
+_BENT = -6.0  # the ρ of a curve with about half of ten splines' degrees of freedom
+_BARELY_BENT = 0.0  # and of one with about half of one beyond a line's
+_RELATED = 0.04  # degrees of freedom that each other smooth takes over when one is straightened
 _BETTER = 1e-3  # the gain that tells another optimum from the same one, found again
+
+
+class _Best(NamedTuple):
+    logs: Vector
+    value: Lanes  # of the criterion
 
 
 @inlined
@@ -106,24 +117,74 @@ def _find_other_dip(
     return best, least
 
 
+@inlined
+def _descend(
+    method: Smooths, model: WorkingModel, newton: Newton, count: Lanes, active: Mask, best: _Best
+) -> _Best:
+    """From the trial to an optimum, which replaces the best if it is better."""
+    better = active
+    if any_lane(active):
+        choose_penalties(method, model, newton, count, active)
+        better &= newton.state[LEAST] < best.value - _BETTER
+        copy_where(better, newton.trial, best.logs)
+    return _Best(best.logs, where(better, newton.state[LEAST], best.value))
+
+
+@inlined
+def _try_other_dips(
+    method: Smooths, model: WorkingModel, newton: Newton, count: Lanes, active: Mask, best: _Best
+) -> _Best:
+    logs = newton.trial
+    for block in range(logs.size):
+        copy(best.logs, logs)
+        place, depth = _find_other_dip(method, model, newton, count, active, block)
+        logs[block] = place
+        promising = active & (depth < best.value + _PROMISING)
+        best = _descend(method, model, newton, count, promising, best)
+    return best
+
+
+@inlined
+def _df_of_others(method: Smooths, model: WorkingModel, block: int) -> Lanes:
+    """Their mean."""
+    df = splat(0.0)
+    for other in range(method.blocks):
+        if other != block:
+            df += penalised_df(method, model, other)
+    return df / (method.blocks - 1)
+
+
+@inlined
+def _try_other_shares(
+    method: Smooths, model: WorkingModel, newton: Newton, count: Lanes, active: Mask, best: _Best
+) -> _Best:
+    """Where smooths can stand in for one another, start with all but one bent, and then all."""
+    logs = newton.trial
+    any_related = no_lanes()
+    for block in range(logs.size):
+        fill(logs, _BENT)
+        all_bent = criterion(method, model, logs, count, newton.gradient)[0]
+        df = _df_of_others(method, model, block)
+        logs[block] = MOST_LOG_PENALTY
+        value = criterion(method, model, logs, count, newton.gradient)[0]
+        related = active & (_df_of_others(method, model, block) > df + _RELATED)
+        promising = related & (value < all_bent) & (best.logs[block] < _BARELY_BENT)
+        best = _descend(method, model, newton, count, promising, best)
+        any_related |= related
+    fill(logs, _BENT)
+    return _descend(method, model, newton, count, any_related, best)
+
+
 @kernel
 def find_better_optimum(
-    method: Smooths, model: WorkingModel, newton: Newton, count: Lanes, active: Mask, kept: Vector
+    method: Smooths, model: WorkingModel, newton: Newton, count: Lanes, active: Mask, room: Vector
 ) -> Mask:
-    """Than the trial, and into it. Returns where there is one. `kept` is scratch, of its size."""
+    """Than the trial, and into it. Returns where there is one. `room` has the trial's size."""
     logs = newton.trial
-    least = criterion(method, model, logs, count, newton.gradient)[0]
-    moved = no_lanes()
-    for block in range(logs.size):
-        place, depth = _find_other_dip(method, model, newton, count, active, block)
-        promising = active & (depth < least + _PROMISING)
-        if not any_lane(promising):
-            continue
-        copy(logs, kept)
-        logs[block] = place
-        choose_penalties(method, model, newton, count, promising)
-        better = promising & (newton.state[LEAST] < least - _BETTER)
-        least = where(better, newton.state[LEAST], least)
-        copy_where(~better, kept, logs)
-        moved |= better
-    return moved
+    copy(logs, room)
+    first = criterion(method, model, logs, count, newton.gradient)[0]
+    best = _try_other_dips(method, model, newton, count, active, _Best(room, first))
+    if logs.size > 1:
+        best = _try_other_shares(method, model, newton, count, active, best)
+    copy(best.logs, logs)
+    return best.value < first
