@@ -239,7 +239,9 @@ def test_heckman_refuses_only_the_gaps_that_it_would_drop():
 def test_several_successes_in_a_case_get_their_cause():
     frame = pd.DataFrame({"x": X, "e": E, "y": E > 0, "case": CASES})
     with pytest.warns(mf.FitWarning, match="several chosen rows"):
-        assert mf.choice("y ~ x", frame, case="case").status == mf.Status.INVALID_DATA
+        mixed = mf.choice("y ~ x", frame, case="case", random="x")
+    assert mixed.status == mf.Status.INVALID_DATA
+    assert mf.choice("y ~ x", frame, case="case").status == mf.Status.OK  # as matched sets
     for formula in "y ~ x", "I(e > 0) ~ x", "I(1 * y) ~ x":
         with pytest.raises(ValueError, match="exact conditional logit"):
             mf.choice(formula, frame, case="case", counts=True)

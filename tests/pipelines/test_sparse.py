@@ -18,7 +18,13 @@ from manyfit._pipelines import sparse as pipeline
 from manyfit._spec import SPECS
 
 NAMES = "coef", "stderr", "pvalue", "status", "nobs"
-MANY = [spec for spec in SPECS.values() if "by" not in spec.without and not spec.joint]
+OF_SERIES = "autoregression", "unit_root", "var", "cointegration"
+MANY = [
+    spec
+    for spec in SPECS.values()
+    if "by" not in spec.without and not spec.joint
+    if spec.name not in (*OF_SERIES, "specifications")  # which takes only a formula and a frame
+]
 
 
 @pytest.fixture
@@ -84,6 +90,12 @@ def test_any_columns_of_any_form_and_the_input_stays(form, dtype):
     for chosen in slice(16), slice(16, 99), slice(3, 5), np.array([39, 2, 17]), slice(0):
         np.testing.assert_array_equal(reader.read(chosen), dense[:, chosen], strict=True)
     assert stored(matrix) == before
+
+
+@pytest.mark.parametrize("name", OF_SERIES)
+def test_sparse_series_are_refused(name):
+    with pytest.raises(TypeError, match=r"sparse.*toarray"):
+        getattr(mf, name)(sparse.csr_array(np.eye(40)))
 
 
 @quiet

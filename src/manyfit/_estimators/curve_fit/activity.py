@@ -232,7 +232,7 @@ def test_activity(fit: Any, X: Any = None, y: Any = None, **rows: Any) -> Activi
     Examples
     --------
     >>> dose = np.array([0, 1, 2, 4, 8, 16, 32, 64])
-    >>> y = [[99, 101, 90, 72, 41, 18, 9, 8], [99, 102, 98, 100, 103, 97, 101, 99]]
+    >>> y = [[99, 101, 90, 72, 41, 18, 9, 8], [103, 97, 101, 96, 98, 91, 95, 92]]
     >>> mf.curve_fit(mf.curves.hill, dose[None], y).test_activity().pvalue < 0.001
     array([ True, False])
     """

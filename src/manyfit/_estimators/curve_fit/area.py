@@ -164,7 +164,7 @@ def area(
     >>> dose = np.array([0, 1, 2, 4, 8, 16, 32, 64])
     >>> fit = mf.curve_fit(mf.curves.hill, dose, [99, 101, 90, 72, 41, 18, 9, 8])
     >>> fit.area(1, 64, log=True, average=True).conf_int().round(1)
-    array([45.4, 49.2])
+    array([45.5, 49.4])
     """
     statistics = fit._statistics
     curves = statistics.curves

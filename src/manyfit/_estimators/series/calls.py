@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._inputs.containers.frames import is_frame, is_tabular, library_of, wrap
 from ..._inputs.containers.lazy_tables import as_lazy_table
+from ..._inputs.containers.sparse import is_sparse
 from ..._inputs.holdout import HOLDOUT
 from ..._inputs.reading import named_columns
 from ..._pipelines.dispatch import estimator
@@ -139,6 +140,8 @@ def as_regression(spec: Spec, named: dict[str, Any]) -> dict[str, Any]:
     """With an X that says which of y's axes is time. It is None if y's own labels say."""
     y = named["y"]
     X = named.get("X")
+    if is_sparse(y):  # its blocks of columns would be stretches of time
+        raise TypeError(f"mf.{spec.name} takes no sparse series; pass y.toarray().")
     if (columns := _column_names(y)) is not None:
         named = _with_time_column(named)
         _refuse_dates(y, named)
