@@ -23,7 +23,8 @@ from .._engine.solving.iteration import OutputTable
 from .._engine.solving.least_squares import CAREFUL_EFFORT, least_squares
 from .._engine.tables import Tables, fit_bytes, without_factors
 from .._inputs.options import Options
-from .._inputs.sample import Sample, read_sample
+from .._inputs.parsing import read_sample
+from .._inputs.sample import Sample
 from .._jit.lanes import WIDTH
 from .._kernels.batch.problems import WIDE, Problems, Work
 from .._kernels.batch.results import DOUBTFUL

@@ -24,8 +24,8 @@ from .._inputs.formula.text.parts import OneSided, is_one_sided
 from .._inputs.keys.groups import key_array
 from .._inputs.keys.series import read_times
 from .._inputs.options import Keywords, Options
+from .._inputs.parsing import read_sample
 from .._inputs.reading import by_periods
-from .._inputs.sample import read_sample
 from .._kernels.batch.results import ALIASED, COV_UNDEFINED, NO_RESIDUAL_DF, TOO_FEW_ROWS
 from .._kernels.inference.scores import LAGS
 from .._results.description import Description

@@ -12,8 +12,10 @@ from .._engine.solving.least_squares import least_squares
 from .._engine.solving.scattered import count_parts, scattered_least_squares
 from .._engine.tables import Tables
 from .._engine.windows.rolling import moving_least_squares, refit_windows
+from .._inputs.arranging import arrange, by_groups
 from .._inputs.options import Keywords, Options
-from .._inputs.sample import Sample, arrange, by_groups, read_unarranged
+from .._inputs.parsing import read_unarranged
+from .._inputs.sample import Sample
 from .._kernels.batch.results import DOUBTFUL
 from .._pipelines.dispatch import estimator
 from .._results.finish import finish

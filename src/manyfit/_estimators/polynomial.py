@@ -14,7 +14,7 @@ from .._engine.solving.least_squares import least_squares
 from .._engine.tables import Tables
 from .._inputs.containers.source import INTERCEPT
 from .._inputs.options import Keywords, Options
-from .._inputs.sample import read_sample
+from .._inputs.parsing import read_sample
 from .._kernels.batch.results import INVALID_DATA, STATUS_BITS
 from .._pipelines.dispatch import estimator
 from .._results.finish import finish

@@ -11,7 +11,8 @@ from .._engine.data import NO_FLOATS, NO_INTS, Data
 from .._engine.runner import Runner
 from .._engine.solving.iteration import first_pass, for_each_resident
 from .._engine.tables import Tables
-from .._inputs.sample import Sample, series_of
+from .._inputs.arranging import series_of
+from .._inputs.sample import Sample
 from .gls.correlation import DF, RATE, SIGN, Estimates, estimate_correlations
 from .gls.kernel import Errors, fit_gls
 from .gls.profile import KNOTS

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from ..._engine.data import Data
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit, Statistic

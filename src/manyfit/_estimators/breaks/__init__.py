@@ -7,9 +7,11 @@ import numpy as np
 from ..._checks import check_count, check_level, is_count, is_number
 from ..._engine.data import Data
 from ..._engine.tables import Tables
+from ..._inputs.arranging import arrange
 from ..._inputs.folds import fit_groups
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import Sample, arrange, read_unarranged
+from ..._inputs.parsing import read_unarranged
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import INVALID_DATA
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish, in_part

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._engine.data import Block
 from ..._engine.runner import Runner
+from ..._inputs.arranging import arrange
 from ..._inputs.containers.frames import is_frame, is_tabular, wrap
 from ..._inputs.containers.labels import Label
 from ..._inputs.containers.shapes import Shapes
@@ -13,8 +14,9 @@ from ..._inputs.keys.by import as_key_list
 from ..._inputs.keys.effects import Given, read_factor
 from ..._inputs.options import Options
 from ..._inputs.pairing import check_pairing, check_sequence
+from ..._inputs.parsing import read_sample, read_unarranged, refuse_gaps
 from ..._inputs.reading import choose_coding
-from ..._inputs.sample import Sample, arrange, read_sample, read_unarranged, refuse_gaps
+from ..._inputs.sample import Sample
 from .tables import joint_keys
 
 

@@ -16,8 +16,9 @@ from ..._inputs.containers.arrays import as_block
 from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.source import PlainCoding, read_block
 from ..._inputs.options import Options
+from ..._inputs.parsing import read_sample
 from ..._inputs.reading import choose_coding, is_formula
-from ..._inputs.sample import Sample, read_sample
+from ..._inputs.sample import Sample
 from ..arguments import in_order_of_fits, in_order_of_terms, read_bounds
 from .coding import CurveCoding, parameter_names
 from .driver import Method, fit_curves

@@ -13,7 +13,7 @@ from ..._engine.panels.dense import fit_densely
 from ..._engine.profiles import drop_profiles
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit, Statistic

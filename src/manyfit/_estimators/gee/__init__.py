@@ -11,8 +11,10 @@ from ..._engine.runner import Runner
 from ..._engine.solving.covariance import DF_JOINT, errors_from_meat
 from ..._engine.solving.iteration import OutputTable, first_pass, for_each_resident
 from ..._engine.tables import Tables, unpack
+from ..._inputs.arranging import series_of
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import Sample, read_sample, series_of
+from ..._inputs.parsing import read_sample
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import COV_UNDEFINED, FAILED, INVALID_DATA
 from ..._kernels.inference.scores import CR2, CR3
 from ..._kernels.math.families import Family

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ..._checks import check_flag, check_max_iter
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._kernels.refit.newton import Method
 from ..._pipelines.dispatch import estimator
 from ..._results.empirical_bayes.moderation import Moderation

@@ -10,11 +10,13 @@ from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
 from ..._engine.solving.iteration import first_pass, for_each_resident
 from ..._engine.tables import Tables
+from ..._inputs.arranging import series_of
 from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.shapes import resolve
 from ..._inputs.containers.source import read_block
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import Sample, read_sample, series_of
+from ..._inputs.parsing import read_sample
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import FAILED, INVALID_DATA
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish

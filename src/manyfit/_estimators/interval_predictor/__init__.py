@@ -10,7 +10,7 @@ from ..._engine.runner import Runner
 from ..._engine.solving.iteration import OutputTable, first_pass, for_each_resident
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._kernels.batch.results import FAILED, NOT_CONVERGED
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish

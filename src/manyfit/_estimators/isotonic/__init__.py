@@ -10,7 +10,7 @@ from ..._engine.runner import Runner
 from ..._engine.solving.iteration import collect_knots
 from ..._engine.tables import Tables, without_terms
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit, Statistic

@@ -14,7 +14,8 @@ from ..._engine.solving.overflow import fail_overflows
 from ..._engine.tables import Tables, fit_bytes
 from ..._engine.windows.rolling import moving_least_squares
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import Sample, read_sample
+from ..._inputs.parsing import read_sample
+from ..._inputs.sample import Sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit, Statistic

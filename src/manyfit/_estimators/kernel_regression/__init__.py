@@ -17,7 +17,7 @@ from ..._engine.solving.iteration import for_each_resident
 from ..._engine.tables import Tables, without_terms
 from ..._inputs.containers.source import read_block
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._jit.lanes import WIDTH
 from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, TOO_FEW_ROWS
 from ..._pipelines.dispatch import estimator

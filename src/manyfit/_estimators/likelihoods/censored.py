@@ -38,7 +38,7 @@ from ..._engine.tracing.symbols import (
 from ..._engine.tracing.tangents import CanonicalPart, continuous, discrete
 from ..._inputs.containers.shapes import read_rows
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic

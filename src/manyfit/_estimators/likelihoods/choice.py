@@ -15,7 +15,8 @@ from ..._inputs.keys.columns import match_keys
 from ..._inputs.keys.effects import Given, read_factor
 from ..._inputs.keys.groups import as_key_column, find_groups, plain_keys, take
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import Sample, read_sample
+from ..._inputs.parsing import read_sample
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import ALIASED, TOO_FEW_ROWS
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import TROUBLE, finish_tables, in_part

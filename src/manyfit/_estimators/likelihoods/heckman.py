@@ -38,7 +38,8 @@ from ..._inputs.containers.shapes import fit_rows, read_rows
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.further import SECOND_RESPONSE, read_second
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import Sample, read_columns, read_sample, refuse_gaps
+from ..._inputs.parsing import read_columns, read_sample, refuse_gaps
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import BOUNDARY, SEPARATED
 from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator

@@ -21,7 +21,7 @@ from ..._engine.tracing.refits import Refitting
 from ..._engine.tracing.symbols import operate, where
 from ..._inputs.containers.frames import library_of
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic

@@ -19,7 +19,8 @@ from ..._inputs.formula.factors import find_levels
 from ..._inputs.keys.clusters import flat_ids
 from ..._inputs.keys.groups import as_key_column, key_array
 from ..._inputs.options import Options
-from ..._inputs.sample import Sample, read_sample
+from ..._inputs.parsing import read_sample
+from ..._inputs.sample import Sample
 from ..._pipelines.dispatch import is_lazy
 from ..._results.finish import in_part
 

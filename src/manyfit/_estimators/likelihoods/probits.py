@@ -20,7 +20,7 @@ from ..._engine.tracing.refits import Refitting
 from ..._engine.tracing.symbols import log_bivariate_ndtr, ndtri, sqrt, symbol
 from ..._engine.tracing.tangents import discrete
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic

@@ -16,8 +16,9 @@ from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.shapes import broadcast
 from ..._inputs.containers.source import PlainCoding, read_block
 from ..._inputs.options import Options
+from ..._inputs.parsing import read_sample
 from ..._inputs.reading import choose_coding
-from ..._inputs.sample import Sample, read_sample
+from ..._inputs.sample import Sample
 from ..._results.records import plain_repr
 from ..._warnings import warn
 from .kernel import Smoothing

@@ -11,7 +11,7 @@ from ..._engine.data import Data
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._spec import F_TEST, LIKELIHOOD, PREDICTS, WALD, Spec

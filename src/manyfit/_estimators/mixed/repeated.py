@@ -11,9 +11,11 @@ from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
 from ..._engine.solving.iteration import first_pass, for_each_resident
 from ..._engine.tables import Tables
+from ..._inputs.arranging import arrange
 from ..._inputs.options import Options
+from ..._inputs.parsing import read_unarranged
 from ..._inputs.random_terms import LEVELS_OF
-from ..._inputs.sample import Sample, arrange, read_unarranged
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import FAILED, INVALID_DATA, NOT_CONVERGED
 from ..._kernels.variance.strata import PER_RESIDUAL
 from ..._kernels.variance.visits.fitting import SCALARS, VisitsMethod, fit_visits

@@ -12,7 +12,7 @@ from ..._engine.solving.iteration import collect_knots
 from ..._engine.tables import Tables, one_term
 from ..._inputs.containers.source import read_block
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._kernels.batch.results import NOT_CONVERGED, RANK_SHIFT
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish

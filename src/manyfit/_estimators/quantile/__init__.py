@@ -13,7 +13,7 @@ from ..._engine.solving.iteration import OutputTable, first_pass, for_each_resid
 from ..._engine.tables import Tables
 from ..._inputs.containers.arrays import as_block
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._results.fit import Fit, Statistic

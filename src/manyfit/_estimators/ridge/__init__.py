@@ -14,7 +14,7 @@ from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._inputs.containers.arrays import as_block
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._kernels.refit.shrink import RIDGE_STATISTICS, Prior
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish

@@ -8,8 +8,9 @@ import numpy as np
 from ..._inputs.containers.source import PlainCoding
 from ..._inputs.containers.sparse import SparseColumns, is_sparse
 from ..._inputs.formula.text.parts import is_one_sided
+from ..._inputs.parsing import read_sample
 from ..._inputs.repeated import RepeatedDesign
-from ..._inputs.sample import Sample, read_sample
+from ..._inputs.sample import Sample
 from ..._results.finish import describe_sample
 from ..._spec import LEAST_SQUARES
 from .. import cox, glm

@@ -14,7 +14,7 @@ from ..._engine.tables import Tables, allocate
 from ..._inputs.containers.dates import as_dates, units_in_a_day
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._jit.lanes import WIDTH
 from ..._kernels.batch.results import NOT_CONVERGED
 from ..._pipelines.dispatch import estimator

@@ -10,6 +10,7 @@ import numpy as np
 from ..._engine.data import Block, Data
 from ..._engine.machine import check_memory
 from ..._engine.tables import Tables
+from ..._inputs.arranging import arrange, series_of
 from ..._inputs.containers.dates import holds_dates, is_cftime
 from ..._inputs.containers.frames import is_tabular, library_of, wrap
 from ..._inputs.containers.lazy_tables import as_lazy_table, collected
@@ -19,7 +20,8 @@ from ..._inputs.keys.groups import as_key_column
 from ..._inputs.keys.series import Series, sort_rows
 from ..._inputs.keys.zones import zone_of
 from ..._inputs.options import Options
-from ..._inputs.sample import Sample, arrange, read_unarranged, series_of
+from ..._inputs.parsing import read_unarranged
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import INVALID_DATA, TOO_FEW_ROWS
 from ..._results.trouble import blame
 from ..._spec import Spec

@@ -15,7 +15,8 @@ from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.source import INTERCEPT
 from ..._inputs.formula.text.parts import is_one_sided
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import Sample, read_sample
+from ..._inputs.parsing import read_sample
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import STATUS_BITS
 from ..._results.collinearity import column_parents
 from ..._results.description import Description

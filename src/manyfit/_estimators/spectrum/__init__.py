@@ -17,7 +17,7 @@ from ..._engine.solving.iteration import OutputTable, for_each_resident
 from ..._engine.tables import Tables, without_factors
 from ..._inputs.containers.source import INTERCEPT, read_block
 from ..._inputs.options import Keywords, Options
-from ..._inputs.sample import read_sample
+from ..._inputs.parsing import read_sample
 from ..._jit.lanes import WIDTH
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish

@@ -15,8 +15,9 @@ from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.transforms import require_same_in_chunks
 from ..._inputs.keys.groups import take
 from ..._inputs.options import Keywords, Options
+from ..._inputs.parsing import read_columns, refuse_gaps
 from ..._inputs.reading import parse_formula
-from ..._inputs.sample import Sample, read_columns, refuse_gaps
+from ..._inputs.sample import Sample
 from ..._results.combine import check_alike
 from ..._results.finish import finish_tables
 from ..._results.fit import Fit

@@ -12,11 +12,12 @@ from ..._engine.numbering import Coded
 from ..._engine.runner import Runner
 from ..._engine.solving.scattered import count_parts
 from ..._engine.tables import Tables
+from ..._inputs.arranging import axis_labels, with_groups
 from ..._inputs.containers.dates import holds_dates
 from ..._inputs.containers.labels import Label
 from ..._inputs.keys.columns import concatenate_columns
 from ..._inputs.keys.groups import Groups, find_groups, take
-from ..._inputs.sample import Sample, axis_labels, with_groups
+from ..._inputs.sample import Sample
 from ..._kernels.online.totals import totals_size
 from ..._results.description import Description
 from ..._results.finish import describe_sample

@@ -12,10 +12,11 @@ from ..._engine.data import Data
 from ..._engine.machine import check_memory
 from ..._engine.validation.least_squares import SEGMENT
 from ..._engine.validation.merging import MergedFolds
+from ..._inputs.arranging import arrange
 from ..._inputs.folds import Folds, fit_groups, read_folds
 from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.transforms import learning_terms
-from ..._inputs.sample import Sample, arrange
+from ..._inputs.sample import Sample
 from ..._kernels.batch.results import TOO_FEW_ROWS
 from ..._results.fit import Fit
 from ..._results.rows.new_rows import NewRows

@@ -15,8 +15,9 @@ from ..._engine.validation.least_squares import (
 )
 from ..._engine.validation.scores import areas
 from ..._engine.validation.segments import FoldPlan
+from ..._inputs.arranging import arrange
 from ..._inputs.folds import is_leave_one_out, read_folds
-from ..._inputs.sample import Sample, arrange
+from ..._inputs.sample import Sample
 from ..._results.finish import describe_sample
 from ..._results.rows.prediction import SQUARED_ERROR
 from ..._results.validation.kept_rows import KeptRows, RowLayout
