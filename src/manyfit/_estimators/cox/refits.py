@@ -10,8 +10,9 @@ from typing import NamedTuple
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, any_lane, fma, is_number, maximum, splat, sqrt, where
 from ..._jit.views import Arena, Vector, add_multiple, copy, dot, new_vector
-from ..._kernels.math.elementary import INF, NAN, log
+from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.refit.fixed_term import FixedTerm
+from ..._kernels.refit.knot_search import Bracket, narrowed, next_distance
 from .corrections import Estimate, Term, corrected_root, keep_estimate, measure_term
 from .expansion import Workspace
 from .identification import Basis, term_axis
@@ -111,19 +112,14 @@ def _go_to_root(
     """To about where r is as wanted."""
     term = profile.term
     side = where(wanted > 0.0, -1.0, 1.0)
-    inner = where(term.infinite, -INF, 0.0)  # distances from the estimate that bracket the place
-    outer = splat(INF)
+    bracket = Bracket(where(term.infinite, -INF, 0.0), splat(INF))
     for _ in range(_MOST_MOVES):
         if not any_lane(active):
             break
         distance = side * (point.place - term.place)
         share = point.root / wanted
-        inner = where(share < 1.0, distance, inner)
-        outer = where(share < 1.0, outer, distance)
-        # Coming in from an infinite estimate, r grows exponentially.
-        gap = where(term.infinite & (share < 1.0), -share * log(share), 1.0 - share)
-        distance += gap * abs(wanted / point.slope)
-        distance = where((distance > inner) & (distance < outer), distance, 0.5 * (inner + outer))
+        bracket = narrowed(bracket, distance, share)
+        distance = next_distance(bracket, distance, share, wanted / point.slope, term.infinite)
         point = _move(profile, active, point, fma(side, distance, term.place), _KNOT_TOLERANCE)
         active &= abs(point.root / wanted - 1.0) > miss
     return point

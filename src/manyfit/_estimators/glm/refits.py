@@ -53,7 +53,7 @@ from ..._kernels.batch.results import LEVEL, SEPARATED, Results
 from ..._kernels.inference.model import Model, new_plain_model, recover_lower, whiten_term
 from ..._kernels.inference.modified_root import extreme_root, modified_root
 from ..._kernels.linalg.triangular import multiply_lower, multiply_upper
-from ..._kernels.math.elementary import INF, NAN, log
+from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.math.families import (
     BINOMIAL,
     CLOGLOG,
@@ -63,6 +63,7 @@ from ..._kernels.math.families import (
     rough_link,
 )
 from ..._kernels.refit.fixed_term import FixedTerm, no_fixed_term
+from ..._kernels.refit.knot_search import Bracket, narrowed, next_distance
 from ..._kernels.refit.newton import ETA, SCORE, Descent, Method, descend
 from ..._kernels.refit.resident import (
     EXTRA,
@@ -338,23 +339,18 @@ def _go_to_root(
     power = profile.method.family.power
     bounded = power == 0.0 or power > 2.0  # a mean of 0, or of infinity, has a finite deviance
     side = where(wanted > 0.0, -1.0, 1.0)
-    inner = splat(0.0)  # distances from the estimate, between which the place lies
-    outer = splat(INF)
+    bracket = Bracket(splat(0.0), splat(INF))
     levelled = no_lanes()
     for _ in range(_MOST_MOVES):
         if not any_lane(active):
             break
         distance = side * (point.place - profile.estimate)
         share = point.root / wanted
-        inner = where(share < 1.0, distance, inner)
-        outer = where(share < 1.0, outer, distance)
-        # Coming in from an infinite estimate, r grows exponentially.
-        gap = where(profile.infinite & (share < 1.0), -share * log(share), 1.0 - share)
-        distance += gap * abs(wanted / point.slope)
-        distance = where((distance > inner) & (distance < outer), distance, 0.5 * (inner + outer))
+        bracket = narrowed(bracket, distance, share)
+        distance = next_distance(bracket, distance, share, wanted / point.slope, profile.infinite)
         point = _move(problems, profile, active, point, fma(side, distance, profile.estimate))
         reached = point.root / wanted
-        stalled = (outer == INF) & (reached < (1.0 + _LEVEL) * share) & bounded
+        stalled = (bracket.outer == INF) & (reached < (1.0 + _LEVEL) * share) & bounded
         active &= abs(reached - 1.0) > miss
         levelled |= active & stalled
         active &= ~stalled
