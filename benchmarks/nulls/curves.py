@@ -49,7 +49,8 @@ def activity(model):
         x = d.X[..., 0]
         y = d.effect * np.tanh(x) + d.noise() + d.gaps
         options = {"weights": d.weights, "tests": d.tests, "max_iter": 1}  # it needs no optimum
-        pvalue = mf.curve_fit(model, x, y, [0, 1, 1, 1], **options).test_activity().pvalue
+        curves = mf.curve_fit(model, x, y, [0, 1, 1, 1], **options)
+        pvalue = curves.test_activity(X=x, y=y, weights=d.weights).pvalue
         return Tested(-np.log(np.c_[pvalue, pvalue]), np.c_[pvalue, pvalue])
 
     return Null(fit, effect=1.0, designs=("normal", "weights"), least_power=0.2, share=0.1)
