@@ -10,7 +10,8 @@ import pytest
 from support import I6, SLOPE, Y6, close, quiet, reference, same_bits
 
 import manyfit as mf
-from manyfit._inputs.sample import Options, read_sample
+from manyfit._inputs.options import Options
+from manyfit._inputs.parsing import read_sample
 
 
 @pytest.fixture
