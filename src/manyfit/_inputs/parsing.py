@@ -94,7 +94,7 @@ def _with_periods(sample: Sample, cov: HAC, groups: Groups | None) -> Sample:
     return sample.with_column("period", periods).replace(spans=spans)
 
 
-def _checked_coding(X: Any, y: Any, options: Options, coding: Coding | None) -> tuple:
+def checked_coding(X: Any, y: Any, options: Options, coding: Coding | None) -> tuple:
     """As `choose_coding`, unless there is one. A lazy query must keep any order that is needed."""
     may_be_lazy = type(X) is not np.ndarray or type(y) is not np.ndarray
     if may_be_lazy:
@@ -136,7 +136,7 @@ def read_columns(
     """The rows as they were given, not yet arranged into groups or windows."""
     runner = Runner(options.threads, options.progress)
     design = X
-    coding, X, y = _checked_coding(X, y, options, coding)
+    coding, X, y = checked_coding(X, y, options, coding)
     source = read_once(design, y, lambda: read_fitted(runner, coding, X, y, options, chunk))
     shapes, response = match_response(source)
     intercept = bool(options.intercept) if source.intercept is None else source.intercept

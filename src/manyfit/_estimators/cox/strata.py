@@ -13,9 +13,7 @@ from ..._inputs.containers.source import Source
 from ..._inputs.keys.by import as_key_list
 from ..._inputs.keys.effects import Given, read_factor
 from ..._inputs.options import Options
-from ..._inputs.pairing import check_pairing, check_sequence
-from ..._inputs.parsing import read_sample, read_unarranged, refuse_gaps
-from ..._inputs.reading import choose_coding
+from ..._inputs.parsing import checked_coding, read_sample, read_unarranged, refuse_gaps
 from ..._inputs.sample import Sample
 from .tables import joint_keys
 
@@ -57,9 +55,7 @@ def read_stratified(X: Any, y: Any, options: Options, may_be_empty: bool = False
     strata = others.pop("strata", None)
     if not _may_be_several(strata):
         return read_sample(X, y, options, may_be_empty=may_be_empty)
-    check_pairing(X, y, options)
-    coding, design, response = choose_coding(X, y, options)  # it makes no term of a named key
-    check_sequence(X, y, coding, options)
+    coding, design, response = checked_coding(X, y, options, None)  # no term of a named key
     unstratified = dataclasses.replace(options, own=others)
     sample = read_unarranged(design, response, unstratified, coding, may_be_empty)
     keys = list_keys(sample.source, sample.shapes, strata)
