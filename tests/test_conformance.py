@@ -94,7 +94,8 @@ def same(spec, fit, expected, rtol=1e-6, names=None):
 def predict(spec, fit, x, y, method="predict", **options):
     own = own_arguments(spec, x, y)
     X = np.stack([x, *(own[name] for name in spec.with_role("regressors"))], axis=-1)
-    options |= {name: own[name] for name in spec.with_role("factors", "level") if name in own}
+    keys = spec.with_role("factors", "level", "combination")
+    options |= {name: own[name] for name in keys if name in own}
     return getattr(fit, method)(x if spec.vector else X, offset=own.get("offset"), **options)
 
 
@@ -332,7 +333,11 @@ def test_all_that_it_declares_can_be_had(spec):
 
 @pytest.mark.parametrize(
     "spec",
-    [s for s in BATCHED if "predict" in s.statistics and not s.with_role("regressors", "level")],
+    [
+        s
+        for s in BATCHED
+        if "predict" in s.statistics and not s.with_role("regressors", "level", "combination")
+    ],
     ids=lambda s: s.name,
 )
 def test_a_fit_on_one_variable_has_a_picture(spec):

@@ -11,6 +11,7 @@ Role = Literal[
     "row",  # a number for each row
     "key",  # a label for each row
     "level",  # the same, numbered in the order of the labels, which are kept
+    "combination",  # the same, of one key or of several together
     "regressors",  # further columns of X, which are terms too
     "columns",  # several numbers for each row, which are no terms
     "factors",  # keys whose levels have random effects
@@ -23,6 +24,15 @@ Role = Literal[
     "start",  # a number for each term, and perhaps for each fit
     "terms",  # an option that must suit the terms
 ]
+# The roles whose argument may be a list of columns.
+SEVERAL_COLUMNS: tuple[Role, ...] = (
+    "combination",
+    "regressors",
+    "columns",
+    "factors",
+    "slopes",
+    "equation",
+)
 
 # Statistics and methods that shared code derives, in the groups that usually go together.
 ALWAYS = frozenset({"coef", "estimable", "status", "nobs", "rank", "df_resid"})
@@ -172,9 +182,7 @@ class Spec:
 
     def row_arguments(self) -> list[str]:
         """The names of its own arguments that go with the rows."""
-        return self.with_role(
-            "row", "key", "level", "order", "regressors", "columns", "factors", "slopes", "equation"
-        )
+        return self.with_role("row", "key", "level", "order", *SEVERAL_COLUMNS)
 
     def output(self, name: str) -> Output | None:
         outputs = self.outputs + _SHARED_OUTPUTS

@@ -246,3 +246,15 @@ def test_joint_responses_in_every_layout(tmp_path):
     assert grouped.terms[-2:] == ("b:x", "rho:a:b")
     grouped.save(tmp_path / "fit.mf")
     same_bits(mf.load(tmp_path / "fit.mf"), grouped, ["coef", "correlation"])
+
+
+def test_a_case_may_be_several_keys_together():
+    rng = np.random.default_rng(4)
+    rows = np.arange(360)
+    frame = pd.DataFrame({"person": rows // 12, "task": rows // 3 % 4, "x": rng.normal(size=360)})
+    utility = frame.x + rng.gumbel(size=360)
+    frame["chosen"] = utility == utility.groupby(rows // 3).transform("max")
+    expected = mf.choice("chosen ~ x", frame, case=rows // 3)
+    fit = mf.choice("chosen ~ .", frame, case=["person", "task"])
+    close(fit.coef, expected.coef)
+    close(fit.predict(frame), expected.predict(frame, case=rows // 3))

@@ -308,7 +308,7 @@ def test_bad_rows_spoil_only_their_own_fit():
         (lambda: mf.cox("time ~ age + strata(site)", PATIENTS, event="died"), "strata='site'"),
         (lambda: fit_patients(cov="HC3"), "takes as cov="),
         (lambda: fit_patients(baseline=False).survival(NEW, 3), "baseline=True"),
-        (lambda: fit_patients().survival(NEW, 3, strata="site"), "the fit had none"),
+        (lambda: fit_patients().survival(NEW, 3, strata="site"), "did not use strata="),
         (lambda: fit_patients().survival(NEW, [[1], [2]]), "one list"),
         (lambda: fit_patients().test_proportional(PATIENTS[1:]), "not the rows"),
         (lambda: fit_patients(cov="HC0").test_proportional(PATIENTS), "without cov="),

@@ -14,6 +14,7 @@ from .containers.source import Coding, Source
 from .further import add_endogenous, read_frequencies, read_second, with_formula_offset
 from .keys.by import key_name, read_column, read_keys
 from .keys.clusters import WAYS, read_clusters, read_ids
+from .keys.combinations import list_keys, read_combinations
 from .keys.effects import Effect, Given, read_effects, read_factor
 from .keys.groups import Groups
 from .keys.periods import number_periods
@@ -94,7 +95,7 @@ def _with_periods(sample: Sample, cov: HAC, groups: Groups | None) -> Sample:
     return sample.with_column("period", periods).replace(spans=spans)
 
 
-def checked_coding(X: Any, y: Any, options: Options, coding: Coding | None) -> tuple:
+def _checked_coding(X: Any, y: Any, options: Options, coding: Coding | None) -> tuple:
     """As `choose_coding`, unless there is one. A lazy query must keep any order that is needed."""
     may_be_lazy = type(X) is not np.ndarray or type(y) is not np.ndarray
     if may_be_lazy:
@@ -118,6 +119,9 @@ def _read_own_arguments(
             case "level":
                 keys = Given([(key_name(value, value), value)], [])
                 (levels[name],), named[name] = read_factor(runner, source, keys, shapes, name, name)
+            case "combination":
+                listed = list_keys(source, shapes, value, name)
+                levels[name], named[name] = read_combinations(runner, source, shapes, listed, name)
             case "equation":
                 named |= read_second(source, value, name, shapes, intercept)
             case "pairs":
@@ -136,7 +140,7 @@ def read_columns(
     """The rows as they were given, not yet arranged into groups or windows."""
     runner = Runner(options.threads, options.progress)
     design = X
-    coding, X, y = checked_coding(X, y, options, coding)
+    coding, X, y = _checked_coding(X, y, options, coding)
     source = read_once(design, y, lambda: read_fitted(runner, coding, X, y, options, chunk))
     shapes, response = match_response(source)
     intercept = bool(options.intercept) if source.intercept is None else source.intercept

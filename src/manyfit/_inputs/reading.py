@@ -111,7 +111,7 @@ def _reserved(frame: Any, options: Options) -> list[str]:
     """The columns that are keys or weights, which a formula's dot does not stand for."""
     used = [options.by, options.weights, options.freq_weights, options.absorb, options.on]
     used += [getattr(options.cov, field, None) for field in FIELDS_WITH_ROWS]
-    used += options.given("row", "key", "level", "factors").values()
+    used += options.given("row", "key", "level", "combination", "factors").values()
     used.append(options.holdout and options.holdout.named)
     columns = _column_names(frame)
     return [name for value in used for name in named_columns(value, columns)]

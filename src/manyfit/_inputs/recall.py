@@ -13,6 +13,7 @@ from .containers.shapes import design_shape
 from .containers.source import DATES, NAIVE, ZONED, Source, date_kind
 from .keys.by import as_key_list
 from .keys.columns import concatenate_columns, match_keys
+from .keys.combinations import key_names
 from .keys.groups import as_key_column, find_groups, key_array, take
 from .sample import Sample
 
@@ -206,6 +207,8 @@ def remember(sample: Sample) -> tuple[dict[str, Any], dict[str, Any]]:
         for name, value in given.items()
         if value is not None
     }
+    for name, value in options.given("combination").items():
+        used[name] = key_names(sample.source, sample.shapes, value, name)
     if sample.effects and options.spec.absorbs:
         used["absorb"] = _effect_names(sample)
     for name, value in options.given("factors", "slopes").items():

@@ -32,7 +32,7 @@ from .._inputs.reading import (
 from .._options import HAC, Cluster, Decay, Expanding, Nearest, Rolling
 from .._results.finish import in_part
 from .._results.fit import Fit
-from .._spec import Spec
+from .._spec import SEVERAL_COLUMNS, Spec
 from .streams.accumulator import Accumulator
 
 Path = tuple[str, Any]  # an argument's name, and the field or position inside it, if any
@@ -66,7 +66,7 @@ class Call:
 
     def _lists_columns(self, name: str, value: Any) -> bool:
         """Whether this argument may be a list of columns, and is a list."""
-        several = self.spec.with_role("regressors", "columns", "factors", "slopes", "equation")
+        several = self.spec.with_role(*SEVERAL_COLUMNS)
         if name in ("by", "absorb", *several):
             return type(value) in (list, tuple)
         return name == "x" and type(value) is tuple
@@ -307,6 +307,6 @@ def needs_neighbours(fit: Fit) -> bool:
     """Whether a row's prediction depends on other rows, which must then be in its task."""
     description = fit._statistics.description
     lags = isinstance(description.coding, FormulaCoding) and description.coding.calls("lag")
-    has_levels = description.used.keys() & description.spec.with_role("level")
+    has_levels = description.used.keys() & description.spec.with_role("level", "combination")
     reads_series = getattr(description.spec.predictor, "reads_series", False)
     return bool(lags or reads_series or has_windows(fit) or has_levels)

@@ -70,7 +70,7 @@ def _columns(description: Description) -> list[str]:
     response = "the response" if description.response_axes else description.response_name
     given = [description.used.get(name) or name for name in ("weights", *_given_rows(description))]
     coding = description.coding
-    if description.inputs is None:
+    if _terms_are_columns(description):
         regressors = list(description.terms[description.intercept :])
     elif isinstance(coding, FormulaCoding) and coding.columns:
         regressors = [column.name for column in coding.columns]
@@ -139,11 +139,19 @@ def _varies(data: Data, description: Description, fit: int, column: int) -> bool
     return not np.allclose(ends, ends[:1], _ROUNDING, _ROUNDING)
 
 
+def _terms_are_columns(description: Description) -> bool:
+    """Whether each term is one of X's columns, in their order."""
+    if description.inputs is None:
+        return True
+    terms = list(description.terms)
+    return len(terms) == description.inputs and description.memory.get(SOURCES) == terms
+
+
 def _aliased(
     tables: Tables, description: Description, fit: int, sample: Sample | None
 ) -> tuple[str, int]:
     lost = np.isnan(tables.coef[fit, description.intercept :])
-    if not lost.any() or description.inputs is not None:
+    if not lost.any() or not _terms_are_columns(description):
         return "", 0
     term = int(lost.argmax())
     first = 2 + len(_given_rows(description))

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._checks import check_flag, check_max_iter
 from ..._inputs.options import Keywords, Options
+from ..._inputs.parsing import read_sample
 from ..._pipelines.dispatch import estimator
 from ..._results.finish import finish
 from ..._spec import ITERATIONS, LIKELIHOOD, WALD, Output, Spec
@@ -15,7 +16,6 @@ from ..likelihoods.calibration import PLAIN_ROOT
 from .arguments import refuse_r_terms
 from .results import CoxFit, HazardPredictor, HazardStatistics, HazardTest
 from .solving import MAX_ITER, solve
-from .strata import names_of, read_stratified
 from .tables import BASELINE
 
 
@@ -36,7 +36,7 @@ SPEC = Spec(
         PLAIN_ROOT,
         BASELINE,
     ),
-    {"event": "row", "strata": "level", "entry": "row", "offset": "row"},
+    {"event": "row", "strata": "combination", "entry": "row", "offset": "row"},
     without=("intercept",),
     returns=CoxFit,
     derives=HazardStatistics,
@@ -117,9 +117,6 @@ def cox(
     if event is None:
         raise TypeError("cox needs event=: 1 where the event happened, and 0 for a censored row.")
     own = {"event": event, "strata": strata, "entry": entry, "offset": offset}
-    sample = read_stratified(X, y, Options.of(SPEC, options, **own))
+    sample = read_sample(X, y, Options.of(SPEC, options, **own))
     sample = sample.replace(data=sample.data.replace(intercept=False))
-    fit = finish(sample, solve(sample, max_iter, baseline))
-    if names := names_of(sample):  # by which its methods find the strata of other rows
-        fit._statistics.description.used["strata"] = names
-    return fit
+    return finish(sample, solve(sample, max_iter, baseline))

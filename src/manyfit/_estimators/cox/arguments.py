@@ -8,8 +8,7 @@ import numpy as np
 from ..._engine.data import Block, as_ids
 from ..._inputs.containers.labels import Label
 from ..._results.rows.new_rows import NewRows
-from ..._results.rows.positions import recall_argument
-from .strata import cross_keys, list_keys
+from ..._results.rows.own_arguments import recall_combinations
 
 _R_TERMS = {
     "Surv": "Write the time as the response and pass event=, as in mf.cox('time ~ age', frame, "
@@ -28,22 +27,9 @@ def refuse_r_terms(formula: str) -> tuple[str, dict]:
     return formula, {}
 
 
-def recall(rows: NewRows, name: str, value: Any) -> Any:
-    """The argument, or else the column that the fit named. None if the fit had neither."""
-    description = rows.statistics.description
-    if name not in description.used and value is not None:
-        raise ValueError(f"{name}= was passed, but the fit had none.")
-    assert rows.source is not None
-    return recall_argument(description, rows.source, name, value, True)
-
-
 def read_strata(rows: NewRows, strata: Any) -> tuple[Label, Block] | None:
     """Their keys, and each row's number."""
-    if (found := recall(rows, "strata", strata)) is None:
+    if (found := recall_combinations(rows, "strata", strata)) is None:
         return None
-    assert rows.source is not None
-    are_names = strata is None and isinstance(found, list)
-    listed = found if are_names else list_keys(rows.source, rows.shapes, found)
-    keys, block = cross_keys(rows.statistics.runner(), rows.source, rows.shapes, listed)
-    numbers = as_ids(block).floats()
-    return keys, Block(np.where(block.missing(), np.nan, numbers))
+    keys, block = found
+    return keys, Block(np.where(block.missing(), np.nan, as_ids(block).floats()))

@@ -30,8 +30,9 @@ from ..._results.inference.hypotheses import shaped
 from ..._results.inference.restrictions import term_columns
 from ..._results.records import Keyed
 from ..._results.rows.new_rows import NewRows
+from ..._results.rows.own_arguments import recall
 from ..._results.statistics import Statistics
-from .arguments import read_strata, recall
+from .arguments import read_strata
 from .sandwich import reference_of_events
 from .solving import OWN_COLUMNS, TREND, Wanted, events_at_entry, fit_hazards
 

@@ -1,8 +1,5 @@
 """The table of baseline hazards that `baseline.py` fills, and the marks of its strata."""
 
-import hashlib
-from typing import Any
-
 import numpy as np
 
 from ..._engine.data import Data
@@ -10,38 +7,17 @@ from ..._engine.frequencies import sum_over_rows
 from ..._engine.machine import check_memory
 from ..._engine.panels.ragged import Ragged
 from ..._inputs.containers.labels import Label
-from ..._inputs.keys.groups import plain_keys
+from ..._inputs.keys.combinations import level_marks
 from ..._spec import Output
 from .baseline import EVENT_TIME, MEANS, Baselines
 
 BASELINE = Output("baseline", per="ragged")
-_MARK_BYTES = 6  # which a float holds exactly
 _ADVICE = "Pass baseline=False, unless you need survival()."
 
 
-def _mark(key: Any) -> int:
-    if isinstance(key, float) and key.is_integer():  # a column with gaps holds 1 as 1.0
-        key = int(key)
-    text = str(key).encode(errors="backslashreplace")
-    return int.from_bytes(hashlib.blake2b(text, digest_size=_MARK_BYTES).digest(), "little")
-
-
 def stratum_marks(strata: Label | None) -> np.ndarray:
-    """A hash of each one's key. Unlike its number, that is the same in any part of the data."""
-    if strata is None or not len(strata.values):
-        return np.zeros(1)
-    keys = plain_keys(strata.values)
-    if keys.dtype.kind in "mM":
-        keys = keys.astype(f"{keys.dtype.kind}8[us]")
-    return np.array([_mark(key) for key in keys.tolist()], float)
-
-
-def joint_keys(keys: list[Label]) -> Label:
-    """Several keys of each stratum as one, which is the same in any part of the data too."""
-    if len(keys) == 1:
-        return keys[0]
-    marks = np.column_stack([stratum_marks(key) for key in keys])
-    return Label("strata", "group", 0, np.array([_mark(own) for own in marks.tolist()]))
+    """By which the table knows each stratum."""
+    return np.zeros(1) if strata is None or not len(strata.values) else level_marks(strata)
 
 
 def new_baselines(data: Data, marks: np.ndarray) -> Baselines:

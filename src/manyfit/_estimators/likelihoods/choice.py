@@ -12,15 +12,15 @@ from ..._engine.panels.dense import fit_densely
 from ..._engine.tables import Tables
 from ..._engine.tracing.builder import check_parameters
 from ..._inputs.keys.columns import match_keys
-from ..._inputs.keys.effects import Given, read_factor
 from ..._inputs.keys.groups import as_key_column, find_groups, plain_keys, take
 from ..._inputs.options import Keywords, Options
 from ..._inputs.parsing import read_sample
 from ..._inputs.sample import Sample
-from ..._kernels.batch.results import ALIASED, TOO_FEW_ROWS
+from ..._kernels.batch.results import TOO_FEW_ROWS
 from ..._pipelines.dispatch import estimator
-from ..._results.finish import TROUBLE, finish_tables, in_part
+from ..._results.finish import in_part
 from ..._results.fit import Fit, Statistic
+from ..._results.rows.own_arguments import recall_combinations
 from ..._results.rows.prediction import ScoredRows
 from ..._spec import ITERATIONS, Spec
 from ..._status import UnavailableError
@@ -42,27 +42,15 @@ _DEPENDENCES = "dependences"
 class _ChoicePredictor(LabelledPredictor):
     keywords = "case", "alternative", "panel"
 
-    def _keys(self, name: str) -> Given | None:
-        used = self.statistics.description.used
-        if name not in used:
-            if self.rows.own.get(name) is not None:
-                raise ValueError(f"The fit did not use {name}=; leave it out of the prediction.")
-            return None
-        if (value := self.rows.own.get(name, used[name])) is None:
-            raise ValueError(f"The fit used {name}=, and a prediction needs it too.")
-        return Given([(name, value)], [])
-
     def _ids(self) -> dict[str, np.ndarray]:
         """Each row's numbers, for the keys that the fit used."""
         rows = self.rows
-        runner = self.statistics.runner()
         settings = self.statistics.description.settings
-        assert rows.source is not None
         ids = {}
         for name in self.keywords:
-            if (given := self._keys(name)) is None:
+            if (found := recall_combinations(rows, name, rows.own.get(name))) is None:
                 continue
-            (labels,), block = read_factor(runner, rows.source, given, rows.shapes, name, name)
+            labels, block = found
             ids[name] = rows.as_given(as_ids(block))
             if name == "alternative" and settings["link"] == "probit":
                 known = {text: k for k, text in enumerate(settings["alternatives"])}
@@ -149,7 +137,7 @@ SPEC = Spec(
     "Discrete choice",
     (DEFINED - {"marginal_effects"}) | {"anova"},  # a change in one row moves its whole case
     (ITERATIONS, PLAIN_ROOT),
-    {"case": "level", "alternative": "level", "panel": "level"},
+    {"case": "combination", "alternative": "level", "panel": "combination"},
     without=("intercept",),
     counts=True,
     labelled=True,
@@ -244,19 +232,6 @@ def _refuse_response_as_case(sample: Sample, data: Data, tables: Tables) -> None
         )
 
 
-def _conclude_logit(sample: Sample, tables: Tables, names: tuple, **described: Any) -> Any:
-    """As `conclude`. Its terms are X's own columns, so the warning can say why one is aliased."""
-    token = in_part.set(True)  # which holds the warning back
-    try:
-        fit = conclude(sample, tables, names, names, **described)
-    finally:
-        in_part.reset(token)
-    del tables.outputs[TROUBLE]
-    by_columns = fit._statistics.description.replace(inputs=None)
-    finish_tables(tables, by_columns, sample.options.threads, sample)
-    return fit
-
-
 @estimator(SPEC)
 def choice(
     X: Design,
@@ -286,7 +261,8 @@ def choice(
         their mean weight, and the rest from the first.
     case, alternative, panel : keys shaped like `weights`, or columns' names
         The occasion, the option and the chooser. Cases may offer different options, and their
-        keys may start again for each chooser. Only a probit needs `alternative`.
+        keys may start again for each chooser. As with `by`, a case or a chooser may be a list of
+        keys. Only a probit needs `alternative`.
     alternatives : list, optional
         A probit's, in their order. By default all that occur, sorted.
     random : names of terms, optional
@@ -356,6 +332,4 @@ def choice(
     tables = fit_densely(sample.runner, data, fit, 4)
     _refuse_response_as_case(sample, data, tables)
     described["memory"] = {_DEPENDENCES: True}
-    if tables.seen & ALIASED and len(terms) == len(names) and not in_part.get():
-        return _conclude_logit(sample, tables, names, **described)
     return conclude(sample, tables, terms, names, **described)

@@ -14,7 +14,6 @@ from ..._inputs.sample import Sample
 from ..._results.finish import describe_sample
 from ..._spec import LEAST_SQUARES
 from .. import cox, glm
-from ..cox.strata import read_stratified
 from .families import OWN_ROWS, Model
 from .interaction import read_exposure, with_exposure
 from .kinship import read_kinship, related_fits
@@ -46,8 +45,7 @@ def _check_rows(y: Any, rows: int) -> None:
 
 
 def _read_null_model(model: Model, X: Any, y: Any, keywords: dict) -> Sample:
-    read = read_stratified if model.spec is cox.SPEC else read_sample
-    sample = read(X, y, model.options(keywords), may_be_empty=True)
+    sample = read_sample(X, y, model.options(keywords), may_be_empty=True)
     if sample.shapes.batch:
         raise ValueError("covariates must be (rows, columns), the same for every test.")
     if model.spec is cox.SPEC:  # its baseline hazard takes the intercept's place
