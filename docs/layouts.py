@@ -18,12 +18,21 @@ COLUMNS = {
 }
 
 
+def own_results(returned):
+    classes = returned.__mro__[: returned.__mro__.index(mf.Fit)]
+    members = {key: member for own in classes[::-1] for key, member in vars(own).items()}
+    return [
+        key + "()" * callable(member)
+        for key, member in members.items()
+        if not hasattr(mf.Fit, key) and key[0] != "_"
+    ]
+
+
 def table():
     rows = [["function", *COLUMNS, "its own results"], ["---"] * (len(COLUMNS) + 2)]
     for name, spec in sorted(SPECS.items()):
         if "by" in inspect.signature(getattr(mf, name)).parameters and spec.takes("window"):
-            members = vars(spec.returns).items() if spec.returns else ()
-            own = [key + "()" * callable(member) for key, member in members if key[0] != "_"]
+            own = own_results(spec.returns or mf.Fit)
             marks = ["yes" if takes(spec) else "" for takes in COLUMNS.values()]
             rows.append([f"`{name}`", *marks, ", ".join(f"`{item}`" for item in own)])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)

@@ -35,7 +35,7 @@ from ._estimators.loess import loess
 from ._estimators.lstsq import lstsq
 from ._estimators.mixed import mixed
 from ._estimators.mixed.curve import mixed_curve
-from ._estimators.mixed.results import MixedFit
+from ._estimators.mixed.results import MixedFit, RandomEffectsFit
 from ._estimators.necessity import NecessityFit, necessity
 from ._estimators.ols import ols
 from ._estimators.polynomial import polynomial
@@ -119,6 +119,7 @@ __all__ = [
     "PolyserialFit",
     "ProbitsFit",
     "QuantileFit",
+    "RandomEffectsFit",
     "RidgeFit",
     "RobustFit",
     "Rolling",

@@ -22,7 +22,7 @@ from ..families.names import check_family, family_of, response_range
 from ..glm.solving import fit_plainly, method_of
 from .comparison import AUTOMATIC, VarianceRatio
 from .repeated import fit_repeated
-from .results import OUTPUTS, EffectsPredictor, MixedFit, VarianceStatistics
+from .results import NOISE_OUTPUTS, OUTPUTS, EffectsPredictor, MixedFit, VarianceStatistics
 from .separation import add_infinite_roots
 from .solving import (
     DEFAULT_POINTS,
@@ -40,7 +40,7 @@ SPEC = Spec(
     "mixed",
     "Mixed model",
     PREDICTS | (WALD - {"predict_interval"}) | F_TEST | LIKELIHOOD | {"anova", "sigma"},
-    OUTPUTS,
+    OUTPUTS + NOISE_OUTPUTS,
     {"groups": "factors", "slopes": "slopes", "offset": "row", "on": "level"},
     derives=VarianceStatistics,
     predictor=EffectsPredictor,

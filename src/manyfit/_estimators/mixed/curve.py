@@ -27,7 +27,7 @@ from ..common import run
 from ..curve_fit.reading import read_curve
 from .comparison import VarianceRatio
 from .curve_kernel import fit_mixed_curves
-from .results import OUTPUTS, MixedFit, VarianceStatistics, effects_at
+from .results import OUTPUTS, RandomEffectsFit, VarianceStatistics, effects_at
 from .solving import fit_components, partition_marks, pattern_of
 
 _POOLED_STEPS = 2000  # the most for the curve without effects, which is the start
@@ -69,7 +69,7 @@ SPEC = Spec(
     derives=VarianceStatistics,
     predictor=_CurvePredictor,
     comparison=VarianceRatio,
-    returns=MixedFit,
+    returns=RandomEffectsFit,
 )
 
 
@@ -98,7 +98,7 @@ def mixed_curve(
     correlated: bool = True,
     max_iter: int = 300,
     **options: Unpack[Keywords],
-) -> MixedFit:
+) -> RandomEffectsFit:
     """A curve whose parameters vary between groups, by Laplace's approximate likelihood.
 
     Parameters
@@ -116,7 +116,7 @@ def mixed_curve(
 
     Returns
     -------
-    MixedFit
+    RandomEffectsFit
         As from `mixed`, with terms named after the model's parameters.
 
     References

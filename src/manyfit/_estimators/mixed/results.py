@@ -29,8 +29,6 @@ from .variance_limits import chi_square_ratios, effect_limits, residual_limits
 
 OUTPUTS = (
     Output("icc", public=True, headline=True),
-    Output("dispersion", public=True, headline=True),
-    Output("error_cov", per="any", public=True),
     ITERATIONS,
     Output("loglik_ml"),
     Output("loglik_in_basis"),
@@ -41,6 +39,10 @@ OUTPUTS = (
     Output("strata", per="any", absent=math.nan),
     Output("additions", per="any"),
     Output("variance_df", per="any"),
+)
+NOISE_OUTPUTS = (
+    Output("dispersion", public=True, headline=True),
+    Output("error_cov", per="any", public=True),
 )
 
 
@@ -152,23 +154,11 @@ class VarianceStatistics(StratifiedTests):
         return [[list(columns), *map(list, zip(*columns.values(), strict=True))]]
 
 
-class MixedFit(Fit):
-    """What `mf.mixed` and `mf.mixed_curve` return."""
+class RandomEffectsFit(Fit):
+    """What `mf.mixed_curve` returns, and all that `MixedFit` shares with it."""
 
     icc = Statistic("The effects' share of the variance about the fixed part.")
-    dispersion = Statistic("A negative binomial's: given the effects, the variance is μ + this·μ².")
-    error_cov = Statistic("With `residual`, the errors' covariance, with two axes over `visits`.")
     iterations = Statistic("The steps taken.")
-
-    def _has(self, name: str) -> bool:
-        return self._statistics.has_visits if name == "visits" else super()._has(name)
-
-    @property
-    def visits(self) -> tuple[str, ...]:
-        """With `residual`, their names, in order."""
-        if not self._statistics.has_visits:
-            raise self._statistics.description.unavailable("visits")
-        return tuple(self._statistics.description.settings["visits"])
 
     def _variance_table(self, more: dict[str, np.ndarray]) -> Any:
         statistics = self._statistics
@@ -216,6 +206,23 @@ class MixedFit(Fit):
         """
         lower, upper = self._statistics.variance_limits(check_level(level))
         return self._variance_table({"lower": lower, "upper": upper})
+
+
+class MixedFit(RandomEffectsFit):
+    """What `mf.mixed` returns."""
+
+    dispersion = Statistic("A negative binomial's: given the effects, the variance is μ + this·μ².")
+    error_cov = Statistic("With `residual`, the errors' covariance, with two axes over `visits`.")
+
+    def _has(self, name: str) -> bool:
+        return self._statistics.has_visits if name == "visits" else super()._has(name)
+
+    @property
+    def visits(self) -> tuple[str, ...]:
+        """With `residual`, their names, in order."""
+        if not self._statistics.has_visits:
+            raise self._statistics.description.unavailable("visits")
+        return tuple(self._statistics.description.settings["visits"])
 
 
 def _new_random_terms(rows: NewRows) -> Any:
