@@ -270,3 +270,27 @@ def test_a_slope_beyond_a_float_gets_a_status(kinship):
 def test_an_option_that_would_be_ignored_or_misread_is_refused(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         mf.scan(np.eye(6), np.arange(6.0), **options)
+
+
+@pytest.mark.parametrize("method", ["bh", "by", "holm", "bonferroni"])
+def test_hits_are_adjusted_for_all_the_tests(method):
+    G, C, Y = study(8, predictors=300, responses=7)
+    hits = mf.scan(G, Y, C, max_pvalue=0.01)
+    padded = np.pad(hits.pvalue[:, 0], (0, 2100 - len(hits)), constant_values=1)
+    expected = mf.adjust_pvalues(padded, method)[: len(hits)]
+    for result in hits, hits.term(), hits.test("x = 0"):
+        close(np.ravel(mf.adjust_pvalues(result, method)), expected)
+    close(mf.adjust_pvalues(hits.tidy(), method, tests=2100), expected)
+    label = mf.plot.volcano(hits, method=method).get_legend_handles_labels()[1][0]
+    assert label.startswith(f"{np.sum(expected <= 0.05)} of 2,100")
+
+
+def test_hits_refuse_what_needs_the_other_tests():
+    G, C, Y = study(8)
+    hits = mf.scan(G, Y, C, max_pvalue=0.05)
+    with pytest.raises(ValueError, match="kept for their small p-values"):
+        hits.shrink()
+    with pytest.raises(ValueError, match="hits among 375 tests"):
+        mf.adjust_pvalues(hits, within="response")
+    with pytest.raises(ValueError, match="tests is 2, and a family has"):
+        mf.adjust_pvalues(hits, tests=2)

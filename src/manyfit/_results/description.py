@@ -150,3 +150,16 @@ def name_fit(description: Description, fit: int) -> str:
         f"{name}={repr(str(value)) if isinstance(value, str) else key_text(value)}"
         for name, value in labels_of(description, fit).items()
     )
+
+
+def description_of(result: Any) -> Description | None:
+    """Of a fit, or of anything derived from one. An array has none."""
+    if (statistics := getattr(result, "_statistics", None)) is not None:
+        return statistics.description
+    return getattr(result, "_description", None)
+
+
+def hits_among(result: Any) -> int | None:
+    """The number of tests, if the result has only those with small p-values."""
+    description = description_of(result)
+    return None if description is None else description.memory.get(TESTS)

@@ -12,11 +12,10 @@ from .._engine.runner import Runner
 from .._inputs.containers import frames
 from .._inputs.containers.source import read_block
 from .._inputs.keys.groups import as_key_column, find_groups, plain_keys, take
-from .._results.description import TESTS
+from .._results.description import description_of, hits_among
 from .._results.estimates.estimate import Estimate, as_estimate
 from .._results.fit import Fit
 from .._results.inference.multiple import adjust_pvalues
-from .._results.records import Keyed
 from .._results.term import Term
 from ._drawing import FEW_POINTS, GUIDE, LINE, POINTS, STRESS, new_axes, plain_text, scatter
 from ._intervals import estimates_of, term_label
@@ -53,17 +52,11 @@ def _count_numbers(values: np.ndarray) -> int:
     return int(np.count_nonzero(~np.isnan(values)))
 
 
-def _description(result: Any) -> Any:
-    """Of a fit or a test."""
-    if isinstance(result, Fit | Term):
-        return result._statistics.description
-    return result._description if isinstance(result, Keyed) else None
-
-
 def _tests(result: Any, pvalue: np.ndarray) -> tuple[int, bool]:
     """How many there were, and whether the result has only the hits among them."""
-    memory = getattr(_description(result), "memory", {})
-    return memory.get(TESTS, max(_count_numbers(pvalue), 1)), TESTS in memory
+    if (tests := hits_among(result)) is not None:
+        return tests, True
+    return max(_count_numbers(pvalue), 1), False
 
 
 def volcano(
@@ -104,9 +97,10 @@ def volcano(
     ax = ax or new_axes()
     coef = np.ravel(estimates_of(result))
     pvalue, height = _heights(result, None)
-    significant = adjust_pvalues(pvalue, method) <= alpha
+    tests, _ = _tests(result, pvalue)
+    significant = adjust_pvalues(pvalue, method, tests=tests) <= alpha
     scatter(ax, coef[~significant], height[~significant], GUIDE)
-    label = f"{significant.sum():,} of {_count_numbers(pvalue):,} with adjusted p ≤ {alpha:g}"
+    label = f"{significant.sum():,} of {tests:,} with adjusted p ≤ {alpha:g}"
     scatter(ax, coef[significant], height[significant], STRESS, label=label)
     ax.set(xlabel=term_label(result), ylabel="−log₁₀ p")
     ax.margins(y=0.12)
@@ -143,7 +137,7 @@ def _places_on_axis(
     """The number of predictors, and which of them these `fits` are; None if they are all."""
     places = None
     if only_hits:
-        keys = _description(result).labels[0].values
+        keys = description_of(result).labels[0].values
         places = keys if keys.dtype.kind == "i" else None
     sizes = {len(given) for given in (chromosome, position) if given is not None}
     size = max(sizes, default=fits if places is None else places.max(initial=0) + 1)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from ..._checks import check_flag
-from ..description import TESTS
+from ..description import TESTS, hits_among
 from ..inference.ranking import top
 from ..selection import term_number
 from ..statistics import Statistics
@@ -131,6 +131,11 @@ class AcrossFits:
         """
         self._statistics.description.require("stderr")
         check_not_pooled(self._statistics.description)
+        if hits_among(self) is not None:
+            raise ValueError(
+                "These fits were kept for their small p-values, so they do not show how the true "
+                "values are spread. Shrink all the fits, made without max_pvalue."
+            )
         return shrink(self._statistics, term_number(self._statistics.description, term))
 
     def pool(self, within: Any = None) -> Self:

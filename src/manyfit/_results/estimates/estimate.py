@@ -281,7 +281,7 @@ class Estimate(Keyed):
         if term is not None:
             return self.term(term).top(n)
         cells = least_pvalues(np.ravel(self.pvalue), n)
-        return self._table(self._columns() | {"fdr": adjust_pvalues(self.pvalue)}, cells)
+        return self._table(self._columns() | {"fdr": adjust_pvalues(self)}, cells)
 
     def to_xarray(self, level: float = 0.95) -> Any:
         """The columns of `tidy` at this confidence `level`, with the input's coordinates.

@@ -18,6 +18,7 @@ from ..._engine.runner import Runner
 from ..._inputs.containers import frames
 from ..._inputs.containers.source import read_block
 from ..._inputs.keys.groups import find_groups
+from ..description import hits_among
 
 _METHODS = ("bh", "by", "holm", "bonferroni")
 
@@ -56,9 +57,13 @@ def step_up(ordered: np.ndarray, tests: Any) -> np.ndarray:
     return np.fmin.accumulate(scaled[..., ::-1], axis=-1)[..., ::-1]
 
 
-def _adjust(values: np.ndarray, method: str) -> np.ndarray:
-    """Each family lies along the last axis."""
+def _adjust(values: np.ndarray, method: str, tests: int | None = None) -> np.ndarray:
+    """Each family lies along the last axis. Those of its `tests` that are not there have p = 1."""
     count = np.count_nonzero(~np.isnan(values), axis=-1, keepdims=True)
+    if tests is not None:
+        if not is_count(tests, count.max(initial=0)):
+            raise ValueError(f"tests is {tests!r}, and a family has {count.max():,} p-values.")
+        count = np.full_like(count, tests)
     if method == "bonferroni":
         return np.minimum(values * count, 1)
     order = np.argsort(values)
@@ -68,8 +73,10 @@ def _adjust(values: np.ndarray, method: str) -> np.ndarray:
     if method == "holm":
         ordered = np.maximum.accumulate(ordered * (count + 1 - ranks), axis=-1)
     elif method == "by":
-        harmonic_sums = np.append(0, np.cumsum(1 / ranks))
-        ordered = step_up(ordered, count * harmonic_sums[count])
+        from scipy.special import digamma
+
+        harmonic_sums = digamma(count + 1) + np.euler_gamma
+        ordered = step_up(ordered, count * harmonic_sums)
     else:
         ordered = step_up(ordered, count)
     np.put_along_axis(adjusted, order, ordered, -1)
@@ -90,7 +97,7 @@ def _like(p: Any, adjusted: np.ndarray) -> Any:
     return frames.narwhals().from_dict(columns, backend=table.implementation).to_native()
 
 
-def _adjust_families(values: np.ndarray, keys: list, method: str) -> np.ndarray:
+def _adjust_families(values: np.ndarray, keys: list, method: str, tests: int | None) -> np.ndarray:
     """Each mix of the keys is a family. Those of one size are adjusted together."""
     groups = find_groups(Runner(), keys, sort=False)
     order, edges = order_by_group(Runner(), groups.codes(), len(groups))
@@ -98,11 +105,11 @@ def _adjust_families(values: np.ndarray, keys: list, method: str) -> np.ndarray:
     adjusted = np.empty(len(values))
     for size in np.unique(sizes):
         rows = order[edges[:-1][sizes == size, None] + np.arange(size)]
-        adjusted[rows] = _adjust(values[rows], method)
+        adjusted[rows] = _adjust(values[rows], method, tests)
     return adjusted
 
 
-def _adjust_tidy(table: Any, method: str, axis: Any, within: Any) -> np.ndarray:
+def _adjust_tidy(table: Any, method: str, axis: Any, within: Any, tests: int | None) -> np.ndarray:
     values = _read_pvalues(table["pvalue"])
     names = [within] if isinstance(within, str) else within
     if within is None:
@@ -111,9 +118,9 @@ def _adjust_tidy(table: Any, method: str, axis: Any, within: Any) -> np.ndarray:
     elif axis is not None or not isinstance(names, list | tuple) or not names:
         raise TypeError("within takes a column's name or a list of them, and no axis beside it.")
     if not names or not len(table):
-        return adjust_pvalues(values, method, axis)
+        return adjust_pvalues(values, method, axis, tests=tests)
     keys = [frames.get_column(table, name, "within") for name in names]
-    return _adjust_families(values, keys, method)
+    return _adjust_families(values, keys, method, tests)
 
 
 def _read_pvalues(p: Any) -> np.ndarray:
@@ -123,7 +130,22 @@ def _read_pvalues(p: Any) -> np.ndarray:
     return values
 
 
-def adjust_pvalues(p: Any, method: str = "bh", axis: Any = None, *, within: Any = None) -> Any:
+def _adjust_result(result: Any, method: str, axis: Any, within: Any, tests: int | None) -> Any:
+    if tests is None and (tests := hits_among(result)) is not None:
+        if within is not None or axis is not None:
+            raise ValueError(
+                f"These are the hits among {tests:,} tests, and how those fall into your families "
+                "is not known. Pass the size of a family as tests=."
+            )
+    if within is None:
+        return adjust_pvalues(result.pvalue, method, axis, tests=tests)
+    flat = adjust_pvalues(result.tidy(), method, axis, within=within, tests=tests)
+    return np.reshape(np.asarray(flat), np.shape(result.pvalue))[()]
+
+
+def adjust_pvalues(
+    p: Any, method: str = "bh", axis: Any = None, *, within: Any = None, tests: int | None = None
+) -> Any:
     """Adjust p-values for their number. A NaN stays NaN and is not counted.
 
     Parameters
@@ -142,6 +164,9 @@ def adjust_pvalues(p: Any, method: str = "bh", axis: Any = None, *, within: Any 
     within : column names, optional
         Of a table, or of a result's `tidy()`. The rows with each mix of their keys are one family,
         whatever their terms. Add "term" to keep those apart too.
+    tests : int, optional
+        The size of each family, if `p` has only some of it. The rest are taken to be 1. The hits
+        of a scan know their `n_tests`; a bare array or table of them does not.
 
     Returns
     -------
@@ -164,14 +189,11 @@ def adjust_pvalues(p: Any, method: str = "bh", axis: Any = None, *, within: Any 
     if not isinstance(method, str) or method.lower() not in _METHODS:
         raise ValueError(f"method is {method!r}; pass one of {', '.join(_METHODS)}.")
     if hasattr(type(p), "tidy"):
-        if within is None:
-            return adjust_pvalues(p.pvalue, method, axis)
-        flat = adjust_pvalues(p.tidy(), method, axis, within=within)
-        return np.reshape(np.asarray(flat), np.shape(p.pvalue))[()]
+        return _adjust_result(p, method, axis, within, tests)
     table = frames.wrap(p, "p") if frames.is_tabular(p) else None
     columns = getattr(table, "columns", ())
     if "pvalue" in columns:
-        adjusted = _adjust_tidy(table, method.lower(), axis, within)
+        adjusted = _adjust_tidy(table, method.lower(), axis, within, tests)
         return _like(p["pvalue"], adjusted) if frames.library_of(p) == "pandas" else adjusted
     if within is not None:
         raise TypeError('within= needs a result, or a table with a column "pvalue".')
@@ -183,5 +205,5 @@ def adjust_pvalues(p: Any, method: str = "bh", axis: Any = None, *, within: Any 
     last = range(given.ndim - len(axes), given.ndim)
     moved = np.moveaxis(given, axes, last)
     families = moved.reshape(*moved.shape[: last.start], math.prod(moved.shape[last.start :]))
-    adjusted = _adjust(families, method.lower()).reshape(moved.shape)
+    adjusted = _adjust(families, method.lower(), tests).reshape(moved.shape)
     return _like(p, np.moveaxis(adjusted, last, axes)[()])
