@@ -6,6 +6,8 @@ import pickle
 import formulaic
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from support import I6, SLOPE, Y6, close, quiet, reference, same_bits
 
@@ -263,3 +265,29 @@ def test_offsets_and_weights_that_are_expressions(convert, tmp_path):
     for weights, message in ("1 / sd", "lacks"), ("z / z.mean()", "compute it as a column"):
         with pytest.raises(ValueError, match=message):
             mf.ols("y ~ x", frame, weights=weights)
+
+
+RATINGS = ["poor", "fair", "good", "excellent"]
+
+
+@pytest.mark.parametrize("holder", ["ordered", "unordered", "polars", "arrow"])
+def test_labels_compare_in_their_declared_order(table, holder, tmp_path):
+    codes = np.arange(90) % 5 - 1  # −1 is a gap
+    table["q"] = pd.Categorical.from_codes(codes, RATINGS, ordered=holder != "unordered")
+    expected = mf.ols(np.where(codes < 0, np.nan, codes >= 2), table.y)
+    if holder == "polars":
+        table = pl.from_pandas(table).cast({"q": pl.Enum(RATINGS)})
+    elif holder == "arrow":
+        table = pa.table(table)
+    for term in "I(q >= 'good')", "I('fair' < q)", "np.greater(q, 'fair')":
+        mf.ols(f"y ~ {term}", table).save(tmp_path / "fit.mf")
+        fit = mf.load(tmp_path / "fit.mf")
+        close(fit.coef, expected.coef)
+        close(fit.predict({"q": ["poor", "excellent"]}), expected.predict([0, 1]))
+    with pytest.raises(ValueError, match="'great' is none of the ordered levels"):
+        mf.ols("y ~ I(q > 'great')", table)
+
+
+def test_plain_text_compares_by_the_alphabet_around_its_gaps(table):
+    table.loc[:4, "s"] = None
+    close(mf.ols("y ~ I(s > 'a')", table).coef, mf.ols("y ~ I(s != 'a')", table[5:]).coef)

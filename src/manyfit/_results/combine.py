@@ -80,7 +80,8 @@ def _meaning(coding: Any) -> Any:
             for factor in coding.factors
             for state in factor.states
         ]
-        return levels, repr(shared), repr(coding.variables), coding.grouped
+        orders = [factor.orders for factor in coding.factors]
+        return levels, orders, repr(shared), repr(coding.variables), coding.grouped
     return getattr(getattr(coding, "model", None), "__code__", None)
 
 

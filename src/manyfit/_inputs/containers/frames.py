@@ -128,6 +128,17 @@ def get_column(frame: Any, column: Any, argument: str) -> Any:
     )
 
 
+def declared_levels(series: Any) -> list | None:
+    """The categories that a column's dtype lists, in their order."""
+    native = series.to_native()
+    library = library_of(native)
+    if library == "pandas" and native.dtype == "category":
+        return list(native.cat.categories)
+    if library == "pyarrow" and getattr(native.type, "ordered", False):
+        return native.combine_chunks().dictionary.to_pylist()
+    return list(series.dtype.categories) if series.dtype == narwhals().Enum else None
+
+
 def as_arrow(native: Any) -> Any:
     """A pandas column that Arrow holds, as Arrow's own. Any other stays as it is."""
     held = getattr(getattr(native, "dtype", None), "storage", None) == "pyarrow"

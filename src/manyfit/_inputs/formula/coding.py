@@ -183,6 +183,7 @@ class FormulaCoding(Formula):
                 lags,
                 groups,
                 f.states,
+                f.orders,
                 is_new=f.names is None,
                 reads_order=f.reads_order,
             )

@@ -84,12 +84,7 @@ def find_levels(runner: Runner, column: Any) -> tuple[np.ndarray, Groups]:
 
 def _declared(column: Any) -> list | None:
     """A dtype's own levels, unless so many are unused that their columns would swamp the rest."""
-    native: Any = getattr(column, "to_native", lambda: None)()
-    if frames.library_of(native) == "pandas" and native.dtype == "category":
-        levels = list(native.cat.categories)
-    elif native is not None and column.dtype == frames.narwhals().Enum:
-        levels = list(column.dtype.categories)
-    else:
+    if isinstance(column, np.ndarray) or (levels := frames.declared_levels(column)) is None:
         return None
     return levels if len(levels) <= column.n_unique() + _MOST_AWAITED else None
 
@@ -128,6 +123,7 @@ class Factor:
     digest: np.ndarray | None = None  # of each group's rows, if one row's value depends on others
     reads_order: bool = False  # and perhaps on their order
     awaits_levels: bool = False  # it has all that its dtype declares, since more rows are to come
+    orders: dict[str, list] = dataclasses.field(default_factory=dict)  # of labels, for < and >
 
     def tree(self) -> Any:
         return None if self.is_column else _parsed(self.text, tuple(self.columns))

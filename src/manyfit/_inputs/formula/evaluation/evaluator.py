@@ -35,6 +35,7 @@ from . import unknown_code
 from .frame_columns import FrameColumns, has_nan
 from .lags import Lags, lagged, side_by_side
 from .learning import apply_transform, learn_transform
+from .orderings import ORDERINGS, by_size, declared_order
 
 _OPERATORS: dict[type, Callable] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -62,6 +63,7 @@ class Evaluator:
     lags: Lags
     find_groups: Callable[[], Partition]  # those in which a term is learned
     states: list[dict]
+    orders: dict[str, list]  # of the columns whose labels are compared by size
     is_new: bool  # the term has not been evaluated before
     reads_all_rows: bool = False
     reads_order: bool = False  # it may also depend on the order of those rows
@@ -165,8 +167,22 @@ class Evaluator:
                 v if k in constants or (smooth and v.is_stored) else self.layout.settle(v)
                 for k, v in enumerate(inputs)
             ]
-        output = function(*(v.values if isinstance(v, Value) else v for v in inputs))
+        if function in ORDERINGS:
+            output = function(*by_size(inputs, self._order(operands)))
+        else:
+            output = function(*(v.values if isinstance(v, Value) else v for v in inputs))
         return self._result(output, inputs, function)
+
+    def _order(self, operands: list) -> list | None:
+        """The declared order of the columns among these. New rows may hold them as plain text."""
+        names = list(filter(None, map(column_name, operands)))
+        for name in names if self.is_new else ():
+            if self.table.is_text(name) and (order := declared_order(self.table.series(name))):
+                self.orders[name] = order
+        orders = [self.orders[name] for name in names if name in self.orders]
+        if orders and orders[0] != orders[-1]:
+            raise ValueError(f"{' and '.join(names)} order their levels differently")
+        return orders[0] if orders else None
 
     def _result(self, output: Any, inputs: list, function: Callable | None) -> Value:
         """With the `function` that gives it row by row, if there is one."""
