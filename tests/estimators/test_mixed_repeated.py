@@ -218,3 +218,23 @@ def test_a_kept_baseline_visit_is_named_as_the_cause(response, residual):
         mmrm(frame.assign(site=frame["id"] // 15), formula, residual=residual, by="site")
     with pytest.warns(mf.FitWarning, match="the iteration did not converge"):
         mmrm(residual=residual, max_iter=1)
+
+
+def test_parts_of_a_lazy_autoregression_share_the_visits():
+    import dask.dataframe as dd
+
+    rows = np.arange(4 * 10 * 6)
+    frame = pd.DataFrame({"species": rows // 60, "site": rows // 6, "year": 2005 + rows % 6})
+    frame["y"] = np.random.default_rng(0).normal(size=(40, 6)).cumsum(axis=1).ravel()
+    frame = frame[(frame.species > 0) | (frame.year != 2007)]
+    options = {"groups": "site", "residual": "ar1", "by": "species"}
+    lazy = dd.from_pandas(frame, npartitions=4)
+    expected = mf.mixed("y ~ year", frame, on="year", **options)
+    np.testing.assert_allclose(
+        mf.mixed("y ~ year", lazy, on="year", **options).compute().pvalue, expected.pvalue
+    )
+    frame["season"] = np.array(["spring", "summer", "autumn", "winter", "thaw", "flood"])[
+        frame.year - 2005
+    ]
+    with pytest.raises(ValueError, match="needs the visits' order"):
+        mf.mixed("y ~ 1", dd.from_pandas(frame, npartitions=4), on="season", **options).compute()

@@ -20,7 +20,7 @@ from .._inputs.containers.frames import has_own_index, library_of, narwhals, wra
 from .._inputs.formula.coding import FormulaCoding, alone
 from .._inputs.formula.factors import find_levels
 from .._inputs.formula.text.parts import OneSided, split_formula
-from .._inputs.keys.groups import as_key_column
+from .._inputs.keys.groups import FoundKeys, as_key_column
 from .._inputs.options import Keywords, Options
 from .._inputs.reading import (
     FIELDS_WITH_ROWS,
@@ -284,7 +284,7 @@ def with_shared_keys(call: Call, gather: Callable[[Any], Any]) -> Call:
     for name, listing in call.spec.shares_keys(arguments).items():
         if arguments.get(name) is not None and arguments.get(listing) is None:
             column = as_key_column(gather(arguments[name]), name)
-            arguments[listing] = list(find_levels(Runner(), column)[0])
+            arguments[listing] = FoundKeys(find_levels(Runner(), column)[0])
     return Call(call.estimator, arguments)
 
 

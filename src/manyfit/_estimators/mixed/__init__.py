@@ -47,8 +47,7 @@ SPEC = Spec(
     comparison=VarianceRatio,
     response_range=response_range,
     returns=MixedFit,
-    # An autoregression needs their order too, which a list that was sorted as text would hide.
-    shares_keys=lambda given: {"on": "visits"} if given.get("residual") == "unstructured" else {},
+    shares_keys=lambda given: {"on": "visits"} if given.get("residual") else {},
 )
 
 

@@ -8,7 +8,14 @@ import numpy as np
 from ..._engine.data import Block, as_ids
 from ..._engine.runner import Runner
 from ..._inputs.keys.columns import match_keys
-from ..._inputs.keys.groups import as_key_column, find_groups, key_array, plain_keys, take
+from ..._inputs.keys.groups import (
+    FoundKeys,
+    as_key_column,
+    find_groups,
+    key_array,
+    plain_keys,
+    take,
+)
 from ..._inputs.keys.series import sort_rows
 from ..._inputs.sample import Sample
 from ..._results.description import key_text
@@ -55,7 +62,7 @@ def _read_listed(runner: Runner, listed: Any) -> Any:
     if key_array(visits)[1] is not None or len(find_groups(runner, [visits])) < len(visits):
         raise ValueError("visits lists one of them twice, or has a gap.")
     names = _names(visits)
-    order = _by_number(names) if names == sorted(names) else None  # as a lazy call lists them
+    order = _by_number(names) if names == sorted(names) else None  # as sorted() lists them
     return visits if order is None else take(visits, order)
 
 
@@ -76,7 +83,8 @@ def number_visits(sample: Sample, listed: Any, unstructured: bool) -> tuple[Samp
         )
     places = np.full(len(levels) + 1, np.nan)
     if len(found):
-        visits = _in_time(runner, found, not unstructured) if listed is None else visits
+        if listed is None or isinstance(listed, FoundKeys):
+            visits = _in_time(runner, visits, not unstructured)
         places[occurring] = match_keys(runner, [visits], [found], ["on"])
     if (places < 0).any():
         stranger = _names(levels)[np.argmax(places < 0)]

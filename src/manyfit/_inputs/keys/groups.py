@@ -325,6 +325,10 @@ def find_groups(runner: Runner, keys: Sequence[Any], sort: bool = True) -> Group
     return Groups(coded.rows, coded=coded)
 
 
+class FoundKeys(list):
+    """The distinct keys of a whole lazy table, for its parts. No caller has chosen their order."""
+
+
 def has_null_group(column: Any, groups: Groups) -> bool:
     """If so, it is the last of this column's groups."""
     return key_array(take(column, groups.rows))[1] is not None
