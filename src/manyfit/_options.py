@@ -245,7 +245,8 @@ class Cluster:
     Parameters
     ----------
     ids, ids2 : arrays or column names
-        Each row's cluster, and its cluster of a second way if there is one.
+        Each row's cluster, and its cluster of a second way if there is one. "a^b" makes a cluster
+        of each combination of two columns.
     kind : {"CR1", "CR2", "CR3"}
         The usual errors; Bell and McCaffrey's, which are unbiased; or the jackknife's. The last two
         are for one way. Under each, a term's test has the degrees of freedom that the design
@@ -279,7 +280,10 @@ class Cluster:
             if all(isinstance(way, str) or np.ndim(way) for way in self.ids) and not isinstance(
                 self.ids[0], list
             ):
-                raise ValueError("For two-way clusters, pass mf.Cluster(first, second).")
+                raise ValueError(
+                    "For two-way clusters, pass mf.Cluster(first, second). For one way whose ids "
+                    "start again in each stratum, pass mf.Cluster('stratum^unit')."
+                )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

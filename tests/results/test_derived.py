@@ -60,6 +60,8 @@ def test_a_function_of_the_coefficients(cov):
     assert np.isnan(mf.ols(X[0][:, [0, 0]], y[0]).derive(lambda x1: x1).estimate)
     with pytest.raises(ValueError, match="pass terms="):
         fits.derive(lambda a, b: a / b)
+    with pytest.raises(ValueError, match="x1 by its name, and Intercept is no term"):
+        fits.derive(lambda x1, Intercept, x2: Intercept / x1)
 
 
 def test_the_peak_of_a_polynomial():

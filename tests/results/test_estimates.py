@@ -232,6 +232,8 @@ def test_a_table_keeps_and_renames_terms_and_names_its_clusters():
     assert ["First-stage F", "", f"{np.ravel(second.first_stage_f)[0]:.3f}"] in table.foot
     with pytest.raises(ValueError, match="keep has 'dose'"):
         mf.table(first, keep="dose")
+    levels = mf.table(mf.multinomial("arm ~ x", frame), keep="x")
+    assert [row[0] for row in levels.body[::2]] == ["b:x", "c:x"]
 
 
 def test_summaries_show_dates_and_smooths():

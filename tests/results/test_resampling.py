@@ -270,3 +270,15 @@ def test_a_term_that_rests_on_one_row_has_no_bootstrap(kind):
     found = fit.bootstrap(X, y, kind, 99)
     assert list(np.isnan(found.stderr)) == list(np.isnan(found.pvalue)) == [False, False, True]
     close(fit.term("x1").bootstrap(X, y, kind, 99).conf_int(), found.conf_int()[1])
+
+
+def test_clusters_may_be_the_combinations_of_two_columns():
+    rng = np.random.default_rng(5)
+    frame = pd.DataFrame(rng.normal(size=(120, 2)), columns=["x", "y"])
+    frame["stratum"] = np.arange(120) // 12
+    frame["unit"] = pd.array([None, *np.arange(119) % 2], "Int8")
+    frame["both"] = 2 * frame.stratum + frame.unit
+    fit, expected = (mf.ols("y ~ x", frame, cov=mf.Cluster(k)) for k in ("stratum^unit", "both"))
+    assert fit.nobs == 119
+    close(fit.pvalue, expected.pvalue)
+    close(fit.bootstrap(frame, kind="wild").stderr, expected.bootstrap(frame, kind="wild").stderr)

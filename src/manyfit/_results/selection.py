@@ -273,6 +273,10 @@ def matching_terms(terms: Sequence[str], names: Any, argument: str) -> list[str]
             if name in terms
             else [t for t, *ways in zip(terms, bare, variables, strict=True) if name in ways]
         )
+        if not own:  # in a model with an equation for each outcome, as "high:age"
+            own = [
+                t for t, way in zip(terms, variables, strict=True) if way.partition(":")[2] == name
+            ]
         if not own:
             raise ValueError(f"{argument} has {name!r}, and the terms are {', '.join(terms[:20])}.")
         found += own

@@ -12,7 +12,8 @@ from ..containers.arrays import as_array, masked
 from ..containers.frames import is_tabular
 from ..containers.shapes import Shapes, fit_rows, resolve
 from ..containers.source import Source
-from .groups import Groups, as_key_column, find_groups, has_null_group, key_array
+from ..formula.text.parts import split_outside
+from .groups import Groups, as_key_column, find_groups, has_null_group, key_array, take
 
 WAYS = "A cluster id", "A second cluster id", "A pair of cluster ids"  # the columns' names
 _MANY_ROWS = 100_000  # numbering the ids of fewer costs little, and makes their tables small
@@ -44,18 +45,38 @@ def small_integers(column: Any, bound: int) -> tuple[np.ndarray, int] | None:
     return (values, top + 1) if top < min(bound, np.iinfo(values.dtype).max) else None
 
 
+def null_rows(columns: list, groups: Groups, codes: np.ndarray) -> np.ndarray | None:
+    """Those in which any key is null. `codes` are the rows' groups."""
+    if len(columns) == 1:  # whose null group is the last
+        return codes == len(groups) - 1 if has_null_group(columns[0], groups) else None
+    nulls = [key_array(take(column, groups.rows))[1] for column in columns]
+    found = [null for null in nulls if null is not None]
+    return np.any(found, axis=0)[codes] if found else None
+
+
+def _key_columns(source: Source, ids: Any, name: str) -> tuple[list, tuple]:
+    """One, or those of "stratum^unit" for each combination; and the shape that they had."""
+    try:
+        keys = [resolve(source, ids, name)]
+    except ValueError:
+        if not isinstance(ids, str) or "^" not in ids:
+            raise
+        keys = [resolve(source, key.strip(" `"), name) for key in split_outside(ids, "^")]
+    columns, shapes = zip(*(flat_ids(key, name) for key in keys), strict=True)
+    return list(columns), shapes[0]
+
+
 def _number_ids(
     runner: Runner, source: Source, ids: Any, name: str, shapes: Shapes
 ) -> tuple[Block, int]:
-    column, shape = flat_ids(resolve(source, ids, name), name)
+    columns, shape = _key_columns(source, ids, name)
     is_large = len(shape) > 1 or shapes.rows > _MANY_ROWS
-    if is_large and (small := small_integers(column, 2 * shapes.rows)):
+    if is_large and len(columns) == 1 and (small := small_integers(columns[0], 2 * shapes.rows)):
         numbers, span = small
         return fit_rows(Block(numbers.reshape(shape)), name, shapes), span
-    groups = find_groups(runner, [column], sort=False)
+    groups = find_groups(runner, columns, sort=False)
     codes = groups.codes().reshape(shape)
-    null = codes == len(groups) - 1 if has_null_group(column, groups) else None
-    return fit_rows(Block(codes, null), name, shapes), len(groups)
+    return fit_rows(Block(codes, null_rows(columns, groups, codes)), name, shapes), len(groups)
 
 
 def _keep_close(

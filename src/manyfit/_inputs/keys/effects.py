@@ -13,8 +13,8 @@ from ..containers.shapes import Shapes, fit_rows, resolve
 from ..containers.source import SLOPE, Source, read_block
 from ..formula.text.parts import split_outside
 from .by import as_key_list, key_name
-from .clusters import flat_ids, small_integers
-from .groups import find_groups, key_array, take
+from .clusters import flat_ids, null_rows, small_integers
+from .groups import find_groups, take
 
 _MOST_UNUSED_LEVELS = 4096  # integer keys under this and half the rows are their own levels
 _NAME = r"`[^`]*`|[^`^\[\]]+"
@@ -115,8 +115,7 @@ def _number(runner: Runner, columns: list[Any]) -> tuple[Block, list[Any]]:
     groups = find_groups(runner, columns)
     levels = [take(column, groups.rows) for column in columns]
     codes = groups.codes()
-    nulls = [null for _, null in map(key_array, levels) if null is not None]
-    return Block(codes.view(float), np.any(nulls, axis=0)[codes] if nulls else None), levels
+    return Block(codes.view(float), null_rows(columns, groups, codes)), levels
 
 
 def read_factor(

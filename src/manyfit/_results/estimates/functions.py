@@ -114,6 +114,13 @@ def _arguments(description: Description, function: Callable, terms: Sequence | N
     are_named = all(p.kind != p.POSITIONAL_ONLY for p in parameters)  # as a ufunc's x is not
     if are_named and {*names} <= {*description.terms}:
         return list(map(description.terms.index, names))
+    in_order = dict(zip(names, description.terms, strict=False))
+    if are_named and (wrong := [n for n in description.terms if in_order.get(n, n) != n]):
+        unknown = ", ".join(name for name in names if name not in description.terms)
+        raise ValueError(
+            f"The function takes the term {wrong[0]} by its name, and {unknown} is no term. They "
+            f"are {', '.join(description.terms[:20])}. Name all its parameters so, or pass terms=."
+        )
     takes_any_number = any(p.kind == p.VAR_POSITIONAL for p in parameters)
     if len(names) != len(description.terms) and not takes_any_number:
         raise ValueError(
