@@ -370,3 +370,9 @@ def test_a_scale_under_one_narrows_the_interval_for_a_new_row(family, draw):
     x, y = np.linspace(0, 1, 3000), draw(np.random.default_rng(0))
     found = mf.glm(x, y, family).predict_interval(x[:1], "prediction", 0.9)
     assert 0.88 < np.mean((y >= found.lower) & (y <= found.upper)) < 0.97
+
+
+def test_families_are_compared_by_aic():
+    x, y = np.arange(8), [0, 9, 1, 14, 2, 0, 25, 3]
+    with pytest.raises(ValueError, match="Choose between them by aic"):
+        mf.compare(mf.glm(x, y, "poisson"), mf.glm(x, y, "negative_binomial"))

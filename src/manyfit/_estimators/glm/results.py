@@ -8,7 +8,7 @@ from ..._engine.pvalues import tails
 from ..._kernels.batch.results import PERFECT_FIT
 from ..._kernels.math.families import Family
 from ..._results.empirical_bayes.moderation import is_moderated
-from ..._results.inference.comparison import Comparison
+from ..._results.inference.comparison import Comparison, refusal
 from ..._results.inference.joint_roots import KnowsRatioOfSlopes, joint_statistic
 from ..._results.statistics import Statistics, cached, derived
 from ..._spec import POWER_BASIS
@@ -113,6 +113,14 @@ class FamilyStatistics(OuterLimits, KnowsRatioOfSlopes):
 
 class LikelihoodRatio(Comparison):
     """The fall in deviance, as χ²; or as F where a scale or a dispersion is estimated."""
+
+    def check_sizes(self, small: Statistics) -> None:
+        families = [fit.description.settings.get("family") for fit in (small, self.big)]
+        if None not in families and families[0] != families[1]:
+            raise refusal(
+                f"their families are {' and '.join(families)}. Choose between them by aic"
+            )
+        super().check_sizes(small)
 
     def _as_squares(self, ratio: np.ndarray) -> np.ndarray:
         """Undoes the logarithm that estimating a variance puts in a likelihood ratio.

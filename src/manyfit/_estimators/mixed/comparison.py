@@ -64,7 +64,10 @@ class VarianceRatio(Comparison):
         ):
             raise refusal(f"mf.{a.estimator} is no special case of mf.{b.estimator} here")
         if families[0] != families[1]:
-            raise refusal(f"their families and links are {families[0]} and {families[1]}")
+            raise refusal(
+                f"their families and links are {families[0]} and {families[1]}. "
+                "Choose between those by aic"
+            )
         if families[0][0] == "negative_binomial" and not a.settings.get(
             "estimates_dispersion", True
         ):
