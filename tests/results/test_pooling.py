@@ -99,23 +99,21 @@ def test_a_fill_value_in_one_response_spoils_no_other(fill):
         assert (abs(ours) < 1.05 * ends.max(axis=0)).all()
 
 
-def with_known_errors(designs, coef):
-    """Fits with these estimates, and the covariances (XᵀX)⁻¹."""
+def pool_with_known_errors(designs, coef, within=None):
+    """Of fits with these estimates, and the covariances (XᵀX)⁻¹."""
     y = np.einsum("fnk,fk->fn", designs, coef)
-    return mf.curve_fit(
-        lambda x, a, b: a * x[0] + b * x[1],
-        (designs[..., 0], designs[..., 1]),
-        y,
-        [0, 0],
-        weights=np.ones(y.shape),
-        absolute_weights=True,
+    x = designs[..., 0], designs[..., 1]
+    weights = np.ones(y.shape)
+    fits = mf.curve_fit(
+        lambda x, a, b: a * x[0] + b * x[1], x, y, [0, 0], weights=weights, absolute_weights=True
     )
+    return fits.pool(within, X=x, y=y, weights=weights)
 
 
 def test_with_known_errors_pool_gives_metafors_numbers():
     expected = json.loads((ROOT / "tests/references/pooling.json").read_text())
     designs = np.array([*expected["designs"], np.full((4, 2), np.nan)])
-    pooled = with_known_errors(designs, np.array([*expected["coef"], [0, 0]])).pool()
+    pooled = pool_with_known_errors(designs, np.array([*expected["coef"], [0, 0]]))
     close(pooled.coef, [*expected["pooled"], expected["mean"]], 0, 1e-5)
 
 
@@ -154,7 +152,7 @@ def test_families_are_pooled_as_by_plain_reml_at_both_levels(tau):
     of_means, overall, _ = plain_reml(means, mean_covs, np.zeros(9, int))
     means = (overall + np.einsum("fjk,fk->fj", of_means, means - overall))[families]
     expected = means + np.einsum("fjk,fk->fj", gains, coef - means)
-    close(with_known_errors(designs, coef).pool(families).coef, expected, 0, 1e-5)
+    close(pool_with_known_errors(designs, coef, families).coef, expected, 0, 1e-5)
 
 
 def test_shrink_is_the_pool_of_one_term():
@@ -338,7 +336,7 @@ def test_pooled_glms_are_not_biased_by_their_own_weights(family, level, options)
     mean = np.exp(coef[sku, 0] + coef[sku, 1] * x)
     mean *= rng.gamma(4, 0.25, len(sku)) if family == "negative_binomial" else 1
     y = rng.binomial(1, mean / (1 + mean)) if family == "binomial" else rng.poisson(mean)
-    pooled = mf.glm(x, y, family, by=sku, **options).pool()
+    pooled = mf.glm(x, y, family, by=sku, **options).pool(X=x, y=y, by=sku)
     close(np.mean(pooled.coef - coef, axis=0), 0, 0, 0.05)
     close(covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef), 0.95, 0, 0.03)
     band = pooled.predict_interval(np.zeros(1500), "prediction", by=np.arange(1500))
@@ -353,7 +351,7 @@ def often_separated(family, means, draw_x):
     mean = np.exp(coef[sku, 0] + coef[sku, 1] * x)
     y = rng.binomial(1, mean / (1 + mean)) if family == "binomial" else rng.poisson(mean)
     fits = mf.glm(x, y, family, by=sku)
-    return fits.pool(), coef, fits.status == mf.Status.SEPARATED
+    return fits.pool(X=x, y=y, by=sku), coef, fits.status == mf.Status.SEPARATED
 
 
 def test_separated_logits_count_towards_the_slopes():
@@ -371,7 +369,8 @@ def test_counts_with_an_empty_cell_count_towards_the_slopes():
         "poisson", [-0.5, -1], lambda rng, n: rng.random(n) < 0.5
     )
     assert separated.mean() > 0.1
-    assert np.mean(pooled.coef[:, 1] - coef[:, 1]) < 0.13
+    close(np.mean(pooled.coef - coef, axis=0), 0, 0, 0.05)
+    assert covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef).min() > 0.93
 
 
 def test_a_wholly_separated_logit_gets_a_level_like_the_others():
@@ -386,9 +385,11 @@ def test_a_product_that_never_sold_does_not_get_its_familys_sales():
     rng = np.random.default_rng(0)
     sku, x = np.repeat(np.arange(60), 30), rng.normal(0, 0.3, 1800)
     y = rng.poisson(np.exp(rng.normal(1, 1, 60)[sku] - x)) * (sku > 0)
-    assert 0 < mf.glm(x, y, "poisson", by=sku).pool()[0].predict([0.0]) < 0.25
-    stuck = mf.glm(x, y, "poisson", by=sku, offset=x).pool()[0]
-    assert stuck.status == mf.Status.SEPARATED and stuck.predict([0.0], offset=[0.0]) < 1e-6
+    for offset in None, x:
+        pooled = mf.glm(x, y, "poisson", by=sku, offset=offset).pool(
+            X=x, y=y, by=sku, offset=offset
+        )
+        assert 0 < np.exp(pooled.coef[0, 0]) < 0.25 and not pooled.status.any()
 
 
 ROWS = products(5, 60, 4).rows.assign(sku=lambda rows: "s" + rows["sku"].astype(str))

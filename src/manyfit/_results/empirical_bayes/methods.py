@@ -7,6 +7,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from ..._checks import check_flag
+from ..._types import Design, PerRow, Values
 from ..description import TESTS, hits_among
 from ..inference.ranking import top
 from ..selection import term_number
@@ -138,7 +139,16 @@ class AcrossFits:
             )
         return shrink(self._statistics, term_number(self._statistics.description, term))
 
-    def pool(self, within: Any = None) -> Self:
+    def pool(
+        self,
+        within: Any = None,
+        *,
+        X: Design | None = None,
+        y: Values | None = None,
+        weights: PerRow | None = None,
+        offset: PerRow | None = None,
+        by: Values | None = None,
+    ) -> Self:
         """The same fits, with their coefficients drawn together: empirical Bayes over all terms.
 
         The true coefficients are taken to be normal about their family's mean, with a covariance
@@ -200,4 +210,6 @@ class AcrossFits:
         0.26
         """
         statistics = self._statistics
-        return type(self)(*pool(statistics, within), statistics.threads)  # type: ignore[call-arg]
+        given = {"X": X, "y": y, "weights": weights, "offset": offset, "by": by}
+        rows = {name: value for name, value in given.items() if value is not None}
+        return type(self)(*pool(statistics, within, rows), statistics.threads)  # type: ignore[call-arg]

@@ -1,18 +1,29 @@
 """Partial pooling of one coefficient: the model of `coefficients`, with that term alone."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._engine.models import unit_contrasts
+from ..._engine.profiles import has_profiles
 from ..._engine.solving.covariance import DF_JOINT
 from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED
 from ..estimates.estimate import Estimate, wald_fields
 from ..statistics import Statistics
-from .coefficients.evidence import own_df, root_mean_square
-from .coefficients.hierarchy import draw_together
+from .coefficients.evidence import (
+    noise_of_rows,
+    own_df,
+    read_evidence,
+    root_mean_square,
+    with_own_moderation,
+)
+from .coefficients.hierarchy import Shrunk, draw_together
 from .coefficients.matrices import Evidence, Families
+from .likelihoods.choice import means_suffice
+from .likelihoods.glm_rows import FamilyRows
+from .likelihoods.iteration import settle
+from .likelihoods.profiles import ProfileLikelihood
 from .moderation import has_one_scale, is_moderated
 
 
@@ -66,13 +77,30 @@ def _sampling_errors(statistics: Statistics, term: int) -> tuple[np.ndarray, np.
     return np.where(stderr == 0, 0, root_mean_square(stderr, df)), df
 
 
-@np.errstate(all="ignore")
-def shrink(statistics: Statistics, term: int) -> Pooled:
-    """A fit that says nothing of the term gets the mean, and a perfect one keeps its own."""
-    coef = np.where(statistics.estimable[:, term], statistics.coef[:, term], np.nan)
-    has_error = np.isfinite(coef) & (statistics.stderr[:, term] > 0)
-    if (count := np.count_nonzero(has_error)) < 2:
-        raise ValueError(f"shrink needs two fits with a standard error, and there are {count}.")
+class _Drawn(NamedTuple):
+    """The term is centre + unit·γ, and `found` is about γ."""
+
+    found: Shrunk
+    centre: float
+    unit: float
+    is_unheard: np.ndarray
+    is_unsettled: np.ndarray | bool = False
+
+
+def _draw_means(statistics: Statistics) -> _Drawn:
+    """GLMs of an intercept alone, exactly as `pool` takes them."""
+    rows = FamilyRows.of_means(statistics)
+    statistics = with_own_moderation(statistics)
+    own, weighting = read_evidence(statistics, noise_of_rows(statistics))
+    unit = float(1 / np.median(own.roots[own.roots > 0]))
+    likelihood = rows.likelihood(statistics, own, weighting, np.full((rows.count, 1, 1), unit))
+    found, evidence, is_unsettled = settle(rows.runner, likelihood, Families.one(rows.count), True)
+    return _Drawn(found, 0.0, unit, evidence.rank == 0, is_unsettled)
+
+
+def _draw_term(statistics: Statistics, term: int, coef: np.ndarray) -> _Drawn:
+    """By its profiles if the fits have them, and otherwise by its estimates and their errors."""
+    runner = statistics.runner()
     stderr, df = _sampling_errors(statistics, term)
     usable = np.isfinite(coef) & (stderr > 0) & (stderr < np.inf)
     if np.count_nonzero(usable) < 2:
@@ -83,12 +111,34 @@ def shrink(statistics: Statistics, term: int) -> Pooled:
     unit = np.median(stderr[usable])
     roots, values = np.where(usable, [unit / stderr, (coef - centre) / stderr], 0)[..., None]
     evidence = Evidence(roots, values, df, np.fmin(own_df(statistics), df))
-    found = draw_together(statistics.runner(), evidence, Families.one(len(df)))
+    families = Families.one(len(df))
+    if not has_profiles(statistics.tables):
+        return _Drawn(draw_together(runner, evidence, families), centre, unit, ~usable)
+    scales = statistics.error_scale * stderr / statistics.stderr[:, term]
+    if statistics.has(SEPARATED).any():
+        scales = np.where(np.isfinite(scales), scales, noise_of_rows(statistics).scales)
+    likelihood = ProfileLikelihood(statistics, term, evidence, scales, unit, centre)
+    found, evidence, is_unsettled = settle(runner, likelihood, families, False)
+    return _Drawn(found, centre, unit, evidence.rank == 0, is_unsettled)
+
+
+@np.errstate(all="ignore")
+def shrink(statistics: Statistics, term: int) -> Pooled:
+    """A fit that says nothing of the term gets the mean, and a perfect one keeps its own."""
+    coef = np.where(statistics.estimable[:, term], statistics.coef[:, term], np.nan)
+    stderr = statistics.stderr[:, term]
+    if (count := np.count_nonzero(np.isfinite(coef) & (stderr > 0))) < 2:
+        raise ValueError(f"shrink needs two fits with a standard error, and there are {count}.")
+    drawn = (
+        _draw_means(statistics) if means_suffice(statistics) else _draw_term(statistics, term, coef)
+    )
+    found, centre, unit, is_unheard, is_unsettled = drawn
 
     both = np.array([centre + unit * found.coef[:, 0], unit * np.sqrt(found.cov[:, 0, 0])])
-    both = np.where(np.isfinite(coef) & (stderr == 0), [coef, stderr], both)
-    unknown = statistics.has(INVALID_DATA | NOT_CONVERGED)
-    unknown |= statistics.has(SEPARATED) & np.isnan(coef)
+    both = np.where(is_unheard & np.isfinite(coef) & (stderr == 0), [coef, stderr], both)
+    unknown = statistics.has(INVALID_DATA | NOT_CONVERGED) | is_unsettled
+    if not has_profiles(statistics.tables):  # with a flat one, the fit does say nothing
+        unknown |= statistics.has(SEPARATED) & np.isnan(coef) & is_unheard
     both = np.where(unknown, np.nan, both)[..., None]
     description = statistics.description
     return Pooled(

@@ -15,13 +15,14 @@ import numpy as np
 
 from ...._engine.pvalues import tails
 from ...._engine.runner import Runner
+from ...._engine.tables import unpack
 from ...._inputs.formula.learned import REDUCTIONS
 from ...._inputs.formula.partition import Partition
 from .kernel import Priors, Weighed
 from .matrices import Evidence, Families, diagonals, places, solve, triangles, update, weigh
 from .own_terms import restore_terms, without_terms
 from .scales import family_spreads
-from .spread import Spread, estimate_spread
+from .spread import PRECISE, Spread, estimate_spread
 
 _SUSPECT = 5.0  # robust standard deviations, beyond which a fit stays out until it has been tested
 _FALSE_ALARM = 0.01  # the chance that any fit of a normal sample is taken for wild
@@ -42,12 +43,20 @@ class FamilyPrior(NamedTuple):
     shared: Spread
 
 
+class Hierarchy(NamedTuple):
+    """What is learned from all the fits."""
+
+    prior: FamilyPrior
+    widened: FamilyPrior | None  # with Σ's shortfall, if it has any
+    kept: np.ndarray  # for each fit and term, whether it is the fit's own
+
+
 class Shrunk(NamedTuple):
     coef: np.ndarray
     cov: np.ndarray  # the mean squared error
     borrowed: np.ndarray  # the part of that which is in proportion to Σ
     prior: FamilyPrior
-    kept: np.ndarray  # for each fit and term, whether it is the fit's own
+    kept: np.ndarray
 
 
 class _Tested(NamedTuple):
@@ -82,18 +91,23 @@ def _pool_families(runner: Runner, evidence: Evidence) -> tuple[np.ndarray, np.n
     return pooled.coef, pooled.cov
 
 
-def _learn(
-    runner: Runner, evidence: Evidence, families: Families, start: np.ndarray
+def _with_means(
+    runner: Runner, evidence: Evidence, families: Families, spreads: np.ndarray, shared: Spread
 ) -> FamilyPrior:
-    spread = estimate_spread(runner, evidence, families, start)
-    pool = functools.partial(_pool_families, runner)
-    spreads = family_spreads(runner, evidence, families, spread.covariance, pool)
     means = families.means(runner, weigh(runner, evidence, spreads, families.codes))
     if families.count == 1:
-        return FamilyPrior(
-            means.solutions, means.inverses[:, places(evidence.terms)], spreads, spread
-        )
-    return FamilyPrior(*pool(Evidence.of_sums(means)), spreads, spread)
+        mean_covs = means.inverses[:, places(evidence.terms)]
+        return FamilyPrior(means.solutions, mean_covs, spreads, shared)
+    return FamilyPrior(*_pool_families(runner, Evidence.of_sums(means)), spreads, shared)
+
+
+def _estimate_prior(
+    runner: Runner, evidence: Evidence, families: Families, start: np.ndarray, tolerance: float
+) -> FamilyPrior:
+    shared = estimate_spread(runner, evidence, families, start, tolerance)
+    pool = functools.partial(_pool_families, runner)
+    spreads = family_spreads(runner, evidence, families, shared.covariance, pool)
+    return _with_means(runner, evidence, families, spreads, shared)
 
 
 def _test(runner: Runner, evidence: Evidence, families: Families, prior: FamilyPrior) -> _Tested:
@@ -105,13 +119,14 @@ def _test(runner: Runner, evidence: Evidence, families: Families, prior: FamilyP
     rank = evidence.rank
     spreads = prior.spreads + prior.mean_covs
     weighed = weigh(runner, evidence.less(prior.means[families.codes]), spreads, families.codes)
-    wild = np.tile(~np.isfinite(weighed.squares), (2, 1))
-    far = np.flatnonzero(~wild[0] & (weighed.squares > _NEAR * rank))
+    squares = weighed.squares - evidence.excess
+    wild = np.tile(~np.isfinite(squares), (2, 1))
+    far = np.flatnonzero(~wild[0] & (squares > _NEAR * rank))
     scores = weighed.scores[far]
     between = np.einsum("fj,fjk,fk->f", scores, spreads[families.codes[far]], scores)
-    of_noise = 1 - np.clip(between / weighed.squares[far], 0, 1)
+    of_noise = 1 - np.clip(between / squares[far], 0, 1)
     df_spread = max(prior.shared.df - evidence.terms + 1, 1)  # as in Hotelling's T²
-    stat = weighed.squares[far] / rank[far] * df_spread / max(prior.shared.df, 1)
+    stat = squares[far] / rank[far] * df_spread / max(prior.shared.df, 1)
     for found, df_noise in zip(wild, (evidence.df, evidence.own_df), strict=True):
         df = 1 / (of_noise**2 / df_noise[far] + 1 / df_spread)
         pvalues = tails(runner, stat, df, rank[far].astype(float))
@@ -140,11 +155,13 @@ def _find_wild(
     tested = _test(runner, evidence, families, prior)
     is_wild = tested.is_wild.copy()
     is_sure = tested.is_surely_wild
+    can_keep = np.broadcast_to(evidence.can_keep, kept.shape)
     fits = np.arange(len(kept))
     for _ in range(evidence.terms):
         wild = np.flatnonzero(tested.is_wild)
         terms = _furthest_terms(tested.weighed, wild, has_level)
         keeps = is_sure[fits[wild]] | (has_level & (terms == 0))
+        keeps &= can_keep[fits[wild], terms]
         if not len(fits := fits[wild[keeps]]):
             break
         kept[fits, terms[keeps]] = True
@@ -176,7 +193,6 @@ def _shrink(
     from_spread = 2 * np.tensordot(basis, prior.shared.uncertainty, ([0, 1], [1, 2]))
     priors = Priors(
         spreads=triangles(prior.spreads),
-        widened=triangles(prior.spreads + prior.shared.shortfall),
         mean_covs=triangles(prior.mean_covs),
         from_spread=np.ascontiguousarray(triangles(from_spread).T),
     )
@@ -191,22 +207,72 @@ def _shrink(
 
 
 @np.errstate(all="ignore")
-def draw_together(
-    runner: Runner, evidence: Evidence, families: Families, has_level: bool = False
-) -> Shrunk:
+def learn_hierarchy(
+    runner: Runner,
+    evidence: Evidence,
+    families: Families,
+    has_level: bool,
+    tolerance: float = PRECISE,
+    earlier: Hierarchy | None = None,
+) -> Hierarchy:
     """The terms should be in units that make the fits' information of a moderate size.
 
     If it `has_level`, the first is an intercept.
     """
     is_wild, start = _screen(runner, evidence, families)
+    if earlier is not None:
+        start = earlier.prior.shared.covariance
     kept = np.zeros(evidence.values.shape, bool)
     for _ in range(_MOST_ROUNDS):
         rest = without_terms(runner, evidence, kept)
         used = np.flatnonzero((rest.rank > 0) & ~is_wild)
-        prior = _learn(runner, rest.take(used), families.take(used), start)
+        tame = rest.take(used), families.take(used)
+        prior = _estimate_prior(runner, *tame, start, tolerance)
         start = prior.shared.covariance
         before = kept, is_wild
         kept, is_wild = _find_wild(runner, evidence, families, prior, has_level)
         if all(map(np.array_equal, (kept, is_wild), before)):
             break
-    return _shrink(runner, evidence, families, prior, kept)
+    if not prior.shared.shortfall.any():
+        return Hierarchy(prior, None, kept)
+    widened = _with_means(runner, *tame, prior.spreads + prior.shared.shortfall, prior.shared)
+    return Hierarchy(prior, widened, kept)
+
+
+def _within_own(cov: np.ndarray, evidence: Evidence) -> None:
+    """Cut each C to the fit's own covariance, in place, in any direction where it is larger.
+
+    No prior leaves a fit less certain than it was. But the allowance for Σ's error is linear in
+    that error, and so overshoots for a fit whose V is far smaller.
+    """
+    roots = unpack(evidence.roots, evidence.terms)
+    ratios = roots.mT @ cov @ roots
+    bounds = np.abs(ratios).sum(axis=2).max(axis=1)  # Gershgorin's, on their eigenvalues
+    fits = np.flatnonzero((bounds > 1) & (bounds < np.inf))
+    values, axes = np.linalg.eigh(ratios[fits])
+    directions = cov[fits] @ roots[fits] @ axes
+    cuts = np.where(values > 1, (values - 1) / values**2, 0)
+    cov[fits] -= directions * cuts[:, None] @ directions.mT
+
+
+@np.errstate(all="ignore")
+def apply_hierarchy(
+    runner: Runner, evidence: Evidence, families: Families, hierarchy: Hierarchy
+) -> Shrunk:
+    """If Σ may well be larger than its estimate, the errors are those under the larger one: the
+    mean squared error of the best predictor there, and the square of the distance from that.
+    """
+    found = _shrink(runner, evidence, families, hierarchy.prior, hierarchy.kept)
+    if hierarchy.widened is None:
+        return found
+    best = _shrink(runner, evidence, families, hierarchy.widened, hierarchy.kept)
+    _within_own(best.cov, evidence)
+    gaps = best.coef - found.coef
+    return found._replace(cov=best.cov + gaps[:, :, None] * gaps[:, None], borrowed=best.borrowed)
+
+
+def draw_together(
+    runner: Runner, evidence: Evidence, families: Families, has_level: bool = False
+) -> Shrunk:
+    hierarchy = learn_hierarchy(runner, evidence, families, has_level)
+    return apply_hierarchy(runner, evidence, families, hierarchy)

@@ -7,18 +7,24 @@ import numpy as np
 
 from ...._engine.assembly import concatenate
 from ...._engine.machine import FEWER_TERMS, check_memory
-from ...._engine.runner import Runner
 from ...._engine.tables import Tables, from_arrays, packed, unpack
 from ...._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED, STATUS_BITS
 from ...._spec import ERROR_FACTOR, ERRORS, NEW_COUNT, NEW_ROW, POWER_BASIS, PREDICTS
 from ...description import Description
 from ...statistics import Statistics
-from .curvature import StandIns, is_curved, only_means, with_typical
-from .evidence import Noise, in_basis, noise_of_rows, read_evidence, with_own_moderation
+from ..likelihoods.choice import Source, likelihood_source
+from ..likelihoods.iteration import settle
+from .evidence import (
+    Noise,
+    in_basis,
+    noise_of_rows,
+    read_evidence,
+    with_own_moderation,
+    with_typical,
+)
 from .families import read_families
 from .hierarchy import Shrunk, draw_together
 from .matrices import Evidence, Families, upper_roots
-from .separated import InfiniteSlopes
 from .units import term_units
 
 _SETTING = "coefficients"
@@ -29,9 +35,6 @@ _OWN_PARAMETERS = {"knots", "thresholds", "one_break"}
 _DEPENDENT = 1e-13  # of a term's length over all fits: the rounding that a dependence leaves
 _MOST_UNEQUAL = 1e7  # a regressor larger than the others' by more leaves no digits when squared
 _NORMAL_DF = 1000  # beyond which t is taken as normal
-_MOST_PASSES = 10
-_SETTLED = 0.1  # standard errors, that nearly all coefficients move by less than
-_UNVARIED = 1e-6  # a null deviance for each row, below which a response is taken as constant
 
 
 def check_not_pooled(description: Description) -> None:
@@ -151,74 +154,66 @@ def _as_tables(statistics: Statistics, found: Shrunk, bases: np.ndarray, noise: 
 
 
 def _restore_failures(statistics: Statistics, tables: Tables, unheard: np.ndarray) -> None:
-    """A response that never varied, as of a product that never sold, may have left no evidence.
-    It would be wrong to give it its family's.
-    """
-    old = statistics.tables
-    tables.fail(statistics.has(NOT_CONVERGED), NOT_CONVERGED)
+    """It would be wrong to give its family's coefficients to a fit whose rows were not heard."""
+    tables.fail(statistics.has(NOT_CONVERGED) & unheard, NOT_CONVERGED)
     overflows = ~np.isfinite(tables.coef + tables.stderr).all(axis=1) & ~tables.has(STATUS_BITS)
     tables.fail(statistics.has(INVALID_DATA) | overflows, INVALID_DATA)
-    is_stuck = statistics.has(SEPARATED) & unheard & (statistics.count > old.coef.shape[1])
-    is_stuck &= ~tables.has(STATUS_BITS)
-    if "null_deviance" not in old.outputs:
-        tables.fail(is_stuck, SEPARATED)
-    elif len(fits := np.flatnonzero(is_stuck & ~(statistics.null_deviance > _UNVARIED * old.nobs))):
-        own = old.take(fits)
-        own.outputs = {name: values[fits] for name, values in tables.outputs.items()}
-        own.outputs["error_scale"] = statistics.error_scale[fits]
-        tables.put(fits, own)
-
-
-def _with_curvature(
-    runner: Runner, rows: StandIns, infinite: InfiniteSlopes, families: Families, found: Shrunk
-) -> Shrunk:
-    """Pool again at the pooled coefficients, until they settle."""
-    for _ in range(_MOST_PASSES):
-        before = found.coef
-        evidence = rows.at(runner, before, found.cov)
-        infinite.add_to(runner, evidence, before, found.cov)
-        found = draw_together(runner, evidence, families, has_level=True)
-        moves = (found.coef - before) ** 2 / np.diagonal(found.cov, 0, 1, 2)
-        if not np.quantile(np.nan_to_num(moves), 0.999) > _SETTLED**2:
-            break
-    return found
+    is_stuck = statistics.has(SEPARATED) & unheard & (statistics.count > tables.coef.shape[1])
+    tables.fail(is_stuck & ~tables.has(STATUS_BITS), SEPARATED)
 
 
 @np.errstate(all="ignore")
-def _pool_some(statistics: Statistics, codes: np.ndarray, units: np.ndarray) -> Tables:
+def _pool_some(
+    statistics: Statistics, codes: np.ndarray, units: np.ndarray, source: Source | None
+) -> Tables:
     runner = statistics.runner()
     statistics = with_own_moderation(statistics)
     noise = noise_of_rows(statistics)
-    evidence = read_evidence(statistics, noise)
-    out_of_range = _column_sizes(_in_units(evidence, units))[1] > _MOST_UNEQUAL
-    evidence.roots[out_of_range] = evidence.values[out_of_range] = 0
-    basis = _common_basis(_in_units(evidence, units), statistics.description.terms)
-    bases = units[:, :, None] * basis
+    evidence, weighting = read_evidence(statistics, noise)
+    design = evidence if source is None else source.design(evidence, weighting)
+    if np.count_nonzero(design.rank) < 2:
+        raise ValueError("These fits have too few spare rows between them to be pooled.")
+    out_of_range = _column_sizes(_in_units(design, units))[1] > _MOST_UNEQUAL
+    design.roots[out_of_range] = design.values[out_of_range] = 0
+    bases = units[:, :, None] * _common_basis(
+        _in_units(design, units), statistics.description.terms
+    )
+
     distinct, codes = np.unique(codes, return_inverse=True)
     families = Families(codes, len(distinct))
     has_level = statistics.tables.has_intercept
-    found = draw_together(runner, in_basis(evidence, bases), families, has_level)
-    if is_curved(statistics):
-        rows = StandIns.of(statistics, evidence, noise.scales, basis)
-        rows = rows._replace(evidence=in_basis(rows.evidence, bases))
-        infinite = InfiniteSlopes.of(statistics, evidence, bases)
-        found = _with_curvature(runner, rows, infinite, families, found)
+    evidence = in_basis(evidence, bases)
+    if source is None:
+        found = draw_together(runner, evidence, families, has_level)
+        is_unsettled = np.zeros(len(codes), bool)
+    else:
+        weighting.errors[out_of_range | statistics.has(INVALID_DATA)] = np.nan
+        likelihood = source.likelihood(statistics, evidence, weighting, bases)
+        found, evidence, is_unsettled = settle(runner, likelihood, families, has_level)
     tables = _as_tables(statistics, found, bases, noise)
+    tables.fail(is_unsettled, NOT_CONVERGED)
     tables.fail(out_of_range, INVALID_DATA)
-    _restore_failures(statistics, tables, (evidence.rank == 0) & ~only_means(statistics, evidence))
+    _restore_failures(statistics, tables, evidence.rank == 0)
     return tables
 
 
-def pool(statistics: Statistics, within: Any) -> tuple[Tables, Description]:
+def pool(statistics: Statistics, within: Any, rows: dict[str, Any]) -> tuple[Tables, Description]:
+    """`rows` are the arguments that give the fitted ones again, if any were passed."""
     description = statistics.description
     _check_poolable(description)
     codes = read_families(statistics.runner(), description, within)
+    source = likelihood_source(statistics, rows)
     units = term_units(description)
     pools = _pools(description)
     if len(pools) == 1:
-        tables = _pool_some(statistics, codes, units)
+        tables = _pool_some(statistics, codes, units, source)
     else:
-        parts = [_pool_some(statistics.of_fits(fits), codes[fits], units[fits]) for fits in pools]
+        parts = [
+            _pool_some(
+                statistics.of_fits(fits), codes[fits], units[fits], source and source.take(fits)
+            )
+            for fits in pools
+        ]
         tables = concatenate(parts).take(np.argsort(pools.ravel()))
 
     spec = description.spec

@@ -59,10 +59,9 @@ class Solved(NamedTuple):
 
 
 class Priors(NamedTuple):
-    """The first three have a row for each family."""
+    """The first two have a row for each family."""
 
     spreads: Table  # Σ
-    widened: Table  # Σ as errors take it
     mean_covs: Table  # C, the mean squared error of the family's mean
     from_spread: Table  # the linear map from W to 2·E[DWD], where D is the error of Σ
 
@@ -287,7 +286,6 @@ def update_each(
             shrinkage[j, j] += 1.0
         store_rows(out.moves, fits, 0, row)
 
-        load_rows(priors.widened, family, 0, cells(prior))
         _transform(shrinkage, prior, row, borrowed)
         load_rows(priors.mean_covs, family, 0, cells(prior))
         _add_mapped(priors.from_spread, cells(weight), cells(prior))

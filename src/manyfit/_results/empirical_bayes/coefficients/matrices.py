@@ -30,6 +30,9 @@ class Evidence(NamedTuple):
     values: np.ndarray  # z
     df: np.ndarray  # on which the size of the noise was estimated
     own_df: np.ndarray  # those of them that are the fit's own
+    # Where it approximates a likelihood near some point:
+    excess: Any = 0.0  # by how much |z − Lᵀβ|² there overstates the rise in the deviance
+    can_keep: Any = True  # for each term, whether it has a finite estimate without the other fits
 
     @classmethod
     def of_sums(cls, solved: Solved) -> "Evidence":
@@ -46,7 +49,7 @@ class Evidence(NamedTuple):
         return np.count_nonzero(diagonals(self.roots, self.terms), axis=1)
 
     def take(self, fits: Any) -> "Evidence":
-        return Evidence(*(table[fits] for table in self))
+        return Evidence(*(table[fits] if np.ndim(table) else table for table in self))
 
     def less(self, coef: np.ndarray) -> "Evidence":
         """The same about β − coef."""

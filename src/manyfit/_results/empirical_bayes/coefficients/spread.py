@@ -18,9 +18,13 @@ from .matrices import Evidence, Families, diagonals, places, project, weigh
 _MOST_STEPS = 100
 _MOST_HALVINGS = 20
 _MOST_PROJECTIONS = 200
-_SETTLED = 1e-8  # a step that changes V + Σ by a smaller share is the last
+PRECISE = 1e-8  # a step that changes V + Σ by a smaller share is the last
+ROUGH = 1e-3  # the same, for evidence that is itself taken in steps
 _NEAR_ENOUGH = 1e-3  # of a step: the next one mends what is left
 _ROUNDING = 1e-12  # of the deviance, for each fit and term
+_NEGLIGIBLE = 1e-4  # of V + Σ: a smaller shortfall changes no error
+_MOST_WIDENINGS = 4  # with very few fits, the shortfall could grow without end
+_WIDE_ENOUGH = 1.05  # the growth of the shortfall at which it has settled
 _RIDGE = 1e-9  # of the greatest information: it holds still what the fits say nothing of
 
 
@@ -35,7 +39,9 @@ class _Point(NamedTuple):
 class Spread(NamedTuple):
     covariance: np.ndarray  # Σ
     shortfall: np.ndarray  # what errors must add to it, since it may be too near zero
-    uncertainty: np.ndarray  # of its estimate: the covariance of cells [a, b] and [c, d]
+    uncertainty: (
+        np.ndarray
+    )  # of its estimate, with that added: the covariance of cells [a, b] and [c, d]
     df: int  # the fits that it rests on, less their families
 
 
@@ -98,7 +104,7 @@ def _best_semidefinite(
         held = _nearest_semidefinite((basis @ (free + dual)).reshape(terms, terms)).ravel() @ basis
         dual = dual + free - held
         change = np.linalg.norm(free - held) + np.linalg.norm(held - before)
-        if change <= _NEAR_ENOUGH * max(float(np.linalg.norm(held - start)), _SETTLED):
+        if change <= _NEAR_ENOUGH * max(float(np.linalg.norm(held - start)), PRECISE):
             break
     return held
 
@@ -138,11 +144,11 @@ def _shortfall(point: _Point, uncertainty: np.ndarray) -> np.ndarray:
     errors = np.sqrt(np.sum(np.tensordot(squares, uncertainty) * squares, axis=(1, 2)))
     ratios = values / errors
     added = errors * np.exp(-(ratios**2) / 2) / np.sqrt(2 * np.pi) / ndtr(ratios)
-    return (unit @ axes * np.where(errors > 0, added, 0)) @ (unit @ axes).T
+    return (unit @ axes * np.where(added > _NEGLIGIBLE, added, 0)) @ (unit @ axes).T
 
 
 def estimate_spread(
-    runner: Runner, evidence: Evidence, families: Families, start: np.ndarray
+    runner: Runner, evidence: Evidence, families: Families, start: np.ndarray, tolerance: float
 ) -> Spread:
     """It is zero if no two fits share a family."""
     terms = evidence.terms
@@ -161,7 +167,7 @@ def estimate_spread(
     point = _evaluate(runner, evidence, families, start)
     for _ in range(_MOST_STEPS):
         spread, size = _propose(point)
-        if size < _SETTLED:
+        if size < tolerance:
             break
         for _ in range(_MOST_HALVINGS):
             trial = _evaluate(runner, evidence, families, spread)
@@ -172,4 +178,11 @@ def estimate_spread(
             break
         point = trial
     uncertainty = _uncertainty(point.weights, terms)
-    return Spread(point.spread, _shortfall(point, uncertainty), uncertainty, df)
+    shortfall = _shortfall(point, uncertainty)
+    for _ in range(_MOST_WIDENINGS if shortfall.any() else 0):  # a larger Σ would be less certain
+        before = shortfall
+        uncertainty = _uncertainty(weigh(runner, evidence, point.spread + before).weights, terms)
+        shortfall = _shortfall(point, uncertainty)
+        if (np.diagonal(shortfall) <= _WIDE_ENOUGH * np.diagonal(before)).all():
+            break
+    return Spread(point.spread, shortfall, uncertainty, df)
