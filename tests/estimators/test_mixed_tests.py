@@ -242,3 +242,14 @@ def test_a_comparison_tests_the_columns_that_differ_whatever_their_names():
     close(mf.compare(mf.mixed(X[:, :1], y, groups=g), big).pvalue, big.pvalue[2])
     merged = mf.compare(mf.mixed(X.sum(axis=1), y, groups=g), big, nested=True)
     close(merged.pvalue, big.test([0, 1, -1]).pvalue, 1e-3)
+
+
+def test_a_random_slope_that_fits_the_noise_away_claims_no_more_than_its_spare_rows():
+    """Eleven terms and six groups leave 19 rows two degrees of freedom, beside one direction."""
+    rng = np.random.default_rng(0)
+    groups = np.arange(19) % 6
+    X = rng.normal(size=(24, 19, 10))
+    y = 2 * rng.normal(size=(24, 6))[:, groups] + rng.normal(size=(24, 19))
+    fit = mf.mixed(X, y, groups=groups, slopes=[0])
+    silent = fit.sigma < 0.2
+    assert silent.any() and (fit.df_terms[silent, 1] < 4).all()

@@ -133,6 +133,24 @@ def _hidden_noise(strata: Strata) -> Lanes:
     return where(strata.residual[RESIDUAL_BIAS] > _NEARLY_ONE, lacking, 0.0)
 
 
+@inlined
+def _most_df(strata: Strata, factor: int) -> Lanes:
+    """Of a factor with several effects: those that its leading direction leaves to the rest.
+
+    They are few only if the terms crowd the rows. That direction can then turn until it fits the
+    noise away, and every variance comes out too small together.
+    """
+    first = strata.first_cells[factor]
+    stop = strata.first_cells[factor + 1]
+    total = strata.residual[RESIDUAL_DF]
+    leading = splat(0.0)
+    for cell in range(first, stop):
+        own = strata.root_df[cell] * strata.root_df[cell]
+        total += own
+        leading = maximum(leading, own)
+    return maximum(total - leading, 1.0) if stop - first > 1 else splat(INF)
+
+
 @kernel
 def find_shares(strata: Strata, contrast: Vector, spans: Vector, shares: Matrix) -> Lanes:
     """Returns the degrees of freedom, which are 0 if X has taken all of a stratum that it needs.
@@ -165,6 +183,7 @@ def find_shares(strata: Strata, contrast: Vector, spans: Vector, shares: Matrix)
             variance = fma(change, change, variance)
             unmeasured |= (strata.root_df[cell] == 0.0) & (abs(change) > _ROUNDING)
         used = share > _ROUNDING
+        variance = maximum(variance, share * share / _most_df(strata, factor))
         df = where(used, maximum(share * share / variance, 1.0), _MOST_DF)
         lost = _lost_df(strata, factor, contrast, spans, df) / (share * share)
         most_lost = minimum(df - 1.0, max(spans.size // terms - 1.0, 0.0))
