@@ -74,7 +74,7 @@ if TYPE_CHECKING:
     from manyfit import plot as plot
     from manyfit import sklearn as sklearn
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "HAC",
