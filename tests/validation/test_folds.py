@@ -123,6 +123,40 @@ def test_a_training_row_takes_no_lag_from_a_fold_that_is_held_out():
     close(found.predictions[12:14], clean.predictions[12:14])
 
 
+@pytest.mark.parametrize("folds", [3, mf.Forward(2, 4)], ids=["runs", "forward"])
+@pytest.mark.parametrize("term", ["lag(x)", "cr(x, df=3)"])
+def test_the_gaps_of_one_response_change_no_fold_of_another(term, folds):
+    x, y = np.random.default_rng(0).normal(size=(2, 40))
+    frame = {"x": x, "y": y, "early": np.where(np.arange(40) < 20, y, np.nan), "none": np.nan * y}
+    found = mf.cross_validate(mf.ols, f"y + early + none ~ {term}", frame, folds=folds)
+    for k, name in enumerate(["y", "early"]):
+        alone = mf.cross_validate(mf.ols, f"{name} ~ {term}", frame, folds=folds)
+        close(found.predictions[:, k], alone.predictions)
+        assert found.nobs[k] == alone.nobs > 0
+    assert found.status[2] == TOO_FEW
+    assert mf.cross_validate(mf.ols, f"none ~ {term}", frame, folds=folds).status == TOO_FEW
+
+
+@pytest.mark.parametrize("folds", [5, "loo"])
+def test_columns_in_single_precision_are_aliased_in_every_fold(folds):
+    a, b, y = np.random.default_rng(0).normal(size=(3, 30)).astype(np.float32)
+    found = mf.cross_validate(mf.ols, np.c_[a, b, a + b], y, folds=folds)
+    assert found.status == mf.Status.ALIASED
+    close(found.predictions, mf.cross_validate(mf.ols, np.c_[a, b], y, folds=folds).predictions)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_very_tall_fit_is_cut_to_its_training_rows(shuffled):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2, 135_000))
+    keys = np.arange(len(x)) // 45_000
+    keys = rng.permutation(keys) if shuffled else keys
+    split = model_selection.PredefinedSplit(keys)
+    model = linear_model.LinearRegression()
+    expected = model_selection.cross_val_predict(model, x[:, None], y, cv=split)
+    close(mf.cross_validate(mf.ols, x, y, folds=keys).predictions, expected, 1e-8, 1e-12)
+
+
 def test_a_gap_in_a_regressor_moves_no_fold_of_a_backtest():
     frame = FRAME[FRAME["sku"] == "p00"].dropna(subset="y").sort_values("week")
     frame["z"] = np.sin(np.arange(len(frame)))

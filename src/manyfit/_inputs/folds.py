@@ -1,6 +1,7 @@
 """`folds=`: which rows each fold of a cross-validation trains on, and which it tests."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,20 @@ class Folds(NamedTuple):
 
     def tested_rows(self, fold: int) -> np.ndarray:
         return self.plan.tests(fold, self.segments) & self.usable
+
+    def apart(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Training and tested rows: of each fold, for each set of fits that train on the same rows.
+
+        Responses that have other gaps have other folds.
+        """
+        for fold in range(self.plan.folds):
+            training = self.training_rows(fold)
+            tested = self.tested_rows(fold)
+            lines = training.shape[:-1]
+            distinct = {training[k].tobytes(): training[k] for k in np.ndindex(lines)}
+            for rows in distinct.values():
+                is_member = (training == rows).all(axis=-1, keepdims=True)
+                yield np.expand_dims(rows, tuple(range(len(lines)))), tested & is_member
 
 
 def is_leave_one_out(folds: Any) -> bool:
@@ -156,7 +171,7 @@ def _by_keys(sample: Sample, usable: np.ndarray, keys: Any) -> Folds:
     )
 
 
-def forward_times(sample: Sample, forward: Forward) -> Any:
+def _forward_times(sample: Sample, forward: Forward) -> Any:
     """The argument that has the rows' times, if any."""
     own = sample.options.on
     if forward.on is None:
@@ -178,7 +193,7 @@ def _check_rows_are_in_time(series: Series) -> None:
 
 def _forward(sample: Sample, usable: np.ndarray, forward: Forward) -> Folds:
     rows = sample.shapes.rows
-    on = forward_times(sample, forward)
+    on = _forward_times(sample, forward)
     times = _units(sample) if on is None else read_column(sample.source, on, "on", rows)
     series = sort_rows(sample.runner, rows, fit_groups(sample), times)
     if on is not sample.options.on and lags_by_position(sample.source.coding):

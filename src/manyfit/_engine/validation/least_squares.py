@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._kernels.batch.problems import tall_rows
 from ..._kernels.batch.results import DOUBTFUL
@@ -22,11 +23,13 @@ from ..solving.covariance import residual_scale
 from ..solving.least_squares import least_squares
 from ..tables import Tables
 from .scores import COVERED, SCORED_LEVEL, flat_ranges, is_inside, tally
-from .segments import FoldPlan, number_segments, run_sizes
+from .segments import FoldPlan, as_index, number_segments, run_sizes, span_of
 
 SEGMENT = "segment"  # the named column that has each row's, unless the folds are runs
 MOST_SEGMENTS = 100  # a fold adds up nearly all their sums, so the cost grows as the square
 _EFFORT = 4  # in fast fits
+# A taller fit is summed in parts, each of which would search a leading run of gaps for the origin.
+_MANY_ROWS = 1 << 17
 _LEAST_UNEXPLAINED = 1e-6  # of 1 − h: a row with more leverage is left out in earnest
 
 
@@ -42,6 +45,17 @@ def _room(data: Data, axis: int | None) -> Validated:
     check_memory(8 * cells, f"The predictions of {data.count:,} fits")
     table = np.empty((data.count, SCORE_COLUMNS))
     return Validated(np.empty((*lines, data.rows)), table, np.zeros(data.count, np.uint16))
+
+
+def _as_batch(runner: Runner, dense: Dense) -> Data:
+    """A copy in float64 must still be judged for rank by the rounding of the original."""
+    stored = describe(dense.like.using(), runner.stop)
+    return dense.data(named={}).replace(noise=np.array([stored.precision, stored.floor])[:, 1:])
+
+
+def _of_rows(data: Data, rows: np.ndarray | slice) -> Data:
+    some = data.map(lambda block: block.at((slice(None), rows)))
+    return some.replace(rows=some.response.values.shape[1])
 
 
 def _predict(runner: Runner, data: Data, tables: Tables) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +75,15 @@ def _keep(
     scored = dense.data(X=predicted[..., None], named={COVERED: covered[..., None]})
     out.table[dense.fits] = tally(runner, scored)
     firsts, _ = flat_ranges(dense.like, out.predictions.shape[:-1], dense.fits)
-    out.predictions.reshape(-1)[firsts[:, None] + np.arange(predicted.shape[1])] = predicted
+    runs = sliding_window_view(out.predictions.reshape(-1), predicted.shape[1], writeable=True)
+    runs[firsts] = predicted
+
+
+def _fit_training(runner: Runner, data: Data, training: np.ndarray) -> Tables:
+    data = data.without_rows(~training[..., None])
+    if data.rows > _MANY_ROWS:
+        data = _of_rows(data, span_of(training.any(axis=0)))
+    return least_squares(runner, data)
 
 
 def _fit_each_fold(plan: FoldPlan, out: Validated, runner: Runner, dense: Dense) -> None:
@@ -71,19 +93,18 @@ def _fit_each_fold(plan: FoldPlan, out: Validated, runner: Runner, dense: Dense)
     else:
         whole = np.array([0, usable.shape[1]])
         segments = number_segments(usable, whole, functools.partial(run_sizes, plan.folds))
-    data = dense.data(named={}).replace(noise=dense.like.noise)
+    data = _as_batch(runner, dense)
     predicted = np.full(usable.shape, np.nan)
     covered = np.full(usable.shape, np.nan)
     for fold in range(plan.folds):
         tested = plan.tests(fold, segments) & usable
-        if not len(rows := np.flatnonzero(tested.any(axis=0))):
+        if not tested.any():
             continue
-        tables = least_squares(runner, data.without_rows(~plan.trains(fold, segments)[..., None]))
-        own = slice(rows[0], rows[-1] + 1)
-        some = data.map(lambda block: block.at((slice(None), own)))  # noqa: B023
-        found = _predict(runner, some.replace(rows=own.stop - own.start), tables)
+        tables = _fit_training(runner, data, plan.trains(fold, segments))
+        rows = as_index(tested.any(axis=0))
+        found = _predict(runner, _of_rows(data, rows), tables)
         for whole, values in zip((predicted, covered), found, strict=True):
-            np.copyto(whole[:, own], values, where=tested[:, own])
+            whole[:, rows] = np.where(tested[:, rows], values, whole[:, rows])
         out.status[dense.fits] |= tables.status() * tested.any(axis=1)
     _keep(runner, dense, predicted, covered, out)
 
@@ -116,7 +137,7 @@ def validate(runner: Runner, data: Data, plan: FoldPlan, axis: int | None) -> Va
 
 def _leave_each_out(out: Validated, runner: Runner, dense: Dense) -> None:
     """Without row i, its error is e / (1 − h), and the squares fall by w·e² / (1 − h)."""
-    data = dense.data(named={}).replace(noise=dense.like.noise)
+    data = _as_batch(runner, dense)
     usable = dense.usable()
     tables = least_squares(runner, data)
     found = evaluate_rows(runner, data, tables, ["residual", "leverage"])
@@ -137,10 +158,9 @@ def _leave_each_out(out: Validated, runner: Runner, dense: Dense) -> None:
     is_decisive |= usable & ((tables.nobs <= fewest) & (tables.nobs > 0))[:, None]
     for row in np.flatnonzero(is_decisive.any(axis=0)):
         fits = np.flatnonzero(is_decisive[:, row])
-        some = dense.take(fits).data(named={}).replace(noise=data.noise)
+        some = _as_batch(runner, dense.take(fits))
         tables = least_squares(runner, some.without_rows((np.arange(data.rows) == row)[:, None]))
-        alone = some.map(lambda block: block.at((slice(None), slice(row, row + 1))))  # noqa: B023
-        own, inside = _predict(runner, alone.replace(rows=1), tables)
+        own, inside = _predict(runner, _of_rows(some, slice(row, row + 1)), tables)
         predicted[fits, row] = own[:, 0]
         covered[fits, row] = inside[:, 0]
         out.status[dense.fits[fits]] |= tables.status()

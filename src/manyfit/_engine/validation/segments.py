@@ -37,6 +37,19 @@ class FoldPlan(NamedTuple):
         return (segments != NO_SEGMENT) & ~self.tests(fold, segments)
 
 
+def span_of(wanted: np.ndarray) -> slice:
+    """The least run of rows that holds all those in this mask."""
+    if not wanted.any():
+        return slice(0, 0)
+    return slice(int(wanted.argmax()), len(wanted) - int(wanted[::-1].argmax()))
+
+
+def as_index(wanted: np.ndarray) -> np.ndarray | slice:
+    """The rows in this mask: a slice if they lie together, which spares a copy."""
+    span = span_of(wanted)
+    return span if wanted[span].all() else np.flatnonzero(wanted)
+
+
 def run_sizes(folds: int, counts: np.ndarray) -> np.ndarray:
     """Runs of nearly equal length, the longer ones first. A series that is too short has none."""
     shortest, longer = np.divmod(counts[..., None], folds)

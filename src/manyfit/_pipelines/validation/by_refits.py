@@ -25,11 +25,12 @@ from ..._results.selection import keyed_axis
 from ..._results.series import last_fits, window_series
 from ..._results.statistics import Statistics
 from ..._results.validation.held_out import HeldOut
-from ..._results.validation.kept_rows import KeptRows, RowLayout
+from ..._results.validation.kept_rows import RowLayout
 from ..._results.validation.scores import Scores
-from ..._results.validation.scoring import read_copies, read_scored_rows, summarise
+from ..._results.validation.scoring import read_copies, read_scored_rows, scores_of
 
 _ARRAYS = 6  # for each row of each fit: what is kept of its prediction, and what a fold makes
+_Fitted = tuple[Statistics, np.ndarray]  # a fold's fits, and the rows that they are tested on
 
 
 def fitted_terms(sample: Sample) -> list[str]:
@@ -74,18 +75,32 @@ class Refits:
         source = dataclasses.replace(source, indexed=[])
         return read_scored_rows(statistics, None, self.y, source=source, **given)
 
-    def of_folds(self, folds: Folds) -> Iterator[Statistics]:
+    def of_folds(self, folds: Folds) -> Iterator[_Fitted]:
+        if self.sample.options.window is not None:
+            return self._of_windows(folds)
+        return self._read_anew(folds) if fitted_terms(self.sample) else self._read_once(folds)
+
+    def _read_once(self, folds: Folds) -> Iterator[_Fitted]:
+        """Every fold has the same columns."""
         sample = self.sample
         merged = MergedFolds(sample.runner, folds.plan, functools.partial(_arranged, sample, folds))
         for fold in range(folds.plan.folds):
-            shared: dict[str, Any] = {}
-            if not fitted_terms(sample):  # so every fold has the same columns
-                shared["sample"] = sample
-            if shared and not sample.data.named:
-                shared["squares"] = functools.partial(merged.least_squares, fold)
-            yield self.fit(hidden=~folds.training_rows(fold), **shared)._statistics
+            squares = None if sample.data.named else functools.partial(merged.least_squares, fold)
+            fit = self.fit(hidden=~folds.training_rows(fold), sample=sample, squares=squares)
+            yield fit._statistics, folds.tested_rows(fold)
 
-    def of_windows(self, folds: Folds) -> Iterator[Statistics]:
+    def _read_anew(self, folds: Folds) -> Iterator[_Fitted]:
+        """A call's columns serve all its responses, so it suits only those with the same fold."""
+        is_any_tested = False
+        for training, tested in folds.apart():
+            if tested.any():
+                is_any_tested = True
+                yield self.fit(hidden=~training)._statistics, tested
+        if not is_any_tested:  # the scores still need the fits' shape and keys
+            nothing = np.zeros_like(folds.usable)
+            yield self.fit(hidden=nothing)._statistics, nothing
+
+    def _of_windows(self, folds: Folds) -> Iterator[_Fitted]:
         """No window looks ahead, so one call serves: a fold takes its training rows' last."""
         nothing = np.zeros(self.sample.shapes.rows, bool)
         whole = self.fit(hidden=nothing, sample=self.sample)._statistics
@@ -94,7 +109,7 @@ class Refits:
             fits = last_fits(whole.description, series, folds.training_rows(fold).ravel())
             tables = whole.tables.take(np.maximum(fits, 0))
             tables.fail(fits < 0, TOO_FEW_ROWS)
-            yield type(whole)(tables, series.description, whole.threads)
+            yield type(whole)(tables, series.description, whole.threads), folds.tested_rows(fold)
 
 
 def validate_by_refits(call: Refits, given: Any) -> Scores:
@@ -103,25 +118,12 @@ def validate_by_refits(call: Refits, given: Any) -> Scores:
     data = sample.data
     check_memory(8 * _ARRAYS * data.count * data.rows, "The predictions of the held-out rows")
     folds = read_folds(sample, given)
-    fitted = call.of_folds(folds) if sample.options.window is None else call.of_windows(folds)
     held_out = HeldOut()
-    for fold, statistics in enumerate(fitted):
+    for statistics, tested in call.of_folds(folds):
         new = call.rows_for(statistics)
-        held_out.add(copy.copy(new), folds.tested_rows(fold))
+        held_out.add(copy.copy(new), tested)
 
-    description = statistics.description
     copies = read_copies(new, sample.options.freq_weights)
-    found = held_out.together()
     rows = RowLayout(new.shapes, new.data.weights, copies, new.positions)
-    table, auc = summarise(sample.runner, description, rows, found)
-    predictions = new.label(found.predictions)
-    kept = KeptRows(rows, found.observed, found.predicted, found.deviance)
-    return Scores._of(
-        description,
-        table,
-        auc,
-        held_out.status,
-        predictions=predictions,
-        _loss=held_out.loss,
-        _rows=kept,
-    )
+    found = held_out.together()
+    return scores_of(statistics.description, new, rows, found, held_out.status, held_out.loss)

@@ -50,7 +50,8 @@ def cross_validate(
     Each fold is held out in turn, and predicted by a fit of the others. That fit learns nothing
     from it: transforms and penalties are chosen anew, and a training row whose lag reaches into it
     is dropped. A held-out row's own lags are the values that were observed, so `lag(y)` is scored
-    one step ahead, and `lag(y, 4)` four.
+    one step ahead, and `lag(y, 4)` four. Responses with other gaps have other folds, so under such
+    a formula each of those costs a call; keys as `folds` give all responses the same ones.
 
     Parameters
     ----------
@@ -63,6 +64,7 @@ def cross_validate(
         That many contiguous runs of each fit's complete rows, the longer ones first; each row on
         its own; a fold for each key, where a row with a null one is absent; or a backtest. Only a
         backtest takes a `window`, and predicts with the last one of each fold's training rows.
+        A row's copies under `freq_weights` are held out together.
 
     Returns
     -------

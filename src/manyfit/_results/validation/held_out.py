@@ -4,18 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.validation.segments import as_index
 from ..._inputs.holdout import in_any_fit
 from ..rows.new_rows import NewRows
 from ..rows.prediction import ScoredRows, predictor_of
 
 _PER_ROW = "observed", "predicted", "deviance", "covered"
-
-
-def _as_index(wanted: np.ndarray) -> np.ndarray | slice:
-    """A slice if they lie together, which spares a copy."""
-    rows = np.flatnonzero(wanted)
-    is_run = len(rows) and rows[-1] - rows[0] < len(rows)
-    return slice(rows[0], rows[-1] + 1) if is_run else rows
 
 
 def _put(whole: np.ndarray, index: tuple, values: np.ndarray, wanted: np.ndarray) -> None:
@@ -54,7 +48,7 @@ class HeldOut:
         index: tuple = (slice(None),) * axis
         predictor = predictor_of(rows)
         if predictor.serves:
-            chosen = _as_index(in_any_fit(tested))
+            chosen = as_index(in_any_fit(tested))
             index = (*index, chosen)
             rows = rows.take(chosen)
             tested = tested[..., chosen]

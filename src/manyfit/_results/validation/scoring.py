@@ -68,7 +68,7 @@ def _of_outcome(found: ScoredRows, outcome: int) -> ScoredRows:
     return found._replace(**own)
 
 
-def summarise(
+def _summarise(
     runner: Runner, description: Description, rows: RowLayout, found: ScoredRows
 ) -> tuple[np.ndarray, np.ndarray]:
     """The kernel's table of scores, and the AUC. Responses that are fitted jointly are averaged."""
@@ -92,6 +92,23 @@ def summarise(
         table[:, [RMSE, MAE, R2]] = np.nan
         auc[:] = np.nan
     return table, auc
+
+
+def scores_of(
+    description: Description,
+    new: NewRows,
+    layout: RowLayout,
+    found: ScoredRows,
+    status: np.ndarray,
+    loss: str | None,
+) -> Scores:
+    """`found` are the predictions of the `new` rows, and `status` is that of the fits."""
+    table, auc = _summarise(new.statistics.runner(), description, layout, found)
+    predictions = new.label(found.predictions)
+    kept = KeptRows(layout, found.observed, found.predicted, found.deviance)
+    return Scores._of(
+        description, table, auc, status, predictions=predictions, _loss=loss, _rows=kept
+    )
 
 
 def read_scored_rows(statistics: Statistics, X: Any, y: Any, **given: Any) -> NewRows:
@@ -133,10 +150,4 @@ def score(statistics: Statistics, X: Any, y: Any, copies: Any, **given: Any) -> 
         groups = np.append(series.numbers, -1)[groups] if description.varying("group") else None
     rows = RowLayout(new.shapes, new.data.weights, read_copies(new, copies), groups)
     predictor = predictor_of(new)
-    found = predictor.score_rows()
-    table, auc = summarise(statistics.runner(), description, rows, found)
-    predictions = new.label(found.predictions)
-    kept = KeptRows(rows, found.observed, found.predicted, found.deviance)
-    return Scores._of(
-        description, table, auc, status, predictions=predictions, _loss=predictor.loss, _rows=kept
-    )
+    return scores_of(description, new, rows, predictor.score_rows(), status, predictor.loss)
