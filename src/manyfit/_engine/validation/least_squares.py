@@ -82,7 +82,7 @@ def _keep(
 def _fit_training(runner: Runner, data: Data, training: np.ndarray) -> Tables:
     data = data.without_rows(~training[..., None])
     if data.rows > _MANY_ROWS:
-        data = _of_rows(data, span_of(training.any(axis=0)))
+        data = _of_rows(data, span_of(np.logical_or.reduce(training, axis=0)))
     return least_squares(runner, data)
 
 
