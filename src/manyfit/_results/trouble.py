@@ -75,7 +75,7 @@ def _columns(description: Description) -> list[str]:
     elif isinstance(coding, FormulaCoding) and coding.columns:
         regressors = [column.name for column in coding.columns]
     else:
-        regressors = ["x"] * description.inputs
+        regressors = ["x"] * (description.inputs or 0)
     return [response, *given, *regressors]
 
 

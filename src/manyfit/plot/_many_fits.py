@@ -136,8 +136,8 @@ def _places_on_axis(
 ) -> tuple[int, np.ndarray | None]:
     """The number of predictors, and which of them these `fits` are; None if they are all."""
     places = None
-    if only_hits:
-        keys = description_of(result).labels[0].values
+    if only_hits and (description := description_of(result)) is not None:
+        keys = description.labels[0].values
         places = keys if keys.dtype.kind == "i" else None
     sizes = {len(given) for given in (chromosome, position) if given is not None}
     size = max(sizes, default=fits if places is None else places.max(initial=0) + 1)

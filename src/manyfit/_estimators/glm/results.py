@@ -115,8 +115,8 @@ class LikelihoodRatio(Comparison):
     """The fall in deviance, as χ²; or as F where a scale or a dispersion is estimated."""
 
     def check_sizes(self, small: Statistics) -> None:
-        families = [fit.description.settings.get("family") for fit in (small, self.big)]
-        if None not in families and families[0] != families[1]:
+        families = [fit.description.settings.get("family", "") for fit in (small, self.big)]
+        if all(families) and families[0] != families[1]:
             raise refusal(
                 f"their families are {' and '.join(families)}. Choose between them by aic"
             )
