@@ -1,6 +1,7 @@
 """Series given again to their fits: predictions, residuals and their test, backtests, spreads."""
 
 import dask.dataframe as dd
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
@@ -86,6 +87,100 @@ def test_chosen_lags_and_candidates_predict_as_they_do_alone():
     close(*tests, 1e-7)
     fits = {name: mf.autoregression(name, TABLE, by="g") for name in ("y ~ 1", "y ~ x")}
     close(mf.best(fits).predict(SHUFFLED), fits["y ~ x"].predict(SHUFFLED))
+
+
+@pytest.mark.parametrize("tests", ["calibrated", "textbook"])
+@pytest.mark.parametrize("estimator", [mf.autoregression, mf.var])
+def test_a_rows_interval_is_that_of_a_forecast_of_one_step(estimator, tests):
+    y = Y if estimator is mf.autoregression else np.dstack([Y, NOISE[:, ::-1]])
+    weights = np.linspace(1, 4, 60)
+    fit = estimator(y[:, :59], 2, X[:, :59], "ct", weights=weights[:59], tests=tests)
+    band = fit.predict_interval(y, X, level=0.8, weights=weights)
+    ahead = fit.forecast(1, X[:, 59:], weights=4).term()
+    close(np.stack([band.lower[:, 59], band.upper[:, 59]], -1), ahead.conf_int(0.8), 1e-8)
+    close(band.stderr[:, 59], ahead.stderr, 1e-8)
+    close(
+        band.leverage[0, 2:59].T @ weights[2:59], np.full(y.shape[2:], fit.rank[0] / (y.ndim - 1))
+    )
+    close(band.tidy()["mean"], fit.predict(y, X).ravel())
+
+
+def test_the_textbooks_interval_of_a_mean_is_that_of_least_squares():
+    table = TABLE[:60]
+    design = np.column_stack([np.ones(59), Y[0, :-1], X[0, 1:]])
+    expected = OLS(Y[0, 1:], design).fit().get_prediction().conf_int()
+    band = mf.autoregression("y ~ x", table, 1, tests="textbook").predict_interval(
+        table, "confidence"
+    )
+    close(np.c_[band.lower, band.upper][1:], expected)
+
+
+@pytest.mark.parametrize("root", [0, 0.9, 1])
+def test_intervals_of_one_step_cover(root):
+    y = lfilter([1], [1, -root], np.random.default_rng(1).normal(size=(4000, 66)))[:, 50:]
+    fit = mf.autoregression(y[:, :15], 1)
+    assert 0.94 < fit.score(y[:, 14:]).coverage.mean() < 0.97
+    band = fit.predict_interval(y[:, 14:], kind="confidence")
+    assert (
+        np.mean((band.lower[:, 1] < root * y[:, 14]) & (root * y[:, 14] < band.upper[:, 1])) > 0.94
+    )
+
+
+@quiet
+@pytest.mark.parametrize("ahead", [1, 3])
+def test_a_window_predicts_and_is_scored_as_it_is_alone(ahead):
+    rows = SHUFFLED.drop(35)
+    formula = "y ~ lag(x)"
+    fit = mf.autoregression(formula, rows, 2, trend="ct", by="g", window=mf.Rolling(30, on="t"))
+    predicted = pd.Series(fit.predict(rows, ahead=ahead), rows.index)
+    y, x = np.where(np.arange(60) == 35, np.nan, [Y[0], X[0]])
+    x = np.r_[np.nan, x[:-1]]
+    start = 50 - ahead - 30
+    alone = mf.autoregression(y[start : 51 - ahead], 2, x[start : 51 - ahead], "ct")
+    close(predicted[50], alone.predict(y[start:], x[start:])[50 - start], 1e-7)
+    errors = (rows.y - predicted).abs().groupby(rows.g)
+    close(fit.score(rows, ahead=ahead).mae, errors.mean())
+    close(fit.predict_interval(rows, ahead=ahead).mean, rows.y - fit.residuals(rows, ahead=ahead))
+
+
+def test_a_query_in_any_order_is_predicted_beside_its_rows():
+    fit = mf.autoregression("y ~ x", TABLE, by="g")
+    query = duckdb.from_df(SHUFFLED).order("g, t")
+    close(fit.predict(query).to_pandas().prediction, fit.predict(TABLE.sort_values(["g", "t"])))
+    close(fit.score(query).rmse, fit.score(TABLE).rmse)
+    with pytest.raises(ValueError, match="End it with a sort"):
+        mf.autoregression("y", TABLE[["y"]]).predict(query.distinct())
+
+
+@quiet
+def test_pooled_fits_forecast_better_and_keep_their_own_intervals(tmp_path):
+    y = lfilter([1], [1, -0.8], np.random.default_rng(2).normal(size=(300, 47)))[:, 30:]
+    y[0, :12] = np.nan  # too short for a fit of its own
+    on = DATES[:15]
+    fit = mf.autoregression(y[:, :15], 3, on=on)
+    fit.pool().save(tmp_path / "pooled.mf")
+    pooled = mf.load(tmp_path / "pooled.mf")
+    ahead, own = pooled.forecast(2), fit.forecast(2)
+    close(ahead.estimate[:, 0], pooled.coef[:, 0] + np.vecdot(pooled.coef[:, 1:], y[:, 14:11:-1]))
+    assert np.std((ahead.estimate - y[:, 15:])[1:]) < 0.9 * np.std((own.estimate - y[:, 15:])[1:])
+    close(ahead.conf_int(), own.conf_int())
+    band = pooled[1:].predict_interval(y[1:], on=DATES[:17])
+    close([band.mean[:, 15], band.upper[:, 15]], [ahead.estimate[1:, 0], own.conf_int()[1:, 0, 1]])
+    with pytest.raises(ValueError, match="does not define conf_int"):
+        pooled.conf_int()
+    with pytest.raises(ValueError, match="without select="):
+        mf.autoregression(y, 3, select="aic").pool()
+
+
+def test_the_best_fits_forecast_as_each_does_alone():
+    table = TABLE.assign(x=np.where(TABLE.g == "a", NOISE[0].tolist() * 3, TABLE.x))
+    past = table[table.t < DATES[56]]
+    best = mf.best({name: mf.autoregression(name, past, by="g") for name in ("y ~ 1", "y ~ x")})
+    assert best.chosen.tolist() == ["y ~ 1", "y ~ x", "y ~ x"]
+    ahead = best.forecast(X=table)
+    for key, plan in ("a", None), ("c", table):
+        close(ahead.group(key).conf_int(), best.group(key).forecast(4, plan).conf_int())
+    assert ahead.tidy().t.tolist() == 3 * DATES[56:].tolist()
 
 
 def test_a_var_has_the_residuals_of_statsmodels():

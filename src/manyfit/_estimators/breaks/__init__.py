@@ -173,7 +173,7 @@ def breaks(
         Each row's time, in any order. Rows of one time stay in one regime. The default is a cube's
         coordinate, the model's one variable of dates, a pandas index of dates, or the one column of
         dates in a formula's frame. Otherwise it is the rows' order, unless their index is out of
-        order. Dates with a time zone are reported in UTC.
+        order. Dates with a time zone are in UTC in the arrays, and in their zone in `tidy_breaks`.
     ar1 : "estimate", optional
         Allow for AR(1) errors, whose steps are counted as in `gls`: in the test, the number of
         breaks, their intervals and the regimes' fits. Tied times then make a fit `INVALID_DATA`.

@@ -12,7 +12,8 @@ from ..._inputs.keys.by import read_column
 from ..._inputs.keys.series import read_times
 from ..._results.rows.positions import recall_argument
 from ..._results.rows.prediction import Predictor
-from .times import OWN_DATES, TIME_KIND, as_stamps, has_reached, own_dates
+from ..series.zones import check_zone, zone_of_times
+from .times import HAS_ZONE, OWN_DATES, TIME_KIND, as_stamps, has_reached, own_dates
 
 _KINDS = {"M": "dates", "m": "durations", None: "numbers"}
 
@@ -69,6 +70,8 @@ class RegimePredictor(Predictor):
                 f"The fit's times were {_KINDS[fitted]}, and on holds {_KINDS[kind]}. Pass "
                 f"{_KINDS[fitted]} again."
             )
+        if (had_zone := description.memory.get(HAS_ZONE)) is not None:
+            check_zone(had_zone, zone_of_times(source, on), times)
         return times, null
 
     @np.errstate(invalid="ignore")

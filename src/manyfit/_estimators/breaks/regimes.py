@@ -5,44 +5,26 @@ import itertools
 import numpy as np
 
 from ..._engine import models
-from ..._engine.data import NO_INTS, Data
+from ..._engine.data import Data
 from ..._engine.machine import check_memory
 from ..._engine.runner import Runner
 from ..._engine.solving.iteration import first_pass
-from ..._engine.tables import Tables, factor_width, fit_bytes
+from ..._engine.tables import Tables, fit_bytes
 from ..._kernels.batch.results import (
     ALIASED,
     FAILED,
     INVALID_DATA,
-    LOG_WEIGHTS,
     NO_RESIDUAL_DF,
     PERFECT_FIT,
     STATUS_BITS,
-    TOO_FEW_ROWS,
-    Results,
 )
 from ..serial import fit_whitened
-
-_SUMMARY = LOG_WEIGHTS + 1
+from ..series.kept_fits import as_rows, as_tables
 
 
 def first_rows(data: Data) -> np.ndarray:
     """Where each fit's rows start among all."""
     return np.zeros(data.count, np.int64) if data.starts is None else data.per_fit(data.starts)
-
-
-def _as_row(tables: Tables) -> np.ndarray:
-    coef, stderr, summary, flags, factors, _ = tables.results
-    return np.column_stack([coef, stderr, summary, flags, factors])
-
-
-def as_tables(rows: np.ndarray, regressors: int) -> Tables:
-    """One regime of each fit. One that a fit lacks, whose row is NaN, has too few rows."""
-    terms = (rows.shape[1] - factor_width(regressors) - _SUMMARY - 1) // 2
-    parts = np.split(rows, np.cumsum([terms, terms, _SUMMARY, 1]), axis=1)
-    coef, stderr, summary, flags, factors = map(np.array, parts)
-    flags = np.nan_to_num(flags[:, 0], nan=TOO_FEW_ROWS).astype(np.int32)
-    return Tables(Results(coef, stderr, summary, flags, factors, NO_INTS), {})
 
 
 def fit_regimes(
@@ -85,7 +67,7 @@ def join_regimes(
     for regime in regimes:
         errors = models.unit_contrasts(runner, regime, scale, ["stderr"]).stderr
         regime.stderr[:] = np.where(np.isnan(regime.coef), np.nan, errors)
-    cells = np.stack([_as_row(regime) for regime in regimes], axis=1)
+    cells = np.stack([as_rows(regime) for regime in regimes], axis=1)
     cells[~exists.T] = np.nan
 
     tables = as_tables(cells[np.arange(len(breaks)), breaks], unbroken.regressors)

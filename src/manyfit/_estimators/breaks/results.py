@@ -9,11 +9,13 @@ from ..._inputs.containers.labels import free_name
 from ..._results import tables
 from ..._results.fit import Fit, Statistic
 from ..._results.statistics import Statistics, cached, derived
-from .regimes import as_tables
-from .times import from_stamps, in_calendar
+from ..series.kept_fits import as_tables
+from ..series.zones import ZoneName, as_shown, in_zone
+from .times import HAS_ZONE, ZONE, from_stamps, in_calendar
 
 MOST_BREAKS = "most_breaks"  # in the memory: that the call allows, whatever the rows; or None
 _SHARED = "error_scale", "df_test"  # outputs that serve every regime
+_TIMES = ["time", "time_lower", "time_upper"]
 _TABLE_UNITS = "ms", "us", "ns"  # which every frame library has
 
 
@@ -89,6 +91,12 @@ class BreakStatistics(Statistics):
         return from_stamps(self.break_stamps[:, : self.most], self.description.memory)
 
     @cached
+    def zone(self) -> ZoneName:
+        """Joined fits that had different ones are shown in UTC."""
+        memory = self.description.memory
+        return (memory.get(ZONE) or "UTC") if memory.get(HAS_ZONE) else None
+
+    @cached
     def _times(self) -> np.ndarray:
         return in_calendar(self.instants, self.description.memory)
 
@@ -132,9 +140,11 @@ class BreakStatistics(Statistics):
     def own_tables(self) -> list[list[list]]:
         if not self.n_breaks.any():
             return []
-        breaks = self.break_columns()[1]
+        breaks: dict[str, Any] = self.break_columns()[1]
         if "on" not in self.description.used:
-            breaks = {name: own for name, own in breaks.items() if not name.startswith("time")}
+            breaks = {name: own for name, own in breaks.items() if name not in _TIMES}
+        elif self.zone is not None:
+            breaks |= {name: [as_shown(own, self.zone) for own in breaks[name]] for name in _TIMES}
         regimes = self.regime_columns(0.95)[1]
         names, term = regimes["term"]
         regimes["term"] = names[term]
@@ -187,8 +197,11 @@ class BreaksFit(Fit):
            position    time  time_lower
         0         5  2006.0      2005.0
         """
-        fits, columns = self._statistics.break_columns()
-        return tables.build(self._statistics.description, columns, fits=fits)
+        statistics = self._statistics
+        fits, columns = statistics.break_columns()
+        table = tables.build(statistics.description, columns, fits=fits)
+        keys = [label.name for label in statistics.description.labels]
+        return in_zone(table, [free_name(name, keys) for name in _TIMES], statistics.zone)
 
     def tidy_regimes(self, level: float = 0.95) -> Any:
         """The coefficients of all regimes, as a table with a row for each fit, regime and term.

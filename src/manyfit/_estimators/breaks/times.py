@@ -15,11 +15,14 @@ from ..._inputs.keys.by import read_column
 from ..._inputs.keys.groups import key_array
 from ..._inputs.sample import Sample
 from ..series.own_times import own_times, time_column
+from ..series.zones import name_of_zone, zone_of_times
 
 # In a fit's memory. The dtype is forgotten if fits with different units are joined.
 OWN_DATES = "own_dates"  # the times were found by `own_dates`
 TIME_KIND = "time_kind"  # "M" for dates and "m" for durations
 TIME_DTYPE = "time_dtype"
+HAS_ZONE = "has_zone"
+ZONE = "zone"  # its name, which is forgotten likewise
 CALENDAR = (
     "calendar"  # that of cftime dates: its name, whether it has a year 0, and its year's days
 )
@@ -76,6 +79,8 @@ def describe_times(sample: Sample) -> dict[str, Any]:
     if times is None or times.dtype.kind not in "mM":
         return {}
     memory: dict[str, Any] = {TIME_KIND: times.dtype.kind, TIME_DTYPE: times.dtype.name}
+    zone = zone_of_times(sample.source, sample.options.on)
+    memory |= {HAS_ZONE: zone is not None, ZONE: name_of_zone(zone)}
     column = read_column(sample.source, sample.options.on, "on", sample.shapes.rows)
     given = key_array(column, exact=False)[0]
     if given.dtype == object and (first := next(filter(is_cftime, given), None)) is not None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, Unpack
 
 from ..._inputs.options import Keywords
-from ..._spec import SQUARES, WALD, Spec
+from ..._spec import NEW_ROW, SQUARES, WALD, Spec
 from ..._types import PerRow, Values
 from .calls import series_estimator
 from .fitting import OUTPUTS, fit_autoregressions
@@ -14,11 +14,11 @@ from .reading import NOT_FOR_SERIES, read_series
 from .statistics import SeriesStatistics
 from .terms import Layout, read_lags, read_trend
 
-_OF_ROWS = {"predict", "residuals", "diagnostics"}
+_OF_ROWS = {"predict", "residuals", "diagnostics", NEW_ROW}
 SPEC = Spec(
     "autoregression",
     "Autoregression",
-    (WALD - {"predict_interval"}) | SQUARES | _OF_ROWS | {"loglik", "aic", "bic"},
+    WALD | SQUARES | _OF_ROWS | {"loglik", "aic", "bic"},
     OUTPUTS,
     {"on": "order"},
     without=NOT_FOR_SERIES,
@@ -72,10 +72,10 @@ def autoregression(
     Returns
     -------
     SeriesFit
-        With `lags` and `forecast`; `predict`, `residuals`, `score` and `diagnostics` take the
-        series again. The terms are "intercept", "trend", "lag1", "lag2", ..., and then X's. Their
-        tests and intervals allow for the bias of least squares in a persistent series. Tied times,
-        or times that lie on no grid, make a group `INVALID_DATA`.
+        With `lags` and `forecast`; `predict`, `predict_interval`, `residuals`, `score` and
+        `diagnostics` take the series again. The terms are "intercept", "trend", "lag1", "lag2",
+        ..., and then X's. Their tests and intervals allow for the bias of least squares in a
+        persistent series. Tied times, or times that lie on no grid, make a group `INVALID_DATA`.
 
     References
     ----------

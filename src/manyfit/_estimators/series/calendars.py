@@ -225,6 +225,7 @@ class WeekOfMonth(Calendar):
 # A saved clock has its kind's number. Of calendars that suit a series equally, the first is taken.
 NO_CLOCK = 0
 EVEN = 1  # it counts in the times' own unit
+LOCAL = 14  # the same, on the clock of their zone
 CALENDARS: dict[int, Calendar] = {
     5: MonthDays(),
     4: Composites(),

@@ -1,7 +1,5 @@
 """A fit's clock, which gives the times of the periods to come, and the periods of other times."""
 
-import datetime
-import zoneinfo
 from typing import Any
 
 import numpy as np
@@ -9,12 +7,12 @@ import numpy as np
 from ..._engine.data import Data
 from ..._engine.runner import Runner
 from ..._inputs.keys.groups import find_groups
-from ..._inputs.keys.zones import clock_changes, local_dates
 from ..._spec import Output
-from .calendars import CALENDARS, EVEN, KINDS, NO_CLOCK, SLACK
+from .calendars import CALENDARS, EVEN, KINDS, LOCAL, NO_CLOCK, SLACK, Calendar
 from .periods import as_widest
 from .reading import SeriesSample
 from .runs import Runs
+from .zones import clock_readings, instants, name_of_zone, zone_named
 
 # A clock is three integers: the time of the fit's last row, and its calendar and step as in
 # `Periods`. Times are counts of ticks, or the bits of floats.
@@ -25,20 +23,6 @@ CLOCK_OUTPUTS = (
     Output("period"),  # the trend at its last value
     Output("skipped", absent=0.0),  # the periods after that value, up to its last row
 )
-
-
-def _zone_name(zone: datetime.tzinfo | None) -> str | int | None:
-    """Or its offset in seconds, if it has no name."""
-    if zone is None:
-        return None
-    offset = datetime.datetime(2000, 1, 1, tzinfo=zone).utcoffset() or datetime.timedelta()
-    return getattr(zone, "key", None) or getattr(zone, "zone", None) or int(offset.total_seconds())
-
-
-def _zone(name: str | int | None) -> datetime.tzinfo | None:
-    if isinstance(name, str):
-        return zoneinfo.ZoneInfo(name)
-    return None if name is None else datetime.timezone(datetime.timedelta(seconds=name))
 
 
 def read_clocks(given: SeriesSample, data: Data) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -65,7 +49,7 @@ def read_clocks(given: SeriesSample, data: Data) -> tuple[dict[str, Any], dict[s
         clocks = clocks[data.per_fit(np.arange(len(clocks)))]
     clocks[data.lengths() == 0] = NO_CLOCK
     dtype = as_widest(times[:0]).dtype
-    setting = {"dtype": dtype.name, "zone": _zone_name(timeline.zone), "name": timeline.name}
+    setting = {"dtype": dtype.name, "zone": name_of_zone(timeline.zone), "name": timeline.name}
     return {"clock": clocks, "length": lengths}, {"clock": setting}
 
 
@@ -73,53 +57,59 @@ def _even_steps(clocks: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return clocks[:, STEP].view(dtype if dtype.kind == "f" else np.int64)
 
 
-def _local_days(runner: Runner, times: np.ndarray, setting: dict[str, Any]) -> np.ndarray:
-    return local_dates(runner, times, _zone(setting["zone"])).astype(np.int64)
+def _days(dates: np.ndarray) -> np.ndarray:
+    return dates.astype("M8[D]").astype(np.int64)
 
 
 def _on_calendar(
-    runner: Runner, kind: int, clocks: np.ndarray, setting: dict[str, Any], steps: int
+    calendar: Calendar, clocks: np.ndarray, lasts: np.ndarray, ahead: np.ndarray
 ) -> np.ndarray:
-    """At the time of day that the zone's clock showed last."""
-    calendar = CALENDARS[kind]
-    last = clocks[:, LAST_TIME].view(setting["dtype"])
+    """So many periods after the `lasts`, at their time of day."""
     details = clocks[:, CALENDAR, None] // KINDS
-    days = _local_days(runner, last, setting)[:, None]
-    numbers = calendar.numbers(days, details) + clocks[:, STEP, None] * np.arange(1, steps + 1)
-    later = calendar.days(numbers, details) - days
-    times = last[:, None] + later.astype("m8[D]")
-    if (zone := _zone(setting["zone"])) is None:
-        return times
-    seconds = np.repeat(last.astype("M8[s]").astype(np.int64), steps)
-    changes = clock_changes(runner, seconds, -later.ravel(), zone)
-    return times - changes.reshape(times.shape).astype("m8[s]")
+    days = _days(lasts)
+    numbers = calendar.numbers(days, details) + clocks[:, STEP, None] * ahead
+    return lasts + (calendar.days(numbers, details) - days).astype("m8[D]")
 
 
 def future_times(
-    runner: Runner, clocks: np.ndarray, setting: dict[str, Any], steps: int
+    runner: Runner, clocks: np.ndarray, setting: dict[str, Any], steps: int, back: Any = 0
 ) -> np.ndarray:
-    """(fits, steps). Those of a fit with no clock are NaT or NaN, which makes integers floats."""
-    alike = find_groups(runner, list(clocks.T), sort=False)
+    """(fits, steps), from so many periods `back` from each fit's last row.
+
+    Those of a fit with no clock are NaT or NaN, which makes integers floats.
+    """
+    back = np.broadcast_to(back, len(clocks)).astype(np.int64)
+    alike = find_groups(runner, [*clocks.T, back], sort=False)
     clocks = clocks[alike.rows]
+    ahead = np.arange(1, steps + 1) - back[alike.rows, None]
     dtype = np.dtype(setting["dtype"])
+    zone = zone_named(setting["zone"])
     kinds = clocks[:, CALENDAR] % KINDS
-    ahead = _even_steps(clocks, dtype)[:, None] * np.arange(1, steps + 1)
-    times = clocks[:, LAST_TIME, None].view(dtype) + ahead
+    lasts = clocks[:, LAST_TIME, None].view(dtype)
+    elapsed = _even_steps(clocks, dtype)[:, None] * ahead
+    times = lasts + elapsed
     for kind in np.unique(kinds[kinds > EVEN]).tolist():
-        times[kinds == kind] = _on_calendar(runner, kind, clocks[kinds == kind], setting, steps)
+        own = kinds == kind
+        readings = clock_readings(runner, lasts[own], zone)
+        if kind == LOCAL:
+            readings = readings + elapsed[own]
+        else:
+            readings = _on_calendar(CALENDARS[kind], clocks[own], readings, ahead[own])
+        times[own] = instants(runner, readings, zone)
     if (kinds == NO_CLOCK).any():
         times = times if dtype.kind in "mM" else times.astype(float)
         times[kinds == NO_CLOCK] = "NaT" if dtype.kind in "mM" else np.nan
     return times.take(alike.codes(), axis=0)
 
 
-def _even_periods(times: np.ndarray, runs: Runs, clocks: np.ndarray, dtype: np.dtype) -> Any:
+def _even_periods(times: np.ndarray, runs: Runs, clocks: np.ndarray, lasts: np.ndarray) -> Any:
     """Times may drift, so each is counted from the next, starting at that nearest to the clock."""
+    dtype = lasts.dtype
     steps = _even_steps(clocks, dtype)
     if dtype.kind in "mM":
         times = times.astype(dtype)
         steps = steps.view(dtype.str.replace("M", "m"))
-    exact = (times - runs.spread(clocks[:, LAST_TIME].view(dtype))) / runs.spread(steps)
+    exact = (times - runs.spread(lasts)) / runs.spread(steps)
     distances = runs.distances(exact)
     counts = runs.since_first(np.nan_to_num(np.rint(distances), posinf=0, neginf=0).cumsum())
     is_nearest = np.abs(exact) == runs.spread(runs.reduce(np.minimum, np.abs(exact)))
@@ -128,29 +118,35 @@ def _even_periods(times: np.ndarray, runs: Runs, clocks: np.ndarray, dtype: np.d
     return np.where(is_kept, counts + runs.spread(shifts), np.nan)
 
 
+def _calendar_periods(
+    calendar: Calendar, times: np.ndarray, runs: Runs, clocks: np.ndarray, lasts: np.ndarray
+) -> np.ndarray:
+    details = clocks[:, CALENDAR] // KINDS
+    last_numbers = runs.spread(calendar.numbers(_days(lasts), details))
+    details = runs.spread(details)
+    days = _days(times)
+    numbers = calendar.numbers(days, details)
+    counts, rest = np.divmod(numbers - last_numbers, runs.spread(clocks[:, STEP]))
+    is_near = np.abs(days - calendar.days(numbers, details)) <= calendar.slack(details)
+    return np.where(is_near & (rest == 0), counts, np.nan)
+
+
 @np.errstate(all="ignore")
 def periods_since(
     runner: Runner, times: np.ndarray, runs: Runs, clocks: np.ndarray, setting: dict[str, Any]
 ) -> np.ndarray:
     """From each series' clock to its sorted times. One that is in no period has NaN."""
-    dtype = np.dtype(setting["dtype"])
     kinds = clocks[:, CALENDAR] % KINDS
     periods = np.full(len(times), np.nan)
     for kind in np.unique(kinds[kinds != NO_CLOCK]).tolist():
         rows = runs.spread(kinds == kind)
         own = Runs(runs.lengths[kinds == kind])
         chosen = clocks[kinds == kind]
-        if kind == EVEN:
-            periods[rows] = _even_periods(times[rows], own, chosen, dtype)
-            continue
-        calendar = CALENDARS[kind]
-        details = chosen[:, CALENDAR] // KINDS
-        last_days = _local_days(runner, chosen[:, LAST_TIME].view(dtype), setting)
-        lasts = calendar.numbers(last_days, details)
-        details = own.spread(details)
-        days = _local_days(runner, times[rows], setting)
-        numbers = calendar.numbers(days, details)
-        counts, rest = np.divmod(numbers - own.spread(lasts), own.spread(chosen[:, STEP]))
-        is_near = np.abs(days - calendar.days(numbers, details)) <= calendar.slack(details)
-        periods[rows] = np.where(is_near & (rest == 0), counts, np.nan)
+        zone = None if kind == EVEN else zone_named(setting["zone"])
+        readings = clock_readings(runner, times[rows], zone)
+        lasts = clock_readings(runner, chosen[:, LAST_TIME].view(setting["dtype"]), zone)
+        if kind in (EVEN, LOCAL):
+            periods[rows] = _even_periods(readings, own, chosen, lasts)
+        else:
+            periods[rows] = _calendar_periods(CALENDARS[kind], readings, own, chosen, lasts)
     return periods

@@ -15,13 +15,14 @@ from ..._inputs.sample import Sample
 from ..._kernels.batch.results import FAILED, INVALID_DATA, TOO_FEW_ROWS
 from ..._results.finish import finish
 from ..._spec import Output
+from .backtests import HELD_OUT
 from .clocks import CLOCK_OUTPUTS, read_clocks
 from .ends import FIRST, LAST, SETTLED
 from .fit_kernel import Findings, Method, fit_series
 from .last_values import guess_gaps
 from .models import CRITERIA
 from .persistence import FIRST_MODE
-from .prediction import HELD_OUT
+from .pooled import OWN_FIT
 from .reading import SeriesSample
 from .skipped import keep_regressors
 from .terms import Layout
@@ -33,6 +34,7 @@ OUTPUTS = (
     Output("error_root", per="any"),  # a square C, with CᵀC the errors' covariance
     Output("modes", per="any"),  # as in `persistence.py`
     Output("skipped_rows", per="ragged"),  # X after the last value, as in `skipped.py`
+    Output(OWN_FIT, per="any"),
     *CLOCK_OUTPUTS,
 )
 
@@ -74,12 +76,21 @@ def _solve(sample: Sample, layout: Layout, criterion: int) -> tuple[Tables, np.n
     return Tables(results, outputs, seen), ends
 
 
-def _leave_failures_blank(tables: Tables, invalid: np.ndarray, min_obs: int | None) -> None:
+def _leave_failures_blank(
+    tables: Tables, invalid: np.ndarray, min_obs: int | None, is_current: np.ndarray
+) -> None:
+    """A series that is too short can be forecast once it is pooled. So it keeps its last values, if
+    it `is_current`: if its last row has one.
+    """
     if tables.seen & FAILED or min_obs is not None or invalid.any():
         invalid = invalid | tables.has(INVALID_DATA)
-        too_few = tables.has(TOO_FEW_ROWS) | (tables.nobs < (min_obs or 0))
-        tables.fail(too_few & ~invalid, TOO_FEW_ROWS)
+        too_few = (tables.has(TOO_FEW_ROWS) | (tables.nobs < (min_obs or 0))) & ~invalid
+        poolable = too_few & is_current
+        kept = {name: tables.outputs[name][poolable] for name in ("recent", "period")}
+        tables.fail(too_few, TOO_FEW_ROWS)
         tables.fail(invalid, INVALID_DATA)
+        for name, values in kept.items():
+            tables.outputs[name][poolable] = values
 
 
 def fit_autoregressions(
@@ -94,7 +105,9 @@ def fit_autoregressions(
     if outcomes:
         outputs["df_resid"] = tables.nobs - tables.rank // layout.series
         outputs["error_scale"] = np.where(outputs["df_resid"] > 0, 1.0, np.nan)
-    _leave_failures_blank(tables, given.faults != 0, sample.options.min_obs)
+    data = sample.data
+    skipped = data.lengths() - 1 - ends[:, LAST]
+    _leave_failures_blank(tables, given.faults != 0, sample.options.min_obs, skipped == 0)
     has_gaps = (ends[:, SETTLED] < ends[:, LAST]) & ~tables.has(FAILED) & (layout.reach > 0)
     outputs["guesses"] = guess_gaps(
         runner, sample.data, layout, tables.coef, outputs, ends, np.flatnonzero(has_gaps)
@@ -102,8 +115,7 @@ def fit_autoregressions(
     settings: dict[str, Any] = {"trend": layout.trend, "lags": list(layout.lags), "select": select}
     if outcomes:
         settings["outcomes"] = list(outcomes)
-    data = sample.data
-    skipped = np.where(tables.has(FAILED), 0, data.lengths() - 1 - ends[:, LAST])
+    skipped = np.where(tables.has(FAILED), 0, skipped)
     outputs["skipped"] = skipped.astype(float)
     if layout.exogenous:
         outputs["skipped_rows"] = keep_regressors(runner, data, ends[:, LAST], skipped)

@@ -2,29 +2,26 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any, Self, cast
 
 import numpy as np
 
-from ..._checks import check_count
-from ..._engine.machine import check_memory
 from ..._engine.pvalues import tails
-from ..._inputs.containers.frames import narwhals, wrap
+from ..._engine.runner import Runner
 from ..._inputs.containers.labels import free_name
-from ..._inputs.containers.lazy_tables import collected
 from ..._results.description import Description
+from ..._results.display import _MOST_ROWS
 from ..._results.estimates.estimate import Cell, Estimate
 from ..._results.fit import Fit, Statistic
 from ..._types import Values
-from .future_rows import count_steps_in, read_future, times_ahead
 from .methods import OneStepMethods
-from .paths import check_widths, degrees_of_freedom, from_last_rows, limits_of, shock_scales
+from .outlooks import Outlook, outlook_of, outlook_of_chosen
+from .paths import limits_of, root_mean_square
+from .pooled import pool_series
 from .statistics import SeriesStatistics, with_series_axis
+from .zones import ZoneName, as_shown, in_zone
 
-_MOST_STEPS = 1_000_000
 _COLUMNS = "term", "step", "estimate", "stderr", "df", "pvalue", "lower", "upper", "fdr"
-_ARRAYS = 7  # of a forecast and its interval, each with a number for each fit and step
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -40,7 +37,7 @@ class Forecast(Estimate):
         suggests, and `pvalue` agrees with it about zero.
     times : (*shape, steps) array or None
         Of each forecast, if the series had times. Dates with a time zone are in UTC here, and in
-        their own zone in `tidy`.
+        their own zone in `tidy` and in print.
 
     Examples
     --------
@@ -66,14 +63,20 @@ class Forecast(Estimate):
         times = {} if self.times is None else {self._time_name: self.times}
         return times | super()._values(level)
 
+    @property
+    def _zone(self) -> ZoneName:
+        return self._description.settings.get("clock", {}).get("zone")
+
+    def _shown(self) -> dict[str, Any]:
+        columns = super()._shown()
+        if self._zone is not None:
+            times = np.ravel(self.times)[:_MOST_ROWS]
+            columns[self._time_name] = np.array([as_shown(t, self._zone) for t in times], object)
+        return columns
+
     def _table(self, columns: dict[str, Any], cells: np.ndarray) -> Any:
         table = super()._table(columns, cells)
-        zone = self._description.settings.get("clock", {}).get("zone")
-        if zone is None:
-            return table
-        times = narwhals().col(self._time_name).dt.replace_time_zone("UTC")
-        times = times.dt.convert_time_zone(zone) if isinstance(zone, str) else times
-        return wrap(table, "").with_columns(times).to_native()
+        return table if self._zone is None else in_zone(table, [self._time_name], self._zone)
 
 
 def _with_origins(description: Description) -> Description:
@@ -86,30 +89,17 @@ def _with_origins(description: Description) -> Description:
     return description.replace(labels=labels)
 
 
-def _root_mean_square(estimate: np.ndarray, centre: np.ndarray, deviation: np.ndarray) -> Any:
-    ratio = (centre - estimate) / deviation
-    return np.where(deviation > 0, deviation * np.sqrt(1 + ratio * ratio), deviation)
-
-
 @np.errstate(all="ignore")
-def forecast(statistics: SeriesStatistics, steps: Any, X: Any, weights: Any) -> Forecast:
-    check_widths(statistics)
-    X = collected(X)
-    steps = count_steps_in(statistics, X) if steps is None else steps
-    steps = check_count(steps, "steps", 1, _MOST_STEPS)
-    runner = statistics.runner()
-    series = statistics.layout.series
-    description = _with_origins(with_series_axis(statistics.description))
-    count = math.prod(description.shape)
-    check_memory(8 * _ARRAYS * count * steps, f"{steps:,} forecasts of {count:,} series")
-    times = times_ahead(statistics, steps)
-    shocks = shock_scales(statistics, weights)
-    found = from_last_rows(statistics, read_future(statistics, X, steps, times), shocks, steps)
-    estimate, centre, deviation = (own.reshape(count, steps) for own in found)
-    df = degrees_of_freedom(statistics)
-    last_values = statistics.recent[:, :series] if statistics.layout.reach else np.nan
-    stderr = runner.rowwise(_root_mean_square, *(own.ravel() for own in found))
+def _as_forecast(description: Description, found: Outlook, threads: int | None) -> Forecast:
+    runner = Runner(threads)
+    series = found.df.shape[1]
+    steps = found.estimate.shape[1] // series
+    description = _with_origins(with_series_axis(description))
+    estimate, centre, deviation = (own.reshape(-1, steps) for own in found[:3])  # type: ignore[union-attr]
+    df = found.df.ravel()
+    stderr = runner.rowwise(root_mean_square, estimate.ravel(), centre.ravel(), deviation.ravel())
     shape = (*description.shape, steps)
+    times = found.times
     return Forecast(
         terms=tuple(f"step[{k + 1}]" for k in range(steps)),
         estimate=estimate.reshape(shape),
@@ -118,8 +108,8 @@ def forecast(statistics: SeriesStatistics, steps: Any, X: Any, weights: Any) -> 
         pvalue=tails(runner, centre, df, errors=deviation).reshape(shape),
         times=None if times is None else np.repeat(times, series, axis=0).reshape(shape),
         _description=description,
-        _last_values=np.broadcast_to(last_values, (len(statistics.tables), series)).ravel(),
-        _limits=functools.partial(limits_of, centre, deviation, df, statistics.threads),
+        _last_values=found.last_values.ravel(),
+        _limits=functools.partial(limits_of, centre, deviation, df, threads),
         _cells={"step": Cell(np.arange(1, steps + 1), np.arange(steps))},
     )
 
@@ -165,4 +155,41 @@ class SeriesFit(OneStepMethods, Fit):  # type: ignore[misc]
         >>> forecast.conf_int().shape
         (2, 2)
         """
-        return forecast(cast(SeriesStatistics, self._statistics), steps, X, weights)
+        statistics = cast(SeriesStatistics, self._statistics)
+        found = outlook_of(statistics, steps, X, weights)
+        return _as_forecast(statistics.description, found, statistics.threads)
+
+    @staticmethod
+    def _forecast_chosen(
+        keys: Description, candidates: list[SeriesStatistics], numbers: np.ndarray, *given: Any
+    ) -> Forecast:
+        """For `Best.forecast`, as `outlook_of_chosen`."""
+        first = candidates[0]
+        found = outlook_of_chosen(candidates, numbers, *given)
+        return _as_forecast(keys.replace(settings=first.description.settings), found, first.threads)
+
+    def pool(self, within: Any = None) -> Self:
+        """As `Fit.pool`, for better forecasts of short series.
+
+        Pooling does not remove the bias that all the series share. So the pooled coefficients have
+        no errors, and forecasts and predictions keep the intervals of each series' own fit. One
+        that had too few rows is forecast with no interval.
+
+        Parameters
+        ----------
+        within : optional
+            The families, as for `Fit.pool`.
+
+        Returns
+        -------
+        SeriesFit
+
+        Examples
+        --------
+        >>> y = np.random.default_rng(0).normal(size=(200, 16))
+        >>> fit = mf.autoregression(y, lags=3)
+        >>> bool(fit.pool().forecast().estimate.std() < fit.forecast().estimate.std())
+        True
+        """
+        statistics = cast(SeriesStatistics, self._statistics)
+        return type(self)(*pool_series(statistics, within), statistics.threads)

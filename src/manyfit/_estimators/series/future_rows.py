@@ -21,8 +21,10 @@ from ..._results.statistics import Statistics
 from ..._warnings import quietly, warn
 from .calendars import SLACK
 from .clocks import future_times
+from .given_rows import check_times
 from .own_rows import own_rows, some_rows
 from .own_times import given_times
+from .zones import as_shown, zone_of_column
 
 _STEPS_OF_A_WEEK = 3  # so many show the shortest distance of any calendar
 
@@ -35,12 +37,16 @@ class _Plan(NamedTuple):
     times: np.ndarray | None
 
 
-def times_ahead(statistics: Statistics, steps: int) -> np.ndarray | None:
-    """(fits, steps), if the series had times."""
+def times_ahead(statistics: Statistics, steps: int, back: Any = 0) -> Any:
+    """As `future_times`; or None if the series had no times."""
     setting = statistics.description.settings.get("clock")
     if setting is None:
         return None
-    return future_times(statistics.runner(), statistics.clock, setting, steps)
+    return future_times(statistics.runner(), statistics.clock, setting, steps, back)
+
+
+def _time_text(description: Description, time: Any) -> str:
+    return key_text(as_shown(time, description.settings["clock"]["zone"]))
 
 
 def _steps_of_array(description: Description, X: Any) -> int:
@@ -73,11 +79,12 @@ def _from_array(statistics: Statistics, X: Any, steps: int) -> np.ndarray:
     return values.reshape(-1, steps * columns)
 
 
-def _read_times_of(name: str | None, X: Any) -> np.ndarray | None:
+def _read_times_of(setting: dict[str, Any], X: Any) -> np.ndarray | None:
     """With NaN or NaT for a null."""
-    if (column := given_times(name, X)) is None:
+    if (column := given_times(setting["name"], X)) is None:
         return None
     times, null = read_times(as_key_column(column, "on"))
+    check_times(setting, times, zone_of_column(column))
     if null is None or times.dtype.kind in "mM":
         return times if null is None else np.where(null, np.array("NaT", times.dtype), times)
     return np.where(null, np.nan, times)
@@ -108,7 +115,7 @@ def _rows_in_turn(groups: np.ndarray, count: int, steps: int) -> np.ndarray:
     return rows
 
 
-def _is_labelled(X: Any) -> bool:
+def is_labelled(X: Any) -> bool:
     return isinstance(X, dict) or is_tabular(X) or library_of(X) == "xarray"
 
 
@@ -126,7 +133,7 @@ def _read_plan(statistics: Statistics, X: Any) -> _Plan:
         return _Plan(rows, groups, None)
     assert rows.source is not None
     table = rows.source.frame if isinstance(X, dict) else X
-    return _Plan(rows, groups, _read_times_of(clock["name"], table))
+    return _Plan(rows, groups, _read_times_of(clock, table))
 
 
 class _Search:
@@ -136,10 +143,6 @@ class _Search:
         first_steps = times_ahead(statistics, _STEPS_OF_A_WEEK)
         given = plan.times
         assert given is not None and first_steps is not None
-        if (given.dtype.kind in "mM") != (first_steps.dtype.kind in "mM"):
-            raise TypeError(
-                "Of X's times and the series', only one holds dates; pass the same kind."
-            )
         known = np.flatnonzero((plan.groups >= 0) & (given == given))
         self._dtype = np.result_type(given, first_steps)
         self._origin = given[known[0] if len(known) else 0]
@@ -184,7 +187,7 @@ def count_steps_in(statistics: Statistics, X: Any) -> int:
     """Those that X has rows for, in the series that has the most."""
     if X is None or not statistics.description.inputs:
         return 1
-    if not _is_labelled(X):
+    if not is_labelled(X):
         return _steps_of_array(statistics.description, X)
     plan = _read_plan(statistics, X)
     if plan.times is None:
@@ -214,7 +217,8 @@ def _from_labelled(statistics: Statistics, X: Any, steps: int, times: Any) -> np
     else:
         chosen = _Search(statistics, plan).rows_at(times)
         if (chosen < 0).all() and chosen.size:
-            raise ValueError(f"X has no row at the time of any forecast, such as {times[0, 0]}.")
+            example = _time_text(statistics.description, times[0, 0])
+            raise ValueError(f"X has no row at the time of any forecast, such as {example}.")
     values = regressors_at(plan.rows, chosen)
     coding = statistics.description.coding
     lags = coding.calls("lag") if isinstance(coding, FormulaCoding) else []
@@ -226,7 +230,7 @@ def _from_labelled(statistics: Statistics, X: Any, steps: int, times: Any) -> np
     return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
-def _are_made_of_time(description: Description) -> bool:
+def are_made_of_time(description: Description) -> bool:
     """Whether all the regressors are."""
     if (clock := description.settings.get("clock")) is None:
         return False
@@ -236,7 +240,7 @@ def _are_made_of_time(description: Description) -> bool:
     return coding.columns_used(with_response=False) == [clock["name"]] and not coding.calls("lag")
 
 
-def _from_times(statistics: Statistics, times: np.ndarray) -> np.ndarray:
+def from_times(statistics: Statistics, times: np.ndarray) -> np.ndarray:
     """Fits that have the same times, and whose formula has learned the same, are worked once."""
     description = statistics.description
     coding = description.coding
@@ -268,7 +272,9 @@ def _warn_of_gaps(statistics: Statistics, future: np.ndarray, times: Any) -> Non
     description = statistics.description
     fit = lacking[0]
     step = gaps[fit % len(gaps)].argmax() // description.inputs
-    when = f"step {step + 1}" + ("" if times is None else f" ({key_text(times[fit, step])})")
+    when = f"step {step + 1}"
+    if times is not None:
+        when += f" ({_time_text(description, times[fit, step])})"
     whose = "The series lacks"
     if description.shape:
         whose = f"{len(lacking):,} of {len(statistics.tables):,} series lack"
@@ -286,7 +292,7 @@ def read_future(statistics: Statistics, X: Any, steps: int, times: Any) -> np.nd
         if X is not None:
             raise ValueError("X was passed, but the fit has no regressors beside its lags.")
         return np.empty((1, 0))
-    if X is None and not _are_made_of_time(description):
+    if X is None and not are_made_of_time(description):
         raise TypeError(
             f"The fit has regressors, so a forecast needs their values: forecast({steps}, X=...)."
         )
@@ -294,8 +300,8 @@ def read_future(statistics: Statistics, X: Any, steps: int, times: Any) -> np.nd
     if not len(statistics.tables):
         return np.empty((0, steps * description.inputs))
     if X is None:
-        future = _from_times(statistics, times)
-    elif _is_labelled(X):
+        future = from_times(statistics, times)
+    elif is_labelled(X):
         future = _from_labelled(statistics, X, steps, times)
     else:
         future = _from_array(statistics, X, steps)

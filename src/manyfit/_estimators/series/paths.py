@@ -40,6 +40,11 @@ def shock_scales(statistics: SeriesStatistics, weights: Any) -> Any:
     return scales
 
 
+def unit_shock_scales(statistics: SeriesStatistics) -> Any:
+    """Those of rows of weight 1."""
+    return shock_scales(statistics, 1 if "weights" in statistics.description.used else None)
+
+
 def check_widths(statistics: SeriesStatistics) -> None:
     """The kernel trusts them, and a saved fit may have been damaged."""
     layout = statistics.layout
@@ -131,6 +136,12 @@ def degrees_of_freedom(statistics: SeriesStatistics) -> np.ndarray:
     """Of the forecasts of each fit's each series."""
     df = np.repeat(statistics.df_resid, statistics.layout.series)
     return df if statistics.has_curved_roots else np.where(df > 0, np.inf, df)
+
+
+def root_mean_square(estimate: np.ndarray, centre: np.ndarray, deviation: np.ndarray) -> Any:
+    """Of an estimate's error, for a new value of this mean and standard deviation."""
+    ratio = (centre - estimate) / deviation
+    return np.where(deviation > 0, deviation * np.sqrt(1 + ratio * ratio), deviation)
 
 
 def limits_of(

@@ -10,11 +10,11 @@ from ..._engine.grouping import positions_within
 from ..._engine.runner import Runner
 from ..._inputs.keys.groups import find_groups
 from ..._inputs.keys.series import Series, for_each_series
-from ..._inputs.keys.zones import local_dates
 from ..._kernels.series.times import confirm_repeats
 from ..gls.steps import count_steps
-from .calendars import CALENDARS, EVEN, KINDS, NO_CLOCK, UNSUITED, Calendar
+from .calendars import CALENDARS, EVEN, KINDS, LOCAL, NO_CLOCK, UNSUITED, Calendar
 from .runs import Runs
+from .zones import clock_readings
 
 _ROWS_AT_A_TIME = 1 << 16  # so that the many passes over them stay in cache
 _PERIODS_PER_ROW = 100  # times that would leave more gaps than this lie on no common grid
@@ -29,7 +29,7 @@ class Periods(NamedTuple):
     numbers: np.ndarray | None  # of the sorted rows; None if each follows the one before
     faults: np.ndarray  # 0, TIED or IRREGULAR
     calendars: np.ndarray  # their codes
-    steps: np.ndarray  # a calendar's periods in one; if EVEN, ticks or the bits of a float
+    steps: np.ndarray  # a calendar's periods in one; if EVEN or LOCAL, ticks or the bits of a float
 
 
 class _Reading(NamedTuple):
@@ -94,6 +94,23 @@ def _read_on_calendar(kind: int, days: np.ndarray, runs: Runs) -> _Reading:
     return _Reading(numbers, spans, hits, kind + KINDS * details, steps)
 
 
+def _try_local_clock(best: _Reading, readings: np.ndarray, runs: Runs) -> None:
+    """In place, for such as three shifts a day, which a change of the clocks puts off their grid.
+
+    It must find a longer period, and so about half the span. An hour is the same on any clock.
+    """
+    most_spans = best.spans // 2 + 1
+    if (most_spans < runs.lengths - 1).all():
+        return
+    found = _read_evenly(readings, runs)
+    rises = runs.all(runs.distances(found.numbers, 1) > 0)
+    found.calendars[:] = LOCAL
+    wins = rises & (found.spans <= most_spans) & (found.spans < best.spans - 1)
+    np.copyto(best.numbers, found.numbers, where=runs.spread(wins))
+    for kept, values in zip(best[1:], found[1:], strict=True):
+        kept[wins] = values[wins]
+
+
 def _try_calendars(best: _Reading, days: np.ndarray, runs: Runs) -> None:
     """In place. A calendar wins if it leaves fewer gaps, or the same and has more rows exactly.
 
@@ -132,7 +149,10 @@ def _number_some(
     """A series that has a fault is numbered by its rows."""
     best = _read_evenly(times, runs)
     if _has_days(times):
-        _try_calendars(best, local_dates(runner, times, zone).astype(np.int64), runs)
+        readings = clock_readings(runner, times, zone)
+        if zone is not None:
+            _try_local_clock(best, readings, runs)
+        _try_calendars(best, readings.astype("M8[D]").astype(np.int64), runs)
     is_tied = ~runs.all(runs.distances(times, 1).astype(bool))
     is_irregular = best.spans >= _PERIODS_PER_ROW * runs.lengths
     faults = np.select([is_tied, is_irregular], [TIED, IRREGULAR])

@@ -18,15 +18,16 @@ from ..._inputs.folds import fit_groups
 from ..._inputs.keys.by import key_name, read_column
 from ..._inputs.keys.groups import as_key_column
 from ..._inputs.keys.series import Series, sort_rows
-from ..._inputs.keys.zones import zone_of
 from ..._inputs.options import Options
 from ..._inputs.parsing import read_unarranged
 from ..._inputs.sample import Sample
 from ..._kernels.batch.results import INVALID_DATA, TOO_FEW_ROWS
 from ..._results.trouble import blame
 from ..._spec import Spec
+from .formula_lags import lags_in_periods
 from .own_times import own_times, refuse_disorder
 from .periods import IRREGULAR, TIED, Periods, find_periods
+from .zones import zone_of_column
 
 # The shared options that no estimator of series takes. `trend` stands for the intercept.
 NOT_FOR_SERIES = "cov", "intercept", "freq_weights"
@@ -115,7 +116,9 @@ def fill_periods(data: Data, series: Series, numbers: np.ndarray) -> tuple[Data,
     gaps[places] = False
     sources = np.cumsum(~gaps) - 1
     filled = data.map(lambda block: block.map(lambda array: array.take(sources, axis=-2)))
-    filled = filled.replace(response=_with_gaps(filled.response, gaps), rows=rows)
+    regressors = [_with_gaps(block, gaps) for block in filled.regressors]
+    response = _with_gaps(filled.response, gaps)
+    filled = filled.replace(regressors=regressors, response=response, rows=rows)
     if data.starts is None or data.stops is None:
         return filled, places
     starts = places.take(data.starts, mode="clip")
@@ -146,10 +149,10 @@ def _in_one_unit(series: Series, column: Any) -> Series:
 
 
 def _in_periods(sample: Sample, on: Any) -> SeriesSample:
-    series = series_of(sample, on)
     given = sample.options.on if on is None else on
     column = sample.source.resolve(given, "on")
-    zone = zone_of(column.to_native() if hasattr(column, "to_native") else column)
+    series = _in_one_unit(series_of(sample, on), column)
+    zone = zone_of_column(column)
     periods = find_periods(sample.runner, series, zone)
     _refuse_faults(sample, periods.faults)
     faults = _faults_of_fits(sample.data, series, periods)
@@ -165,7 +168,7 @@ def _in_periods(sample: Sample, on: Any) -> SeriesSample:
     if isinstance(column, np.ndarray) and any(map(is_cftime, column[:1])):
         return SeriesSample(sample, faults, places)
     name = key_name(given, column)
-    timeline = Timeline(_in_one_unit(series, column), periods, zone, str(name) if name else None)
+    timeline = Timeline(series, periods, zone, str(name) if name else None)
     return SeriesSample(sample, faults, places, timeline)
 
 
@@ -218,7 +221,8 @@ def read_series(spec: Spec, y: Any, X: Any, on: Any, keywords: Mapping[str, Any]
         and not (table.keeps_order() or table.ends_sorted())
     ):
         raise ValueError("This query keeps no order of its rows; name their times as on=.")
-    sample = _read_rows(y, X, options)
+    with lags_in_periods(y, options.on if on is None else on, options):
+        sample = _read_rows(y, X, options)
     if sample.source.intercept is False:
         raise ValueError("Leave '- 1' out of the formula; for no constant, pass trend='n'.")
     if holds_dates(sample.data.response):

@@ -70,6 +70,28 @@ class SeriesStatistics(Statistics):
         moves = -of_series[:, :, None] * of_regressors[:, None]
         return moves.reshape(*self.tables.coef.shape, moves.shape[-1])
 
+    @derived
+    def mixture(self) -> tuple[np.ndarray, np.ndarray]:
+        """The two sets of coefficients of `forecast_kernel.py`, as (fits, terms): their mean less
+        the estimates, and half their difference.
+        """
+        excess = self.modes[:, EXCESS, None]
+        distances = self._each_mode[..., 0]
+        is_first_root = np.arange(distances.shape[1]) < self.layout.series
+        moves = []
+        for errors in -1, 1:
+            supposed = (distances + errors * is_first_root).clip(0)
+            unbiased = np.sqrt((supposed**2 - excess).clip(0))
+            moves.append(np.vecdot(self.biases, (unbiased - distances)[:, None]))
+        return (moves[1] + moves[0]) / 2, (moves[1] - moves[0]) / 2
+
+    @derived
+    def shock_deviations(self) -> np.ndarray:
+        """Each series' standard deviation in a row of weight 1, as (fits, series)."""
+        series = self.layout.series
+        root = self.error_root.reshape(len(self.tables), series, series)
+        return np.hypot.reduce(np.abs(root), axis=1)
+
     @cached
     def _distances(self) -> np.ndarray:
         return np.column_stack([self.modes[:, EXCESS], self._each_mode[..., 0]])

@@ -9,7 +9,7 @@ import numpy as np
 from ..._inputs.options import Keywords
 from ..._results.fit import Fit, Statistic
 from ..._results.statistics import derived
-from ..._spec import WALD, Output, Spec
+from ..._spec import NEW_ROW, WALD, Output, Spec
 from ..._types import PerRow, Values
 from .calls import series_estimator
 from .fitting import OUTPUTS, fit_autoregressions
@@ -72,13 +72,14 @@ class VARFit(SeriesFit, Fit):  # type: ignore[misc]
         >>> found.terms, found.pvalue < 0.001
         (('y1 -> y2', 'y2 -> y1'), array([ True, False]))
         """
+        self._statistics.description.require("test")
         return granger(cast(SeriesStatistics, self._statistics), cause, effect)
 
 
 SPEC = Spec(
     "var",
     "Vector autoregression",
-    (WALD - {"predict_interval", "scale"}) | {"predict", "residuals", "loglik", "aic", "bic"},
+    (WALD - {"scale"}) | {"predict", "residuals", NEW_ROW, "loglik", "aic", "bic"},
     (*OUTPUTS, Output("error_cov", per="any", public=True)),
     {"on": "order"},
     without=NOT_FOR_SERIES,

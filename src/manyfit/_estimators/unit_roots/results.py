@@ -13,6 +13,7 @@ from ..._results.statistics import Statistics
 from ..._spec import Output, Spec
 from ..._types import PerRow, Values
 from ..series.clocks import CLOCK_OUTPUTS
+from ..series.given_rows import ClockPredictor
 from ..series.reading import NOT_FOR_SERIES
 from .spreads import spread
 
@@ -165,4 +166,5 @@ COINTEGRATION = Spec(
     {"on": "order"},
     without=(*NOT_FOR_SERIES, "weights"),
     returns=CointegrationFit,
+    predictor=ClockPredictor,
 )

@@ -15,7 +15,7 @@ from ..._inputs.keys.groups import plain_keys
 from ..._results.rows.matching import read_new_rows
 from ..._results.statistics import Statistics
 from ..series.clocks import read_clocks
-from ..series.given_rows import as_arguments, check_trend, place_in_time
+from ..series.given_rows import as_arguments, check_trend, place_in_time, refuse_windows
 from ..series.reading import SeriesSample
 
 DIM = "dim"  # in the memory of all pairs of a cube's series
@@ -40,8 +40,12 @@ def cube_as_frame(cube: Any, options: dict[str, Any]) -> Any:
 
 
 def keep_trends(given: SeriesSample, trend: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The outputs and the settings that place a trend in time. It is 1 at y's first value."""
-    if trend != "ct":
+    """The outputs and the settings that place a trend in time. It is 1 at y's first value.
+
+    A formula's lags need that clock too.
+    """
+    coding = given.sample.source.coding
+    if trend != "ct" and not (isinstance(coding, FormulaCoding) and coding.calls("lag")):
         return {}, {}
     data = given.sample.data
     outputs, settings = read_clocks(given, data)
@@ -74,8 +78,9 @@ def _of_given_pairs(statistics: Statistics, x: Any, y: Any, by: Any, on: Any) ->
     description = statistics.description
     if (y is None) != isinstance(description.coding, FormulaCoding):
         raise TypeError("Pass x and y as they were fitted; or for a formula, only its frame.")
+    refuse_windows(description)
     arguments = as_arguments(description, *((x, None) if y is None else (y, x)))
-    rows = read_new_rows(statistics, with_response=True, by=by, **arguments)
+    rows = read_new_rows(statistics, with_response=True, by=by, on=on, **arguments)
     assert rows.source is not None
     columns = list(map(rows.as_given, single_columns(rows.data.regressors)))
     periods = _periods(statistics, rows.source, rows.shapes.rows, rows.positions, on)
