@@ -122,6 +122,34 @@ class Best(AtNewRows):
             raise KeyError(f"No one candidate was chosen for {key!r}; see glance().")
         return self._matched.fits[names.pop()].group(key)
 
+    def forecast(self, steps: int | None = None, X: Any = None, *, weights: Any = None) -> Any:
+        """Each key's forecast by its chosen fit. The intervals do not allow for that choice.
+
+        Parameters
+        ----------
+        steps, X, weights
+            As for `SeriesFit.forecast`. X goes to the candidates that have regressors.
+
+        Returns
+        -------
+        Forecast
+
+        Examples
+        --------
+        >>> y = [4, 6, 7, 6, 8, 9, 7, 6, 7, 8]
+        >>> fits = {trend: mf.autoregression(y, 1, trend=trend) for trend in ("c", "ct")}
+        >>> mf.best(fits).forecast(2).estimate.round(2)
+        array([7.47, 7.33])
+        """
+        fits: list[Any] = [*self._matched.fits.values()]
+        for fit in fits:
+            if not hasattr(fit, "_forecast_chosen"):
+                raise fit._statistics.description.unavailable("forecast")
+        is_chosen = self._choices == np.arange(len(fits))[:, None]
+        numbers = np.where(is_chosen, self._matched.numbers, -1)
+        candidates = [fit._statistics for fit in fits]
+        return fits[0]._forecast_chosen(self._description, candidates, numbers, steps, X, weights)
+
     def tidy(self, level: float = 0.95) -> Any:
         """The chosen fits' coefficients, as a table with a row for each key and term.
 

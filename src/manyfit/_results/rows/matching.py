@@ -196,7 +196,9 @@ def read_new_rows(
         coding = description.coding
         if own.get("effects") is False and isinstance(coding, FormulaCoding):
             coding = dataclasses.replace(coding, random=[])  # whose columns the rows may then lack
-        source = read_source(coding, X, y, with_response, matcher.layout)
+        predictor: Any = description.spec.predictor or Predictor
+        with predictor.reading(statistics, matcher, X, own):
+            source = read_source(coding, X, y, with_response, matcher.layout)
     _chosen_responses(description, source)
 
     regressors = statistics.tables.regressors if description.inputs is None else description.inputs

@@ -1,5 +1,6 @@
 """Predictions, their intervals, and residuals."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any, NamedTuple
@@ -108,6 +109,13 @@ class Predictor:
     def __init__(self, rows: NewRows) -> None:
         self.rows = rows
         self.statistics = rows.statistics
+
+    @staticmethod
+    def reading(
+        statistics: Any, matcher: Any, table: Any, own: dict[str, Any]
+    ) -> contextlib.AbstractContextManager:
+        """What must hold while a table of new rows is read."""
+        return contextlib.nullcontext()
 
     def evaluate(self, wanted: list[str], interval: Any = None) -> dict[str, np.ndarray]:
         """As `NewRows.evaluate`."""
