@@ -129,6 +129,14 @@ def test_the_exposure_as_users_hold_it(convert):
     close(mf.scan(G, Y, C, interaction=list(sex)).coef, expected.coef)
 
 
+def test_categories_that_are_numbers_are_levels():
+    G, C, e, Y = study(4)
+    e[3] = np.nan
+    sex = pd.Categorical(2 - e, categories=[2, 1])
+    for given in sex, pd.Series(sex):
+        close(mf.scan(G, Y, C, interaction=given).coef, mf.scan(G, Y, C, interaction=e).coef)
+
+
 def test_hits_are_those_of_the_interaction(tmp_path):
     G, C, e, Y = study(5, predictors=200)
     G[3, ::7] = np.nan

@@ -6,6 +6,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import sparse
 from support import close, quiet, same_bits
 
@@ -269,3 +270,49 @@ def test_no_chromosome_is_lost_to_its_spelling():
         with pytest.warns(mf.FitWarning, match=r"\['X'\] only for G, and \['Z'\] only for y"):
             scan(predictors, ["1", "2", "Z"])
     assert len(scan(G, ["1", "2", "2"])) == 3
+
+
+def test_positions_follow_their_labels_in_any_container():
+    G, Y, _, _ = study(9, predictors=6, count=2)
+    cube = xr.DataArray(G, {"id": np.arange(50), "snp": list("abcdef")})
+    genes = xr.DataArray(Y, {"id": np.arange(50), "gene": ["g", "h"]})
+    at_G = pd.Series(np.arange(6), list("abcdef")).iloc[::-1]
+    at_Y = pd.Series({"h": 99, "g": 1})
+    for given in at_G, at_G.set_axis(pd.CategoricalIndex(at_G.index)), xr.DataArray(at_G):
+        found = mf.scan(cube, genes.chunk(), near=(given, at_Y, 0), dim="id")
+        assert found.keys.tolist() == [("b", "g")]
+    lazy = mf.scan(cube.chunk(snp=4), genes, near=(at_G, at_Y, 0), dim="id").compute()
+    assert lazy.keys.tolist() == [(1, "g")]
+
+    numbered = pd.DataFrame(Y, columns=[7157, 672])
+    with pytest.raises(ValueError, match="numbers in another order"):
+        mf.scan(G, numbered, near=(range(6), pd.Series({672: 99, 7157: 1}), 0))
+    filtered = pd.Series({40: 1, 3: 99})
+    assert mf.scan(G, numbered, near=(range(6), filtered, 0)).keys.tolist() == [(1, "7157")]
+
+
+def test_lazy_and_sparse_input_is_checked_as_dense_input_is():
+    G, Y, C, _ = study(9, predictors=6, count=2)
+    cube = xr.DataArray(G, {"id": np.arange(50)}, ("id", "snp"))
+    for predictors, y in (cube.chunk(snp=4), cube[::-1, 0]), (cube, cube[::-1, 0].chunk()):
+        with pytest.raises(ValueError, match="index of G differs"):
+            mf.scan(predictors, y, dim="id")
+    with pytest.raises(ValueError, match="index of weights differs"):
+        mf.scan(G, sparse.csr_array(Y), pd.DataFrame(C), weights=pd.DataFrame(Y).iloc[::-1])
+    G[2, 5] = np.nan
+    with pytest.raises(ValueError, match="row 2 of column 5"):
+        mf.scan(da.from_array(G, (-1, 4)), Y, missing="raise").compute()
+
+
+@pytest.mark.parametrize("max_pvalue", [None, 0.5])
+def test_joined_scans_keep_a_family_wise_p_value_only_if_its_family_is_whole(max_pvalue, tmp_path):
+    G, Y, _, _ = study(9, predictors=6, count=4)
+    options = {"draws": 19, "max_pvalue": max_pvalue}
+    by_responses = [mf.scan(G, Y[:, k : k + 2], **options) for k in (0, 2)]
+    joined = mf.concat(by_responses, axis=-1)
+    close(joined.pvalue_fwer, np.hstack([own.pvalue_fwer for own in by_responses]))
+    joined = mf.concat([mf.scan(G[:, k : k + 3], Y, **options) for k in (0, 3)])
+    joined.save(tmp_path / "joined.mf")
+    for fit in joined, joined[:2], mf.load(tmp_path / "joined.mf"):
+        assert not hasattr(fit, "pvalue_fwer")
+        assert "pvalue_fwer" not in fit.glance()

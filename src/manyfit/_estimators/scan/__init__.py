@@ -18,11 +18,10 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..._checks import check_choice
+from ..._checks import check_choice, is_number
 from ..._inputs.containers.frames import library_of
 from ..._options import Cov
 from ..._pipelines.dispatch import is_lazy
@@ -37,8 +36,8 @@ if TYPE_CHECKING:
     from ..._pipelines.lazy import LazyFit
 
 
-def _rows_first(value: Any, dim: Any) -> Any:
-    """An xarray object as a frame or a column, with its labels; a lazy one as its Dask array."""
+def _rows_first(value: Any, dim: Any, may_be_lazy: bool = False) -> Any:
+    """An xarray object as a frame or a column, with its labels, unless it may stay lazy."""
     if library_of(value) != "xarray":
         return value
     if dim not in value.dims:
@@ -50,12 +49,11 @@ def _rows_first(value: Any, dim: Any) -> Any:
     if value.ndim > 2:
         raise ValueError(f"A scan takes two dimensions at most; stack some of {value.dims}.")
     value = value.transpose(dim, ...)
-    return value.data if is_lazy(value) else value.to_pandas()
+    return value if may_be_lazy and is_lazy(value) else value.to_pandas()
 
 
 def _read_wanted(near: Any, max_pvalue: Any, draws: Any, seed: Any) -> Wanted:
-    is_number = isinstance(max_pvalue, numbers.Real) and not isinstance(max_pvalue, bool)
-    if max_pvalue is not None and not (is_number and 0 <= max_pvalue <= 1):
+    if max_pvalue is not None and not (is_number(max_pvalue) and 0 <= max_pvalue <= 1):
         raise ValueError(f"max_pvalue is {max_pvalue!r}; pass a probability, or None to keep all.")
     if draws is not None:
         check_draws(draws, seed)
@@ -142,7 +140,8 @@ def scan(
         the covariates, is `ALIASED`. One that is `SEPARATED` has no coefficient, but has a test and
         a one-sided interval. With `near` or `max_pvalue` the shape is (pairs,), in the order of the
         predictors. `keys` then has each one's predictor and response, and `n_tests` counts all the
-        pairs that were tested. `pvalue_fwer` allows for all the tests of the pair's response.
+        pairs that were tested. `pvalue_fwer` allows for all the tests of the pair's response in
+        this call.
 
     References
     ----------
@@ -185,7 +184,7 @@ def scan(
     keywords["cov"] = model.default_cov(interaction is not None) if cov is None else cov
     if dim is not None and "xarray" not in map(library_of, [G, *keywords.values()]):
         raise ValueError("dim= names a dimension of xarray input, and there is none.")
-    G = _rows_first(G, dim)
+    G = _rows_first(G, dim, may_be_lazy=True)
     keywords = {k: _rows_first(v, dim) for k, v in keywords.items()}
     keywords |= {"model": model, "wanted": wanted}
     if not is_lazy(G):

@@ -19,7 +19,7 @@ from .models import has_shortcut, read_model
 from .near import read_nearness
 from .permutations import family_wise
 from .predictors import Predictors
-from .results import FWER, describe_listed, describe_pairs
+from .results import FWER, PERMUTED_AMONG, describe_listed, describe_pairs
 from .tiles import AllPairs, NearbyPairs
 
 _HIT_BYTES = 250
@@ -37,16 +37,20 @@ class Wanted(NamedTuple):
 class Share(NamedTuple):
     """The place of a block of predictors in a lazy G."""
 
-    first: int
     mark: list[int]  # the fingerprint of all of G, which ends with its number of columns
+    names: np.ndarray | None = None  # of all its columns, if it has labels
+    rows: Any = None  # then also a frame with the labels of its rows
+    first: int = 0
     is_trial: bool = False  # it runs once, in the caller's process, so it is the one to warn
 
 
 def _tiling(near: Any, G: Predictors, responses: Any, share: Share | None) -> AllPairs:
     if near is None:
         return AllPairs(G.count, responses.count)
-    counts = G.count if share is None else share.mark[1], responses.count
-    nearness = read_nearness(near, counts, (G.names, responses.sample.source.responses))
+    count = G.count if share is None else share.mark[1]
+    names = G.names if share is None else share.names
+    of_responses = responses.sample.source.responses
+    nearness = read_nearness(near, (count, responses.count), (names, of_responses))
     if nearness.doubt and (share is None or share.is_trial):
         warn(nearness.doubt)
     if share is not None:
@@ -90,18 +94,21 @@ def scan_block(
     G: Any, model: Model, wanted: Wanted, share: Share | None = None, **keywords: Any
 ) -> Any:
     """The keywords are the arguments that go with the rows, and the shared options."""
-    predictors = Predictors(G, keywords["missing"])
+    predictors = Predictors(G, keywords["missing"], share.first if share else 0)
     whole = read_model(model, predictors.rows, keywords)
     responses = whole.responses
-    check_indexes([*responses.sample.source.indexed, ("G", G), ("kinship", model.kinship)])
+    labelled = ("G", share.rows if share else G), ("kinship", model.kinship)
+    check_indexes([*responses.sample.source.indexed, *labelled])
     partials = has_shortcut(model, whole)
     if wanted.draws is not None and not (partials and whole.terms == 1) and predictors.rows:
         raise ValueError(
             "draws= permutes the residuals of least squares, which must be alike. So it takes no "
-            "family, interaction, kinship, absorb, freq_weights or cov."
+            "family, offset, interaction, kinship, absorb, freq_weights or cov."
         )
     description = describe_pairs(whole, predictors.names, predictors.count)
     description.library = description.library or (library_of(G) if is_tabular(G) else None)
+    if wanted.draws is not None and wanted.near is None:
+        description.memory[PERMUTED_AMONG] = predictors.fingerprint()
     tiling = _tiling(wanted.near, predictors, responses, share)
 
     def listing(i: np.ndarray, j: np.ndarray, tests: int | None) -> Description:

@@ -15,6 +15,7 @@ from ..._engine.runner import Runner, call, round_up
 from ..._engine.solving.covariance import DF_JOINT, LEVERAGE, add_covariance
 from ..._engine.solving.least_squares import least_squares
 from ..._engine.tables import Tables
+from ..._inputs.containers.frames import declared_levels
 from ..._inputs.containers.shapes import resolve
 from ..._inputs.containers.source import read_block
 from ..._inputs.formula.factors import find_levels
@@ -55,8 +56,9 @@ def read_exposure(sample: Sample, given: Any) -> Block:
         )
     column = as_key_column(given, _NAME)
     values = key_array(take(column, np.arange(len(column))), exact=False)[0]
-    is_text = values.dtype.kind in "OUST"
-    exposure = _as_indicator(column) if is_text else read_block(given, _NAME, "D")
+    is_declared = not isinstance(column, np.ndarray) and declared_levels(column) is not None
+    has_levels = is_declared or values.dtype.kind in "OUST"
+    exposure = _as_indicator(column) if has_levels else read_block(given, _NAME, "D")
     if sample.options.missing == "raise" and exposure.has_gaps():
         raise ValueError(
             f"interaction has a missing value in row {exposure.missing().argmax()}, and "

@@ -30,7 +30,7 @@ from ..._kernels.batch.results import (
 from ..._kernels.variance.components import Pattern
 from ..mixed.solving import Estimation, solve
 from .pairs import Pairs
-from .responses import Responses
+from .responses import Responses, dense_rows
 
 _ASYMMETRY = 1e-6  # as a share of the largest cell: any more is no rounding
 # Rounding, thresholds and markers that some rows lack leave negative eigenvalues. Setting them to
@@ -103,11 +103,8 @@ class _Rotation:
 
     @np.errstate(all="ignore")
     def __init__(self, runner: Runner, data: Data, spectrum: Callable) -> None:
-        X = np.hstack(
-            [np.ones((data.rows, int(data.intercept))), *(b.floats()[0] for b in data.regressors)]
-        )
-        Y = data.response.floats()[..., 0]
-        weights = (data.weights or data.constant(1.0)).floats()[0, :, 0]
+        covariates, Y, weights = dense_rows(data)
+        X = np.hstack([np.ones((data.rows, int(data.intercept))), covariates])
         self.used = ~(np.isnan(X).any(axis=1) | np.isnan(Y[0]) | np.isnan(weights)) & (weights != 0)
         X = X[self.used]
         Y = Y[:, self.used]

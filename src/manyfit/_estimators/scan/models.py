@@ -61,7 +61,8 @@ def _columns_of(value: Any, name: str, shape: tuple) -> Callable[[Any], Any]:
         raise ValueError(f"{name} has shape {np.shape(value)}; it must be {shape[:1]} or {shape}.")
     if is_sparse(value):
         return SparseColumns(value, name).read
-    return lambda index: np.asanyarray(value)[:, index]
+    table = value.iloc if hasattr(value, "iloc") else np.asanyarray(value)  # keeps pandas' index
+    return lambda index: table[:, index]
 
 
 def _read_responses(model: Model, rows: int, keywords: dict) -> tuple[Responses, Any]:

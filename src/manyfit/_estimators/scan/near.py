@@ -1,11 +1,11 @@
 """Reads `near=`, and finds the predictors that lie within its distance of each response."""
 
-import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._inputs.containers.frames import has_own_index, is_frame, is_tabular, wrap
+from ..._checks import is_number
+from ..._inputs.containers.frames import has_own_index, is_frame, is_tabular, library_of, wrap
 from ..._inputs.containers.source import read_block
 from ..._inputs.keys.groups import as_key_column
 from .chromosomes import chromosome_and_position, number_chromosomes
@@ -49,10 +49,21 @@ class Nearness(NamedTuple):
 
 
 def _in_order_of_names(given: Any, names: np.ndarray | None, name: str) -> Any:
-    """A pandas object that is labelled by text is matched to the columns' names."""
-    if names is None or not has_own_index(given) or given.index.inferred_type != "string":
+    """Positions that are labelled by text are matched to the columns' names."""
+    if library_of(given) == "xarray" and getattr(given, "ndim", 0) == 1:
+        given = given.to_pandas()
+    if names is None or not has_own_index(given):
         return given
-    if list(given.index) == list(names):
+    labels = given.index.tolist()
+    spelt = list(map(str, labels))
+    if spelt == list(names):
+        return given
+    if not any(isinstance(label, str) for label in labels):
+        if set(spelt) == set(names):  # numbers may be names, or may be left over from a sort
+            raise ValueError(
+                f"The index of {name} has the columns' numbers in another order. Align it with "
+                ".loc[columns], or pass .reset_index(drop=True) to match them by place."
+            )
         return given
     if not given.index.is_unique:
         raise ValueError(f"The index of {name} repeats a name; give each column one position.")
@@ -92,8 +103,7 @@ def read_nearness(near: Any, counts: tuple[int, int], names: tuple[Any, Any]) ->
     if not isinstance(near, tuple | list) or len(near) != 3:
         raise TypeError(f"near must be {_FORM}.")
     distance = near[2]
-    is_number = isinstance(distance, numbers.Real) and not isinstance(distance, bool)
-    if not (is_number and distance >= 0):
+    if not (is_number(distance) and distance >= 0):
         raise ValueError(f"near is {_FORM}, and its distance is {distance!r:.40}; pass 0 or more.")
     sides = zip(near, counts, names, ("positions_of_G", "positions_of_Y"), strict=False)
     given, along = zip(*(_read_side(*side) for side in sides), strict=True)

@@ -16,6 +16,7 @@ from ..._engine.data import Block
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._results.resampling.draws import DRAWN_TOGETHER, uniforms
+from ..._results.resampling.permuting import lacks_constant, single_step
 from .champions import Champions, as_rivals
 from .collect import Scan, product_step
 from .products import Partialled
@@ -26,8 +27,6 @@ _SEARCHED_CELLS = 1 << 21  # of the draws that are held in single precision
 _MOST_SEARCHED = 1024
 _TILE_CELLS = 1 << 19  # of the predictors that are searched at a time
 _KEPT_CELLS = 1 << 23  # of the orders that are kept from one response to the next
-_TIE = 1e-9  # a draw that repeats the data must count, whatever its rounding
-_SPANNED = 1e-9  # the covariates have a constant if they leave less than this share of it
 
 
 class Draws:
@@ -66,9 +65,7 @@ class _Family:
         self._data = scan.whole.responses.take(self._response).data
         self._null = null = Partialled(Runner(1), self._data)
         self._residuals = null.units[0, null.usable]
-        # No permutation moves a mean, so signs are flipped if the covariates leave a constant.
-        spanned = np.sum(np.einsum("jn,n->j", null.basis, null.design[0]) ** 2)
-        self._flips = bool(spanned < (1 - _SPANNED) * null.weight)
+        self._flips = bool(lacks_constant(null.basis, null.design[0]))
 
     def _rivals(self, first: int) -> np.ndarray:
         draws = self._draws
@@ -201,8 +198,7 @@ def family_wise(
     def work(pairs: np.ndarray) -> None:
         family = _Family(scan, draws, int(responses[pairs[0]]))
         greatest = family.greatest(runner if are_few else runner.within_task(False))
-        below = np.searchsorted(np.sort(greatest), (1 - _TIE) * squares[pairs])
-        found[pairs] = (1 + count - below) / (1 + count)
+        found[pairs] = single_step(squares[pairs], greatest)
 
     outer = runner.with_threads(1, quiet=True) if are_few else runner
     outer.map(work, families if len(tested) else [])

@@ -46,10 +46,13 @@ def _filled(predictors: Block, copies: Block | None) -> Block:
 
 
 class Predictors:
-    """`names` are those of a frame's columns, and `missing` says what becomes of a gap."""
+    """`names` are those of a frame's columns, and `missing` says what becomes of a gap. `first` is
+    the caller's number for the first column.
+    """
 
-    def __init__(self, G: Any, missing: str) -> None:
+    def __init__(self, G: Any, missing: str, first: int) -> None:
         self._missing = missing
+        self._first = first
         self.names = None
         if is_tabular(G) and is_frame(frame := wrap(G, "G")):
             self.names = np.array(list(map(str, frame.columns)), object)
@@ -73,9 +76,10 @@ class Predictors:
         predictors = self._read(as_index(numbers))
         if self._missing == "raise" and predictors.has_gaps():
             row, column = np.argwhere(predictors.missing())[0]
+            number = self._first + numbers[column]
             raise ValueError(
-                f"G has a missing value in row {row} of column {numbers[column]}, and "
-                "missing='raise'. Pass missing='drop' to leave the row out, or 'mean' to fill it."
+                f"G has a missing value in row {row} of column {number}, and missing='raise'. "
+                "Pass missing='drop' to leave the row out, or 'mean' to fill it."
             )
         if self._missing != "mean":
             return predictors

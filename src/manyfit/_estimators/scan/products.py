@@ -28,10 +28,11 @@ from ..._kernels.ols.cholesky import LEAST_SUM, MIN_RESIDUAL_SHARE, MOST_SUM
 from . import kernel
 from .gaps import Gappy, multiply_with_gaps
 from .pairs import Pairs
+from .responses import dense_rows
 
 _NOISE = 1e6  # squared multiples of a column's storage precision, under which it is in doubt
 _RESPONSE_NOISE = 16  # the same for a response, after the least share that a predictor may leave
-_SAMPLE = 32
+_SAMPLE = 32  # the predictors of a task that are searched for gaps
 _FEWEST_WITH_GAPS = 0.1  # of the predictors; whole fits of fewer take no longer than the correction
 _MARGIN = 0.999  # pairs this near the threshold get their exact p-value
 
@@ -121,9 +122,7 @@ class Partialled:
 
     @np.errstate(all="ignore")
     def __init__(self, runner: Runner, data: Data) -> None:
-        X = np.concatenate([block.floats()[0] for block in data.regressors], axis=1)
-        y = data.response.floats()[..., 0]
-        weights = np.ones(data.rows) if data.weights is None else data.weights.floats()[0, :, 0]
+        X, y, weights = dense_rows(data)
         usable = (weights > 0) & ~np.isnan(X).any(axis=1) & ~np.isnan(y[0])
         roots = np.sqrt(np.where(usable, weights, 0))
         if data.width or data.intercept:

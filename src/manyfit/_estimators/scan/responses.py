@@ -1,7 +1,7 @@
 """A scan's responses, dense or sparse, with all else that goes with the rows."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,21 @@ from .predictors import as_index, fingerprint
 _MOST_TOGETHER = 252
 _DENSE_CELLS = 1 << 18  # of sparse responses at a time, since a task holds several copies of them
 _FEWEST_TOGETHER = 6
+
+
+class DenseRows(NamedTuple):
+    """As floats, with NaN in the gaps. They may be the caller's own."""
+
+    covariates: np.ndarray  # (rows, columns), without the intercept
+    responses: np.ndarray  # (responses, rows)
+    weights: np.ndarray
+
+
+def dense_rows(data: Data) -> DenseRows:
+    """Of responses that share their weights."""
+    covariates = np.hstack([block.floats()[0] for block in data.regressors])
+    weights = np.ones(data.rows) if data.weights is None else data.weights.floats()[0, :, 0]
+    return DenseRows(covariates, data.response.floats()[..., 0], weights)
 
 
 def _alike(data: Data) -> list[np.ndarray]:

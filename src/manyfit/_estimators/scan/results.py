@@ -18,6 +18,9 @@ from .pairs import WholeFits
 TERMS = "x", "x:e"
 PREDICTOR = "predictor"
 FWER = Output("pvalue_fwer", public=True)
+# In a memory: the fingerprint of the G that `pvalue_fwer` allows for. It is None once scans of
+# several are joined, since that p-value then allows for only a part of the tests.
+PERMUTED_AMONG = "permuted_among"
 
 
 class ScanFit(Fit):
@@ -27,6 +30,10 @@ class ScanFit(Fit):
 
 
 class ScanStatistics(OuterLimits):
+    def public_outputs(self) -> list[Output]:
+        is_stale = self.description.memory.get(PERMUTED_AMONG, ()) is None
+        return [own for own in super().public_outputs() if not (is_stale and own.name == FWER.name)]
+
     @cached
     def error_scale(self) -> np.ndarray:
         return self.tables.stderr[:, 0]
@@ -47,7 +54,7 @@ SPEC = Spec(
     "scan",
     "Scan",
     WALD - {"predict_interval", "scale"} | {"rss", "sigma"},
-    (FWER, Output("outer_stretch", per="term", absent=1)),
+    (FWER, Output("outer_stretch", per="term", absent=1)),  # the second is only in old files
     without=("by", "window", "time_unit", "min_obs"),
     absorbs=True,
     default_term=-1,
@@ -96,7 +103,9 @@ def describe_listed(
         for label, mark in zip(description.labels, marks, strict=False)
         if label.values is None
     }
-    memory = {NUMBERED: numbered} if tests is None else {TESTS: tests, NUMBERED: numbered}
+    memory = description.memory | {NUMBERED: numbered}
+    if tests is not None:
+        memory[TESTS] = tests
     return description.replace(
         shape=predictors.shape, response_axes=0, labels=labels, memory=memory
     )

@@ -4,7 +4,8 @@ At the fit without the predictor, with means μ and variances v, let g̃ be what
 of it under the weights w·v. The score statistic is z = b·‖g̃‖, where b is Newton's first step. If
 |b·g̃| < 1 in every row, μ + v·b·g̃ are possible means that solve the larger model's equations. By
 duality, the likelihood ratio statistic is then at most twice their Kullback–Leibler distance from
-μ, and so at most twice their χ² distance, which is z². And the estimate is finite.
+μ. That distance is at most their χ² distance, which is z². So the signed root is at most √2·|z|,
+and the estimate is finite.
 """
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..._kernels.math.families import BINOMIAL, LOG, LOGIT, POISSON
 from ..._kernels.ols.cholesky import MIN_RESIDUAL_SHARE
 from .. import glm
 from .products import read_panels
+from .responses import dense_rows
 
 _ADJUSTMENT = 1.0  # allows for the default test's correction of the signed root
 _MOST_STEP = 0.9  # of |b·g̃|
@@ -36,16 +38,15 @@ class Screen:
         eta = models.evaluate_rows(runner, data.using(), tables, ["fitted"])["fitted"][0]
         eta = eta + data.named.get("offset", data.constant(0.0)).floats()[0, :, 0]
         means = models.family_means(runner, method.family, eta)
-        residuals = data.response.floats()[0, :, 0] - means.mean
-        weights = (data.weights or data.constant(1.0)).floats()[0, :, 0]
+        covariates, responses, weights = dense_rows(data)
+        residuals = responses[0] - means.mean
         usable = (weights > 0) & ~np.isnan(residuals)
         roots = np.sqrt(np.where(usable, weights * means.slope, 0))
         self.is_sound &= bool(roots[usable].all())
         self._intercept = first = int(data.intercept)
         if not self.is_sound:
             return
-        columns = [np.ones((data.rows, first)), *(block.floats()[0] for block in data.regressors)]
-        X = np.hstack(columns)
+        X = np.hstack([np.ones((data.rows, first)), covariates])
         X[:, first:] -= X[usable.argmax(), first:] * first
         basis = np.linalg.qr(np.where(usable[:, None], X, 0) * roots[:, None]).Q * usable[:, None]
         scores = np.where(usable, weights * residuals / roots, 0)
