@@ -96,6 +96,19 @@ def test_a_balanced_design_has_the_textbooks_df():
         close(mf.ols(IDS % 2, y, cov=mf.Cluster(IDS, kind=kind)).pvalue[1], expected, 1e-8)
 
 
+@pytest.mark.parametrize("size", [2, 3, 5])
+def test_two_small_cells_have_students_df(size):
+    """The interaction rests on the exposed units alone, which are rows or clusters."""
+    exposed = np.arange(2000) < 2 * size
+    carrier = np.arange(2000) % 2
+    X = np.c_[exposed, carrier, exposed * carrier]
+    y = draw(3, 2000)[1]
+    ids = np.arange(4000) // 2
+    rows = [mf.ols(X, y, cov=cov) for cov in ("HC1", "HC3")]
+    for fit in *rows, mf.ols(X[ids], y[ids], cov=mf.Cluster(ids)):
+        close(fit.df_terms[3], 2 * (size - 1), 0.02)
+
+
 def test_correlation_lets_a_large_cluster_count_for_more():
     ids = np.repeat(np.arange(20), np.resize([2, 2, 2, 20, 2], 20))
     rng = np.random.default_rng(0)

@@ -161,6 +161,14 @@ def test_the_level_holds_where_the_variance_differs():
     assert np.mean(default < 1e-3) < 2.5e-3 < 0.03 < np.mean(classical < 1e-3)
 
 
+def test_the_level_holds_with_four_exposed_rows():
+    e = np.arange(200) < 4
+    Y = np.random.default_rng(0).normal(size=(200, 8000)) * (1 + 2 * e[:, None])
+    pvalue = mf.scan(np.arange(200) % 2, Y, interaction=e).pvalue[..., 1]
+    assert 0.04 < np.mean(pvalue < 0.05) < 0.065
+    assert np.mean(pvalue < 1e-3) < 2e-3
+
+
 def test_bad_calls():
     G, C, e, Y = study(6)
     for options, message in [

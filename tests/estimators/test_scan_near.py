@@ -203,6 +203,12 @@ def test_sparse_hits_join_with_dense_ones():
     close(found.pvalue_fwer, dense.pvalue_fwer)
 
 
+def test_hits_count_all_their_tests_wherever_they_are_joined():
+    G, Y, _, near = study(6)
+    parts = [mf.scan(G, Y, near=near), mf.scan(G + 1, Y, near=near, max_pvalue=0.05)]
+    assert mf.concat(parts).n_tests == mf.concat(parts[::-1]).n_tests == 2 * len(parts[0])
+
+
 def test_sparse_predictors_are_never_dense_whole():
     G = sparse.random_array((5000, 6000), density=0.005, format="csr", rng=0)
     y = np.arange(5000.0)

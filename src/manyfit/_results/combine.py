@@ -277,7 +277,7 @@ def _join_memories(parts: Sequence[Description]) -> dict[str, Any]:
     for name in memory.keys() - _JOINED:
         if not all(np.array_equal(part.memory.get(name, ()), memory[name]) for part in parts):
             memory[name] = None
-    if TESTS in memory:
+    if any(TESTS in part.memory for part in parts):
         memory[TESTS] = sum(part.memory.get(TESTS, math.prod(part.shape)) for part in parts)
     return memory
 

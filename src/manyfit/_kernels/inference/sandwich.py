@@ -423,7 +423,9 @@ def fit_sandwich(
             fewest = where(fewest < tally, fewest, tally)
             add_way(batch, scratch.piece, factor, rounding, model.meat)
             if reported and way != PAIRS:
-                close_shares(batch.spread, sandwich.lags, factor, count, rank, shares, calibration)
+                close_shares(
+                    batch.spread, sandwich.lags, factor, count, rank, df_resid, shares, calibration
+                )
             if sandwich.running_meats.size and way != PAIRS:
                 meat = cells(model.meat)
                 store_rows(sandwich.running_meats, batch.fits, way * meat.size, meat)

@@ -19,6 +19,12 @@ Where variances differ, a unit with a large share may have a large error that it
 df is at most G* − 1, where G* = 1 / Σ d² is the effective number of clusters (Carter, Schnepel and
 Steigerwald 2017, Review of Economics and Statistics 99). That falls to 0 as one unit takes over.
 
+The 1 is for the term's own direction. Others may be spent on the same few units, as when an
+interaction compares two small cells, whose residuals are then far more correlated than in a
+balanced design. Those directions take 1 − Σ s − Σ d² of the term's variance. If they were spread
+evenly over all N rows, they would take (rank − 1)·Σ d·n / N, for units of n rows. G* times any
+excess is lost as well. So k small cells of m units have about k·(m − 1), as in Student's test.
+
 A row's l is its leverage. For a cluster of n rows, let h be the sum of their leverages, and α and β
 the parts of d and h that lie along the cluster's mean. Then
 
@@ -57,6 +63,7 @@ from .reference import ALONE, UNAFFECTED, Calibration, effective_df, first_place
 # The sums of each term: of d², s, s as the sandwich weighs it and its square, the shares that units
 # have to themselves, d² over single periods, and n·α, n·α·d and (n·α)² over clusters.
 _OWN, _SEEN, _MEAN, _SQUARES, _ALONE, _UNLAGGED, _BETWEEN, _CROSSED, _BETWEEN_SQUARES = range(9)
+_FURTHER_ROWS = 9  # and of d·(n − 1)
 # The sums of a fit: G, and (tr P)² + tr P² over the units' leverages P. Then, for clusters, the
 # residuals' sum of squares, its part between the clusters, and β.
 _UNITS, _WHOLE, _TOTAL_SS, _BETWEEN_SS, _BETWEEN_LEVERAGE = range(5)
@@ -77,7 +84,7 @@ class Shares(NamedTuple):
 @inlined
 def new_shares(arena: Arena, terms: int, reported: int) -> Shares:
     contrasts = new_matrix(arena, reported, terms)
-    sums = new_matrix(arena, reported, 9)
+    sums = new_matrix(arena, reported, 10)
     whole = new_vector(arena, 5)
     return Shares(contrasts, sums, whole, new_vector(arena, BLOCK), new_matrix(arena, 5, BLOCK))
 
@@ -292,7 +299,7 @@ def _add_block(columns: Matrix, absorbed: Lanes, rank: Lanes, shares: Shares) ->
     for k in range(shares.sums.size):
         sums = shares.sums[k]
         _project(shares.contrasts, k, means, along)
-        own = seen = squares = splat(0.0)
+        own = seen = squares = further_rows = splat(0.0)
         for i in range(columns.width):
             share = columns[terms + k, i] * present[i]
             of_mean = along[i] = along[i] * along[i] * per_weight[i]
@@ -303,6 +310,8 @@ def _add_block(columns: Matrix, absorbed: Lanes, rank: Lanes, shares: Shares) ->
             own = fma(share, share, own)
             seen += shown
             squares = fma(shown, shown, squares)
+            further_rows = fma(share, columns[last + _ROWS, i] - 1.0, further_rows)
+        sums[_FURTHER_ROWS] += further_rows
         _add_sums(own, seen, seen, squares, sums)
         if clustered:
             _add_between(columns[terms + k], along, columns[last + _ROWS], sums)
@@ -342,6 +351,14 @@ def _own_if_correlated(sums: Vector, correlation: Lanes) -> Lanes:
 
 
 @inlined
+def _excess_leverage(sums: Vector, rank: Lanes, rows: Lanes) -> Lanes:
+    """What the other terms take of this one's variance, beyond an even spread."""
+    taken = 1.0 - sums[_SEEN] - sums[_OWN]
+    if_even = (rank - 1.0) * (1.0 + sums[_FURTHER_ROWS]) / rows
+    return maximum(taken - if_even, 0.0)
+
+
+@inlined
 def _total_lanes(spread: bool, sums: Vector) -> None:
     if spread:
         for j in range(sums.size):
@@ -355,6 +372,7 @@ def close_shares(
     factor: Lanes,
     rows: Lanes,
     rank: Lanes,
+    df_resid: Lanes,
     shares: Shares,
     calibration: Calibration,
 ) -> None:
@@ -379,7 +397,11 @@ def close_shares(
             correction = squared + (1.0 - squared) * sums[_UNLAGGED] / own
             variation *= correction
             own *= correction
-        df = minimum(maximum(1.0 / variation, 1.0), effective_df(own))
+        most = effective_df(own)
+        if not lags:
+            excess = _excess_leverage(sums, rows - df_resid, rows)
+            most = minimum(most, effective_df(sums[_OWN]) - excess / sums[_OWN])
+        df = minimum(maximum(1.0 / variation, 1.0), most)
         sees = (sums[_ALONE] <= UNAFFECTED) & (seen > ALONE)
         calibration.df[k] = minimum(df, calibration.df[k])
         calibration.bias[k] = minimum(where(sees, factor * mean, 0.0), calibration.bias[k])

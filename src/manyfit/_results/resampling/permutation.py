@@ -22,6 +22,7 @@ from ..records import Keyed
 from ..rows.new_rows import NewRows
 from .bundles import IDS, Bundle, add_ids, bundles, for_each_bundle, refit_checked
 from .draws import DRAWN_TOGETHER, check_draws, uniforms
+from .permuting import TIE, lacks_constant, single_step
 from .reduction import Reduction, read_hypothesis, reduce_model
 
 _TASK_WORK = 1 << 26  # cells of y times draws, if each has its own design
@@ -30,8 +31,6 @@ _RESPONSES = 8192  # the most that share it
 _SHUFFLED_CELLS = 1 << 20  # rows times draws, whose orders are held at a time
 _SHUFFLE_COST = 50  # a shuffle takes as long as this many responses
 _CALL_WORK = 1 << 28  # multiplications between looks at the stop signal
-_TIE = 1e-9  # a draw that repeats the data must count, whatever its rounding
-_SPANNED = 1e-9  # a model has a constant if it leaves less than this share of its squared length
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -73,9 +72,7 @@ def _exchanges(
     null_residuals *= 1 / null_norm[..., None]
     null_residuals[~((wald >= 0) & (df[:, None] > 0))] = 0
 
-    # No permutation moves a mean, so signs are flipped if the hypothesis leaves no constant.
-    along_constant = np.einsum("djn,dn->dj", basis[:, tested:], np.sqrt(bundle.weights)) ** 2
-    flips = along_constant.sum(axis=1) < (1 - _SPANNED) * bundle.weights.sum(axis=1)
+    flips = lacks_constant(basis[:, tested:], np.sqrt(bundle.weights))
     if basis.shape[1] > tested and (basis[:, -1] == basis[:, -1, :1]).all() and not flips.any():
         basis = basis[:, :-1]  # no permutation has anything along a constant
     blocks = np.ascontiguousarray(bundle.ids())
@@ -88,7 +85,7 @@ def _exchanges(
         blocks,
         flips.astype(np.int64),
         padded,
-        ((1 - _TIE) * (tested_norm / null_norm) ** 2 - _TIE**2).ravel(),
+        ((1 - TIE) * (tested_norm / null_norm) ** 2 - TIE**2).ravel(),
         np.nan_to_num(df),
     )
     return exchanges, wald
@@ -173,7 +170,6 @@ def permutation_test(
     if len(R) == 1:
         stat = np.copysign(np.sqrt(stat), hypotheses.estimates(statistics, R)[:, 0] - q)
     pvalue = np.where(np.isnan(wald), np.nan, (1 + as_extreme) / (1 + draws))
-    below = np.searchsorted(np.sort(permutations.greatest), (1 - _TIE) * wald)
-    fwer = np.maximum(pvalue, 1 - below / (1 + draws))
+    fwer = np.maximum(pvalue, single_step(wald, permutations.greatest))
     arrays = (shaped(statistics, values) for values in (stat, pvalue, fwer))
     return PermutationTest(*arrays, statistics.description)  # type: ignore[call-arg]
