@@ -143,21 +143,25 @@ class SmoothPredictor(FamilyPredictor):
         return Predictor(rows).evaluate(wanted, interval)
 
     def _slopes_by_levels(self, design: np.ndarray) -> Index:
-        """A number that picks a curve has a slope too, as between its 0 and its 1."""
+        """Summands of zero, which say that a curve's terms depend on what picks its level.
+
+        A number that does so has a slope too, as between its 0 and its 1.
+        """
         variables = self.design()
         source = self.rows.source
         coding = source.coding if source else None
         factors = {own.text for own in getattr(coding, "factors", ()) if own.levels is not None}
-        return [
-            Summand(0.0, term, variables[column].column, weight * design[..., term - 1])
-            for curve in self.statistics.layout.curves
-            if curve.smooth.levels and curve.smooth.factor not in factors
-            for column, weight in zip(
-                curve.smooth.by, curve.smooth.decoding[curve.level][1:], strict=True
-            )
-            for term in curve.terms
-            if weight
-        ]
+        found = []
+        for _, smooth, level, terms in self.statistics.layout.curves:
+            weights = smooth.decoding[level][1:] if smooth.levels else ()
+            columns = [variables[k].column for k in smooth.by]
+            for column, weight in zip(columns, weights, strict=True):
+                if not weight:
+                    continue
+                for term in terms:
+                    slope = 0.0 if smooth.factor in factors else weight * design[..., term - 1]
+                    found.append(Summand(0.0, term, column, slope))
+        return found
 
     def indices(self) -> list[Index]:
         design, slopes = self._curves(True)

@@ -23,6 +23,7 @@ from ..._engine.panels.absorbed import without_effects
 from ..._engine.tracing.programs import assemble, evaluate_program, slopes
 from ..._engine.tracing.symbols import symbol
 from ..._inputs.keys.effects import absorbed_of, read_effects
+from ..._inputs.reading import named_columns
 from ..._warnings import quietly, warn
 from ..rows.indices import index_at_rows
 from ..rows.matching import read_new_rows
@@ -122,8 +123,8 @@ class AbsorbedAverager(Averager):
 
     def hides_error_of(self, name: str) -> bool:
         effects = self.rows.statistics.description.effects
-        is_key = any(key.name == name for own in effects for key in own.keys)
-        return is_key or any(name in slope for own in effects for slope in own.slopes)
+        in_slopes = any(name in named_columns(own.slopes) for own in effects)
+        return in_slopes or self.variables.picks_effects(name)
 
     @functools.cached_property
     def _fitted(self) -> _Fitted | None:
@@ -162,19 +163,20 @@ class AbsorbedAverager(Averager):
         absorb = self.rows.statistics.description.used["absorb"] if absorb is None else absorb
         u = _project(fitted, changes / fitted.weights[:, None], absorb)
         (index,) = predictor_of(fitted.rows).indices()
-        X = np.column_stack([fitted.flat(own.values) for own in index if own.term is not None])
+        regressors = [fitted.flat(own.values) for own in index if own.term is not None]
         fits, count = len(fitted.is_whole), u.shape[1]
-        crossed = np.empty((fits, count, X.shape[1]))
+        crossed = np.empty((fits, count, len(regressors)))
         products = np.empty((fits, count, count))
         for k, column in enumerate(u.T):
-            for j, regressor in enumerate(X.T):
+            for j, regressor in enumerate(regressors):
                 crossed[:, k, j] = fitted.total(column * fitted.weights * regressor)
             for j in range(k + 1):
                 products[:, k, j] = fitted.total(column * fitted.variances * u[:, j])
                 products[:, j, k] = products[:, k, j]
         crossed[~fitted.is_whole] = np.nan
-        shape = fits, count // self.cells, self.cells, -1
-        return crossed.reshape(shape), _square_root(products).reshape(shape)
+        shape = fits, count // self.cells, self.cells
+        loadings = _square_root(products)
+        return crossed.reshape(*shape, len(regressors)), loadings.reshape(*shape, count)
 
     def averages(self, scenarios: Iterable[Functions], moved: Collection[str]) -> list[Averages]:
         scenarios = list(scenarios)

@@ -91,9 +91,11 @@ class FitContrast:
     @derived
     def stderr(self) -> np.ndarray:
         statistics = self.statistics
-        if statistics.description.lacks("stderr") or not self.weights.size:
+        if statistics.description.lacks("stderr") or not self.gradient.size:
             return np.full(len(self.weights), np.nan)
-        errors = self._errors(statistics.tables, statistics.error_scale, self.weights, True)
+        errors = np.zeros(len(self.weights))
+        if self.weights.size:  # absorbed effects may be all that the model has
+            errors = self._errors(statistics.tables, statistics.error_scale, self.weights, True)
         unknown = ~np.isfinite(self.gradient).all(axis=1) | self._is_held()
         return np.where(unknown, np.nan, np.hypot(errors, self._from_effects))
 
@@ -114,11 +116,13 @@ class FitContrast:
     def _own_root(self, gap: np.ndarray, target: Any) -> np.ndarray:
         statistics = self.statistics
         stat = gap / self.stderr
+        if not self._from_effects.any():
+            return statistics.calibrated_t(stat, self._in_terms, target)
+        plain = stat / statistics.error_factor_each(self._in_terms)  # profiles know no effects
+        if not self.weights.size:
+            return plain
         roots = statistics.calibrated_t(stat, self._in_terms, target)
-        if self._from_effects.any():  # which the terms' profiles know nothing of
-            plain = stat / statistics.error_factor_each(self._in_terms)
-            roots = np.where(self._from_effects > 0, plain, roots)
-        return roots
+        return np.where(self._from_effects > 0, plain, roots)
 
     @derived
     def wald(self) -> np.ndarray:
@@ -171,7 +175,7 @@ class FitContrast:
     def limits(self, level: float) -> np.ndarray:
         """The least and the greatest w·β that are not rejected. A term's are the fit's own."""
         statistics = self.statistics
-        if statistics.description.lacks("conf_int") or not self.weights.size:
+        if statistics.description.lacks("conf_int") or not self.gradient.size:
             return np.full((2, len(self.weights)), np.nan)
         involved = self._in_terms != 0
         is_term = (involved.sum(axis=1) == 1) & (self._from_effects == 0) & (self._restraint == 1)

@@ -4,7 +4,8 @@ For μ = g(η), the slope by a variable v is Σₖ ∂g/∂ηₖ · ∂ηₖ/∂
 Either is averaged over the rows, which are taken as fixed.
 
 With one index, a slope's pivot is that average over the average of g′. If v enters through one
-column, that is zero just when the column's term is, which then gives the test.
+column whose slope keeps its sign, that is zero just when the column's term is, which then gives the
+test.
 """
 
 from collections.abc import Mapping, Sequence
@@ -37,6 +38,8 @@ from .quantities import Quantity, quantities_of
 from .scenarios import averager_of, ceiling_of, functions_of, run_scenarios
 from .variables import Variables, variables_of
 
+_UNCANCELLED = 1 - 1e-9  # the share of their sizes that slopes of one sign keep, after rounding
+
 
 class _Effect(NamedTuple):
     name: str
@@ -46,6 +49,7 @@ class _Effect(NamedTuple):
 class _Slope(NamedTuple):
     """By one variable."""
 
+    name: str
     changes: dict[int, Index]  # the derivative of each index that it moves
     moves_offset: bool
 
@@ -53,16 +57,21 @@ class _Slope(NamedTuple):
         terms = {part.term for index in self.changes.values() for part in index}
         return terms.pop() if len(terms) == 1 else None
 
+    def may_cancel(self) -> bool:
+        """Whether it has just one term, and that term's column may both rise and fall."""
+        parts = [part for index in self.changes.values() for part in index]
+        return self.sole_term() is not None and any(np.ndim(part.values) for part in parts)
+
 
 def _slope_of(variables: Variables, indices: list[Index], name: str) -> _Slope:
     direction = variables.direction(name)
     changes = {k: own for k, index in enumerate(indices) if (own := along(index, direction))}
-    return _Slope(changes, OFFSET in direction)
+    return _Slope(name, changes, OFFSET in direction)
 
 
 def _slope_functions(predictor: Predictor, wanted: list[_Slope]) -> Functions:
-    """Each variable's slope of each outcome. The contrasts are each one's change in the indices,
-    and then g′ if there is one index.
+    """Each variable's slope of each outcome. The contrasts are each one's change in the indices;
+    and if there is one index, the size of each slope that may cancel, and then g′.
     """
     indices, prediction, means, _ = functions_of(predictor)
     indices = list(indices)
@@ -76,6 +85,8 @@ def _slope_functions(predictor: Predictor, wanted: list[_Slope]) -> Functions:
             quantities.append(sum(by_index[k][outcome] * own for k, own in steps.items()))
         contrasts.append(sum(steps.values()))
     if predictor.has_one_index:
+        pairs = zip(quantities, wanted, strict=True)
+        contrasts += [abs(own) if slope.may_cancel() else 0.0 for own, slope in pairs]
         contrasts += slopes(means, symbol(0))
     if not predictor.statistics.tables.seen & DEPENDENT:  # the changes show what is identified
         contrasts[: len(wanted)] = [0.0] * len(wanted)
@@ -91,25 +102,30 @@ def _where_identified(statistics: Statistics, average: Average, change: Average)
     return average._replace(value=np.where(identified, average.value, np.nan))
 
 
-def _slope_quantities(
-    predictor: Predictor, slope: _Slope, average: Average, steepness: Average, ceiling: Any
+def _through_one_index(
+    variables: Variables,
+    link: str,
+    slope: _Slope,
+    average: Average,
+    size: Average,
+    steepness: Average,
 ) -> list[Quantity]:
-    statistics = predictor.statistics
-    if not predictor.has_delta_method:
-        return quantities_of(statistics, average.without_error())
-    if not predictor.has_one_index:
-        return quantities_of(statistics, average, ceiling=ceiling)
-    if predictor.link == "identity":
+    """`size` is the average of the rows' absolute slopes, if those may cancel."""
+    statistics = variables.statistics
+    if link == "identity":
         only_terms = all(p.term is not None for index in slope.changes.values() for p in index)
         return quantities_of(statistics, average, exact=only_terms)
     if statistics.description.tests == "textbook":
         return quantities_of(statistics, average)
     terms = steepness.gradient.shape[2]
-    if (term := slope.sole_term()) is not None:
-        weights = np.broadcast_to(np.eye(terms)[term], steepness.gradient.shape)
-        return quantities_of(statistics, average, Average(average.value, weights), exact=True)
     pivot = Average(average.value, average.gradient[..., :terms]).over(steepness)
-    return quantities_of(statistics, average, pivot, ceiling=ceiling)
+    exact = np.zeros(average.value.shape, bool)
+    if (term := slope.sole_term()) is not None:
+        exact = ~(size.value * _UNCANCELLED > np.abs(average.value))
+        weights = np.where(exact[..., None], np.eye(terms)[term], pivot.gradient)
+        pivot = pivot._replace(gradient=weights)
+    ceiling = None if exact.all() else ceiling_of(variables, slope.name)
+    return quantities_of(statistics, average, pivot, exact, ceiling)
 
 
 def _slopes(averager: Averager, variables: Variables, names: list[str]) -> dict[str, list[_Effect]]:
@@ -129,9 +145,14 @@ def _slopes(averager: Averager, variables: Variables, names: list[str]) -> dict[
         if slope.moves_offset and averager.hides_error_of(name):
             own = [average.without_error() for average in own]
         own = [_where_identified(statistics, average, contrasts[k]) for average in own]
-        is_exact = predictor.has_one_index and slope.sole_term() is not None
-        ceiling = None if is_exact else ceiling_of(variables, name)
-        found = [_slope_quantities(predictor, slope, each, contrasts[-1], ceiling) for each in own]
+        if not predictor.has_delta_method:
+            found = [quantities_of(statistics, each.without_error()) for each in own]
+        elif predictor.has_one_index:
+            size, steepness = contrasts[len(names) + k], contrasts[-1]
+            found = [_through_one_index(variables, predictor.link, slope, own[0], size, steepness)]
+        else:
+            ceiling = ceiling_of(variables, name)
+            found = [quantities_of(statistics, each, ceiling=ceiling) for each in own]
         effects[name] = [_Effect(name, found)]
     return effects
 

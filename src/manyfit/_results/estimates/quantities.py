@@ -14,7 +14,7 @@ null value, so the test and the interval agree.
 """
 
 import dataclasses
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -121,17 +121,26 @@ def quantities_of(
     statistics: Statistics,
     average: Average,
     pivot: Average | None = None,
-    exact: bool = False,
+    exact: np.ndarray | bool = False,
     ceiling: np.ndarray | None = None,
 ) -> list[Quantity]:
-    """One for each cell. An `exact` pivot is a contrast of the terms alone, and is tested at 0."""
+    """One for each cell. An `exact` pivot is a contrast of the terms alone, and is tested at 0.
+
+    That may be said of each fit and cell. Only the other pivots have the `ceiling`.
+    """
     found: list[Quantity] = []
+    exact = np.broadcast_to(exact, average.value.shape)
     for cell in range(average.value.shape[1]):
         own = tested = _own_contrast(statistics, average, cell)
         if pivot is not None:
             tested = _own_contrast(statistics, pivot, cell)
-        if exact or ceiling is not None:
-            tested = dataclasses.replace(tested, gap=None if exact else tested.gap, ceiling=ceiling)
+        is_exact = exact[:, cell]
+        if is_exact.all():
+            tested = dataclasses.replace(tested, gap=None)
+        elif is_exact.any() or ceiling is not None:
+            gap = np.where(is_exact, tested.estimate, cast(np.ndarray, tested.gap))
+            most = None if ceiling is None else np.where(is_exact, np.inf, ceiling)
+            tested = dataclasses.replace(tested, gap=gap, ceiling=most)
         found.append(Pivoted(average.value[:, cell], own.stderr, tested))
     return found
 

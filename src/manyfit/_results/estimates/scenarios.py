@@ -65,11 +65,9 @@ def ceiling_of(variables: Variables, name: str) -> np.ndarray | None:
     is_linear = predictor.link == "identity" and predictor.has_one_index
     if is_linear or not (statistics.has_curved_roots and statistics.roots_are_ratios):
         return None
-    parts = [part for index in predictor.indices() for part in index if part.column is not None]
-    terms = {part.term for part in parts if name in variables.names({part.column})}
-    if None in terms or variables.moves_offset(name) or not terms:
+    if not (terms := variables.terms_of(name)):
         return None
-    weights = np.eye(statistics.coef.shape[1])[np.array(list(terms))]
+    weights = np.eye(statistics.coef.shape[1])[terms]
     wald, tested = wald_tests(statistics, weights, None, ["joint"]).joint.T
     stat, tested = joint_statistic(statistics, wald / tested, tested, weights)
     return np.sqrt(stat * tested)

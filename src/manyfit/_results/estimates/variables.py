@@ -1,11 +1,12 @@
 """The variables behind a fit's columns, and what becomes of the rows when some of them change."""
 
 import ast
+import collections
 import contextlib
 import dataclasses
 import functools
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from ..rows.effects import effect_slopes
 from ..rows.indices import OFFSET, Direction
 from ..rows.matching import read_new_rows
 from ..rows.new_rows import NewRows
+from ..rows.prediction import predictor_of
 from ..statistics import Statistics
 
 _JUMPS = "C floor ceil trunc rint round sign digitize isin heaviside astype".split()
@@ -185,9 +187,36 @@ class Variables:
         has_both = (values == 0).any() and (values == 1).any()
         return bool(has_both or (values.size > 1 and not self._is_transformed(name)))
 
+    @functools.cached_property
+    def _variables_by_term(self) -> dict[int | None, set[str]]:
+        """Those that each term's summands read. Under None are those of summands with no term."""
+        if self.origin is not None:
+            return self.origin._variables_by_term
+        columns = collections.defaultdict(set)
+        for index in predictor_of(self.rows).indices():
+            for part in index:
+                columns[part.term].add(part.column)
+        return {term: {*self.names(own)} for term, own in columns.items()}
+
+    def terms_of(self, name: str) -> list[int] | None:
+        """Those through which it acts. None if it also does otherwise, as by a random slope."""
+        terms = [term for term, read in self._variables_by_term.items() if name in read]
+        if None in terms or self.moves_offset(name) or self.picks_effects(name):
+            return None
+        return cast(list[int], terms)
+
+    def picks_effects(self, name: str) -> bool:
+        """Whether a row's absorbed or random effect depends on its level of this variable."""
+        effects = self.statistics.description.effects if self.keywords.get("effects", True) else ()
+        return any(key.name == name for effect in effects for key in effect.keys)
+
     def is_additive(self, name: str, fixed: Collection[str]) -> bool:
-        """Whether changing it shifts an index equally in all rows that share the `fixed` ones."""
-        return True
+        """Whether changing it shifts an index by one contrast of the terms, in all rows that share
+        the `fixed` variables. The indices say so, since a model may have more than X's columns.
+        """
+        if (terms := self.terms_of(name)) is None:
+            return False
+        return all(self._variables_by_term[term] <= {name, *fixed} for term in terms)
 
     def moves_offset(self, name: str) -> bool:
         return False
@@ -226,7 +255,10 @@ class FormulaVariables(Variables):
         is_plain = not (coding.grouped or coding.random or coding.second or coding.reader)
         is_plain &= self.statistics.description.used.keys() <= {"by", "weights"}
         is_plain &= not self.keywords and self.origin.rows.data.rows > 0
-        return is_plain and all(self.is_additive(name, self.settings) for name in moved)
+        if not is_plain or coding.calls("lag") or any(map(self.moves_offset, moved)):
+            return False
+        read = [{*self.names({column.name})} for column in coding.all_columns()]
+        return all(own <= self.settings.keys() for own in read if own & moved)
 
     def _with_constants(self, moved: set[str]) -> NewRows:
         """One row shows those columns' values, and the others stay as they were."""
@@ -331,11 +363,7 @@ class FormulaVariables(Variables):
         return super()._is_transformed(name) or any(name in _variables_of(f) for f in transforms)
 
     def is_additive(self, name: str, fixed: Collection[str]) -> bool:
-        coding = self.coding
-        if self.moves_offset(name) or coding.calls("lag"):
-            return False
-        read = [self.names({column.name}) for column in coding.all_columns()]
-        return all({*own} <= {name, *fixed} for own in read if name in own)
+        return not self.coding.calls("lag") and super().is_additive(name, fixed)
 
     def _slope_of_argument(self, text: Any, name: str) -> Any:
         assert self.rows.source is not None
