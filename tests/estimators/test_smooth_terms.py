@@ -1,6 +1,7 @@
 """Tests of smooths, cycles, and smooths by a factor: against mgcv, least squares and the null."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -257,3 +258,44 @@ def test_an_older_file_says_why_it_has_no_test():
 def test_a_bad_call_is_explained(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
+def test_the_information_criteria_count_the_effective_degrees_of_freedom(family):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"z": rng.uniform(0, 6, 90), "w": rng.integers(0, 5, 90)})
+    frame["shift"] = np.where(np.arange(90) % 30, frame.z / 9, np.nan)
+    successes = rng.binomial(frame.w, 0.5 + np.sin(frame.z) / 3)
+    frame["y"] = successes / frame.w if family == "binomial" else successes
+    fit = mf.gam("y ~ s(z)", frame, family, weights="w", offset="shift")
+    used = frame.assign(successes=successes).dropna().query("w > 0")
+    mean = np.asarray(fit.predict(used))
+    if family == "gaussian":
+        variance = np.mean(used.w * (used.y - mean) ** 2)
+        loglik = stats.norm.logpdf(used.y, mean, np.sqrt(variance / used.w)).sum()
+    elif family == "binomial":
+        loglik = stats.binom.logpmf(used.successes, used.w, mean).sum()
+    else:
+        loglik = used.w @ stats.poisson.logpmf(used.y, mean)
+    penalties = np.array([0, 2, np.log(len(used))]) * fit.df_effective
+    close([-2 * fit.loglik, fit.aic, fit.bic], penalties - 2 * loglik, 1e-9)
+
+    line, plain = (own("y ~ z", frame, family, weights="w") for own in (mf.gam, mf.glm))
+    close(line.aic, plain.aic, 1e-9)
+
+
+@pytest.mark.parametrize("effects", ["+ (1|site)", "+ (1 + z || site)", "| site"])
+def test_effects_are_refused_in_the_formulas_own_words(effects):
+    formula = f"y ~ s(z, period=6) {effects}"
+    with pytest.raises(ValueError, match="add C") as refusal:
+        mf.gam(formula, {"y": [1.0], "z": [1.0], "site": ["a"]})
+    assert formula in str(refusal.value) and "cov=" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("family", ["negative_binomial", "gamma"])
+def test_another_family_is_sent_to_a_glm_with_a_spline(family):
+    frame = {"z": np.arange(30.0), "y": np.arange(30) % 7 + 1}
+    with pytest.raises(ValueError, match="glm takes that one") as refusal:
+        mf.gam("y ~ s(z)", frame, family)
+    spline = re.search(r"cr\(.*?\)", str(refusal.value))[0]
+    assert np.isfinite(mf.glm(f"y ~ {spline}", frame, family).coef).all()

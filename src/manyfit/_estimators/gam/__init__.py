@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,15 +19,15 @@ from ..._results.finish import finish
 from ..._results.fit import Fit, Statistic
 from ..._results.inference.anova import Anova
 from ..._results.inference.hypotheses import Test
-from ..._spec import ITERATIONS, NEW_ROW, PREDICTS, WALD, Output, Spec
+from ..._spec import ITERATIONS, LIKELIHOOD, NEW_ROW, PREDICTS, WALD, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import with_some_regressor
 from ..common import counted
-from ..families.names import CANONICAL, canonical_family, canonical_range
+from ..families.names import CANONICAL, FamilyName, canonical_family, canonical_range
 from . import hypotheses
 from .comparison import SmoothComparison
 from .layout import Layout
-from .reading import read_smooths, take_smooths
+from .reading import FIXED_SPLINES, read_smooths, take_smooths
 from .results import AdditiveStatistics, SmoothPredictor
 from .solving import Additive, fit_additive
 
@@ -116,7 +116,7 @@ class GAMFit(Fit):
 SPEC = Spec(
     "gam",
     "Additive model",
-    PREDICTS | WALD | {"rss", "r2", "sigma", NEW_ROW, "anova", "compare"},
+    PREDICTS | WALD | LIKELIHOOD | {"rss", "r2", "sigma", NEW_ROW, "anova"},
     (
         Output("df_effective", public=True, headline=True),
         Output("df_smooths", per="any", public=True),
@@ -125,12 +125,13 @@ SPEC = Spec(
         Output("knots", per="any"),
         Output("centres", per="regressor"),
         Output("shares", per="term"),
-        Output("infinite", per="term", absent=0.0),  # 1 for a term with no finite estimate
+        Output("infinite", per="term", absent=0.0),  # not 0 for a term with no finite estimate
         Output("information", per="triangle", absent=math.nan),
         Output("scores", per="term", absent=math.nan),
         Output("ridges", per="term", absent=math.nan),
         Output("null_fits", per="any", absent=math.nan),
         Output("marks", per="any", absent=math.nan),
+        Output("loglik", absent=math.nan),
         Output("deviance", absent=math.nan),  # for the textbook's comparison
     ),
     {"offset": "row", "smooth": "terms"},
@@ -142,6 +143,15 @@ SPEC = Spec(
     response_range=canonical_range,
     returns=GAMFit,
 )
+
+
+def _check_family(family: Any) -> str:
+    if isinstance(family, str) and family in get_args(FamilyName) and family not in CANONICAL:
+        raise ValueError(
+            f"family is {family!r}; mf.gam takes {', '.join(CANONICAL)}. mf.glm takes that one, "
+            f"with {FIXED_SPLINES}."
+        )
+    return check_choice(family, "family", CANONICAL)
 
 
 @estimator(SPEC)
@@ -178,12 +188,13 @@ def gam(
     Returns
     -------
     GAMFit
-        With `df_effective` and `df_smooths`. Linear terms have errors and tests, and a smooth's
-        terms, "s(z)[1]" and so on, have none: `test("s(z)")`, `anova` and `mf.compare` test it
-        whole. A linear term with no finite estimate is NaN, in a fit that is `SEPARATED`, and has a
-        test and a one-sided interval. The bands of `predict_interval` allow for the smoothing bias,
-        on average over the range, and for a faint smooth's uncertain smoothness. Beyond the range a
-        smooth goes straight on, unless it is a cycle.
+        With `df_smooths` and `df_effective`, which `aic` and `bic` count as its parameters. Linear
+        terms have errors and tests, and a smooth's terms, "s(z)[1]" and so on, have none:
+        `test("s(z)")`, `anova` and `mf.compare` test it whole. A linear term with no finite
+        estimate is NaN, in a fit that is `SEPARATED`, and has a test and a one-sided interval. The
+        bands of `predict_interval` allow for the smoothing bias, on average over the range, and for
+        a faint smooth's uncertain smoothness. Beyond the range a smooth goes straight on, unless it
+        is a cycle.
 
     References
     ----------
@@ -199,7 +210,7 @@ def gam(
     >>> mf.gam(z, np.sin(z) + np.resize([0.1, -0.1], 60), smooth=[0]).predict([1.5]).round(1)
     array([1.])
     """
-    link = canonical_family({"family": check_choice(family, "family", CANONICAL)}).link
+    link = canonical_family({"family": _check_family(family)}).link
     sample, names = with_some_regressor(read_sample(X, y, Options.of(SPEC, options, offset=offset)))
     if not sample.data.intercept or not names:
         raise ValueError("mf.gam needs an intercept and a regressor.")

@@ -175,7 +175,11 @@ def _corrected(
     total = findings[:, [nulls.index(null) for null in hypothesis.nulls]].sum(axis=1)
     excess, reach = total[:, EXCESS], total[:, REACH]
     for term in hypothesis.linear:
-        wald = np.nan_to_num(tables.coef[:, term] / tables.stderr[:, term]) ** 2
+        is_finite = tables.outputs["infinite"][:, term] == 0
+        wald = (
+            np.where(is_finite, np.nan_to_num(tables.coef[:, term] / tables.stderr[:, term]), 0)
+            ** 2
+        )
         excess += np.nan_to_num(tables.outputs[ROOT_AT_ZERO.name][:, term] ** 2 - wald)
         reach += wald
     return np.maximum(gains + excess * np.where(gains < reach, gains / reach, 1), 0)

@@ -5,18 +5,23 @@ Its signed roots allow for rare events, and it knows which terms are infinite. I
 the smooths were estimated, so each root is multiplied by its error over the additive model's.
 """
 
+import dataclasses
+
 import numpy as np
 
 from ..._engine import models
 from ..._engine.panels.dense import Dense
 from ..._engine.runner import Runner
-from ..._engine.tables import Tables
-from ..._kernels.batch.results import SEPARATED
+from ..._engine.tables import Tables, packed
+from ..._kernels.batch.results import ALIASED, SEPARATED
 from ..._spec import PROFILE_KNOTS, ROOT_AT_ZERO
 from .. import glm
 from ..families.names import check_family
 from ..glm.roots import as_outputs
 from ..glm.solving import fit_and_test, method_of
+
+# The output "infinite" is 1 for such a term, and this for the last of any that ran off together.
+_LAST_INFINITE = 2
 
 
 def _fit_given_smooths(
@@ -44,6 +49,40 @@ def _infinite_terms(runner: Runner, tables: Tables) -> np.ndarray:
         return np.zeros(tables.coef.shape, bool)
     identified = models.unit_contrasts(runner, tables, np.ones(len(tables)), ["identified"])
     return separated & (identified.identified == 0)
+
+
+def _is_dependent(tables: Tables) -> np.ndarray:
+    return np.diagonal(tables.inverse_factors(), 0, 1, 2) < 0
+
+
+def _mark_separated(tables: Tables, given: Tables, free: np.ndarray, infinite: np.ndarray) -> None:
+    """Terms that run off together may look aliased to the solver, so the GLM decides."""
+    is_last = np.zeros_like(infinite)
+    is_last[:, free] = _is_dependent(given)
+    is_last &= infinite
+    tables.outputs["infinite"][is_last] = _LAST_INFINITE
+    tables.flags[infinite.any(axis=1)] |= SEPARATED
+    tables.seen |= SEPARATED
+
+    dropped = _is_dependent(tables)
+    only_seems = is_last.any(axis=1) & ~given.has(ALIASED) & ~(dropped & ~is_last).any(axis=1)
+    regained = np.where(only_seems, dropped.sum(axis=1), 0)
+    tables.flags[only_seems] &= ~ALIASED
+    tables.set_rank(tables.rank + regained)
+    tables.outputs["df_effective"] += regained
+    tables.outputs["df_resid"] -= regained
+
+
+def with_infinite_directions(tables: Tables) -> Tables:
+    """A copy whose triangles mark them as dependences, as a GLM's do.
+
+    Such a direction is a row of T, which is huge, as a dependence over its tolerance is.
+    """
+    inverse = tables.inverse_factors()
+    ran_off = tables.outputs.get("infinite", 0) == _LAST_INFINITE
+    inverse[ran_off & ~_is_dependent(tables)] *= -1
+    factors = np.hstack([tables.origins(), packed(inverse, True)])
+    return dataclasses.replace(tables, results=tables.results._replace(factors=factors))
 
 
 def add_roots(
@@ -78,5 +117,4 @@ def add_roots(
         "infinite": infinite.astype(float),
     }
     if infinite.any():
-        tables.flags[infinite.any(axis=1)] |= SEPARATED
-        tables.seen |= SEPARATED
+        _mark_separated(tables, given, free, infinite)

@@ -14,6 +14,10 @@ from ..._inputs.formula.text.parts import split_outside
 from .layout import FEWEST_SPLINES, MOST_SPLINES, Smooth, is_period, is_size
 
 _USUAL = 10  # splines
+FIXED_SPLINES = (
+    "a spline of fixed size in place of s(z), such as cr(z, df=5, constraints='center'), or "
+    "fourier(z, period, 3) for a cycle"
+)
 _OPTIONS = "k", "period", "by"
 # Quoted text, which is skipped; the opening of a smooth; or any other bracket.
 _SMOOTH = re.compile(r"`[^`]*`|'[^']*'|\"[^\"]*\"|(?<![\w.])(s\s*\()|([()])")
@@ -92,8 +96,21 @@ def _own_column(formula: str, request: Request, smooth: dict[str, Request]) -> s
     return name
 
 
+def _refuse_bars(formula: str) -> None:
+    """Here, where the message can still quote the formula as it was written."""
+    terms = split_outside(split_outside(formula, "~")[-1], "+")
+    in_brackets = [term[1:-1] for term in terms if term[:1] + term[-1:] == "()"]
+    if any(len(split_outside(text, "|")) > 1 for text in [formula, *in_brackets]):
+        raise ValueError(
+            f"The formula {formula!r} has random or absorbed effects, which mf.gam does not take. "
+            "For an intercept in each group add C(g), and for a fit in each pass by='g'. mf.mixed "
+            f"has random effects, with {FIXED_SPLINES}."
+        )
+
+
 def take_smooths(formula: str) -> tuple[str, dict[str, Any]]:
     """The formula with each s() as its variable and any factor, and the `smooth` of those."""
+    _refuse_bars(formula)
     smooth: dict[str, Request] = {}
     parts = []
     depth = 0

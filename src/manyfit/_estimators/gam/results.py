@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._engine.data import Block
 from ..._engine.tables import Tables
+from ..._kernels.batch.results import SEPARATED
 from ..._kernels.math.families import Family
 from ..._results.description import Description
 from ..._results.rows.indices import Index, Summand
@@ -20,6 +21,7 @@ from .crowding import knots_width
 from .curve_tests import Hypothesis, test_stages
 from .design import basis_columns, for_each_curve, keep_own_levels, move_knots
 from .layout import Layout
+from .linear_terms import with_infinite_directions
 from .nulls import Null
 from .textbook_tests import test_as_mgcv
 from .working_model import in_chunks
@@ -27,8 +29,6 @@ from .working_model import in_chunks
 
 class AdditiveStatistics(Statistics):
     """The splines' coefficients are shrunk, so they have no tests of their own."""
-
-    shrinks = True
 
     def __init__(
         self, tables: Tables, description: Description, threads: int | None = None
@@ -95,6 +95,15 @@ class AdditiveStatistics(Statistics):
             df = df_resid * (df_resid / (df_resid + chosen)) ** 2
         return df if self.family.free else np.where(np.isnan(df), np.nan, np.inf)
 
+    @cached
+    def loglik(self) -> np.ndarray:
+        """The solver's output takes its place, but in a fit that was saved without one."""
+        return np.full(len(self.tables), np.nan)
+
+    @cached
+    def parameters(self) -> np.ndarray:
+        return self.df_effective
+
     @derived
     def stderr(self) -> np.ndarray:
         return np.where(self._smooth, np.nan, self._reported(self.tables.stderr))
@@ -104,8 +113,14 @@ class AdditiveStatistics(Statistics):
         """The tables keep a huge value for an infinite term, with which to predict."""
         return super()._unidentified | (self.tables.outputs.get("infinite", 0) > 0)
 
-    def untestable(self, terms: np.ndarray | list[int]) -> np.ndarray:
-        return super().untestable(terms) | self._smooth[terms].any()
+    @cached
+    def tested_tables(self) -> Tables:  # type: ignore[override]
+        if not self.tables.seen & SEPARATED:
+            return self.tables
+        return with_infinite_directions(self.tables)
+
+    def is_shrunk(self, terms: np.ndarray | list[int]) -> bool:
+        return bool(self._smooth[terms].any())
 
 
 class SmoothPredictor(FamilyPredictor):

@@ -61,7 +61,7 @@ def fit_additive(model: Additive, runner: Runner, dense: Dense) -> Tables:
         tables.put(crowded[better], rival.take(better))
     tables.outputs["ranges"] = ranges
     _add_marks(model, dense, X, tables)
-    del tables.outputs["loss"]
+    _add_likelihood(model, dense, ~np.isnan(X[..., 0]), tables)
     tables.fail(dense.overflows() & ~tables.has(FAILED), NOT_CONVERGED)
     tables.fail((usable & np.isinf(dense.X)).any(axis=(1, 2)), INVALID_DATA)
     return tables
@@ -97,11 +97,42 @@ def _add_marks(model: Additive, dense: Dense, X: np.ndarray, tables: Tables) -> 
     if model.link == IDENTITY:
         return
     tables.outputs["response_checksum"] = np.vecdot(weights, np.abs(y) + y * y + np.abs(offset))
-    if not model.calibrated:
+
+
+def _log_factorials(counts: np.ndarray) -> np.ndarray:
+    """Those of 0 and 1, which yes-or-no rows and rare events have, take no work."""
+    from scipy.special import gammaln
+
+    found = np.zeros(counts.shape)
+    wanted = counts * (1 - counts) != 0
+    found[wanted] = gammaln(counts[wanted] + 1)
+    return found
+
+
+@np.errstate(all="ignore")
+def _add_likelihood(model: Additive, dense: Dense, is_used: np.ndarray, tables: Tables) -> None:
+    """From the kernel's loss, which lacks the terms in y alone. They are those of `glm`."""
+    loss = tables.outputs.pop("loss")
+    if "offset" in dense.named:
+        is_used = is_used & ~np.isnan(dense.named["offset"][..., 0])
+    y = np.where(is_used, dense.y, 0)
+    weights = np.where(is_used, dense.weights, 0)
+    if model.link == IDENTITY:
+        log_weights = np.log(weights, where=is_used, out=np.zeros(y.shape)).sum(axis=1)
+        loglik = (log_weights - tables.nobs * (np.log(2 * np.pi * loss / tables.nobs) + 1)) / 2
+    elif model.link == LOGIT:
+        is_share = (y > 0) & (y < 1)
+        trials, successes = weights * is_share, weights * y * is_share
+        ways = _log_factorials(trials) - _log_factorials(successes)
+        loglik = (ways - _log_factorials(trials - successes)).sum(axis=1) - loss / 2
+    else:
+        loglik = -np.vecdot(weights, _log_factorials(y)) - loss / 2
+    tables.outputs["loglik"] = np.where(tables.outputs["error_scale"] >= 0, loglik, np.nan)
+    if model.link != IDENTITY and not model.calibrated:
         from scipy.special import xlogy
 
         saturated = xlogy(y, y) + (xlogy(1 - y, 1 - y) if model.link == LOGIT else -y)
-        tables.outputs["deviance"] = tables.outputs["loss"] + 2 * np.vecdot(weights, saturated)
+        tables.outputs["deviance"] = loss + 2 * np.vecdot(weights, saturated)
 
 
 def _column_means(basis: np.ndarray, usable: np.ndarray) -> np.ndarray:

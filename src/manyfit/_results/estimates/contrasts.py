@@ -22,7 +22,7 @@ def is_identified(statistics: Statistics, weights: np.ndarray) -> np.ndarray:
     unit = np.ones(len(weights))
     known = np.nan_to_num(weights)
     found = models.apply(
-        statistics.runner(), statistics.tables, unit, ["identified"], known, in_basis=True
+        statistics.runner(), statistics.tested_tables, unit, ["identified"], known, in_basis=True
     )
     return found.identified != 0
 
@@ -82,7 +82,7 @@ class FitContrast:
     def _is_held(self) -> np.ndarray:
         """Whether it rests on a term that is on a bound, or is infinite."""
         statistics = self.statistics
-        if statistics.shrinks or not statistics.tables.seen & (BOUNDARY | SEPARATED):
+        if not statistics.tables.seen & (BOUNDARY | SEPARATED):
             return np.zeros(len(self.weights), bool)
         involves = (np.isnan(statistics.stderr) & (self.weights != 0)).any(axis=1)
         finite = is_identified(statistics, self.weights[:, None])[:, 0]
@@ -95,13 +95,20 @@ class FitContrast:
             return np.full(len(self.weights), np.nan)
         errors = np.zeros(len(self.weights))
         if self.weights.size:  # absorbed effects may be all that the model has
-            errors = self._errors(statistics.tables, statistics.error_scale, self.weights, True)
+            tables = statistics.tested_tables
+            errors = self._errors(tables, statistics.error_scale, self.weights, True)
         unknown = ~np.isfinite(self.gradient).all(axis=1) | self._is_held()
         return np.where(unknown, np.nan, np.hypot(errors, self._from_effects))
 
     @derived
     def df(self) -> np.ndarray:
-        return self.statistics.df_each(self._in_terms)
+        """An infinite contrast has the least of its terms', as in `test`."""
+        statistics = self.statistics
+        df = statistics.df_each(self._in_terms)
+        if not (statistics.tables.seen & SEPARATED and statistics.has_curved_roots):
+            return df
+        least = np.fmin.reduce(statistics.df_terms, 1, initial=np.nan, where=self.weights != 0)
+        return np.where(self._is_held() & statistics.has(SEPARATED), least, df)
 
     @derived
     def _restraint(self) -> np.ndarray | float:

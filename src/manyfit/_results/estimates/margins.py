@@ -103,15 +103,11 @@ def _where_identified(statistics: Statistics, average: Average, change: Average)
 
 
 def _through_one_index(
-    variables: Variables,
-    link: str,
-    slope: _Slope,
-    average: Average,
-    size: Average,
-    steepness: Average,
+    variables: Variables, link: str, slope: _Slope, average: Average, contrasts: Sequence[Average]
 ) -> list[Quantity]:
-    """`size` is the average of the rows' absolute slopes, if those may cancel."""
+    """The contrasts are this slope's three of `_slope_functions`."""
     statistics = variables.statistics
+    change, size, steepness = contrasts
     if link == "identity":
         only_terms = all(p.term is not None for index in slope.changes.values() for p in index)
         return quantities_of(statistics, average, exact=only_terms)
@@ -124,7 +120,7 @@ def _through_one_index(
         exact = ~(size.value * _UNCANCELLED > np.abs(average.value))
         weights = np.where(exact[..., None], np.eye(terms)[term], pivot.gradient)
         pivot = pivot._replace(gradient=weights)
-    ceiling = None if exact.all() else ceiling_of(variables, slope.name)
+    ceiling = None if exact.all() else ceiling_of(variables, slope.name).over(statistics, change)
     return quantities_of(statistics, average, pivot, exact, ceiling)
 
 
@@ -148,10 +144,10 @@ def _slopes(averager: Averager, variables: Variables, names: list[str]) -> dict[
         if not predictor.has_delta_method:
             found = [quantities_of(statistics, each.without_error()) for each in own]
         elif predictor.has_one_index:
-            size, steepness = contrasts[len(names) + k], contrasts[-1]
-            found = [_through_one_index(variables, predictor.link, slope, own[0], size, steepness)]
+            three = contrasts[k], contrasts[len(names) + k], contrasts[-1]
+            found = [_through_one_index(variables, predictor.link, slope, own[0], three)]
         else:
-            ceiling = ceiling_of(variables, name)
+            ceiling = ceiling_of(variables, name).over(statistics, None)
             found = [quantities_of(statistics, each, ceiling=ceiling) for each in own]
         effects[name] = [_Effect(name, found)]
     return effects

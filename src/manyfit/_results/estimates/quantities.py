@@ -126,10 +126,12 @@ def quantities_of(
 ) -> list[Quantity]:
     """One for each cell. An `exact` pivot is a contrast of the terms alone, and is tested at 0.
 
-    That may be said of each fit and cell. Only the other pivots have the `ceiling`.
+    It and the `ceiling` of the other pivots broadcast to (fits, cells).
     """
     found: list[Quantity] = []
     exact = np.broadcast_to(exact, average.value.shape)
+    if ceiling is not None:
+        ceiling = np.where(exact, np.inf, ceiling)
     for cell in range(average.value.shape[1]):
         own = tested = _own_contrast(statistics, average, cell)
         if pivot is not None:
@@ -139,7 +141,7 @@ def quantities_of(
             tested = dataclasses.replace(tested, gap=None)
         elif is_exact.any() or ceiling is not None:
             gap = np.where(is_exact, tested.estimate, cast(np.ndarray, tested.gap))
-            most = None if ceiling is None else np.where(is_exact, np.inf, ceiling)
+            most = None if ceiling is None else ceiling[:, cell]
             tested = dataclasses.replace(tested, gap=gap, ceiling=most)
         found.append(Pivoted(average.value[:, cell], own.stderr, tested))
     return found

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.tracing.symbols import summed, symbol
+from ..._kernels.batch.results import SEPARATED
 from ..._kernels.inference.model import DEPENDENT
 from ..inference.hypotheses import wald_tests
 from ..inference.joint_roots import joint_statistic
@@ -21,6 +22,7 @@ from ..statistics import Statistics
 from .absorbed import AbsorbedAverager
 from .averages import Average, Averager, Functions
 from .cells import read_shares
+from .contrasts import is_identified
 from .quantities import Quantity, on_link_scale, on_response_scale, quantities_of
 from .variables import Variables
 
@@ -53,24 +55,40 @@ def averager_of(
     return Averager(rows, shares, cell, cells)
 
 
-@np.errstate(all="ignore")
-def ceiling_of(variables: Variables, name: str) -> np.ndarray | None:
-    """The root of the likelihood ratio for all the terms through which this variable acts.
+class Ceiling(NamedTuple):
+    """The root of the likelihood ratio for all the terms through which a variable acts.
 
     Without them it has no effect, so no test of an effect has more evidence. A pivot may claim
     more where the fit is so steep that its means have stopped moving.
     """
+
+    root: np.ndarray | None = None
+    is_understated: Any = False  # with an infinite term, only a lower bound of the ratio is known
+
+    def over(self, statistics: Statistics, change: Average | None) -> np.ndarray | None:
+        """As (fits, cells or 1). Where the index's `change` is finite, no such bound holds it."""
+        if self.root is None:
+            return None
+        if change is None or not np.any(self.is_understated):
+            return self.root[:, None]
+        is_free = self.is_understated[:, None] & is_identified(statistics, change.gradient)
+        return np.where(is_free, np.inf, self.root[:, None])
+
+
+@np.errstate(all="ignore")
+def ceiling_of(variables: Variables, name: str) -> Ceiling:
     statistics = variables.statistics
     predictor = predictor_of(variables.rows)
     is_linear = predictor.link == "identity" and predictor.has_one_index
     if is_linear or not (statistics.has_curved_roots and statistics.roots_are_ratios):
-        return None
+        return Ceiling()
     if not (terms := variables.terms_of(name)):
-        return None
+        return Ceiling()
     weights = np.eye(statistics.coef.shape[1])[terms]
     wald, tested = wald_tests(statistics, weights, None, ["joint"]).joint.T
     stat, tested = joint_statistic(statistics, wald / tested, tested, weights)
-    return np.sqrt(stat * tested)
+    has_infinite = statistics.has(SEPARATED) & np.isnan(statistics.coef[:, terms]).any(axis=1)
+    return Ceiling(np.sqrt(stat * tested), has_infinite)
 
 
 class Scenario(NamedTuple):
@@ -89,25 +107,27 @@ class Scenarios:
     link: str
     is_additive: bool  # a change of level moves every row's index by one contrast of the terms
     has_pivots: bool
-    ceiling: np.ndarray | None
+    ceiling: Ceiling
 
     def difference(self, earlier: int, later: int, outcome: int) -> list[Quantity]:
         """One for each cell."""
         statistics = self.statistics
         before, after = self.each[earlier], self.each[later]
         change = after.means[outcome] - before.means[outcome]
+        shift = None
         if after.eta is not None and before.eta is not None:
             shift = after.eta - before.eta
             if self.link == "identity":
                 return quantities_of(statistics, shift, exact=self.is_additive)
             if self.is_additive and self.has_pivots:
                 return quantities_of(statistics, change, shift, exact=True)
+        ceiling = self.ceiling.over(statistics, shift)
         if self.link == "identity" or not self.has_pivots:
-            return quantities_of(statistics, change, ceiling=self.ceiling)
+            return quantities_of(statistics, change, ceiling=ceiling)
         high, low = (
             on_link_scale(statistics, self.link, s.means[outcome]) for s in (after, before)
         )
-        return quantities_of(statistics, change, high - low, ceiling=self.ceiling)
+        return quantities_of(statistics, change, high - low, ceiling=ceiling)
 
 
 def run_scenarios(
@@ -143,5 +163,5 @@ def run_scenarios(
     has_pivots = through_link or statistics.description.tests != "textbook"
     link = "identity" if on_link else first.link
     is_exact = on_link or (is_additive and first.has_one_index)
-    ceiling = None if is_exact or len(each) < 2 else ceiling_of(variables, *settings[0])
+    ceiling = Ceiling() if is_exact or len(each) < 2 else ceiling_of(variables, *settings[0])
     return Scenarios(statistics, each, link, is_additive, has_pivots, ceiling)

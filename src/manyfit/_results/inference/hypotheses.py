@@ -88,8 +88,9 @@ def wald_tests(
 ) -> Any:
     """As `models.apply`. A perfect fit's statistic is infinite, or NaN if within rounding of 0."""
     runner = statistics.runner()
+    tables = statistics.tested_tables
     tests = models.apply(
-        runner, statistics.tables, statistics.error_scale, wanted, weights, targets, given=given
+        runner, tables, statistics.error_scale, wanted, weights, targets, given=given
     )
     if statistics.tables.seen & PERFECT_FIT and "joint" in wanted:
         fits, perfect, noise = statistics.perfect_fits()
@@ -120,9 +121,10 @@ def _evaluate(statistics: Statistics, weights: np.ndarray, targets: np.ndarray) 
     if seen & DEPENDENT:
         unidentified = tests.identified == 0
         tests.estimate[unidentified] = tests.stderr[unidentified] = np.nan
-    if seen & BOUNDARY or statistics.shrinks:
+    if seen & BOUNDARY:
         held = np.column_stack([statistics.untestable(row != 0) for row in weights])
-        tests.stderr[held & (statistics.has(BOUNDARY)[:, None] | statistics.shrinks)] = np.nan
+        tests.stderr[held & statistics.has(BOUNDARY)[:, None]] = np.nan
+    tests.stderr[:, [statistics.is_shrunk(row != 0) for row in weights]] = np.nan
     return tests
 
 

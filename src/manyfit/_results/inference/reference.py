@@ -16,6 +16,7 @@ from ..._engine.solving.covariance import (
     two_way_ratios,
 )
 from ..._engine.solving.joint_df import joint_test, sandwich_multiplier
+from ..._engine.tables import Tables
 from ..._kernels.batch import results as fields
 from ..._spec import ERROR_FACTOR
 from .. import collinearity
@@ -34,8 +35,19 @@ class Referred:
 
         def __getattr__(self, name: str) -> Any: ...
 
+    @property
+    def tested_tables(self) -> Tables:
+        """Those that contrasts read. Their triangles mark each direction that is not identified."""
+        return self.tables
+
+    def is_shrunk(self, terms: np.ndarray | list[int]) -> bool:
+        """Whether one of these terms is penalised in every fit, and so has no test of its own."""
+        return False
+
     def untestable(self, terms: np.ndarray | list[int]) -> np.ndarray:
-        """The fits in which one of these terms is infinite, or is held on a bound."""
+        """The fits in which one of these terms is infinite, is held on a bound or is shrunk."""
+        if self.is_shrunk(terms):
+            return np.ones(len(self.tables), bool)
         if not self.tables.seen & (fields.SEPARATED | fields.BOUNDARY):
             return np.zeros(len(self.tables), bool)
         return self.has(fields.SEPARATED | fields.BOUNDARY) & np.isnan(self.stderr[:, terms]).any(1)
@@ -380,8 +392,10 @@ class Referred:
         return stat * np.sqrt(wald_multiplier(self.coef, self.cov, self.roots_at, *hypothesis))
 
     def _add_infinite_contrasts(self, roots: np.ndarray, weights: np.ndarray, targets: Any) -> None:
+        """The other terms need errors: a level with no events says nothing of its own slopes."""
         involved = weights != 0
-        has_one = np.count_nonzero(involved & np.isnan(self.coef), axis=1) == 1
+        has_one = (involved & np.isnan(self.coef)).any(axis=1)
+        has_one &= np.count_nonzero(involved & np.isnan(self.stderr), axis=1) == 1
         wanted = has_one & (involved.sum(axis=1) > 1) & self.has(fields.SEPARATED)
         if len(fits := np.flatnonzero(wanted & np.isnan(roots))):
             roots[fits] = root_with_infinite_term(self.of_fits(fits), weights[fits], targets[fits])
