@@ -65,3 +65,12 @@ def test_a_level_whose_own_curve_is_unknown_has_no_pairs(absent, estimator, mode
     close(pairs[0][~lacking], pairs[1], 0.1)
     slopes = [own.marginal_effects(others, "t").pvalue for own in (fit, without)]
     close(*np.log(slopes), 0.3, 0.1)
+
+
+def test_a_mixed_models_pair_is_near_the_test_of_its_own_term():
+    frame = survey("heath")
+    fit = mf.mixed("n ~ hab + (1 | site)", frame, family="poisson")
+    rebased = mf.mixed("n ~ C(hab, Treatment('wood')) + (1 | site)", frame, family="poisson")
+    found = fit.means(frame, "hab").pairs()
+    close(found.pvalue[0], fit.pvalue[1])
+    assert rebased.pvalue[2] < found.pvalue[2] < 1e-3

@@ -121,11 +121,12 @@ def _check_bars(coding: FormulaCoding, options: Options) -> None:
     """The estimator must take the random or absorbed effects that the formula has."""
     formula = coding.formula
     if coding.random and not options.spec.has_random_effects:
+        clusters = "; for errors that allow for groups, pass cov=mf.Cluster('g')"
         raise ValueError(
             f"The formula {formula!r} has random effects, which mf.{options.spec.name} does not "
             "take; mf.mixed has them for a linear, binomial or count model. For a fit in each "
-            "group pass by='g'; for an intercept in each, add C(g); for errors that allow for "
-            "groups, pass cov=mf.Cluster('g')."
+            "group pass by='g'; for an intercept in each, add C(g)"
+            f"{clusters if options.spec.takes('cov') else ''}."
         )
     if coding.effects and options.spec.has_random_effects:
         after_bar = "|".join(split_outside(formula, "|")[1:])

@@ -27,7 +27,6 @@ class Statistics(Referred):
     """
 
     family = LINEAR  # whose scores a sandwich takes
-    shrinks = False  # some terms are always `untestable`
 
     def __init__(
         self, tables: Tables, description: Description, threads: int | None = None
