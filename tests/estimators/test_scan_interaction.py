@@ -129,6 +129,14 @@ def test_the_exposure_as_users_hold_it(convert):
     close(mf.scan(G, Y, C, interaction=list(sex)).coef, expected.coef)
 
 
+def test_categories_that_are_numbers_are_levels():
+    G, C, e, Y = study(4)
+    e[3] = np.nan
+    sex = pd.Categorical(2 - e, categories=[2, 1])
+    for given in sex, pd.Series(sex):
+        close(mf.scan(G, Y, C, interaction=given).coef, mf.scan(G, Y, C, interaction=e).coef)
+
+
 def test_hits_are_those_of_the_interaction(tmp_path):
     G, C, e, Y = study(5, predictors=200)
     G[3, ::7] = np.nan
@@ -151,6 +159,14 @@ def test_the_level_holds_where_the_variance_differs():
     classical = mf.scan(G, Y, interaction=e, cov="classical").pvalue[..., 1]
     assert 0.04 < np.mean(default < 0.05) < 0.065
     assert np.mean(default < 1e-3) < 2.5e-3 < 0.03 < np.mean(classical < 1e-3)
+
+
+def test_the_level_holds_with_four_exposed_rows():
+    e = np.arange(200) < 4
+    Y = np.random.default_rng(0).normal(size=(200, 8000)) * (1 + 2 * e[:, None])
+    pvalue = mf.scan(np.arange(200) % 2, Y, interaction=e).pvalue[..., 1]
+    assert 0.04 < np.mean(pvalue < 0.05) < 0.065
+    assert np.mean(pvalue < 1e-3) < 2e-3
 
 
 def test_bad_calls():
