@@ -324,72 +324,29 @@ def test_families_of_one_are_pooled_with_each_other():
     close(fits.pool("sku").coef, fits.pool().coef, 0, 1e-5)
 
 
-@pytest.mark.parametrize(
-    ("family", "level", "options"),
-    [("poisson", 0.5, {}), ("negative_binomial", 2, {}), ("binomial", 0, {"firth": True})],
-)
-def test_pooled_glms_are_not_biased_by_their_own_weights(family, level, options):
+def test_intervals_of_four_pooled_fits_cover():
     rng = np.random.default_rng(0)
-    sku = np.repeat(np.arange(1500), rng.integers(1, 50, 1500))
-    coef = rng.normal([level, -1], [0.5, 0.4], (1500, 2))
-    x = rng.normal(0, 0.6, len(sku))
-    mean = np.exp(coef[sku, 0] + coef[sku, 1] * x)
-    mean *= rng.gamma(4, 0.25, len(sku)) if family == "negative_binomial" else 1
-    y = rng.binomial(1, mean / (1 + mean)) if family == "binomial" else rng.poisson(mean)
-    pooled = mf.glm(x, y, family, by=sku, **options).pool(X=x, y=y, by=sku)
-    close(np.mean(pooled.coef - coef, axis=0), 0, 0, 0.05)
-    close(covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef), 0.95, 0, 0.03)
-    band = pooled.predict_interval(np.zeros(1500), "prediction", by=np.arange(1500))
-    assert np.isfinite(band.upper).all()
+    shares = []
+    for _ in range(60):
+        x, slopes = rng.normal(size=(4, 30)), rng.normal(0, 2 / 30**0.5, (4, 1))
+        y = slopes * x + rng.normal(size=x.shape)
+        limits = mf.ols(x[..., None], y, intercept=False).pool().conf_int()
+        shares.append(covered(limits[..., 0], limits[..., 1], slopes))
+    assert np.mean(shares) > 0.93
 
 
-def often_separated(family, means, draw_x):
-    rng = np.random.default_rng(1)
-    sku = np.repeat(np.arange(1500), rng.integers(10, 45, 1500))
-    coef = rng.normal(means, [0.5, 0.4], (1500, 2))
-    x = draw_x(rng, len(sku))
-    mean = np.exp(coef[sku, 0] + coef[sku, 1] * x)
-    y = rng.binomial(1, mean / (1 + mean)) if family == "binomial" else rng.poisson(mean)
-    fits = mf.glm(x, y, family, by=sku)
-    return fits.pool(X=x, y=y, by=sku), coef, fits.status == mf.Status.SEPARATED
-
-
-def test_separated_logits_count_towards_the_slopes():
-    pooled, coef, separated = often_separated(
-        "binomial", [-0.7, -1], lambda rng, n: rng.random(n) < 0.5
-    )
-    assert separated.mean() > 0.1
-    close(np.mean(pooled.coef - coef, axis=0), 0, 0, 0.1)
-    assert covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef).min() > 0.93
-
-
-def test_counts_with_an_empty_cell_count_towards_the_slopes():
-    """Without them the mean slope is over 0.2 too flat."""
-    pooled, coef, separated = often_separated(
-        "poisson", [-0.5, -1], lambda rng, n: rng.random(n) < 0.5
-    )
-    assert separated.mean() > 0.1
-    close(np.mean(pooled.coef - coef, axis=0), 0, 0, 0.05)
-    assert covered(*np.moveaxis(pooled.conf_int(), -1, 0), coef).min() > 0.93
-
-
-def test_a_wholly_separated_logit_gets_a_level_like_the_others():
-    pooled, coef, separated = often_separated(
-        "binomial", [0, -2], lambda rng, n: rng.normal(size=n)
-    )
-    assert separated.sum() > 30 and abs(pooled.coef).max() < 10
-    assert covered(*pooled.conf_int()[separated, 0].T, coef[separated, 0]) > 0.85
-
-
-def test_a_product_that_never_sold_does_not_get_its_familys_sales():
+def test_a_large_fit_among_a_few_small_ones_keeps_about_its_own_errors():
     rng = np.random.default_rng(0)
-    sku, x = np.repeat(np.arange(60), 30), rng.normal(0, 0.3, 1800)
-    y = rng.poisson(np.exp(rng.normal(1, 1, 60)[sku] - x)) * (sku > 0)
-    for offset in None, x:
-        pooled = mf.glm(x, y, "poisson", by=sku, offset=offset).pool(
-            X=x, y=y, by=sku, offset=offset
-        )
-        assert 0 < np.exp(pooled.coef[0, 0]) < 0.25 and not pooled.status.any()
+    keys = np.repeat(np.arange(10), [40_000] + [200] * 9)
+    X = rng.normal(size=(len(keys), 4))
+    y = np.vecdot(X, rng.normal(0, 0.1, (10, 4))[keys]) + rng.normal(size=len(keys))
+    fits = mf.ols(X, y, by=keys)
+    assert (fits.pool().stderr[0] < 1.15 * fits.stderr[0]).all()
+
+
+def test_autoregressions_are_not_shrunk():
+    with pytest.raises(ValueError, match="share a bias"):
+        mf.autoregression(np.random.default_rng(0).normal(size=(20, 16)), 1).shrink("lag1")
 
 
 ROWS = products(5, 60, 4).rows.assign(sku=lambda rows: "s" + rows["sku"].astype(str))

@@ -106,6 +106,10 @@ class AcrossFits:
         from few rows are moderated first, and a fit too far out to belong keeps its own estimate.
         It is `pool` with one term in view, so it borrows nothing from the others.
 
+        A fit whose tests follow a profile, as a GLM's or a curve's do, counts by that likelihood.
+        So one with no event, or with an infinite term, has its say and gets a finite estimate.
+        Under a sandwich only a GLM of an intercept alone does; use `pool` if events are few.
+
         Parameters
         ----------
         term : str or int, optional
@@ -168,6 +172,10 @@ class AcrossFits:
             the keys' columns and the families'; or an array with a family for each of `keys`. The
             families' means are pooled too, so a family of one or two leans on all the others.
             They share one covariance, from which those of ten fits or more may depart.
+        X, y, weights, offset, by : optional
+            For a GLM or a curve: the rows that were fitted, as for `residuals`. Any `freq_weights`
+            go into `weights`. A GLM of an intercept alone needs no rows, unless it has an offset
+            and is no Poisson model with its own errors.
 
         Returns
         -------
@@ -175,8 +183,9 @@ class AcrossFits:
             It predicts, with intervals, and saves. `stderr` and `conf_int` allow for the estimated
             means and covariance. Tests, and measures of fit such as `r2` and `aic`, are undefined.
             `unpooled`, which `glance` shows, counts the terms that each fit kept as its own.
-            A fit with invalid data, or that did not converge, keeps its status and is NaN. One
-            with a regressor ten million times the others', as from a fill value, is `INVALID_DATA`.
+            A fit with invalid data keeps its status and is NaN, as does one that is infinite or did
+            not converge, unless its rows were given. One with a regressor ten million times the
+            others', as from a fill value, is `INVALID_DATA`.
 
         Notes
         -----
@@ -185,10 +194,9 @@ class AcrossFits:
         the level at the group's own mean x. The slopes of `scale` and `poly` are pooled in the
         units of x. Splines need the same knots in all groups. A curve's `bounds` are not kept.
 
-        A GLM's information is taken at the pooled coefficients. An infinite slope counts by its
-        profile likelihood, and a fit of nothing but zeros counts as such. With an offset that one
-        stays `SEPARATED`, as it was. Where many logits are separated, `firth=True` keeps more of
-        what their rows say.
+        A GLM or a curve counts by the likelihood of its rows near the pooled coefficients, as in a
+        mixed model. So separation does no harm, and `firth=True` changes nothing. A curve with a
+        robust loss, and a `gee` or a `gam` that is not linear, are refused.
 
         References
         ----------

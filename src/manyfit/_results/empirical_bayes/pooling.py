@@ -11,20 +11,17 @@ from ..._engine.solving.covariance import DF_JOINT
 from ..._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED
 from ..estimates.estimate import Estimate, wald_fields
 from ..statistics import Statistics
-from .coefficients.evidence import (
-    noise_of_rows,
-    own_df,
-    read_evidence,
-    root_mean_square,
-    with_own_moderation,
-)
+from .coefficients.evidence import read_evidence
 from .coefficients.hierarchy import Shrunk, draw_together
 from .coefficients.matrices import Evidence, Families
-from .likelihoods.choice import means_suffice
+from .coefficients.noise import noise_of_rows, own_df, root_mean_square, with_own_moderation
+from .likelihoods.choice import is_plain_glm, means_suffice
 from .likelihoods.glm_rows import FamilyRows
 from .likelihoods.iteration import settle
 from .likelihoods.profiles import ProfileLikelihood
 from .moderation import has_one_scale, is_moderated
+
+_MANY_INFINITE = 0.01  # the share of separated fits from which Wald's errors are far from normal
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -98,6 +95,19 @@ def _draw_means(statistics: Statistics) -> _Drawn:
     return _Drawn(found, 0.0, unit, evidence.rank == 0, is_unsettled)
 
 
+def _check_wald_errors(statistics: Statistics, coef: np.ndarray) -> None:
+    """A sandwich leaves no profiles, and with few events its errors go with the estimates."""
+    description = statistics.description
+    if description.cov == "classical" or description.tests == "textbook":
+        return
+    is_infinite = statistics.has(SEPARATED) & np.isnan(coef)
+    if is_plain_glm(statistics) and is_infinite.mean() > _MANY_INFINITE:
+        raise ValueError(
+            f"The term is infinite in {is_infinite.sum():,} of these fits, so their events are too "
+            "few to shrink by sandwich errors. Use pool(X=...), which takes their rows again."
+        )
+
+
 def _draw_term(statistics: Statistics, term: int, coef: np.ndarray) -> _Drawn:
     """By its profiles if the fits have them, and otherwise by its estimates and their errors."""
     runner = statistics.runner()
@@ -113,6 +123,7 @@ def _draw_term(statistics: Statistics, term: int, coef: np.ndarray) -> _Drawn:
     evidence = Evidence(roots, values, df, np.fmin(own_df(statistics), df))
     families = Families.one(len(df))
     if not has_profiles(statistics.tables):
+        _check_wald_errors(statistics, coef)
         return _Drawn(draw_together(runner, evidence, families), centre, unit, ~usable)
     scales = statistics.error_scale * stderr / statistics.stderr[:, term]
     if statistics.has(SEPARATED).any():
@@ -125,6 +136,11 @@ def _draw_term(statistics: Statistics, term: int, coef: np.ndarray) -> _Drawn:
 @np.errstate(all="ignore")
 def shrink(statistics: Statistics, term: int) -> Pooled:
     """A fit that says nothing of the term gets the mean, and a perfect one keeps its own."""
+    if "recent" in statistics.tables.outputs:  # the last values, from which a series is forecast
+        raise ValueError(
+            "Regressions on their own lags share a bias, which shrinking would not remove, though "
+            "it would narrow the intervals. pool() gives pooled coefficients and forecasts."
+        )
     coef = np.where(statistics.estimable[:, term], statistics.coef[:, term], np.nan)
     stderr = statistics.stderr[:, term]
     if (count := np.count_nonzero(np.isfinite(coef) & (stderr > 0))) < 2:

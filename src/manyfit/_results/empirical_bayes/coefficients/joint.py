@@ -14,17 +14,11 @@ from ...description import Description
 from ...statistics import Statistics
 from ..likelihoods.choice import Source, likelihood_source
 from ..likelihoods.iteration import settle
-from .evidence import (
-    Noise,
-    in_basis,
-    noise_of_rows,
-    read_evidence,
-    with_own_moderation,
-    with_typical,
-)
+from .evidence import in_basis, read_evidence
 from .families import read_families
 from .hierarchy import Shrunk, draw_together
 from .matrices import Evidence, Families, upper_roots
+from .noise import Noise, noise_of_rows, with_own_moderation, with_typical
 from .units import term_units
 
 _SETTING = "coefficients"
@@ -197,12 +191,14 @@ def _pool_some(
     return tables
 
 
-def pool(statistics: Statistics, within: Any, rows: dict[str, Any]) -> tuple[Tables, Description]:
+def pool(
+    statistics: Statistics, within: Any, rows: dict[str, Any] | None = None
+) -> tuple[Tables, Description]:
     """`rows` are the arguments that give the fitted ones again, if any were passed."""
     description = statistics.description
     _check_poolable(description)
     codes = read_families(statistics.runner(), description, within)
-    source = likelihood_source(statistics, rows)
+    source = likelihood_source(statistics, rows or {})
     units = term_units(description)
     pools = _pools(description)
     if len(pools) == 1:

@@ -18,7 +18,7 @@ def _has_family(statistics: Statistics) -> bool:
     return family != LINEAR and (family.family, family.link) != (GAUSSIAN, IDENTITY)
 
 
-def _is_plain_glm(statistics: Statistics) -> bool:
+def is_plain_glm(statistics: Statistics) -> bool:
     """Whether its rows are independent and unpenalised, so that they give its likelihood."""
     description = statistics.description
     can_refit = description.spec.refit is not None and not description.effects
@@ -32,7 +32,7 @@ def _is_curve(statistics: Statistics) -> bool:
 def means_suffice(statistics: Statistics) -> bool:
     """Whether these are GLMs of an intercept alone, whose rows add up to one."""
     tables = statistics.tables
-    if not (_is_plain_glm(statistics) and tables.has_intercept and tables.regressors == 0):
+    if not (is_plain_glm(statistics) and tables.has_intercept and tables.regressors == 0):
         return False
     if not has_offset(statistics):
         return "mean_response" in tables.outputs
@@ -55,13 +55,13 @@ def _without_rows(statistics: Statistics) -> Source:
 def likelihood_source(statistics: Statistics, rows: dict[str, Any]) -> Source | None:
     """None for fits whose estimates and covariances say all. `rows` are as for `residuals`."""
     description = statistics.description
-    is_glm = _is_plain_glm(statistics)
+    is_glm = is_plain_glm(statistics)
     if (_has_family(statistics) and not is_glm) or (
         _is_curve(statistics) and "loss" in description.settings
     ):
         raise ValueError(
-            f"These fits of mf.{description.estimator} are neither linear nor a plain likelihood's, "
-            "so pool would bias them. shrink(term) pools one term."
+            f"These fits of mf.{description.estimator} are neither linear nor of a plain "
+            "likelihood, so pool would bias them. shrink(term) pools one term."
         )
     if not (is_glm or _is_curve(statistics)):
         if rows:

@@ -2,7 +2,8 @@
 
 With the curve f and its gradient g, a row of weight w has the score w·g·(y − f)/V and the
 information w·ggᵀ/V, where V is f for counts and otherwise 1. Both are averaged over 2p points that
-have the parameters' mean and covariance (Stroud 1971, Approximate Calculation of Multiple Integrals).
+have the parameters' mean and covariance (Stroud 1971, Approximate Calculation of Multiple
+Integrals).
 """
 
 import copy

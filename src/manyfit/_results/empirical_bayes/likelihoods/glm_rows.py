@@ -6,7 +6,7 @@ predictor's error, a standard deviation to either side.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -14,13 +14,15 @@ from ...._engine.models import family_means
 from ...._engine.runner import Runner
 from ...._kernels.batch.results import BOUNDARY, FAILED, NOT_CONVERGED, SEPARATED
 from ...._kernels.math.families import BINOMIAL, GAUSSIAN, LINKS, NEGATIVE_BINOMIAL, Family
-from ...resampling.bundles import Bundle, bundles
+from ...resampling.bundles import bundles
 from ...rows.links import to_link_scale
 from ...rows.new_rows import NewRows
 from ...statistics import Statistics
-from ..coefficients.evidence import Weighting, with_typical
+from ..coefficients.evidence import Weighting
 from ..coefficients.matrices import Evidence, triangles
+from ..coefficients.noise import with_typical
 from ..moderation import is_moderated
+from .batches import RowBatch
 from .iteration import Likelihood, Scoring
 from .sources import Source, check_same_rows
 
@@ -28,45 +30,6 @@ _BATCH_CELLS = 1 << 15  # of y, so that a batch's working arrays stay in cache
 _UNBOUNDED = "log", "logit", "probit", "cloglog"  # the links that allow any linear predictor
 _LONGEST_STEP = 3.0  # of such a predictor: a mean's tail is exponential, and no quadratic holds
 _ROUNDING = 1e-9  # of a deviance, for each unit of weight
-
-
-class _Batch(NamedTuple):
-    """Designs with equally many rows. One that is not usable has a weight of 0."""
-
-    fits: np.ndarray  # (designs, responses)
-    columns: np.ndarray  # (designs, terms, rows)
-    y: np.ndarray  # (designs, responses, rows)
-    weights: np.ndarray  # (designs, 1, rows)
-    offset: np.ndarray  # the same
-
-    @classmethod
-    def of(cls, bundle: Bundle) -> "_Batch":
-        weights = bundle.weights[:, None]
-        columns = np.concatenate([weights > 0] * bundle.intercept + [bundle.X.mT], axis=1)
-        offset = bundle.named.get("offset", np.zeros(bundle.weights.shape))[:, None]
-        return cls(bundle.fits, columns, bundle.y, weights, offset)
-
-    def renumbered(self, numbers: np.ndarray) -> "_Batch":
-        """Without the fits whose new number is −1."""
-        designs, responses = np.nonzero(numbers[self.fits] >= 0)
-        return _Batch(
-            numbers[self.fits[designs, responses, None]],
-            self.columns[designs],
-            self.y[designs, responses, None],
-            self.weights[designs],
-            self.offset[designs],
-        )
-
-    def predictors(self, coef: np.ndarray) -> np.ndarray:
-        return coef[self.fits] @ self.columns + self.offset
-
-    def products(self) -> np.ndarray:
-        """Each row's xxᵀ, packed."""
-        first, second = np.tril_indices(self.columns.shape[1])
-        return self.columns[:, first] * self.columns[:, second]
-
-    def weighted(self, values: np.ndarray) -> np.ndarray:
-        return np.where(self.weights > 0, self.weights * values, 0)
 
 
 def has_offset(statistics: Statistics) -> bool:
@@ -81,7 +44,7 @@ def _dispersions(statistics: Statistics) -> np.ndarray:
 
 
 class FamilyRows(Source):
-    def __init__(self, runner: Runner, family: Family, batches: list[_Batch], count: int) -> None:
+    def __init__(self, runner: Runner, family: Family, batches: list[RowBatch], count: int) -> None:
         self.runner = runner
         self.family = family
         self.batches = batches
@@ -91,7 +54,7 @@ class FamilyRows(Source):
     def read(cls, rows: NewRows) -> Self:
         statistics = rows.statistics
         runner = statistics.runner()
-        tasks = runner.map(lambda task: [*map(_Batch.of, task())], bundles(rows, _BATCH_CELLS))
+        tasks = runner.map(lambda task: [*map(RowBatch.of, task())], bundles(rows, _BATCH_CELLS))
         batches = [batch for task in tasks for batch in task]
         found = cls(runner, statistics.family, batches, len(statistics.tables))
         found._check(statistics)
@@ -116,7 +79,7 @@ class FamilyRows(Source):
             is_inside, family_means(runner, family, eta).mean.ravel(), statistics.mean_response
         )
         ones = np.ones((count, 1, 1))
-        batch = _Batch(
+        batch = RowBatch(
             np.arange(count)[:, None], ones, y[:, None, None], ones, np.zeros(ones.shape)
         )
         found = cls(runner, family, [], count)
@@ -139,28 +102,28 @@ class FamilyRows(Source):
     def _check(self, statistics: Statistics) -> None:
         if is_moderated(statistics) and self.family.family == NEGATIVE_BINOMIAL:
             return  # its deviances are at dispersions that it no longer has
-        has_optimum = ~statistics.has(FAILED | NOT_CONVERGED | BOUNDARY)
+        has_optimum = ~statistics.has(FAILED | NOT_CONVERGED | BOUNDARY | SEPARATED)
         deviances = self.deviances(np.nan_to_num(statistics.tables.coef), _dispersions(statistics))
         sizes = statistics.null_deviance + _ROUNDING * self.total(lambda batch: 1.0)
         check_same_rows(deviances, np.where(has_optimum, statistics.deviance, np.nan), sizes)
 
-    def each(self, work: Callable[[Runner, _Batch], np.ndarray], *shape: int) -> np.ndarray:
+    def each(self, work: Callable[[Runner, RowBatch], np.ndarray], *shape: int) -> np.ndarray:
         """Each fit's result, from those of the batches."""
         out = np.zeros((self.count, *shape))
         runner = self.runner.within_task(len(self.batches) == 1)
 
         @np.errstate(all="ignore")
-        def fill(batch: _Batch) -> None:
+        def fill(batch: RowBatch) -> None:
             out[batch.fits] = work(runner, batch)
 
         self.runner.map(fill, self.batches)
         return out
 
-    def total(self, of_rows: Callable[[_Batch], np.ndarray | float]) -> np.ndarray:
+    def total(self, of_rows: Callable[[RowBatch], np.ndarray | float]) -> np.ndarray:
         return self.each(lambda _, batch: np.sum(batch.weights * of_rows(batch), axis=2))
 
     def deviances(self, coef: np.ndarray, dispersions: np.ndarray) -> np.ndarray:
-        def deviance(runner: Runner, batch: _Batch) -> np.ndarray:
+        def deviance(runner: Runner, batch: RowBatch) -> np.ndarray:
             alpha = dispersions[batch.fits, None]
             means = family_means(runner, self.family, batch.predictors(coef), batch.y, alpha)
             return batch.weighted(means.deviance**2).sum(axis=2)
@@ -168,7 +131,7 @@ class FamilyRows(Source):
         return self.each(deviance)
 
     def terms(
-        self, runner: Runner, batch: _Batch, eta: np.ndarray, dispersions: np.ndarray
+        self, runner: Runner, batch: RowBatch, eta: np.ndarray, dispersions: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's information and score about its linear predictor."""
         # A response of −1 is never near the mean, so its Pearson residual gives √V in full.
@@ -179,7 +142,7 @@ class FamilyRows(Source):
             slopes[means.mean < 0] = np.nan
         return batch.weighted(slopes * means.slope), batch.weighted(slopes * (batch.y - means.mean))
 
-    def _with(self, batches: list[_Batch], count: int) -> Self:
+    def _with(self, batches: list[RowBatch], count: int) -> Self:
         return type(self)(self.runner, self.family, [own for own in batches if own.y.size], count)
 
     def take(self, fits: np.ndarray) -> Self:
@@ -191,7 +154,7 @@ class FamilyRows(Source):
         """That of least squares, to which separation is nothing."""
         terms = own.terms
 
-        def roots(_: Runner, batch: _Batch) -> np.ndarray:
+        def roots(_: Runner, batch: RowBatch) -> np.ndarray:
             upper = np.linalg.qr((batch.columns * np.sqrt(batch.weights)).mT, "r")
             return np.pad(upper, [(0, 0), (0, terms - upper.shape[1]), (0, 0)]).mT[:, None]
 
@@ -225,9 +188,8 @@ class _FamilyLikelihood(Likelihood):
         means = rows.total(lambda batch: batch.y) / totals
         top = 1.0 if rows.family.family == BINOMIAL else np.inf
         half_an_event = np.minimum(weighting.errors**2 / totals, 1) / 2
-        self.levels = np.where(
-            means > 0, np.where(means < top, means, 1 - half_an_event), half_an_event
-        )
+        self.levels = np.where(means > 0, means, half_an_event)  # means, off their bounds
+        self.levels = np.where(means < top, self.levels, 1 - half_an_event)
 
         may_be_infinite = statistics.has(SEPARATED | FAILED | NOT_CONVERGED)
         may_be_infinite |= "penalty" in statistics.description.settings  # which hides separation
@@ -236,7 +198,7 @@ class _FamilyLikelihood(Likelihood):
             self.can_keep[:, 0] = (means > 0) & (means < top)
 
     def _evidence(
-        self, sums: Callable[[Runner, _Batch], np.ndarray], coef: np.ndarray, rises: np.ndarray
+        self, sums: Callable[[Runner, RowBatch], np.ndarray], coef: np.ndarray, rises: np.ndarray
     ) -> Evidence:
         """`sums` gives a batch's information, and then its scores."""
         cells = self.terms * (self.terms + 1) // 2
@@ -248,7 +210,7 @@ class _FamilyLikelihood(Likelihood):
     def start(self) -> Evidence:
         """From means that lie halfway between each response and the fit's mean response."""
 
-        def sums(runner: Runner, batch: _Batch) -> np.ndarray:
+        def sums(runner: Runner, batch: RowBatch) -> np.ndarray:
             means = (np.maximum(batch.y, 0) + self.levels[batch.fits, None]) / 2
             eta = to_link_scale(self.link, means)
             information, scores = self.rows.terms(runner, batch, eta, self.dispersions)
@@ -261,7 +223,7 @@ class _FamilyLikelihood(Likelihood):
     def near(self, coef: np.ndarray, cov: np.ndarray) -> Evidence:
         packed = triangles(cov * (2 - np.eye(self.terms)))  # a cell below stands for two
 
-        def sums(runner: Runner, batch: _Batch) -> np.ndarray:
+        def sums(runner: Runner, batch: RowBatch) -> np.ndarray:
             products = batch.products()
             eta = batch.predictors(coef)
             errors = np.sqrt(np.maximum(packed[batch.fits] @ products, 0))

@@ -3,12 +3,12 @@
 | the term | its log-likelihood |
 | --- | --- |
 | is infinite | log Φ(±r): no sample is more extreme, so a tail probability is the sample's own |
-| is a logit's, or a count's log mean's | −r²/2 + log(u/r), where u is Wald's statistic |
+| is of a logit or a log link | −r²/2 + log(u/r), where u is Wald's statistic |
 | any other | −(r − r̂)²/2, where r̂ is the root at the estimate |
 
-The second undoes the modification in r* (Barndorff-Nielsen 1986, Biometrika 73, 307–322), and leaves
-the likelihood given the other terms' sufficient statistics. The slope and the curvature are averaged
-over the pooled value's error (Opper and Archambeau 2009, Neural Computation 21, 786–792).
+The second undoes the modification in r* (Barndorff-Nielsen 1986, Biometrika 73, 307–322), and
+leaves the likelihood given the other terms' sufficient statistics. The slope and the curvature are
+averaged over the pooled value's error (Opper and Archambeau 2009, Neural Computation 21, 786–792).
 """
 
 import numpy as np
