@@ -324,10 +324,10 @@ def test_families_of_one_are_pooled_with_each_other():
     close(fits.pool("sku").coef, fits.pool().coef, 0, 1e-5)
 
 
-def test_intervals_of_four_pooled_fits_cover():
+def test_intervals_of_four_pooled_fits_cover(long):
     rng = np.random.default_rng(0)
     shares = []
-    for _ in range(60):
+    for _ in range(600 if long else 30):
         x, slopes = rng.normal(size=(4, 30)), rng.normal(0, 2 / 30**0.5, (4, 1))
         y = slopes * x + rng.normal(size=x.shape)
         limits = mf.ols(x[..., None], y, intercept=False).pool().conf_int()

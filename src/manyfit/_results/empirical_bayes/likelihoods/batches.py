@@ -6,6 +6,8 @@ import numpy as np
 
 from ...resampling.bundles import Bundle
 
+BATCH_CELLS = 1 << 15  # of y, so that a batch's working arrays stay in cache
+
 
 class RowBatch(NamedTuple):
     """Designs with equally many rows. One that is not usable has a weight of 0."""
@@ -44,3 +46,29 @@ class RowBatch(NamedTuple):
 
     def weighted(self, values: np.ndarray) -> np.ndarray:
         return np.where(self.weights > 0, self.weights * values, 0)
+
+
+def _padded(batches: list[RowBatch]) -> RowBatch:
+    """As one, with as many rows as the last."""
+    rows = batches[-1].y.shape[2]
+    fits, *by_row = zip(*batches, strict=True)
+
+    def lengthened(array: np.ndarray) -> np.ndarray:
+        return np.pad(array, [(0, 0), (0, 0), (0, rows - array.shape[2])])
+
+    joined = [np.concatenate([*map(lengthened, arrays)]) for arrays in by_row]
+    return RowBatch(np.concatenate(fits), *joined)
+
+
+def join_small(batches: list[RowBatch]) -> list[RowBatch]:
+    """Ragged groups come as many small batches, whose calls would cost more than their padding."""
+    runs: list[list[RowBatch]] = []
+    fits = responses = 0
+    for batch in sorted((own for own in batches if own.y.size), key=lambda own: own.y.shape[1:]):
+        fits += batch.fits.size
+        if batch.y.shape[1] != responses or fits * batch.y.shape[2] > BATCH_CELLS:
+            runs.append([])
+            fits = batch.fits.size
+            responses = batch.y.shape[1]
+        runs[-1].append(batch)
+    return [run[0] if len(run) == 1 else _padded(run) for run in runs]

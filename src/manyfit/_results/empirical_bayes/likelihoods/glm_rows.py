@@ -22,11 +22,10 @@ from ..coefficients.evidence import Weighting
 from ..coefficients.matrices import Evidence, triangles
 from ..coefficients.noise import with_typical
 from ..moderation import is_moderated
-from .batches import RowBatch
+from .batches import BATCH_CELLS, RowBatch, join_small
 from .iteration import Likelihood, Scoring
 from .sources import Source, check_same_rows
 
-_BATCH_CELLS = 1 << 15  # of y, so that a batch's working arrays stay in cache
 _UNBOUNDED = "log", "logit", "probit", "cloglog"  # the links that allow any linear predictor
 _LONGEST_STEP = 3.0  # of such a predictor: a mean's tail is exponential, and no quadratic holds
 _ROUNDING = 1e-9  # of a deviance, for each unit of weight
@@ -54,8 +53,8 @@ class FamilyRows(Source):
     def read(cls, rows: NewRows) -> Self:
         statistics = rows.statistics
         runner = statistics.runner()
-        tasks = runner.map(lambda task: [*map(RowBatch.of, task())], bundles(rows, _BATCH_CELLS))
-        batches = [batch for task in tasks for batch in task]
+        tasks = runner.map(lambda task: [*map(RowBatch.of, task())], bundles(rows, BATCH_CELLS))
+        batches = join_small([batch for task in tasks for batch in task])
         found = cls(runner, statistics.family, batches, len(statistics.tables))
         found._check(statistics)
         return found
@@ -143,7 +142,7 @@ class FamilyRows(Source):
         return batch.weighted(slopes * means.slope), batch.weighted(slopes * (batch.y - means.mean))
 
     def _with(self, batches: list[RowBatch], count: int) -> Self:
-        return type(self)(self.runner, self.family, [own for own in batches if own.y.size], count)
+        return type(self)(self.runner, self.family, join_small(batches), count)
 
     def take(self, fits: np.ndarray) -> Self:
         numbers = np.full(self.count, -1)
