@@ -1,7 +1,7 @@
 """Opening saved results."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .._results.choosing.best import restore_best
@@ -10,31 +10,67 @@ from .._results.fit import Fit
 from .._results.saving import schema, storage
 from .streams.accumulator import Accumulator
 
+Functions = Callable | Mapping[str, Callable] | None  # of a `Best`, by its candidates' names
 
-def _attach(descriptions: list[Description], *functions: Callable | None) -> None:
+
+def _check_functions(given: dict[str, Functions]) -> None:
+    for name, value in given.items():
+        if value is None:
+            continue
+        for function in value.values() if isinstance(value, Mapping) else [value]:
+            if not callable(function):
+                raise TypeError(f"{name} is {function!r:.60}; pass the function itself.")
+        if given["model"] is None:
+            raise TypeError(f"{name}= goes with model=; pass that too.")
+
+
+def _by_candidate(argument: str, given: Functions, names: list[str]) -> Mapping[str, Callable]:
+    """`names` are the candidates that are of the user's own functions. Each needs its model."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        given = {names[0]: given} if len(names) == 1 else {}
+    lacks_some = not given or (argument == "model" and len(given) < len(names))
+    if lacks_some or not given.keys() <= {*names}:
+        example = ", ".join(f"{name!r}: ..." for name in names)
+        raise ValueError(f"Each candidate has its own function; pass {argument}={{{example}}}.")
+    return given
+
+
+def _attach(descriptions: dict[str, Description], given: dict[str, Functions], kind: str) -> None:
     """Give the user's functions to the fits that are of one."""
-    own = [description for description in descriptions if hasattr(description.coding, "attach")]
-    if not own:
-        estimator = descriptions[0].estimator
+    names = [name for name, own in descriptions.items() if hasattr(own.coding, "attach")]
+    if not names:
+        estimator = next(iter(descriptions.values())).estimator
         raise ValueError(f"model= is for your own function, and this fit is from {estimator}.")
-    for description in own:
-        description.coding.attach(*functions, description.terms)  # type: ignore[attr-defined]
+    if kind != "Best" and any(isinstance(value, Mapping) for value in given.values()):
+        raise TypeError("A dict of functions is for a Best. This is one fit; pass its function.")
+    functions = [_by_candidate(argument, value, names) for argument, value in given.items()]
+    for name in names:
+        coding: Any = descriptions[name].coding
+        try:
+            coding.attach(*(own.get(name) for own in functions), descriptions[name].terms)
+        except ValueError as error:
+            if kind != "Best":
+                raise
+            raise ValueError(f"For the candidate {name!r}: {error}") from None
 
 
 def load(
     path: str | os.PathLike,
     *,
-    model: Callable | None = None,
-    jac: Callable | None = None,
-    mean: Callable | None = None,
+    model: Functions = None,
+    jac: Functions = None,
+    mean: Functions = None,
 ) -> Any:
     """Open what `Fit.save`, `Best.save` or `Accumulator.save` wrote. No code in the file is run.
 
     Parameters
     ----------
     path : str or Path
-    model, jac, mean : function, optional
-        For a fit of your own function, which it needs again in order to predict.
+    model, jac, mean : function or dict of functions, optional
+        For a fit of your own function, which it needs again in order to predict. A `Best` of
+        several such candidates takes a dict, by their names.
 
     Returns
     -------
@@ -43,7 +79,8 @@ def load(
     Raises
     ------
     ValueError
-        If the file is foreign, truncated or damaged, or from a newer manyfit.
+        If the file is foreign, truncated or damaged, or from a newer manyfit; or if `model` or
+        `mean` does not have the fitted function's values at some made-up rows.
 
     Examples
     --------
@@ -51,11 +88,8 @@ def load(
     >>> mf.load("line.mf").predict([4]).round(3)
     array([3.5])
     """
-    for name, function in {"model": model, "jac": jac, "mean": mean}.items():
-        if function is not None and not callable(function):
-            raise TypeError(f"{name} is {function!r:.60}; pass the function itself.")
-        if function is not None and model is None:
-            raise TypeError(f"{name}= goes with model=; pass that too.")
+    given = {"model": model, "jac": jac, "mean": mean}
+    _check_functions(given)
     kind, state = storage.read(path)
     if kind == "Accumulator" and model is not None:
         raise ValueError("model= is for a fit of your own function, and this is an Accumulator.")
@@ -72,5 +106,5 @@ def load(
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise storage.damaged(path, error) from None
     if model is not None:
-        _attach([own["description"] for own in states.values()], model, jac, mean)
+        _attach({name: own["description"] for name, own in states.items()}, given, kind)
     return result

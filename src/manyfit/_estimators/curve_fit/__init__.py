@@ -295,7 +295,8 @@ def curve_fit(
         a fit's usable rows.
     x : (*batch, n) array or column; a tuple of them, or a frame, for several predictors
     y : (*batch, n, *responses) array
-        Or the name of one of a frame's columns, which is then no predictor.
+        Or the name of one of a frame's columns, which is then no predictor. Nor is one that another
+        argument names, unless it is a time or in the weights' expression, and the model needs it.
     p0 : (parameters,) or (*fits, parameters) array; or labelled with the parameters' names
         By default each fit searches from starts on its own data's scale, as it also does if `p0`
         leads nowhere, or a sine misses the data's strongest cycle.

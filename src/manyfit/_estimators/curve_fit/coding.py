@@ -12,9 +12,11 @@ from ..._engine.data import Block, Data
 from ..._engine.tracing.frozen import Frozen
 from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.source import PlainCoding, Source
+from ..._inputs.formula.coding import as_frame
 from ..._results.description import Description
 from ..._results.saving.schema import expect_array
 from ..._results.saving.storage import storable
+from .marks import Marks, are_alike, check_marks, mark_formula, mark_model
 from .models import Model, prepare_model
 from .points import Curve
 
@@ -53,6 +55,7 @@ class CurveCoding:
     inputs: int = 0  # the number of predictors, once the first rows are read
     takes_y: bool = False  # the model is a likelihood
     mean: Callable | None = None  # a likelihood's, for predictions
+    marks: Marks | None = None  # in a file, by which to know the functions again
     _model: Model | None = None
     _rows: Data | None = None  # a copy of the fitted ones, if they are few
 
@@ -60,13 +63,27 @@ class CurveCoding:
         return vars(self) | {"_model": None, "_rows": None}
 
     def without_code(self) -> "CurveCoding":
-        return dataclasses.replace(self, model=None, jac=None, mean=None)
+        marks = (self.marks or {}) | self._marks()
+        return dataclasses.replace(self, model=None, jac=None, mean=None, marks=marks)
+
+    def _marks(self) -> Marks:
+        """Of the functions that it has."""
+        count = self.bounds.shape[1]
+        if self.model is None:
+            return {}
+        if not self.takes_y:
+            return {"model": mark_model(self.prepared())}
+        marks = {"model": mark_formula(self.model, self.inputs, count, takes_y=True)}
+        if self.mean is not None:
+            marks["mean"] = mark_formula(self.mean, self.inputs, count, takes_y=False)
+        return marks
 
     def check(self, description: Description) -> None:
         """After loading."""
         expect_array(self.bounds, (2, len(description.terms)))
         if self.inputs != description.inputs:
             raise ValueError("its description does not match its tables")
+        check_marks(self.marks)
 
     def attach(self, model: Callable, jac: Any, mean: Any, terms: tuple[str, ...]) -> None:
         """Give a loaded fit its functions back."""
@@ -75,6 +92,13 @@ class CurveCoding:
         self.model = model
         self.jac = jac
         self.mean = mean
+        saved = self.marks or {}  # an old file has none
+        for name, mark in self._marks().items() if saved else ():
+            if name in saved and not are_alike(saved[name], mark):
+                raise ValueError(
+                    f"{name}= is not the function that was fitted: {getattr(self, name).__name__} "
+                    "has other values. Pass that one, with any constants as they were then."
+                )
 
     def prepared(self) -> Model:
         if self.model is None:
@@ -90,6 +114,7 @@ class CurveCoding:
         return self.prepared().curve(self.bounds)
 
     def read(self, X: Any, y: Any, with_response: bool, groups: Any = None) -> Source:
+        X = as_frame(X).to_native() if isinstance(X, dict) else X
         several = isinstance(X, tuple) and not isinstance(self.reader, CubeCoding)
         if several and all(np.ndim(x) for x in X):
             source = self._read_several(X, y, with_response)

@@ -1,28 +1,25 @@
 """The x at which a curve takes a value, and its interval.
 
 Grids bracket the solution of f(x, θ) = y, and SciPy's root finder closes in on it. By the delta
-method its variance is (gᵀVg + σ²/m) / f′(x)², where g = ∂f/∂θ, V is the covariance of θ, and y is
-the mean of m new rows.
+method its variance is (gᵀVg + σ²/mw) / f′(x)², where g = ∂f/∂θ, V is the covariance of θ, and y is
+the mean of m new rows of weight w.
 """
 
 import dataclasses
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
 
 from ..._checks import check_level, is_number
 from ..._engine.data import Block, Data
-from ..._engine.machine import check_memory
-from ..._inputs.containers.shapes import broadcast
-from ..._inputs.containers.source import read_block
 from ..._kernels.batch.results import FAILED, NOT_CONVERGED, SEPARATED
 from ..._results.estimates.estimate import Estimate, wald_fields
 from ..._results.statistics import Statistics
+from ..._types import PerRow, Values
 from .coding import CurveCoding
 from .driver import apply_curves
-from .sharing.coding import layout_of
+from .unknowns import read_readings
 
 EXTENT = "extent"  # an output: the least and the greatest x that were fitted
 _EVEN_SHARES = np.linspace(0, 1, 65)  # of the fitted range
@@ -33,9 +30,6 @@ _MOST_STEPS = 80
 _SOLVED = 1e-6  # of the curve's change over a bracket. A greater miss is a pole or a jump
 _STEP = 1e-6  # of a difference in x, as a share of x or of the fitted range
 _LEAST_STEP = 1e-15  # of x, so that x changes
-# For the check of memory: the bytes for each value, and the values that a fit's grids amount to.
-_BYTES_PER_VALUE = 200
-_GRID_VALUES = 20
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -116,25 +110,6 @@ def _roots_between(statistics: Statistics, ends: np.ndarray, y: np.ndarray) -> n
     return roots
 
 
-def _read_values(fit: Any, y: Any) -> tuple[np.ndarray, tuple]:
-    """As (curves, values), and the shape of the answer."""
-    y = read_block(y, "y", "D").floats()
-    if fit._statistics.description.inputs != 1:
-        raise ValueError("Only a curve of one predictor can be inverted.")
-    shape = (*fit.shape, *y.shape[-1:])
-    if y.ndim > 1 and (y.ndim != len(shape) or broadcast(y.shape, shape) != shape):
-        raise ValueError(
-            f"y has shape {y.shape}; pass a number, a list, or a list for each fit: {shape}."
-        )
-    fits = len(fit._statistics.tables)
-    values = math.prod(y.shape[-1:])
-    layout = layout_of(fit._statistics.description)
-    curves = fits * layout.groups
-    check_memory(_BYTES_PER_VALUE * curves * max(values, _GRID_VALUES), "That many inversions")
-    y = np.repeat(np.broadcast_to(y, shape).reshape(fits, values), layout.groups, axis=0)
-    return y, (*fit.shape, layout.groups * values) if layout.sharing else shape
-
-
 @np.errstate(all="ignore")
 def _solve(statistics: Statistics, y: np.ndarray) -> np.ndarray:
     x = np.full(y.shape, np.nan)
@@ -165,19 +140,22 @@ def _names(y: np.ndarray) -> tuple[str, ...]:
     return tuple(f"x | y[{k}]" for k in range(y.shape[1]))
 
 
-def invert(fit: Any, y: Any) -> np.ndarray:
+def invert(fit: Any, y: Any, *, by: Values | None = None) -> np.ndarray:
     """The x at which each curve takes these values.
 
     Parameters
     ----------
     y : number, (values,) array for all fits, or (*fit.shape, values) array
+        Or a frame of readings, with the response's column and any keys.
+    by : keys, optional
+        Each value's group, as for `predict`. By default the frame's columns that the fit named.
 
     Returns
     -------
     (*fit.shape, values) array, without the last axis for a number
         NaN where a curve never takes the value. Of several solutions it is the lowest within the
         fitted range, and otherwise one outside. With `groups`, the last axis has each group's
-        values in turn.
+        values in turn. Readings that have keys give (readings,), each by its own group's curve.
 
     Examples
     --------
@@ -186,22 +164,33 @@ def invert(fit: Any, y: Any) -> np.ndarray:
     >>> fit.invert([5, 8]).round(1)
     array([2. , 8.1])
     """
-    y, shape = _read_values(fit, y)
-    return _solve(fit._statistics.curves, y).reshape(shape)[()]
+    readings = read_readings(fit, y, by)
+    return _solve(readings.statistics.curves, readings.y).reshape(readings.shape)[()]
 
 
 @np.errstate(all="ignore")
-def invert_interval(fit: Any, y: Any, level: float = 0.95, *, replicates: float = 1) -> Inverse:
+def invert_interval(
+    fit: Any,
+    y: Any,
+    level: float = 0.95,
+    *,
+    replicates: float = 1,
+    weights: PerRow | Callable | None = None,
+    by: Values | None = None,
+) -> Inverse:
     """`invert`, with Wald bounds.
 
     Parameters
     ----------
-    y
+    y, by
         As for `invert`.
     level : float
         The interval's coverage.
     replicates : float
         Each y is the mean of so many new rows. Pass `np.inf` for a level that is known exactly.
+    weights : number, array shaped like y, column name or function, optional
+        The precision of one new row, which a weighted fit needs in the unit of its own weights. A
+        function, such as ``lambda x: 1 / x**2``, is given the result of `invert`.
 
     Returns
     -------
@@ -223,20 +212,24 @@ def invert_interval(fit: Any, y: Any, level: float = 0.95, *, replicates: float 
     """
     if not is_number(replicates) or not float(replicates) > 0:
         raise ValueError(f"replicates is {replicates!r}; pass a positive number, or np.inf.")
-    statistics = fit._statistics.curves
-    layout = layout_of(fit._statistics.description)
-    y, shape = _read_values(fit, y)
+    readings = read_readings(fit, y, by)
+    statistics = readings.statistics.curves
+    layout = readings.layout
+    y = readings.y
+    shape = readings.shape
     x = _solve(statistics, y)
     columns = _evaluate(statistics, x, derivatives=True)
     gradient = columns[:, 1:]
     variance = np.einsum("fjm,fjk,fkm->fm", gradient, np.nan_to_num(statistics.cov), gradient)
-    poisson = "family" in statistics.description.settings
-    noise = columns[:, 0] if poisson else statistics.scale[:, None] ** 2
-    stderr = np.sqrt(variance + noise / float(replicates)) / np.abs(_slopes(statistics, x))
+    if replicates < np.inf or weights is not None:
+        poisson = "family" in statistics.description.settings
+        noise = columns[:, 0] if poisson else statistics.scale[:, None] ** 2
+        variance += noise / (float(replicates) * readings.weights(weights, x))
+    stderr = np.sqrt(variance) / np.abs(_slopes(statistics, x))
     stderr[~np.isfinite(statistics.error_scale)] = np.nan
     stderr[statistics.has(SEPARATED)] = np.nan  # a step has no tangent
-    by_fit = len(fit._statistics.tables), layout.groups * y.shape[1]
-    df = fit._statistics.df_test
+    by_fit = len(readings.statistics.tables), layout.groups * y.shape[1]
+    df = readings.statistics.df_test
     fields = wald_fields(layout.description, shape, x.reshape(by_fit), stderr.reshape(by_fit), df)
     fields |= {"terms": _names(y)} | layout.fields(*_names(y))
     lower, upper = (own.reshape(shape)[()] for own in fields["_limits"](check_level(level)))

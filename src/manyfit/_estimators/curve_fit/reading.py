@@ -1,10 +1,9 @@
 """The arguments of a call with a model: its parameters, their bounds and their starts."""
 
-import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +16,12 @@ from ..._inputs.containers.cubes import CubeCoding
 from ..._inputs.containers.source import PlainCoding, read_block
 from ..._inputs.options import Options
 from ..._inputs.parsing import read_sample
-from ..._inputs.reading import choose_coding, is_formula
+from ..._inputs.reading import is_formula
 from ..._inputs.sample import Sample
 from ..arguments import in_order_of_fits, in_order_of_terms, read_bounds
 from .coding import CurveCoding, parameter_names
 from .driver import Method, fit_curves
+from .predictors import choose_curve_coding
 
 _TRIAL_ROWS = 1000  # on which a model's shape is checked
 
@@ -147,16 +147,6 @@ def read_model(
         PlainCoding(unit, vector=True) if settings.dim is None else CubeCoding(unit, settings.dim)
     )
     return CurveCoding(unit, reader, model, jac, limits, takes_y=takes_y), names
-
-
-def choose_curve_coding(coding: CurveCoding, x: Any, y: Any, settings: Options) -> tuple[Any, Any]:
-    """Give the coding a reader that suits x, and return the x and y for it to read.
-
-    If x is a frame and y names one of its columns, that column is no predictor.
-    """
-    reader, x, y = choose_coding(x, y, settings)
-    coding.reader = dataclasses.replace(cast(PlainCoding, reader), vector=True)
-    return x, y
 
 
 def read_curve(

@@ -17,6 +17,7 @@ from ...._results.saving.schema import expect_array
 from ...._results.saving.storage import storable
 from ...likelihoods.outcomes import distinct_values
 from ..coding import CurveCoding
+from ..marks import check_marks
 
 GROUPS = "groups"  # the argument, and its column
 
@@ -76,6 +77,7 @@ class SharedCoding(CurveCoding):
         expect_array(self.is_own, (len(self.names),), bool)
         if self.inputs != description.inputs or self.terms() != description.terms:
             raise ValueError("its description does not match its tables")
+        check_marks(self.marks)
 
     def attach(self, model: Callable, jac: Any, mean: Any, terms: tuple[str, ...]) -> None:
         super().attach(model, jac, mean, self.names)
