@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import manyfit as mf
 
@@ -31,6 +32,38 @@ def test_the_optimum_is_found_and_intervals_cover(groups, noise, request):
     assert (fit.rss <= rss).all()
     lower, upper = np.moveaxis(fit.conf_int(), -1, 0)
     assert 0.89 < np.mean((lower < truth) & (truth < upper)) < 0.995
+
+
+def least_on_a_grid(x, y):
+    """Of logistic curves with one left level: y is (curves, rows). The right levels are exact."""
+    slopes = np.outer([-1, 1], np.geomspace(0.3, 40, 25)).reshape(-1, 1, 1)
+    shapes = expit(slopes * (x - np.arange(-10, -3, 0.03)[:, None])).reshape(-1, len(x))
+    shapes /= np.linalg.norm(shapes, axis=1, keepdims=True)
+    rises = (y - left for left in np.arange(94, 106, 0.25))
+    return min((own**2).sum() - ((own @ shapes.T) ** 2).max(axis=1).sum() for own in rises)
+
+
+def test_a_plate_with_a_flat_curve_reaches_the_best_of_its_optima():
+    """These plates also have a poorer optimum, at which every curve converges."""
+    rng = np.random.default_rng(1)
+    x = np.repeat(np.linspace(-9, -4, 11), 2)
+    middle = rng.uniform(-8, -5, (200, 2, 1))
+    y = mf.curves.logistic4(x, 100, np.c_[[10, 100]], middle, 2.5)
+    y = (y + 4 * rng.normal(size=y.shape))[[114, 174, 177, 192]]
+    options = {"groups": np.repeat([0, 1], 22), "shared": "left", "tests": "textbook"}
+    fit = mf.curve_fit(mf.curves.logistic4, np.tile(x, (1, 2)), y.reshape(4, 44), **options)
+    assert (fit.rss < [least_on_a_grid(x, own) + 0.1 for own in y]).all()
+
+
+def test_curves_that_are_unlike_the_strongest_are_found():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 100, 80)
+    centres = rng.uniform(10, 90, (12, 1))
+    mean = mf.curves.gaussian(x, rng.choice([-9, 3, 20], (12, 1)), centres, 3, 1)
+    y = mean + rng.normal(0, 0.2, mean.shape)
+    options = {"groups": np.repeat(range(12), 80), "shared": "width"}
+    fit = mf.curve_fit(mf.curves.gaussian, np.tile(x, 12), y.ravel(), **options)
+    assert fit.status == 0 and fit.rss < ((y - mean) ** 2).sum()
 
 
 def test_flat_curves_do_not_narrow_the_interval_of_a_baseline():

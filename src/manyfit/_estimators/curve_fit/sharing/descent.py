@@ -65,6 +65,12 @@ class Linearised(NamedTuple):
         """The curves that their own parameters do not move, as at a dose of zero."""
         return self.lengths[:, : self.own].sum(axis=1) == 0
 
+    def without(self, curves: np.ndarray) -> "Linearised":
+        """As if those in this mask said nothing of the shared parameters."""
+        lower = self.lower.copy()
+        lower[curves, self.own :, self.own : -1] = 0
+        return self._replace(lower=lower)
+
     def products(self) -> tuple[np.ndarray, np.ndarray]:
         """CCᵀ and Cc."""
         corner = self.lower[:, self.own : -1, self.own : -1]
@@ -109,6 +115,17 @@ class Descended(NamedTuple):
     rss: np.ndarray
     converged: np.ndarray
     steps: np.ndarray
+
+    def take(self, sets: np.ndarray, curves: np.ndarray) -> "Descended":
+        return Descended(self.point.take(sets, curves), *(own[sets] for own in self[1:]))
+
+    def put(self, sets: np.ndarray, curves: np.ndarray, other: "Descended") -> None:
+        """Its steps are added."""
+        self.point.shared[sets] = other.point.shared
+        self.point.own[curves] = other.point.own
+        self.rss[sets] = other.rss
+        self.converged[sets] = other.converged
+        self.steps[sets] += other.steps
 
 
 @dataclasses.dataclass

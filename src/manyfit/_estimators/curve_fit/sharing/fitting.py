@@ -1,7 +1,7 @@
 """Fits sets of curves, a chunk at a time, and lays out their terms.
 
 1. Sort each set's rows into its curves.
-2. Find the optimum (`search.py`, `descent.py`).
+2. Find the optimum (`starts.py`, `search.py`, `descent.py`).
 3. Judge each curve, and find the covariance (`optima.py`).
 4. Follow the profiles (`profiles.py`).
 """
@@ -39,8 +39,9 @@ from .descent import Solver
 from .models import Forms
 from .optima import Optima, conclude
 from .profiles import own_profiles, shared_profiles
-from .search import Start, find_optima
+from .search import find_optima
 from .sets import Rows, Sets, as_batch
+from .starts import Start
 
 # Outputs, with a column for each group.
 CURVE_STATUS = "status_of_curves"

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...._engine.pvalues import tails
 from ...._engine.tables import Tables
 from ...._kernels.batch.results import BOUNDARY, FAILED, NOT_CONVERGED, SEPARATED
 from ..driver import LEAST_SEARCHING_ITERATIONS
@@ -71,13 +72,22 @@ class Optima(NamedTuple):
         return self.own.outputs[INFINITE]
 
 
-def _shared_inverse(normal: Normal, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def shared_inverse(normal: Normal, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """S⁻¹, and whether the rows determine the shared parameters."""
     information = normal.holding(held).information
     determined = np.linalg.eigvalsh(information).min(axis=1, initial=1) > _LEAST_EIGENVALUE
     information[~determined] = np.eye(held.shape[1])
     inverse = _inverse_lower(np.linalg.cholesky(information)) / normal.lengths[:, None]
     return np.where(held[:, None], 0, inverse), determined
+
+
+def flat_pvalues(
+    solver: Solver, sets: Sets, own: Tables, scale: np.ndarray, df: np.ndarray
+) -> np.ndarray:
+    """Of each curve's F test against a constant. `scale` and `df` are each set's."""
+    tested = np.full(sets.data.count, max(np.less(*solver.forms.whole.bounds).sum() - 1.0, 1))
+    fstat = (own.explained_norm / sets.each_curve(scale)) ** 2 / tested
+    return tails(solver.runner, fstat, sets.each_curve(np.where(df > 0, df, np.nan)), tested)
 
 
 def _curve_inverses(found: Linearised, shared: np.ndarray, has_error: np.ndarray) -> np.ndarray:
@@ -105,12 +115,11 @@ def conclude(solver: Solver, sets: Sets, found: Descended) -> Optima:
     mark_undefined(solver.runner, form, given, own)
 
     # Such a curve fits its noise another way once φ moves, so its derivatives overstate its hold.
-    is_known = ~own.has(NOT_CONVERGED) | linearised.are_controls()
-    linearised.lower[~is_known, linearised.own :, linearised.own : -1] = 0
+    linearised = linearised.without(own.has(NOT_CONVERGED) & ~linearised.are_controls())
 
     lowest, highest = solver.forms.shared_bounds
     held = (shared <= lowest) | (shared >= highest)
-    shared_inverse, determined = _shared_inverse(Normal.of(sets, linearised), held)
+    inverse, determined = shared_inverse(Normal.of(sets, linearised), held)
     on_bound = (own.coef <= form.bounds[0]) | (own.coef >= form.bounds[1])
     has_error = ~own.has(FAILED | NOT_CONVERGED)[:, None] & ~on_bound
     has_error &= ~own.has(SEPARATED)[:, None] | (form.curve().linear > 0)
@@ -125,5 +134,5 @@ def conclude(solver: Solver, sets: Sets, found: Descended) -> Optima:
         linearised=linearised,
         on_bound=on_bound,
         has_error=has_error,
-        inverse=_curve_inverses(linearised, sets.each_curve(shared_inverse), has_error),
+        inverse=_curve_inverses(linearised, sets.each_curve(inverse), has_error),
     )

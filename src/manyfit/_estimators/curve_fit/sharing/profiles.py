@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._engine.data import Data
-from ...._engine.pvalues import tails
 from ...._engine.tables import Tables, allocate, packed
 from ...._kernels.batch.results import NOT_CONVERGED, SEPARATED
 from ...._spec import PROFILE_KNOTS
@@ -27,7 +26,7 @@ from ..traces import (
     WIDEST_LOGARITHM,
 )
 from .descent import Point, Solver
-from .optima import Optima, conclude
+from .optima import Optima, conclude, flat_pvalues
 from .sets import Rows, as_batch, runs
 
 _UNSEEN = 1e-12  # the share of the information in some direction that is only rounding
@@ -212,11 +211,9 @@ def _without_flat_curves(
     sets = optima.sets
     if optima.held.all() or not len(solver.forms.conditional.prepared().nonlinear()):
         return optima
-    tested = np.full(sets.data.count, max(np.less(*solver.forms.whole.bounds).sum() - 1.0, 1))
-    fstat = (optima.own.explained_norm / sets.each_curve(scale)) ** 2 / tested
-    pvalue = tails(solver.runner, fstat, sets.each_curve(np.where(df > 0, df, np.nan)), tested)
+    pvalue = flat_pvalues(solver, sets, optima.own, scale, df)
     kept = (pvalue < _ACTIVE) & ~optima.own.has(NOT_CONVERGED)
-    kept |= ~sets.each_curve(np.logical_or.reduceat(kept, sets.firsts))
+    kept |= ~sets.each_curve(sets.any(kept))
     kept |= optima.linearised.are_controls()
     if kept.all():
         return optima

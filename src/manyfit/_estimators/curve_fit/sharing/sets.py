@@ -77,20 +77,36 @@ class Sets(NamedTuple):
     def total(self, per_curve: np.ndarray) -> np.ndarray:
         return np.add.reduceat(per_curve, self.firsts)
 
+    def any(self, per_curve: np.ndarray) -> np.ndarray:
+        return np.logical_or.reduceat(per_curve, self.firsts)
+
     def take(self, chosen: np.ndarray) -> tuple["Sets", np.ndarray]:
         """Some sets, which may repeat; and the numbers of their curves."""
-        data = self.data
-        assert data.starts is not None and data.stops is not None
         curves = runs(self.firsts[chosen], self.sizes[chosen])
-        data = data.with_ranges_along(0, data.starts[curves], data.stops[curves])
-        return Sets(data, self.sizes[chosen]), curves
+        return Sets(self.curves(curves), self.sizes[chosen]), curves
 
     def with_only(self, kept: np.ndarray) -> "Sets":
         """The curves in this mask, which has some of every set."""
+        return Sets(self.curves(kept), self.total(kept.astype(np.int64)))
+
+    def curves(self, chosen: np.ndarray) -> Data:
+        """With a problem for each of these."""
         data = self.data
         assert data.starts is not None and data.stops is not None
-        data = data.with_ranges_along(0, data.starts[kept], data.stops[kept])
-        return Sets(data, self.total(kept.astype(np.int64)))
+        return data.with_ranges_along(0, data.starts[chosen], data.stops[chosen])
+
+    def ranks(self, per_curve: np.ndarray) -> np.ndarray:
+        """Within each set, from 0 for the least."""
+        order = np.lexsort([per_curve, self.each_curve(self.firsts)])
+        return np.argsort(order) - self.each_curve(self.firsts)
+
+    def variation(self) -> np.ndarray:
+        """Each curve's squares of y about its mean. The curves' rows must follow each other."""
+        data = self.data
+        assert data.starts is not None
+        y = data.response.values.ravel()
+        means = np.add.reduceat(y, data.starts) / data.lengths()
+        return np.add.reduceat((y - np.repeat(means, data.lengths())) ** 2, data.starts)
 
     def pooled(self) -> Data:
         """With a problem for each set. Its curves' rows must follow each other."""
