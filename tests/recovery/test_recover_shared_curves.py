@@ -66,6 +66,34 @@ def test_curves_that_are_unlike_the_strongest_are_found():
     assert fit.status == 0 and fit.rss < ((y - mean) ** 2).sum()
 
 
+@pytest.mark.parametrize(
+    ("model", "lowest", "highest", "shared", "groups"),
+    [
+        (mf.curves.biexponential, [2, 0.3, 2, 1.5], [9, 0.3, 9, 6], "rate1", 5),
+        (mf.curves.biexponential, [2, 0.1, 2, 3], [9, 0.7, 9, 3], "rate1", 40),
+        (mf.curves.logistic5, [10, 0, 2, 0.5, 0.5], [10, 3, 8, 1.5, 0.5], ["left", "skew"], 5),
+    ],
+)
+def test_curves_that_can_be_written_in_two_ways_are_matched(model, lowest, highest, shared, groups):
+    """The rate that is shared may be the slow one or the fast one."""
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 10, 30)
+    truth = rng.uniform(lowest, highest, (4 * groups, len(lowest)))
+    mean = model(x, *truth.T[..., None]).reshape(4, -1)
+    y = mean + rng.normal(0, 0.03, mean.shape)
+    options = {"groups": np.repeat(range(groups), 30), "shared": shared, "tests": "textbook"}
+    fit = mf.curve_fit(model, np.tile(x, (1, groups)), y, **options)
+    assert (fit.rss < ((y - mean) ** 2).sum(axis=1)).all()
+
+
+def test_the_level_that_is_named_is_shared_though_the_other_would_fit_better():
+    rng = np.random.default_rng(0)
+    y = mf.curves.hill(DOSES, np.c_[[90, 100, 110]], 10, 3e-7, 1.2) + rng.normal(0, 1, (3, 11))
+    options = {"groups": np.repeat(range(3), 11), "shared": "baseline", "tests": "textbook"}
+    fit = mf.curve_fit(mf.curves.hill, np.tile(DOSES, 3), y.ravel(), **options)
+    assert fit.term("baseline").coef == pytest.approx(100, abs=5)
+
+
 def test_flat_curves_do_not_narrow_the_interval_of_a_baseline():
     dose, y, group, _, _ = simulate(1, 12, 4, flat=9)
     fit, active = (

@@ -10,10 +10,10 @@ from .._results.fit import Fit
 from .._results.saving import schema, storage
 from .streams.accumulator import Accumulator
 
-Functions = Callable | Mapping[str, Callable] | None  # of a `Best`, by its candidates' names
+_Functions = Callable | Mapping[str, Callable] | None  # of a `Best`, by its candidates' names
 
 
-def _check_functions(given: dict[str, Functions]) -> None:
+def _check_functions(given: dict[str, _Functions]) -> None:
     for name, value in given.items():
         if value is None:
             continue
@@ -24,7 +24,7 @@ def _check_functions(given: dict[str, Functions]) -> None:
             raise TypeError(f"{name}= goes with model=; pass that too.")
 
 
-def _by_candidate(argument: str, given: Functions, names: list[str]) -> Mapping[str, Callable]:
+def _by_candidate(argument: str, given: _Functions, names: list[str]) -> Mapping[str, Callable]:
     """`names` are the candidates that are of the user's own functions. Each needs its model."""
     if given is None:
         return {}
@@ -37,7 +37,7 @@ def _by_candidate(argument: str, given: Functions, names: list[str]) -> Mapping[
     return given
 
 
-def _attach(descriptions: dict[str, Description], given: dict[str, Functions], kind: str) -> None:
+def _attach(descriptions: dict[str, Description], given: dict[str, _Functions], kind: str) -> None:
     """Give the user's functions to the fits that are of one."""
     names = [name for name, own in descriptions.items() if hasattr(own.coding, "attach")]
     if not names:
@@ -59,9 +59,9 @@ def _attach(descriptions: dict[str, Description], given: dict[str, Functions], k
 def load(
     path: str | os.PathLike,
     *,
-    model: Functions = None,
-    jac: Functions = None,
-    mean: Functions = None,
+    model: _Functions = None,
+    jac: _Functions = None,
+    mean: _Functions = None,
 ) -> Any:
     """Open what `Fit.save`, `Best.save` or `Accumulator.save` wrote. No code in the file is run.
 

@@ -1,7 +1,7 @@
 """Fits sets of curves, a chunk at a time, and lays out their terms.
 
 1. Sort each set's rows into its curves.
-2. Find the optimum (`starts.py`, `search.py`, `descent.py`).
+2. Find the optimum (`starts.py`, `search.py`, `doubts.py`, `descent.py`).
 3. Judge each curve, and find the covariance (`optima.py`).
 4. Follow the profiles (`profiles.py`).
 """

@@ -1,12 +1,4 @@
-"""Finds each set's optimum.
-
-A curve that is only noise has many valleys, and which is best depends on the shared parameters φ.
-So a set that has such a curve has several optima in φ, and gets further starts.
-
-That is not done if a flat curve has no optimum, which the set's status then says. Lower sums of
-squares then have a φ that suits the noise: for ten flat curves beside two others, a search for them
-makes a baseline's error two thirds larger.
-"""
+"""Finds each set's optimum: from its first start, and then from any further ones."""
 
 import numpy as np
 
@@ -15,8 +7,8 @@ from ...._kernels.batch.results import NOT_CONVERGED
 from ..driver import LEAST_SEARCHING_ITERATIONS
 from ..search import POOR
 from .coding import SharedCoding
-from .descent import Descended, Normal, Point, Solver
-from .optima import flat_pvalues, shared_inverse
+from .descent import Descended, Point, Solver
+from .doubts import Doubts, Starts
 from .sets import Sets
 from .starts import Start, fit_apart, from_one_curve, from_separate_curves, have_one_x
 
@@ -26,22 +18,25 @@ _MOST_STEPS = 50  # of φ
 _MOST_REVIEWS = 4
 _SAME = 1e-6  # the share by which two descents to one optimum may differ
 _NEW_VALLEY = 0.1  # in variances. A review that gains more is followed by another
-_SURELY_ACTIVE = 1e-4  # for the F test, which does not allow for the search among shapes
-_MOVES = np.outer([-1, 1], [0.5, 1, 1.5, 2.25, 3, 4.5]).ravel()  # to further starts, in errors
-_FAVOURED = 6  # the most curves whose own φ is a further start
 _MOST_RETRIES = 3
+_LARGE_SET = 32  # curves
 _RETRY_STEPS = 6  # of φ, before the further starts are compared
-_LOWER = 1e-3  # in variances. A further start must gain so much
+_LOWER = 5 * _ROUGHLY  # a further start must gain so much
 
 
-def _review(solver: Solver, sets: Sets, point: Point, start: Start) -> tuple[Point, np.ndarray]:
+def _fit_without_search(solver: Solver, sets: Sets, point: Point, start: Start) -> Tables:
+    return solver.fit_own(sets, point, min(start.max_iter, LEAST_SEARCHING_ITERATIONS - 1))
+
+
+def _review(
+    solver: Solver, sets: Sets, point: Point, start: Start, every_curve: bool = False
+) -> tuple[Point, np.ndarray]:
     """Search again for the curves that fit poorly, or have no optimum. Also returns the sets' sums
     of squares.
     """
-    own = solver.fit_own(sets, point, min(start.max_iter, LEAST_SEARCHING_ITERATIONS - 1))
-    doubtful = own.has(NOT_CONVERGED) | (own.outputs["r2"] < 1 - POOR)
-    curves = np.flatnonzero(doubtful & ~have_one_x(solver, sets))
-    if len(curves):
+    own = _fit_without_search(solver, sets, point, start)
+    doubtful = own.has(NOT_CONVERGED) | (own.outputs["r2"] < 1 - POOR) | every_curve
+    if doubtful.any() and len(curves := np.flatnonzero(doubtful & ~have_one_x(solver, sets))):
         alone = Sets(sets.curves(curves), np.ones(len(curves), np.int64))
         here = Point(sets.each_curve(point.shared)[curves], own.coef[curves])
         own.put(curves, solver.fit_own(alone, here, start.max_iter, start.trusted))
@@ -70,67 +65,52 @@ def _descend_and_review(solver: Solver, sets: Sets, point: Point, start: Start) 
     return found
 
 
-def _flat_curves(
-    solver: Solver, sets: Sets, found: Descended, apart: Tables
-) -> tuple[np.ndarray, np.ndarray]:
-    """Those that may be only noise, and each set's scale."""
-    free = np.count_nonzero(np.less(*solver.forms.shared_bounds))
-    df = sets.total(sets.data.lengths() - solver.forms.own) - free
-    scale = np.sqrt(found.rss / df)
-    is_flat = flat_pvalues(solver, sets, apart, scale, df) > _SURELY_ACTIVE
-    return is_flat & ~have_one_x(solver, sets), scale
+def _descend_briefly(solver: Solver, sets: Sets, point: Point) -> Descended:
+    held = np.zeros(point.shared.shape, bool)
+    return solver.descend(sets, point, held, np.full(len(held), _ROUGHLY), _RETRY_STEPS)
 
 
-def _further_starts(
-    solver: Solver, coding: SharedCoding, sets: Sets, found: Descended, apart: Tables
-) -> tuple[np.ndarray, np.ndarray]:
-    """For the sets that have converged with a flat curve: each start's set, in order, and its φ.
+def _are_turned_round(solver: Solver, sets: Sets, before: Point, after: Point) -> np.ndarray:
+    """The sets in which a nonlinear parameter has become negative for most curves.
 
-    They lie to both sides of the optimum, as far as the other curves allow. If those leave φ open,
-    the values of the curves that fit best on their own are starts too.
+    A negative slope swaps a sigmoid's levels. The set would then share its other level, which may
+    fit better but is not what was asked.
     """
-    shared = found.point.shared
-    is_flat, scale = _flat_curves(solver, sets, found, apart)
-    if not is_flat.any():
-        return np.empty(0, np.int64), shared[:0]
-
-    held = np.broadcast_to(np.equal(*solver.forms.shared_bounds), shared.shape)
-    own = solver.fit_own(sets, found.point, LEAST_SEARCHING_ITERATIONS - 1)
-    linearised = solver.linearise(sets, shared, own)
-    from_all, determined = shared_inverse(Normal.of(sets, linearised), held)
-    from_others, is_pinned = shared_inverse(Normal.of(sets, linearised.without(is_flat)), held)
-    doubtful = found.converged & determined & sets.any(is_flat)
-    doubtful &= ~sets.any(is_flat & own.has(NOT_CONVERGED))
-
-    axes = np.where(is_pinned[:, None, None], from_others, from_all) * scale[:, None, None]
-    owners, terms = np.nonzero(doubtful[:, None] & ~held)
-    moved = shared[owners, None] + _MOVES[:, None] * axes[owners, terms, None]
-    favoured = sets.each_curve(doubtful & ~is_pinned)
-    favoured &= sets.ranks(-apart.explained_norm) < _FAVOURED
-
-    set_of_curve = sets.each_curve(np.arange(len(shared)))
-    owners = np.append(np.repeat(owners, len(_MOVES)), set_of_curve[favoured])
-    starts = np.vstack([moved.reshape(-1, shared.shape[1]), apart.coef[favoured][:, coding.shared]])
-    order = np.argsort(owners, kind="stable")
-    return owners[order], starts[order].clip(*solver.forms.shared_bounds)
+    nonlinear = solver.forms.whole.prepared().nonlinear()
+    old, new = (np.hstack([own, sets.each_curve(shared)]) for shared, own in (before, after))
+    turned = sets.total(1 * ((old > 0) & (new < 0))[:, nonlinear])
+    return (2 * turned > sets.sizes[:, None]).any(axis=1)
 
 
-def _best_of_starts(
-    solver: Solver,
-    sets: Sets,
-    found: Descended,
-    owners: np.ndarray,
-    shared: np.ndarray,
-    start: Start,
-) -> tuple[np.ndarray, Descended]:
-    """The sets that have these starts, and for each the best point that a few steps reach."""
+def _better_points(
+    solver: Solver, sets: Sets, found: Descended, further: Starts, start: Start, misfits: bool
+) -> tuple[np.ndarray, Point]:
+    """The sets in which some start soon beats what was found, and the best point of each."""
+    owners, shared = further
     copies, curves = sets.take(owners)
-    point, _ = _review(solver, copies, Point(shared, found.point.own[curves]), start)
-    held = np.zeros(shared.shape, bool)
-    tried = solver.descend(copies, point, held, np.full(len(owners), _ROUGHLY), _RETRY_STEPS)
-    chosen, firsts = np.unique(owners, return_index=True)
+    before = found.point.take(owners, curves)
+    point, _ = _review(solver, copies, Point(shared, before.own), start, every_curve=misfits)
+    tried = _descend_briefly(solver, copies, point)
+    if misfits:
+        tried.rss[_are_turned_round(solver, copies, before, tried.point)] = np.inf
+    _, firsts = np.unique(owners, return_index=True)
     best = np.lexsort([tried.rss, owners])[firsts]
-    return chosen, tried.take(best, copies.take(best)[1])
+    to_beat = found.rss * (1 - _LOWER / sets.total(sets.data.lengths()))
+    best = best[tried.rss[best] < to_beat[owners[best]]]
+    return owners[best], tried.point.take(best, copies.take(best)[1])
+
+
+def _promising(solver: Solver, doubts: Doubts, further: Starts, start: Start) -> Starts | None:
+    """A misfit's starts cost a search of every curve. So a large set tries them on a few first."""
+    is_large = doubts.sets.sizes > _LARGE_SET
+    chosen = np.flatnonzero(~is_large)
+    if (of_large := further.of_sets(np.flatnonzero(is_large))) is not None:
+        kept = doubts.witnesses()
+        few = doubts.sets.with_only(kept)
+        point = doubts.found.point
+        found = _descend_briefly(solver, few, Point(point.shared, point.own[kept]))
+        chosen = np.append(chosen, _better_points(solver, few, found, of_large, start, True)[0])
+    return further.of_sets(chosen)
 
 
 def _retry(
@@ -138,22 +118,26 @@ def _retry(
 ) -> None:
     """Replace what was found by any better optimum, and then look about that one."""
     going = np.arange(len(sets.sizes))
-    rows = sets.total(sets.data.lengths())
     for _ in range(_MOST_RETRIES):
         some, curves = sets.take(going)
         here = found.take(going, curves)
-        owners, shared = _further_starts(solver, coding, some, here, apart.take(curves))
-        if not len(owners):
+        own = _fit_without_search(solver, some, here.point, start)
+        doubts = Doubts(solver, coding, some, here, own, apart.take(curves))
+        for_flat_curves, for_misfits = doubts.further_starts()
+        for_misfits = for_misfits and _promising(solver, doubts, for_misfits, start)
+
+        improved = np.zeros(len(going), bool)
+        for further, misfits in (for_flat_curves, False), (for_misfits, True):
+            if further is None:
+                continue
+            better, point = _better_points(solver, some, here, further, start, misfits)
+            if len(better):
+                moved, its_curves = some.take(better)
+                here.put(better, its_curves, _descend_and_review(solver, moved, point, start))
+                improved[better] = True
+        found.put(going, curves, here._replace(steps=here.steps - found.steps[going]))
+        if not len(going := going[improved]):
             return
-        chosen, best = _best_of_starts(solver, some, here, owners, shared, start)
-        going = going[chosen]
-        is_lower = best.rss < found.rss[going] * (1 - _LOWER / rows[going])
-        if not is_lower.any():
-            return
-        point = best.point.take(is_lower, np.repeat(is_lower, sets.sizes[going]))
-        going = going[is_lower]
-        some, curves = sets.take(going)
-        found.put(going, curves, _descend_and_review(solver, some, point, start))
 
 
 def find_optima(solver: Solver, coding: SharedCoding, sets: Sets, start: Start) -> Descended:
