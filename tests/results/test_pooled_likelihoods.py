@@ -114,6 +114,8 @@ def test_shrunk_logits_are_those_of_the_mixed_model_by_quadrature():
     assert np.count_nonzero(events == 0) > 20
     close([shrunk.mean, shrunk.tau], best, 0, 0.01)
     close(shrunk.estimate, masses @ logits / masses.sum(1), 0, 0.02)
+    firth = mf.glm("y ~ 1", rows, "binomial", by="area", firth=True)
+    close(firth.shrink(0).estimate, shrunk.estimate, 0, 1e-3)
     for pooled, tolerance in (fits.pool(), 1e-6), (fits.pool(X=rows), 1e-3):
         close(pooled.coef[:, 0], shrunk.estimate, 0, tolerance)
         close(pooled.stderr[:, 0], shrunk.stderr, 0, tolerance)

@@ -196,7 +196,7 @@ class AcrossFits:
 
         A GLM or a curve counts by the likelihood of its rows near the pooled coefficients, as in a
         mixed model. So separation does no harm, and `firth=True` changes nothing. A curve with a
-        robust loss, and a `gee` or a `gam` that is not linear, are refused.
+        robust loss or with `groups`, and a `gee` or a `gam` that is not linear, are refused.
 
         References
         ----------

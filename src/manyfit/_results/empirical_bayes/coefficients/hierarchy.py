@@ -22,7 +22,7 @@ from .kernel import Priors, Weighed
 from .matrices import Evidence, Families, diagonals, places, solve, triangles, update, weigh
 from .own_terms import restore_terms, without_terms
 from .scales import family_spreads
-from .spread import PRECISE, Spread, estimate_spread
+from .spread import PRECISE_SPREAD, Spread, estimate_spread
 
 _SUSPECT = 5.0  # robust standard deviations, beyond which a fit stays out until it has been tested
 _FALSE_ALARM = 0.01  # the chance that any fit of a normal sample is taken for wild
@@ -212,7 +212,7 @@ def learn_hierarchy(
     evidence: Evidence,
     families: Families,
     has_level: bool,
-    tolerance: float = PRECISE,
+    tolerance: float = PRECISE_SPREAD,
     earlier: Hierarchy | None = None,
 ) -> Hierarchy:
     """The terms should be in units that make the fits' information of a moderate size.

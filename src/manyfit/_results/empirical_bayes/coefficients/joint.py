@@ -12,7 +12,7 @@ from ...._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED, S
 from ...._spec import ERROR_FACTOR, ERRORS, NEW_COUNT, NEW_ROW, POWER_BASIS, PREDICTS
 from ...description import Description
 from ...statistics import Statistics
-from ..likelihoods.choice import Source, likelihood_source
+from ..likelihoods.choice import RowSource, likelihood_source
 from ..likelihoods.iteration import settle
 from .evidence import in_basis, read_evidence
 from .families import read_families
@@ -158,7 +158,7 @@ def _restore_failures(statistics: Statistics, tables: Tables, unheard: np.ndarra
 
 @np.errstate(all="ignore")
 def _pool_some(
-    statistics: Statistics, codes: np.ndarray, units: np.ndarray, source: Source | None
+    statistics: Statistics, codes: np.ndarray, units: np.ndarray, source: RowSource | None
 ) -> Tables:
     runner = statistics.runner()
     statistics = with_own_moderation(statistics)

@@ -18,8 +18,8 @@ from .matrices import Evidence, Families, diagonals, places, project, weigh
 _MOST_STEPS = 100
 _MOST_HALVINGS = 20
 _MOST_PROJECTIONS = 200
-PRECISE = 1e-8  # a step that changes V + Σ by a smaller share is the last
-ROUGH = 1e-3  # the same, for evidence that is itself taken in steps
+PRECISE_SPREAD = 1e-8  # a step that changes V + Σ by a smaller share is the last
+ROUGH_SPREAD = 1e-3  # the same, for evidence that is itself taken in steps
 _NEAR_ENOUGH = 1e-3  # of a step: the next one mends what is left
 _ROUNDING = 1e-12  # of the deviance, for each fit and term
 _NEGLIGIBLE = 1e-4  # of V + Σ: a smaller shortfall changes no error
@@ -104,7 +104,7 @@ def _best_semidefinite(
         held = _nearest_semidefinite((basis @ (free + dual)).reshape(terms, terms)).ravel() @ basis
         dual = dual + free - held
         change = np.linalg.norm(free - held) + np.linalg.norm(held - before)
-        if change <= _NEAR_ENOUGH * max(float(np.linalg.norm(held - start)), PRECISE):
+        if change <= _NEAR_ENOUGH * max(float(np.linalg.norm(held - start)), PRECISE_SPREAD):
             break
     return held
 

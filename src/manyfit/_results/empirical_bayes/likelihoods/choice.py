@@ -10,7 +10,7 @@ from ...rows.prediction import LinearisedPredictor, Predictor
 from ...statistics import Statistics
 from .curve_rows import CurveRows
 from .glm_rows import FamilyRows, has_offset
-from .sources import Source
+from .sources import RowSource
 
 
 def _has_family(statistics: Statistics) -> bool:
@@ -36,12 +36,14 @@ def means_suffice(statistics: Statistics) -> bool:
         return False
     if not has_offset(statistics):
         return "mean_response" in tables.outputs
+    if "penalty" in statistics.description.settings:  # its estimate is not the mean rate
+        return False
     knows_exposures = "deviance_root" in tables.outputs or not statistics.has(SEPARATED).any()
     family = statistics.family
     return (family.family, family.link) == (POISSON, LOG) and knows_exposures
 
 
-def _without_rows(statistics: Statistics) -> Source:
+def _without_rows(statistics: Statistics) -> RowSource:
     description = statistics.description
     if means_suffice(statistics):
         return FamilyRows.of_means(statistics)
@@ -52,7 +54,7 @@ def _without_rows(statistics: Statistics) -> Source:
     )
 
 
-def likelihood_source(statistics: Statistics, rows: dict[str, Any]) -> Source | None:
+def likelihood_source(statistics: Statistics, rows: dict[str, Any]) -> RowSource | None:
     """None for fits whose estimates and covariances say all. `rows` are as for `residuals`."""
     description = statistics.description
     is_glm = is_plain_glm(statistics)
@@ -62,6 +64,11 @@ def likelihood_source(statistics: Statistics, rows: dict[str, Any]) -> Source | 
         raise ValueError(
             f"These fits of mf.{description.estimator} are neither linear nor of a plain "
             "likelihood, so pool would bias them. shrink(term) pools one term."
+        )
+    if "curve_status" in statistics.tables.outputs:
+        raise ValueError(
+            "Each of these fits is a set of curves, so they cannot be pooled. shrink(term) pools "
+            "one term."
         )
     if not (is_glm or _is_curve(statistics)):
         if rows:

@@ -19,13 +19,13 @@ from ...rows.prediction import SQUARED_ERROR, LinearisedPredictor, predictor_of
 from ...statistics import Statistics
 from ..coefficients.evidence import Weighting
 from ..coefficients.matrices import Evidence, Families, upper_roots
-from .iteration import Likelihood, Scoring
-from .sources import Source, check_same_rows
+from .iteration import LocalLikelihood, ScoringStep
+from .sources import RowSource, check_same_rows
 
 _ROUNDING = 1e-9  # of a deviance, as a share of the responses' squares
 
 
-class CurveRows(Source):
+class CurveRows(RowSource):
     """Its arrays have a cell for each usable row of each fit."""
 
     @np.errstate(all="ignore")
@@ -40,7 +40,8 @@ class CurveRows(Source):
         weights = 1.0 if data.weights is None else rows.as_given(data.weights)
         usable = (rows.fits() >= 0) & np.isfinite(y) & (weights > 0)
         for block in data.regressors:
-            usable = usable & ~np.moveaxis(block.missing().any(axis=-1), -1, len(rows.shapes.batch))
+            gaps = np.asarray(block.missing().any(axis=-1))
+            usable = usable & ~np.moveaxis(gaps, -1, len(rows.shapes.batch))
         self.usable = usable
         self.y = self._cells(y)
         self.weights = self._cells(weights)
@@ -100,11 +101,11 @@ class CurveRows(Source):
 
     def likelihood(
         self, statistics: Statistics, own: Evidence, weighting: Weighting, bases: np.ndarray
-    ) -> Likelihood:
+    ) -> LocalLikelihood:
         return _CurveLikelihood(self, statistics, own, weighting, bases[0])
 
 
-class _CurveLikelihood(Likelihood):
+class _CurveLikelihood(LocalLikelihood):
     def __init__(
         self,
         rows: CurveRows,
@@ -129,11 +130,11 @@ class _CurveLikelihood(Likelihood):
         terms = coef.shape[1]
         arms = np.sqrt(terms) * np.moveaxis(upper_roots(self.runner, cov), 2, 0)
         points = np.concatenate([coef - arms, coef + arms]) @ self.basis.T
-        sums = sum(self.rows.sums(point, self.basis) for point in points) / len(points)
+        sums = np.mean([self.rows.sums(point, self.basis) for point in points], axis=0)
         centre = coef @ self.basis.T
         if (is_outside := ~np.isfinite(sums).all(axis=1)).any():
             sums[is_outside] = self.rows.sums(centre, self.basis)[is_outside]
-        scoring = Scoring(*map(np.ascontiguousarray, np.split(sums, [-terms], axis=1)))
+        scoring = ScoringStep(*map(np.ascontiguousarray, np.split(sums, [-terms], axis=1)))
         rises = self.rows.deviances(centre) - self.least
         evidence = scoring.evidence(self.runner, self.weighting, coef, rises)
         return evidence._replace(can_keep=self.can_keep)

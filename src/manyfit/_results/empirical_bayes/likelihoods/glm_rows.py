@@ -23,8 +23,8 @@ from ..coefficients.matrices import Evidence, triangles
 from ..coefficients.noise import with_typical
 from ..moderation import is_moderated
 from .batches import BATCH_CELLS, RowBatch, join_small
-from .iteration import Likelihood, Scoring
-from .sources import Source, check_same_rows
+from .iteration import LocalLikelihood, ScoringStep
+from .sources import RowSource, check_same_rows
 
 _UNBOUNDED = "log", "logit", "probit", "cloglog"  # the links that allow any linear predictor
 _LONGEST_STEP = 3.0  # of such a predictor: a mean's tail is exponential, and no quadratic holds
@@ -42,7 +42,7 @@ def _dispersions(statistics: Statistics) -> np.ndarray:
     return np.zeros(len(statistics.tables))
 
 
-class FamilyRows(Source):
+class FamilyRows(RowSource):
     def __init__(self, runner: Runner, family: Family, batches: list[RowBatch], count: int) -> None:
         self.runner = runner
         self.family = family
@@ -62,7 +62,7 @@ class FamilyRows(Source):
     @classmethod
     @np.errstate(all="ignore")
     def of_means(cls, statistics: Statistics) -> Self:
-        """An intercept alone needs one row, with the fitted mean and all the rows' weight.
+        """An intercept alone needs one row, with the mean response and all the rows' weight.
 
         The information gives that weight, which takes in a Poisson's exposure. A fit with no event
         has no information. Its exposure is half its deviance at an intercept of zero, and its
@@ -74,9 +74,9 @@ class FamilyRows(Source):
         count = len(tables)
         is_inside = ~statistics.has(SEPARATED | BOUNDARY | FAILED | NOT_CONVERGED)
         eta = tables.coef[..., None]
-        y = np.where(
-            is_inside, family_means(runner, family, eta).mean.ravel(), statistics.mean_response
-        )
+        y = statistics.mean_response
+        if has_offset(statistics):
+            y = np.where(is_inside, family_means(runner, family, eta).mean.ravel(), y)
         ones = np.ones((count, 1, 1))
         batch = RowBatch(
             np.arange(count)[:, None], ones, y[:, None, None], ones, np.zeros(ones.shape)
@@ -154,14 +154,14 @@ class FamilyRows(Source):
         terms = own.terms
 
         def roots(_: Runner, batch: RowBatch) -> np.ndarray:
-            upper = np.linalg.qr((batch.columns * np.sqrt(batch.weights)).mT, "r")
+            upper = np.asarray(np.linalg.qr((batch.columns * np.sqrt(batch.weights)).mT, "r"))
             return np.pad(upper, [(0, 0), (0, terms - upper.shape[1]), (0, 0)]).mT[:, None]
 
         return weighting.evidence(self.each(roots, terms, terms), np.zeros(own.values.shape))
 
     def likelihood(
         self, statistics: Statistics, own: Evidence, weighting: Weighting, bases: np.ndarray
-    ) -> Likelihood:
+    ) -> LocalLikelihood:
         dispersions = _dispersions(statistics)
         least = self.deviances(np.nan_to_num(statistics.tables.coef), dispersions)
         least[statistics.has(FAILED | NOT_CONVERGED) | ~np.isfinite(least)] = 0
@@ -172,7 +172,7 @@ class FamilyRows(Source):
         return _FamilyLikelihood(self._with(batches, self.count), statistics, weighting, least)
 
 
-class _FamilyLikelihood(Likelihood):
+class _FamilyLikelihood(LocalLikelihood):
     def __init__(
         self, rows: FamilyRows, statistics: Statistics, weighting: Weighting, least: np.ndarray
     ) -> None:
@@ -202,7 +202,7 @@ class _FamilyLikelihood(Likelihood):
         """`sums` gives a batch's information, and then its scores."""
         cells = self.terms * (self.terms + 1) // 2
         both = np.split(self.rows.each(sums, cells + self.terms), [cells], axis=1)
-        scoring = Scoring(*map(np.ascontiguousarray, both))
+        scoring = ScoringStep(*map(np.ascontiguousarray, both))
         evidence = scoring.evidence(self.rows.runner, self.weighting, coef, rises)
         return evidence._replace(can_keep=self.can_keep)
 

@@ -17,7 +17,7 @@ from ...._engine.tables import unpack
 from ..coefficients.evidence import Weighting
 from ..coefficients.hierarchy import Shrunk, apply_hierarchy, learn_hierarchy
 from ..coefficients.matrices import Evidence, Families, solve, whiten
-from ..coefficients.spread import PRECISE, ROUGH
+from ..coefficients.spread import PRECISE_SPREAD, ROUGH_SPREAD
 
 _MOST_PASSES = 60
 _MOST_LEARNING = 15  # passes; a fit on the verge of being wild could change sides for ever
@@ -27,7 +27,7 @@ _NEARLY_ALL = 0.99  # once this share of the fits has settled, so have μ and Σ
 _REGROWTH = 1.25  # of a step's share, in each pass that does not turn back
 
 
-class Likelihood:
+class LocalLikelihood:
     """Each fit's, of its coefficients in the common basis."""
 
     def start(self) -> Evidence:
@@ -43,7 +43,7 @@ class Likelihood:
         return 1.0
 
 
-class Scoring(NamedTuple):
+class ScoringStep(NamedTuple):
     """Of each fit's rows, as if their scale were 1."""
 
     information: np.ndarray  # packed
@@ -74,11 +74,11 @@ def _moves(found: Shrunk, coef: np.ndarray) -> np.ndarray:
 
 
 def settle(
-    runner: Runner, likelihood: Likelihood, families: Families, has_level: bool
+    runner: Runner, likelihood: LocalLikelihood, families: Families, has_level: bool
 ) -> tuple[Shrunk, Evidence, np.ndarray]:
     """The pooled fits, their last evidence, and whether each has failed to settle."""
     evidence = likelihood.start()
-    hierarchy = learn_hierarchy(runner, evidence, families, has_level, ROUGH)
+    hierarchy = learn_hierarchy(runner, evidence, families, has_level, ROUGH_SPREAD)
     found = apply_hierarchy(runner, evidence, families, hierarchy)
     coef = found.coef
     cov = found.cov
@@ -88,12 +88,16 @@ def settle(
     for passes in range(1, _MOST_PASSES + 1):
         evidence = _or_else(likelihood.near(coef, cov), evidence)
         if is_learning:
-            hierarchy = learn_hierarchy(runner, evidence, families, has_level, ROUGH, hierarchy)
+            hierarchy = learn_hierarchy(
+                runner, evidence, families, has_level, ROUGH_SPREAD, hierarchy
+            )
         found = apply_hierarchy(runner, evidence, families, hierarchy)
         distance = np.quantile(np.abs(_moves(found, coef)).max(axis=1), _NEARLY_ALL)
         if is_learning and (distance < _SETTLED or passes == _MOST_LEARNING):
             is_learning = False
-            hierarchy = learn_hierarchy(runner, evidence, families, has_level, PRECISE, hierarchy)
+            hierarchy = learn_hierarchy(
+                runner, evidence, families, has_level, PRECISE_SPREAD, hierarchy
+            )
             found = apply_hierarchy(runner, evidence, families, hierarchy)
 
         before = moves

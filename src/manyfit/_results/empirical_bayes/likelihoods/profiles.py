@@ -17,7 +17,7 @@ from ...._kernels.batch.results import FAILED, NOT_CONVERGED, SEPARATED
 from ...._kernels.math.families import LINKS
 from ...statistics import Statistics
 from ..coefficients.matrices import Evidence
-from .iteration import Likelihood
+from .iteration import LocalLikelihood
 
 _NODE = np.sqrt(3)  # in standard errors, of Gauss–Hermite quadrature at three points
 _LONGEST_STEP = 3.0  # standard errors: a likelihood's tail is straight, and would allow any
@@ -25,7 +25,7 @@ _LEAST_REACH = 0.2  # of a fit's own error: nearer nodes would show the seams of
 _LEAST_ROOT = 1e-4  # nearer to zero, u/r is taken from just beside it
 
 
-class ProfileLikelihood(Likelihood):
+class ProfileLikelihood(LocalLikelihood):
     """Of γ, where the term is centre + units·γ. A fit with no profile keeps its `own` evidence."""
 
     def __init__(

@@ -7,12 +7,12 @@ import numpy as np
 from ...statistics import Statistics
 from ..coefficients.evidence import Weighting
 from ..coefficients.matrices import Evidence
-from .iteration import Likelihood
+from .iteration import LocalLikelihood
 
 _SAME_DEVIANCE = 1e-5  # the share of it by which the fitted rows may differ, as in 32 bits
 
 
-class Source:
+class RowSource:
     def take(self, fits: np.ndarray) -> Self:
         """For a set of the fits that is pooled on its own."""
         return self
@@ -23,7 +23,7 @@ class Source:
 
     def likelihood(
         self, statistics: Statistics, own: Evidence, weighting: Weighting, bases: np.ndarray
-    ) -> Likelihood:
+    ) -> LocalLikelihood:
         """Of γ, where β = bases·γ. `own` is the evidence about γ at the fits' own estimates."""
         raise NotImplementedError
 
