@@ -4,6 +4,8 @@ In the notation of `partial.py`, with sums over the events up to that time, a ro
 cumulative hazard Λ·exp(xᵀβ), where Λ = Σ ω/S. Its logarithm has the variance (Tsiatis 1981)
 
     Σ (ω/S²) / Λ² + |Tx − m̄|²,    where m̄ = Σ m·(ω/S) / Λ, from the origin of x.
+
+Under a sandwich it has that of `influence.py`, whose sums follow m̄ in the table.
 """
 
 from typing import NamedTuple
@@ -20,13 +22,13 @@ from ..._jit.lanes import (
     to_integers,
     where,
 )
-from ..._jit.memory import store_rows, take_floats, take_ints
+from ..._jit.memory import store_cells, store_rows, take_floats, take_ints
 from ..._jit.views import Floats, Ints, Matrix, Table, Vector, dot
 from ..._kernels.math.elementary import NAN, log
 from .partial import HAZARD, OTHER_WORK, PER_RISK, WORK, State
 from .risk_sets import DECAY, EVENT, SHIFT, STRATUM, TIED, TIME, RiskSets, run_up
 
-# The table's columns. m̄ comes last. A stratum's times fall, and rows that are not needed are NaN.
+# The table's columns. m̄ has several. A stratum's times fall, and unneeded rows are NaN.
 STRATUM_MARK, EVENT_TIME, LOG_HAZARD, RELATIVE_VARIANCE, MEANS = range(5)
 
 
@@ -69,15 +71,15 @@ def _is_first_event(sets: RiskSets, fitted: Mask, i: int) -> Mask:
 
 
 @inlined
-def _earlier_lanes(sets: RiskSets, fitted: Mask) -> Integers:
-    """The rows of the table that those of a spread fit fill."""
+def _first_rows(sets: RiskSets, fits: Integers, fitted: Mask, out: Baselines) -> Integers:
+    """Of the table, for each lane. Those of a spread fit fill its rows in turn."""
     counts = splat_int(0)
-    earlier = splat_int(0)
+    first = take_ints(out.edges, fits)
     for i in range(sets.data.width if sets.spread else 0):
         counts += choose(_is_first_event(sets, fitted, i), 1, 0)
     for lane in range(WIDTH):
-        earlier += choose(lane_numbers() > lane, counts[lane], 0)
-    return earlier
+        first += choose(lane_numbers() > lane, counts[lane], 0)
+    return first
 
 
 @kernel
@@ -93,7 +95,7 @@ def store_baselines(
     """`means` and `row` are scratch. Each fit has a spare last row, to write what it skips."""
     sets = state.sets
     _accumulate(state, centre, means)
-    filled = take_ints(out.edges, fits) + _earlier_lanes(sets, fitted)
+    filled = _first_rows(sets, fits, fitted, out)
     spare = take_ints(out.edges, fits + 1) - 1
     row[STRATUM_MARK] = out.marks[0]
     for i in range(state.rows.width):
@@ -112,3 +114,19 @@ def store_baselines(
         for unused in range(filled[lane], spare[lane] + 1):
             for j in range(out.table.width):
                 out.table[unused, j] = NAN
+
+
+@inlined
+def store_last_columns(
+    sets: RiskSets, columns: Matrix, fits: Integers, fitted: Mask, out: Baselines
+) -> None:
+    """Of the rows that `store_baselines` has filled."""
+    first = out.table.width - columns.size
+    filled = _first_rows(sets, fits, fitted, out)
+    spare = take_ints(out.edges, fits + 1) - 1
+    for i in range(columns.width):
+        is_kept = _is_first_event(sets, fitted, i) & (filled < spare)
+        for j in range(columns.size):
+            value = where(is_kept, columns[j, i], NAN)
+            store_cells(out.table, choose(is_kept, filled, spare), first + j, value)
+        filled += choose(is_kept, 1, 0)

@@ -20,6 +20,7 @@ from ..._results.tables import by_row
 from ..._warnings import warn
 from .arguments import read_strata
 from .baseline import EVENT_TIME, LOG_HAZARD, MEANS, RELATIVE_VARIANCE, STRATUM_MARK
+from .influence import CROSS, SQUARES, UNITS
 from .tables import BASELINE, stratum_marks
 
 _CHUNK_CELLS = 1 << 18
@@ -166,23 +167,42 @@ def _log_hazards(
     size = tables.regressors + 1
     inverse = unpack(tables.results.factors[tables.slots()[fits], size - 1 :], size)[:, 1:, 1:]
     is_dependence = np.diagonal(inverse, 0, 1, 2)[:, None] < 0
-    gaps = np.vecdot(inverse, x[:, None])[:, None] - baseline[..., MEANS:]
+    means, sums = np.split(baseline[..., MEANS:], [tables.regressors], axis=-1)
+    gaps = np.vecdot(inverse, x[:, None])[:, None] - means
     strays = np.max(np.abs(gaps), axis=2, initial=0, where=is_dependence)
     gaps = np.where(is_dependence, 0, gaps)
-    variances = leverages = np.vecdot(gaps, gaps)
+    leverages = np.vecdot(gaps, gaps)
     if "meat" in tables.outputs:
         lower = unpack(tables.outputs["meat"][fits], size)[:, 1:, 1:]
-        variances = np.vecdot(gaps @ (lower + np.tril(lower, -1).mT), gaps)
+        meat = lower + np.tril(lower, -1).mT
+        variances = sums[..., SQUARES] + np.vecdot(gaps @ meat + 2 * sums[..., CROSS:], gaps)
+    else:
+        variances = baseline[..., RELATIVE_VARIANCE] + leverages
     logs = baseline[..., LOG_HAZARD] + np.vecdot(np.nan_to_num(tables.coef[fits]), x)[:, None]
     is_identified = strays <= STRAY * np.sqrt(np.maximum(leverages, 1))
-    errors = np.sqrt(baseline[..., RELATIVE_VARIANCE] + variances)
+    errors = np.sqrt(variances)
     return np.where(is_identified, logs, np.nan), np.where(is_identified, errors, np.nan)
+
+
+def _units_of_strata(statistics: Statistics, starts: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """For each row, the clusters or the rows on which a sandwich rests. Otherwise infinity."""
+    tables = statistics.tables
+    units = np.full(len(starts), np.inf)
+    if "meat" in tables.outputs:
+        table = tables.outputs[BASELINE.name].values
+        units[usable] = table[starts[usable], MEANS + tables.regressors + UNITS]
+    if alone := np.count_nonzero(units == 1):
+        warn(
+            f"{alone:,} rows are in a stratum of one cluster or one row, which cannot show how its "
+            "hazard varies. Their curves' errors are NaN. Use smaller clusters, or fewer strata."
+        )
+    return units
 
 
 def _at_rows(
     statistics: Statistics, fits: np.ndarray, marks: np.ndarray, x: np.ndarray, times: np.ndarray
-) -> np.ndarray:
-    """The log cumulative hazards and their errors, as (2, rows, times)."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log cumulative hazards and their errors, as (2, rows, times); and the strata's units."""
     table = statistics.tables.outputs[BASELINE.name].values
     found = np.full((2, len(fits), len(times)), np.nan)
     starts, stops = _find_strata(statistics, fits, marks)
@@ -203,7 +223,7 @@ def _at_rows(
         found[1, some] = np.where(has_begun, errors, 0)
 
     statistics.runner().map(fill, range(0, len(usable), step))
-    return found
+    return found, _units_of_strata(statistics, starts, usable)
 
 
 @np.errstate(all="ignore")
@@ -218,14 +238,17 @@ def survival_curves(rows: NewRows, times: Any, strata: Any) -> Survival:
     )
     check_memory(8 * fits.size * (_ARRAYS * len(times) + len(columns)), "These survival curves")
     x = np.reshape(columns, (len(columns), fits.size)).T
-    found = _at_rows(statistics, fits.ravel(), marks.ravel(), x, times)
+    found, units = _at_rows(statistics, fits.ravel(), marks.ravel(), x, times)
     logs, errors = found.reshape(2, *fits.shape, len(times))
     hazard = np.exp(logs + offset[..., None])
     estimate = np.exp(-hazard)
     stderr = np.where(estimate == 0, 0, estimate * hazard * errors)
 
     def critical(level: float) -> np.ndarray:
-        return rows.per_row(statistics.critical_of_means(level))
+        of_terms = rows.per_row(statistics.critical_of_means(level))
+        if "meat" not in statistics.tables.outputs or description.tests == "textbook":
+            return of_terms
+        return np.maximum(of_terms, statistics.critical(level, units - 1).reshape(fits.shape))
 
     places = description, rows.fits(), len(rows.shapes.batch)
     return Survival(times, estimate, stderr, hazard, errors, critical, places)

@@ -3,7 +3,7 @@
 Least squares has judged the data and left an orthonormal basis. From there a fit puts its rows in
 order (`rows.py`), maximises the partial likelihood (`partial.py`), learns what that identifies
 (`identification.py`), is described (`concordance.py`, `baseline.py`), and gets its sandwich
-(`residuals.py`) or its tests (`expansion.py`, `refits.py`).
+(`residuals.py`, `influence.py`) or its tests (`expansion.py`, `refits.py`).
 """
 
 from typing import NamedTuple
@@ -71,11 +71,12 @@ from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.ols.verdict import blank
 from ..._kernels.refit.fixed_term import no_fixed_term
 from ..._kernels.refit.resident import Solver, open_fits, sized_solver
-from .baseline import MEANS, Baselines, store_baselines
+from .baseline import MEANS, Baselines, store_baselines, store_last_columns
 from .concordance import Ranking, find_concordance, new_ranking
 from .corrections import Estimate
 from .expansion import Tested, Workspace, cut_workspace, expand_roots, new_workspace
 from .identification import Basis, drop_aliased, open_basis, term_axis, whiten
+from .influence import Influences, find_influences, new_influences
 from .knots import NOTHING, Roots
 from .partial import ETA, EXPECTED, ROWS_END, Descended, State, descend, evaluate
 from .refits import Starts, new_starts, refit_roots
@@ -151,6 +152,7 @@ class _Scratch(NamedTuple):
     starts: Starts
     sums: Matrix  # of the clusters
     meat: Triangle
+    influences: Influences
     line: Vector  # of the table of baselines
     out: Vector  # the statistics
 
@@ -160,10 +162,11 @@ _NEEDS = 6  # the row of the vectors after those of the state
 
 @inlined
 def _allocate(
-    arena: Arena, problems: Problems, work: Work, capacity: int, method: Method
+    arena: Arena, problems: Problems, work: Work, capacity: int, method: Method, outputs: Outputs
 ) -> _Scratch:
     terms = problems.regressors
     is_late = method.layout.columns[ENTRY] != NO_COLUMN
+    has_influences = outputs.meats.size > 0 and outputs.baselines.edges.size > 0
     return _Scratch(
         new_loader(arena, method.layout, terms, capacity, work.spread),
         new_plain_model(arena, terms + 1),
@@ -182,6 +185,7 @@ def _allocate(
         new_starts(arena, terms),
         new_matrix(arena, terms + 1, cluster_columns(method.span, work.spread)),
         new_triangle(arena, terms),
+        new_influences(arena, terms, capacity if has_influences else 0, method.span, work.spread),
         new_vector(arena, MEANS + terms),
         new_vector(arena, _CLUSTERS + 1),
     )
@@ -339,6 +343,11 @@ def _describe(
         to_scores(state, etas, exposures)
         out[_CLUSTERS] = find_meat(state, exposures, method.ways, scratch.sums, scratch.meat)
         store_rows(outputs.meats, fits, 0, cells(scratch.meat))
+    if outputs.meats.size and outputs.baselines.edges.size:
+        found = find_influences(
+            state, exposures, method.ways, scratch.sums, tested.converged, scratch.influences
+        )
+        store_last_columns(state.sets, found, fits, tested.converged, outputs.baselines)
 
 
 @inlined
@@ -388,7 +397,7 @@ def fit_cox(
     outputs: Outputs,
 ) -> int:
     """Returns the union of the flags."""
-    scratch = _allocate(arena, problems, work, capacity, method)
+    scratch = _allocate(arena, problems, work, capacity, method, outputs)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
     out = scratch.out

@@ -66,14 +66,23 @@ def _add_squares(scores: Matrix, factor: Lanes, score: Vector, meat: Triangle) -
         add_square(factor, score, meat)
 
 
+@kernel
+def sum_clusters(state: State, scores: Matrix, way: int, sums: Matrix) -> Lanes:
+    """The ways of clustering are the first further columns. Returns the number of clusters."""
+    given = state.sets.given
+    score = state.proposal
+    for j in range(sums.size):
+        fill(sums[j], 0.0)
+    for i in range(scores.width):
+        _column(scores, i, score)
+        cluster = where(given[WEIGHT, i] != 0.0, given[FURTHER + way, i], -1.0)
+        add_row_to_clusters(state.sets.spread, score, cluster, sums)
+    return count_clusters(state.sets.spread, sums)
+
+
 @inlined
 def find_meat(state: State, scores: Matrix, ways: int, sums: Matrix, meat: Triangle) -> Lanes:
-    """The ways of clustering are the first further columns, and `sums` is a table for one.
-
-    Returns the fewest clusters that a way has.
-    """
-    given = state.sets.given
-    spread = state.sets.spread
+    """`sums` is a table for one way's clusters. Returns the fewest that a way has."""
     score = state.proposal
     fewest = splat(INF)
     fill(cells(meat), 0.0)
@@ -81,16 +90,10 @@ def find_meat(state: State, scores: Matrix, ways: int, sums: Matrix, meat: Trian
         units = scores
         factor = splat(1.0)
         if ways:
-            for j in range(sums.size):
-                fill(sums[j], 0.0)
-            for i in range(scores.width):
-                _column(scores, i, score)
-                cluster = where(given[WEIGHT, i] != 0.0, given[FURTHER + way, i], -1.0)
-                add_row_to_clusters(spread, score, cluster, sums)
-            count = count_clusters(spread, sums)
+            count = sum_clusters(state, scores, way, sums)
             fewest = minimum(fewest, count)
             factor = cluster_factor(way, count)
             units = submatrix(sums, 0, score.size, sums.width)
         _add_squares(units, factor, score, meat)
-    total_meat(spread, meat)
+    total_meat(state.sets.spread, meat)
     return fewest

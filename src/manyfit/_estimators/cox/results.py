@@ -93,12 +93,16 @@ class CoxFit(Fit):
         Survival
             With `estimate`, `stderr`, `conf_int()` and `tidy()`. A curve steps down at the fitted
             events, as in R's survfit, and is level after its stratum's last. It is NaN for a row
-            that the fit does not identify, and in a stratum that had no event.
+            that the fit does not identify, and in a stratum that had no event. Under `cov`, its
+            errors come from each row's or cluster's influence on the hazard and the coefficients.
 
         References
         ----------
         Tsiatis, A. A. (1981). A large sample study of Cox's regression model. The Annals of
         Statistics 9, 93-108.
+
+        Lin, D. Y. (2000). On fitting Cox's proportional hazards models to survey data. Biometrika
+        87, 37-47.
 
         Examples
         --------

@@ -6,8 +6,11 @@ from ..._engine.data import Data
 from ..._engine.runner import Runner
 from ..._engine.solving.covariance import DF_JOINT, Covariance, reference_of_design
 from ..._engine.tables import Tables, packed, unpack
-from ..._engine.tracing.likelihood import use_meat
+from ..._engine.tracing.likelihood import small_sample_factor, use_meat
 from ..._spec import ERROR_FACTOR
+from .baseline import MEANS
+from .influence import CROSS, SQUARES
+from .tables import BASELINE
 
 
 def reference_of_events(
@@ -29,6 +32,15 @@ def reference_of_events(
     }
 
 
+def _correct_baselines(tables: Tables, kind: int) -> None:
+    """The sums of `influence.py` take the meat's factor for few rows."""
+    baselines = tables.outputs[BASELINE.name]
+    factors = small_sample_factor(kind, tables.nobs, tables.rank).repeat(baselines.sizes)
+    sums = baselines.values[:, MEANS + tables.regressors :]
+    sums[:, SQUARES] *= factors
+    sums[:, CROSS:] *= factors[:, None]
+
+
 @np.errstate(all="ignore")
 def use_sandwich(
     runner: Runner,
@@ -45,6 +57,8 @@ def use_sandwich(
     use_meat(
         runner, tables, covariance, packed(unpack(meats, data.width), False), clusters, weights
     )
+    if BASELINE.name in outputs:
+        _correct_baselines(tables, covariance.kind)
     if covariance.calibrated:
         outputs |= reference_of_events(runner, data, covariance)
         df = np.fmin(outputs["df_terms"], outputs["df_test"][:, None])

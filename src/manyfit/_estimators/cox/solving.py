@@ -74,12 +74,13 @@ def _new_outputs(data: Data, wanted: Wanted) -> Outputs:
     count = data.count
     terms = data.width
     triangle = terms * (terms + 1) // 2
+    has_sandwich = wanted.covariance is not None
     return Outputs(
         allocate(count, terms, False, data.weights is not None),
         np.empty((count, len(STATISTICS))),
         _new_roots(count, terms, wanted.first_tested),
-        NO_TABLE if wanted.covariance is None else np.empty((count, triangle)),
-        NO_BASELINES if wanted.marks is None else new_baselines(data, wanted.marks),
+        np.empty((count, triangle)) if has_sandwich else NO_TABLE,
+        NO_BASELINES if wanted.marks is None else new_baselines(data, wanted.marks, has_sandwich),
         np.empty((count, terms + 2 * triangle)) if TREND in data.named else NO_TABLE,
     )
 

@@ -10,6 +10,7 @@ from ..._inputs.containers.labels import Label
 from ..._inputs.keys.combinations import level_marks
 from ..._spec import Output
 from .baseline import EVENT_TIME, MEANS, Baselines
+from .influence import CROSS
 
 BASELINE = Output("baseline", per="ragged")
 _ADVICE = "Pass baseline=False, unless you need survival()."
@@ -20,11 +21,11 @@ def stratum_marks(strata: Label | None) -> np.ndarray:
     return np.zeros(1) if strata is None or not len(strata.values) else level_marks(strata)
 
 
-def new_baselines(data: Data, marks: np.ndarray) -> Baselines:
+def new_baselines(data: Data, marks: np.ndarray, has_sandwich: bool) -> Baselines:
     """With a row for each event, since their distinct times are not yet known, and one more."""
     events = sum_over_rows(data, data.named["event"].values == 1)
     edges = np.append(0, np.cumsum(events + 1))
-    width = MEANS + data.width
+    width = MEANS + data.width + has_sandwich * (CROSS + data.width)
     check_memory(
         8 * width * int(edges[-1]), f"The baseline hazards of {data.count:,} fits", _ADVICE
     )
