@@ -79,7 +79,8 @@ def test_hard_cases(estimator):
     close(mostly_exact.coef, [0, 1], 1e-8, 1e-8)
     with pytest.raises(AttributeError, match="does not define aic"):
         _ = base.aic
-    with pytest.raises(TypeError, match="takes no cov="):
+    refusal = (TypeError, "takes no cov=") if estimator is mf.robust else (ValueError, "as cov=")
+    with pytest.raises(refusal[0], match=refusal[1]):
         estimator(X, y, cov="HC3")
 
 

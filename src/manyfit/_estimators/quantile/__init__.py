@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._checks import check_max_iter
-from ..._engine.data import NO_FLOATS, Data
+from ..._engine.data import NO_FLOATS, NO_TABLE, Data
 from ..._engine.runner import Runner
-from ..._engine.solving.covariance import errors_from_meat
+from ..._engine.solving.covariance import Covariance, errors_from_meat
 from ..._engine.solving.iteration import OutputTable, first_pass, for_each_resident, new_meats
 from ..._engine.tables import Tables
 from ..._inputs.containers.arrays import as_block
@@ -20,9 +20,11 @@ from ..._results.fit import Fit, Statistic
 from ..._results.statistics import Statistics
 from ..._spec import ITERATIONS, LINEAR_MODEL, Output, Spec
 from ..._types import Design, Values
-from ..common import run
+from ..likelihoods.shared import prepared, read_covariance
 from . import kernel
 from .results import QuantilePredictor, QuantileStatistics, open_sides, quantiles_of
+from .sandwich import use_sandwich
+from .scores import Clustering
 
 _MAX_ITER = 200
 
@@ -40,24 +42,47 @@ def _normal_windows(q: np.ndarray, count: np.ndarray) -> np.ndarray:
     return np.asarray(ndtri(q + h) - ndtri(q - h))
 
 
-def _fit(runner: Runner, data: Data, q: np.ndarray, max_iter: int, calibrated: bool) -> Tables:
-    """The fits take the values of `q` in turn."""
+def _fit(
+    runner: Runner,
+    data: Data,
+    q: np.ndarray,
+    max_iter: int,
+    calibrated: bool,
+    covariance: Covariance | None,
+) -> Tables:
+    """The fits take the values of `q` in turn. The data's named columns are any clusters."""
     q = np.tile(q, data.count // max(np.size(q), 1) + 1)[: data.count]
     tables = first_pass(runner, data)
     output_table = OutputTable(SPEC, kernel.STATISTICS, tables)
     meats = tables.outputs["meat"] = new_meats(data)
     windows = NO_FLOATS if calibrated else _normal_windows(q, tables.nobs)
-    arguments = max_iter, q, windows, tables.results, output_table.values, meats
+    clustering = Clustering(0, 0)
+    sandwiches = NO_TABLE
+    if covariance is not None:
+        clustering = Clustering(len(covariance.columns), covariance.span)
+        sandwiches = np.empty((data.count, 2 * meats.shape[1] + 1))
+    outputs = tables.results, output_table.values, meats, sandwiches
+    arguments = max_iter, q, windows, clustering, *outputs
     seen = for_each_resident(runner, data, kernel.fit_quantile, *arguments, effort=80)
     if calibrated:
         tables.outputs["open_side"] = open_sides(q, tables.nobs)
-    return errors_from_meat(runner, output_table.close(seen))
+    errors_from_meat(runner, output_table.close(seen))
+    if covariance is not None:
+        use_sandwich(runner, data, tables, q, covariance, sandwiches)
+    return tables
 
 
-def _refit(runner: Runner, data: Data, statistics: Statistics, fits: np.ndarray) -> Tables:
+def _refit(
+    runner: Runner,
+    data: Data,
+    statistics: Statistics,
+    fits: np.ndarray,
+    covariance: Covariance | None = None,
+) -> Tables:
     description = statistics.description
     q = quantiles_of(description, fits, "a bootstrap")
-    return _fit(runner, data, q, _MAX_ITER, description.tests == "calibrated")
+    data = data.using(*(covariance.columns if covariance else ()))
+    return _fit(runner, data, q, _MAX_ITER, description.tests == "calibrated", covariance)
 
 
 class QuantileFit(Fit):
@@ -72,9 +97,11 @@ SPEC = Spec(
     "Quantile regression",
     LINEAR_MODEL | {"bootstrap"},
     (ITERATIONS, Output("loss", public=True, headline=True), Output("open_side", absent=0)),
+    without=(),
     derives=QuantileStatistics,
     predictor=QuantilePredictor,
     refit=_refit,
+    own_sandwich=True,
     returns=QuantileFit,
 )
 
@@ -95,7 +122,9 @@ def quantile(
     Parameters
     ----------
     X, y, **options
-        As for `ols`, without `cov`. Weights multiply each row's loss.
+        As for `ols`. Weights multiply each row's loss, and may undo sampling by the outcome. The
+        default errors are a sandwich already. `cov` may also be `mf.Cluster`, or "HC0" or "HC1",
+        which do not assume that the quantile is linear in X.
     q : float or sequence of floats
         Between 0 and 1; 0.5 is least absolute deviations. A sequence adds a last axis of fits.
     max_iter : int
@@ -114,6 +143,9 @@ def quantile(
     ----------
     Koenker and Bassett (1978). Regression quantiles. Econometrica 46, 33–50.
 
+    Parente and Santos Silva (2016). Quantile regression with clustered data. Journal of Econometric
+    Methods 5, 1–15.
+
     Portnoy and Koenker (1997). The Gaussian hare and the Laplacian tortoise. Statistical Science
     12, 279–300.
 
@@ -130,5 +162,6 @@ def quantile(
     if levels.ndim:
         sample = sample.with_setting("q", levels)
     calibrated = sample.options.calibrated
-    tables = run(sample, lambda data, _: _fit(sample.runner, data, levels, max_iter, calibrated))
+    covariance = read_covariance(sample)
+    tables = _fit(sample.runner, prepared(sample), levels, max_iter, calibrated, covariance)
     return finish(sample, tables, memory={} if levels.ndim else {"q": float(levels)})

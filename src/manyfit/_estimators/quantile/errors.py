@@ -14,6 +14,7 @@ The first is common to all rows, so it comes out of J, as τ = √(q(1 − q)) /
 F and E widen a thin tail's errors (`thin_tail_factors`). Coordinate 0 of the basis is the fit's
 height at the weighted mean of x, whose variance is M₀₀ / J₀₀²; with no intercept it is not used.
 In τ, q is no further out than the rows can show, and τ has a floor if y is on a lattice.
+Weights that depend on the noise change M, and the q at which f is sought (`sampling.py`).
 
 The degrees of freedom are those of the first two, less what `tail_df` takes. The constants
 that are called tuned have no source: they were set by simulation, to hold the tests' levels
@@ -23,7 +24,7 @@ that are called tuned have no source: they were set by simulation, to hold the t
 from typing import NamedTuple
 
 from ..._jit.decorators import inlined, kernel
-from ..._jit.lanes import Lanes, Mask, fma, maximum, minimum, splat, sqrt, where
+from ..._jit.lanes import Lanes, Mask, any_lane, fma, maximum, minimum, splat, sqrt, where
 from ..._jit.views import Triangle, cells, copy, fill
 from ..._kernels.batch.problems import lane_total
 from ..._kernels.linalg.triangular import add_square
@@ -31,28 +32,41 @@ from ..._kernels.math.elementary import INF, exp, log
 from ..._kernels.math.ranks import order_statistic
 from ..._kernels.refit.resident import RESIDUAL, WEIGHT, Resident, solve_weighted
 from .local_scale import LOCAL_SCALE, fit_local_scale
-from .sparsity import Counts, clip, logit_span, tail_df, thin_tail_factors, window_ranks
+from .sampling import (
+    LOG_WEIGHT,
+    judge_sampling,
+    rescaling,
+    uninformative,
+    weigh_by_side,
+    weight_at_fit,
+)
+from .sparsity import (
+    TIE_ROUNDING,
+    Counts,
+    clip,
+    logit_span,
+    tail_df,
+    thin_tail_factors,
+    window_ranks,
+)
 from .workspace import (
-    DUAL,
     DUAL_STEP,
     ROOT_WEIGHT,
     SCRATCH,
     SLACK,
     Workspace,
     factor_rows,
+    is_off_fit,
     is_present,
     lane_greatest,
 )
 
-_LOG_WEIGHT = DUAL
 _LOG_LEVERAGE = SLACK
 _INVERSE_SCALE = DUAL_STEP  # estimates 2 and 3 together
 _STANDARDISED = SCRATCH  # the residual times that, and infinity for an absent row
 
-_ZERO = 1e-9  # in units of the mean residual: a row this close is on the fit
-_MEDIAN_GUESS = 0.9  # in the same units; it only starts a search
+_MEDIAN_GUESS = 0.9  # in units of the mean residual; it only starts a search
 _NEGLIGIBLE = 1e-6  # of the mean weight and the mean leverage, as in a kernel's far tail
-_TIE_ROUNDING = 1e-6  # the window is widened by this share, so that equal residuals stay together
 
 # Tuned.
 _INFORMATIVE = 8.0  # a residual tells of the noise only within this factor of the median one
@@ -119,8 +133,7 @@ def _unweight_residuals(
     off = splat(0.0)
     least = splat(INF)
     for i in range(data.width):
-        # A light row's weighted residual is small wherever it lies.
-        off_fit = abs(data[RESIDUAL, i]) > _ZERO * minimum(data[WEIGHT, i] / mean_weight, 1.0)
+        off_fit = is_off_fit(rows, i, mean_weight)
         residual = data[RESIDUAL, i] = where(off_fit, data[RESIDUAL, i] / data[WEIGHT, i], 0.0)
         data[SCRATCH, i] = where(off_fit, abs(residual), INF)
         below += where(residual < 0.0, 1.0, 0.0)
@@ -136,7 +149,7 @@ def _unweight_residuals(
 
 @inlined
 def _measure_leverages(rows: Resident, count: Lanes, rank: Lanes) -> Lanes:
-    """Fill _LOG_WEIGHT, and _LOG_LEVERAGE with log |z|², which leaves the weight out.
+    """Fill LOG_WEIGHT, and _LOG_LEVERAGE with log |z|², which leaves the weight out.
 
     Returns the count of equal rows that would be as informative: (Σ|wz|²)² / Σ|wz|⁴, times
     1 + 1/rank since even normal regressors have unequal leverages, and at most the true count.
@@ -148,8 +161,8 @@ def _measure_leverages(rows: Resident, count: Lanes, rank: Lanes) -> Lanes:
         influence = where(is_present(rows, i), _influence(rows, i), 0.0)
         total += influence
         squares = fma(influence, influence, squares)
-        data[_LOG_WEIGHT, i] = log(data[WEIGHT, i])
-        data[_LOG_LEVERAGE, i] = fma(-2.0, data[_LOG_WEIGHT, i], log(influence))
+        data[LOG_WEIGHT, i] = log(data[WEIGHT, i])
+        data[_LOG_LEVERAGE, i] = fma(-2.0, data[LOG_WEIGHT, i], log(influence))
     total = lane_total(rows.spread, total)
     return minimum(total * total / lane_total(rows.spread, squares) * (1.0 + 1.0 / rank), count)
 
@@ -165,7 +178,7 @@ def _mean_logarithms(rows: Resident) -> tuple[Lanes, Lanes]:
         used = (data[RESIDUAL, i] != 0.0) & (data[_LOG_LEVERAGE, i] > -INF)
         data[SCRATCH, i] = where(used, 1.0, 0.0)
         count += data[SCRATCH, i]
-        log_weight += where(used, data[_LOG_WEIGHT, i], 0.0)
+        log_weight += where(used, data[LOG_WEIGHT, i], 0.0)
         log_leverage += where(used, data[_LOG_LEVERAGE, i], 0.0)
     count = maximum(lane_total(rows.spread, count), 1.0)
     log_weight = lane_total(rows.spread, log_weight)
@@ -174,19 +187,20 @@ def _mean_logarithms(rows: Resident) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def _fit_powers(rows: Resident, typical: Lanes) -> tuple[Lanes, Lanes]:
+def _fit_powers(rows: Resident, typical: Lanes, trust: Lanes) -> tuple[Lanes, Lanes]:
     """The a and b of |residual| ∝ weightᵃ·leverageᵇ. Leaves those two logarithms centred.
 
     They are ridge regressions of r = log |residual|: on the log weight w, and then of what is left
-    on the log leverage h. Only a rise with leverage is heeded.
+    on the log leverage h. Only a rise with leverage is heeded. Informative weights go with the
+    residuals themselves and not with their scale, so a is 0 as far as the trust in that goes.
     """
     data = rows.data
     mean_w, mean_h = _mean_logarithms(rows)
     ww = wh = hh = wr = hr = splat(0.0)
     for i in range(data.width):
-        data[_LOG_WEIGHT, i] = where(is_present(rows, i), data[_LOG_WEIGHT, i] - mean_w, 0.0)
+        data[LOG_WEIGHT, i] = where(is_present(rows, i), data[LOG_WEIGHT, i] - mean_w, 0.0)
         data[_LOG_LEVERAGE, i] = maximum(data[_LOG_LEVERAGE, i] - mean_h, _LEAST_LOG_LEVERAGE)
-        w = data[_LOG_WEIGHT, i] * data[SCRATCH, i]
+        w = data[LOG_WEIGHT, i] * data[SCRATCH, i]
         h = where(data[SCRATCH, i] > 0.0, data[_LOG_LEVERAGE, i], 0.0)
         r = log(clip(abs(data[RESIDUAL, i]) / typical, 1.0 / _INFORMATIVE, _INFORMATIVE))
         ww = fma(w, w, ww)
@@ -195,53 +209,61 @@ def _fit_powers(rows: Resident, typical: Lanes) -> tuple[Lanes, Lanes]:
         wr = fma(w, r, wr)
         hr = fma(h, r, hr)
     a = lane_total(rows.spread, wr) / (lane_total(rows.spread, ww) + _TREND_RIDGE)
-    a = clip(a, -_MOST_WEIGHT_POWER, _MOST_WEIGHT_POWER)
+    a = (1.0 - trust) * clip(a, -_MOST_WEIGHT_POWER, _MOST_WEIGHT_POWER)
     b = lane_total(rows.spread, fma(-a, wh, hr)) / (lane_total(rows.spread, hh) + _TREND_RIDGE)
     return a, clip(b, 0.0, _MOST_LEVERAGE_POWER)
 
 
 @inlined
-def _standardise_residuals(rows: Resident, typical: Lanes) -> None:
+def _standardise_residuals(rows: Resident, typical: Lanes, trust: Lanes) -> None:
     """Divide them by their local scale, and by a power of the weight times one of the leverage."""
     data = rows.data
     for i in range(data.width):
         data[RESIDUAL, i] /= data[LOCAL_SCALE, i]
-    weight_power, leverage_power = _fit_powers(rows, typical)
+    weight_power, leverage_power = _fit_powers(rows, typical, trust)
     for i in range(data.width):
-        trend = fma(weight_power, data[_LOG_WEIGHT, i], leverage_power * data[_LOG_LEVERAGE, i])
+        trend = fma(weight_power, data[LOG_WEIGHT, i], leverage_power * data[_LOG_LEVERAGE, i])
         inverse = exp(-trend)
         data[_INVERSE_SCALE, i] = inverse / data[LOCAL_SCALE, i]
         data[_STANDARDISED, i] = where(is_present(rows, i), data[RESIDUAL, i] * inverse, INF)
 
 
 @inlined
-def _weigh_by_density(rows: Resident, low: Lanes, high: Lanes, counts: Counts) -> None:
+def _weigh_by_density(rows: Resident, low: Lanes, high: Lanes, counts: Counts) -> Lanes:
     """Fill ROOT_WEIGHT for J, from which residuals lie between `low` and `high`.
 
     That pattern is blended with an even one, which is worth `prior_rows`. Unless other rows tie
     with them, the fit's own zeros say nothing of where the noise is dense.
+
+    Returns the weights' mean under that blend, over their plain mean.
     """
     data = rows.data
     has_ties = counts.on > counts.rank
     prior_rows = _ROWS_PER_TERM * counts.rank * counts.rows / counts.effective
-    low *= 1.0 + _TIE_ROUNDING
-    high *= 1.0 + _TIE_ROUNDING
+    low *= 1.0 + TIE_ROUNDING
+    high *= 1.0 + TIE_ROUNDING
     total = splat(0.0)
+    near_weight = splat(0.0)
+    weight = splat(0.0)
     for i in range(data.width):
         value = data[_STANDARDISED, i]
         near = (value >= low) & (value <= high) & (has_ties | (value != 0.0))
         data[ROOT_WEIGHT, i] = where(near, counts.rows, 0.0)
         total += data[ROOT_WEIGHT, i]
-    to_mean_one = 1.0 / (lane_total(rows.spread, total) / counts.rows + prior_rows)
+        near_weight += where(near, data[WEIGHT, i], 0.0)
+        weight += data[WEIGHT, i]
+    near_rows = lane_total(rows.spread, total) / counts.rows
+    near_share = lane_total(rows.spread, near_weight) / lane_total(rows.spread, weight)
+    to_mean_one = 1.0 / (near_rows + prior_rows)
     for i in range(data.width):
         density = to_mean_one * (data[ROOT_WEIGHT, i] + prior_rows) * data[_INVERSE_SCALE, i]
         data[ROOT_WEIGHT, i] = where(is_present(rows, i), sqrt(density / data[WEIGHT, i]), 0.0)
+    return to_mean_one * fma(near_share, counts.rows, prior_rows)
 
 
 @inlined
 def factor_scores(space: Workspace, active: Mask, sandwich: Sandwich) -> None:
-    """M."""
-    fill(space.rows.data[ROOT_WEIGHT], 1.0)
+    """M, which has the ROOT_WEIGHTs."""
     factor_rows(space, active)
     copy(cells(space.solver.lower), cells(sandwich.score_factor))
 
@@ -264,9 +286,18 @@ def multiply_out(space: Workspace, active: Mask, sandwich: Sandwich) -> None:
 
 @kernel
 def estimate_errors(
-    space: Workspace, q: Lanes, count: Lanes, rank: Lanes, active: Mask, sandwich: Sandwich
+    space: Workspace,
+    q: Lanes,
+    count: Lanes,
+    rank: Lanes,
+    weighted: bool,
+    active: Mask,
+    sandwich: Sandwich,
 ) -> tuple[Lanes, Lanes]:
-    """Fill the sandwich. Returns its scale and degrees of freedom. Uses up the residuals."""
+    """Fill the sandwich. Returns its scale and degrees of freedom. Uses up the residuals.
+
+    Rows that are `weighted` must have their sides marked.
+    """
     rows = space.rows
     solver = space.solver
     count, mean_weight = _drop_negligible_rows(rows, count)
@@ -274,15 +305,17 @@ def estimate_errors(
     typical = residuals.typical
     effective = _measure_leverages(rows, count, rank)
     counts = Counts(count, effective, rank, residuals.below, residuals.on)
+    sampling = judge_sampling(space, q, typical, counts, active) if weighted else uninformative(q)
+    share = sampling.share
 
     # With an intercept, a fit too far out is the envelope of the rows, and shows a wider tail.
-    tail = minimum(q, 1.0 - q)
+    tail = minimum(share, 1.0 - share)
     has_intercept = space.model.inverse[0, 0] > 0.0
     seen_tail = where(has_intercept, clip(_FEWEST_TAIL_ROWS / effective, tail, 0.5), tail)
-    seen_q = where(q < 0.5, seen_tail, 1.0 - seen_tail)
+    seen_q = where(share < 0.5, seen_tail, 1.0 - seen_tail)
 
     scale_inverse_df = fit_local_scale(space, typical, tail, rank, active)
-    _standardise_residuals(rows, typical)
+    _standardise_residuals(rows, typical, sampling.trust)
 
     # The common scale, √(q(1 − q)) / f. Counted among all rows, the upper rank passes the zeros.
     first, last = window_ranks(seen_q, counts)
@@ -297,9 +330,13 @@ def estimate_errors(
     lattice_scale = _LATTICE_SHARE * residuals.least * sqrt(minimum(count, _LATTICE_ROWS))
     scale = maximum(scale, where(residuals.on > rank, lattice_scale, 0.0))
 
+    weigh_by_side(rows, q, sampling)
     factor_scores(space, active, sandwich)
-    _weigh_by_density(rows, low, high, counts)
+    near_weight = _weigh_by_density(rows, low, high, counts)
     multiply_out(space, active, sandwich)
+    if any_lane(sampling.trust > 0.0):
+        excess = near_weight / weight_at_fit(rows, values, low, high, q, share, counts)
+        scale *= rescaling(q, excess, sampling)
 
     scale_factor, height_factor = thin_tail_factors(tail, seen_tail, counts)
     # √M₀₀ / J₀₀, since both factors hold the reciprocals of their diagonals.

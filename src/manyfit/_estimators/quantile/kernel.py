@@ -2,7 +2,7 @@
 
 The check loss ρ(r) is q·r for r ≥ 0, and (q − 1)·r otherwise. From least squares, a fit goes to an
 optimum (`optimum.py`), to the middle of the optima if there are many (`middle.py`), and then gets
-its errors (`errors.py`).
+its errors (`errors.py`), and any that `cov=` asks for (`scores.py`).
 
 Only the side of the fit that a row is on decides the optimum. So a row that is far enough out to
 swamp the others' digits, such as a fill value, is clipped to a limit first, and the start is then
@@ -26,22 +26,25 @@ from ..._jit.lanes import (
     to_float,
     where,
 )
-from ..._jit.memory import store_rows, take_floats
+from ..._jit.memory import store_cells, store_rows, take_floats
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
     Floats,
     Ints,
+    Matrix,
     Table,
+    Triangle,
     Vector,
     cells,
     copy,
     fill,
+    new_matrix,
     new_triangle,
     new_vector,
     overdrawn,
 )
-from ..._kernels.batch.problems import Problems, Work, batch_size, lane_total, locate
+from ..._kernels.batch.problems import Batch, Problems, Work, batch_size, lane_total, locate
 from ..._kernels.batch.results import (
     COV_UNDEFINED,
     FAILED,
@@ -52,8 +55,9 @@ from ..._kernels.batch.results import (
     RANK_SHIFT,
     Results,
 )
+from ..._kernels.inference.clusters import cluster_columns
 from ..._kernels.inference.model import new_plain_model
-from ..._kernels.math.elementary import NAN
+from ..._kernels.math.elementary import INF, NAN
 from ..._kernels.refit.outliers import SWAMPED, restart_if_swamped
 from ..._kernels.refit.resident import (
     EXTRA,
@@ -72,6 +76,7 @@ from .errors import Sandwich, estimate_errors
 from .middle import move_to_middle
 from .optimum import optimise
 from .powell import powell_errors
+from .scores import Clustering, mark_sides, sandwich_of_clusters, sandwich_of_rows
 from .workspace import SCRATCH, STATE_COUNT, Workspace, total_loss
 
 STATISTICS = ("error_scale", "df_test", "loss", "iterations")
@@ -158,6 +163,7 @@ def _fit_batch(
     flags: Integers,
     max_iter: int,
     stop: Ints,
+    needs_sides: bool,
     sandwich: Sandwich,
     out: Vector,
 ) -> Integers:
@@ -166,11 +172,13 @@ def _fit_batch(
     rank = to_float(flags >> RANK_SHIFT)
     active = (flags & (FAILED | PERFECT_FIT | NO_RESIDUAL_DF)) == 0
     optimum = _solve(space, q, count, max_iter, stop, active)
+    if needs_sides:
+        mark_sides(space.rows, q, count)
     if any_lane(window > 0.0):
         scale = powell_errors(space, q, count, window, active, sandwich)
         df = count - rank
     else:
-        scale, df = estimate_errors(space, q, count, rank, active, sandwich)
+        scale, df = estimate_errors(space, q, count, rank, needs_sides, active, sandwich)
 
     empty_tail = minimum(q, 1.0 - q) < minimum(_ONE_ROW / count, _RARE_TAIL)
     no_errors = active & (empty_tail | ~(scale > 0.0))
@@ -190,6 +198,28 @@ def _fit_batch(
     return flags
 
 
+@inlined
+def _store_sandwiches(
+    problems: Problems,
+    batch: Batch,
+    space: Workspace,
+    q: Lanes,
+    clustering: Clustering,
+    sums: Matrix,
+    covariance: Triangle,
+    sandwiches: Table,
+) -> None:
+    """Side by side: that of the rows, that which is asked for, and the number of its clusters."""
+    values = cells(covariance)
+    clusters = splat(INF)
+    sandwich_of_rows(space, q, covariance)
+    store_rows(sandwiches, batch.fits, 0, values)
+    if clustering.ways:
+        clusters = sandwich_of_clusters(problems, batch, space, q, clustering, sums, covariance)
+    store_rows(sandwiches, batch.fits, values.size, values)
+    store_cells(sandwiches, batch.fits, 2 * values.size, clusters)
+
+
 @entry
 def fit_quantile(
     arena: Arena,
@@ -199,14 +229,17 @@ def fit_quantile(
     max_iter: int,
     levels: Floats,
     windows: Floats,
+    clustering: Clustering,
     results: Results,
     statistics: Table,
     meats: Table,
+    sandwiches: Table,
 ) -> int:
     """Continues from least squares. `levels` has each fit's quantile, and `windows` either those of
     the textbook's bandwidths, or nothing.
 
     `meats` gets the whole sandwich in the basis, from which the caller finds the standard errors.
+    `sandwiches` gets those of the scores themselves, unless it is empty.
     """
     terms = problems.regressors + 1
     storage = new_resident(arena, terms, STATE_COUNT, capacity, work.spread)
@@ -216,8 +249,10 @@ def fit_quantile(
     step = new_vector(arena, terms)
     out = new_vector(arena, statistics.width)
     sandwich = Sandwich(new_triangle(arena, terms), new_triangle(arena, terms))
+    sums = new_matrix(arena, terms + 1, cluster_columns(clustering.span, work.spread))
     if overdrawn(arena):
         return ARENA_TOO_SMALL
+    needs_sides = problems.weighted or sandwiches.size > 0
     seen = 0
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, solver.tile.places)
@@ -226,7 +261,13 @@ def fit_quantile(
         space = Workspace(rows, model, solver, coef, step)
         q = take_floats(levels, batch.fits)
         window = take_floats(windows, batch.fits) if windows.size else splat(0.0)
-        flags = _fit_batch(space, q, window, flags, max_iter, problems.stop, sandwich, out)
+        flags = _fit_batch(
+            space, q, window, flags, max_iter, problems.stop, needs_sides, sandwich, out
+        )
         store_rows(meats, batch.fits, 0, cells(sandwich.covariance))
+        if sandwiches.size:
+            _store_sandwiches(
+                problems, batch, space, q, clustering, sums, sandwich.covariance, sandwiches
+            )
         seen |= close_fits(results, batch.fits, model, flags, solver.solution, out, statistics)
     return seen

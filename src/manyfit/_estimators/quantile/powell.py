@@ -7,6 +7,7 @@ standard deviation and their interquartile range over 1.34.
 
 from ..._jit.decorators import kernel
 from ..._jit.lanes import Lanes, Mask, fma, minimum, splat, sqrt, where
+from ..._jit.views import fill
 from ..._kernels.batch.problems import lane_total
 from ..._kernels.math.elementary import INF, exp
 from ..._kernels.math.normal import DENSITY_AT_ZERO
@@ -39,6 +40,7 @@ def powell_errors(
     bandwidth = window * minimum(deviation, (upper - lower) / _NORMAL_RANGE)
     active &= upper - lower > _ROUNDING
 
+    fill(data[ROOT_WEIGHT], 1.0)
     factor_scores(space, active, sandwich)
     for i in range(data.width):
         u = data[RESIDUAL, i] / bandwidth

@@ -15,6 +15,8 @@ from ..._jit.lanes import Lanes, fma, maximum, minimum
 from ..._kernels.math.elementary import exp, log
 from ..._kernels.math.ranks import rounded
 
+TIE_ROUNDING = 1e-6  # the window is widened by this share, so that equal residuals stay together
+
 # Tuned. The window reaches BANDWIDTH·(n·tail)^(−1/3) logits to each side, with the tail counted as
 # at most WIDEST_TAIL. That is close to 1.2 times Hall and Sheather's bandwidth.
 _BANDWIDTH = 1.9

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..._jit.decorators import inlined
-from ..._jit.lanes import Lanes, Mask, fma, lane_max, splat, where
+from ..._jit.lanes import Lanes, Mask, fma, lane_max, minimum, splat, where
 from ..._jit.views import Vector, part
 from ..._kernels.batch.problems import lane_total
 from ..._kernels.inference.model import Model
@@ -33,6 +33,8 @@ ROOT_WEIGHT = STATE + 7  # the root of its weight in the next least-squares solv
 SCRATCH = STATE + 8
 STATE_COUNT = 9
 
+_ZERO = 1e-9  # in units of the mean residual: a row this close is on the fit
+
 
 class Workspace(NamedTuple):
     """The rows' basis Z and their residuals have been multiplied by the caller's weights."""
@@ -47,6 +49,12 @@ class Workspace(NamedTuple):
 @inlined
 def is_present(rows: Resident, i: int) -> Mask:
     return rows.data[WEIGHT, i] != 0.0
+
+
+@inlined
+def is_off_fit(rows: Resident, i: int, mean_weight: Lanes) -> Mask:
+    """A light row's weighted residual is small wherever it lies."""
+    return abs(rows.data[RESIDUAL, i]) > _ZERO * minimum(rows.data[WEIGHT, i] / mean_weight, 1.0)
 
 
 @inlined
