@@ -77,6 +77,168 @@ def test_curves_are_those_of_survfit(name):
         close(table[column], np.nan_to_num(expected, nan=1).ravel(), 0, 1e-7)
 
 
+def fit_weights(X, time, weights, **own):
+    """A fit for each set of weights."""
+    X = np.broadcast_to(X, (len(weights), *X.shape))
+    return mf.cox(X, np.broadcast_to(time, weights.shape), weights=weights, tests="textbook", **own)
+
+
+def hazard_influences(X, time, new, times, weights, **own):
+    """Each row's, on the log cumulative hazards: the derivative by its log weight."""
+    logs = []
+    for step in 1e-4, -1e-4:
+        moved = weights * np.exp(step * np.eye(len(time)))
+        fits = fit_weights(X, time, moved, **own)
+        logs.append(np.log(fits.survival(times=times, **new).cumulative_hazard))
+    return (logs[0] - logs[1]) / 2e-4
+
+
+def squares_by(influences, ids):
+    sums = np.array([influences[ids == one].sum(axis=0) for one in np.unique(ids)])
+    return len(sums) / (len(sums) - 1) * np.sum(sums**2, axis=0)
+
+
+def log_variances(curves):
+    return (curves.stderr / curves.estimate / curves.cumulative_hazard) ** 2
+
+
+@pytest.mark.parametrize("name", ["untied", "tied", "entry", "everything"])
+def test_sandwich_curves_are_the_infinitesimal_jackknife(name):
+    X = PATIENTS[["age", "dose"]].to_numpy()
+    time = PATIENTS["exact" if name == "untied" else "time"].to_numpy()
+    own = {k: PATIENTS[v].to_numpy() for k, v in (MODELS[name] | {"event": "died"}).items()}
+    weights = own.pop("weights", np.ones(90))
+    new = {"X": X[:3]} | {k: own[k][:3] for k in own.keys() & {"strata", "offset"}}
+    times = [4.5, 9, 30]
+    influences = hazard_influences(X, time, new, times, weights, **own)
+
+    def variances(cov, unit=1):
+        fit = mf.cox(X, time, weights=unit * weights, cov=cov, **own)
+        return log_variances(fit.survival(times=times, **new))
+
+    close(variances("HC0"), np.sum(influences**2, axis=0), 1e-5)
+    close(variances("HC1", 5000), np.sum(influences**2, axis=0) * 90 / 88, 1e-5)
+    a, b = np.arange(90) % 5, np.arange(90) // 23  # every stratum has them all
+    close(variances(mf.Cluster(a), 1e-3), squares_by(influences, a) * 89 / 88, 1e-5)
+    if name != "everything":
+        both = squares_by(influences, a) + squares_by(influences, b)
+        both = (both - squares_by(influences, 5 * b + a)) * 89 / 88
+        close(variances(mf.Cluster(a, b)), np.where(both > 0, both, np.nan), 1e-4)
+
+
+@pytest.mark.parametrize(("far", "late"), [(40, False), (5000, False), (40, True)])
+def test_sandwich_curves_lose_no_digits_to_risks_far_apart(far, late):
+    X, time, event = draw(2, (60,), [1.0])
+    outlier = np.argsort(time)[20 * late]
+    X[outlier] = far
+    event[outlier] = True
+    own = {"event": event}
+    if late:
+        own["entry"] = time * np.where(X[:, 0] == far, 1 - 1e-9, np.linspace(0, 0.9, 60))
+    times = np.quantile(time, [0.3, 0.6, 1])
+    influences = hazard_influences(X, time, {"X": X[:2]}, times, np.ones(60), **own)
+    ids = np.arange(60) % 7
+    curves = mf.cox(X, time, cov=mf.Cluster(ids), **own).survival(X[:2], times)
+    close(log_variances(curves), squares_by(influences, ids), 1e-4)
+
+
+def test_sandwich_curves_of_a_tall_fit_and_of_a_batch():
+    """The reference moves each cluster's weight by a little."""
+    X, time, event = draw(6, (3, 4500), [0.5, 0])
+    X[1, ::7, 0] = np.nan
+    own = {"event": event, "strata": np.arange(4500) % 2, "cov": mf.Cluster(np.arange(4500) // 50)}
+    new = {"X": [[0.5, 1]], "times": [0.2, 1], "strata": [1]}
+    tall = mf.cox(X, time.round(3), **own).survival(**new).stderr
+    moved = np.exp(1e-4 * (np.arange(4500) // 50 == np.arange(90)[:, None]))
+    own = {"event": event[1], "strata": own["strata"]}
+    fits = fit_weights(X[1], time[1].round(3), moved, **own)
+    curves = fits.survival(**new).estimate
+    close(tall[1], np.sqrt(90 * curves.var(axis=0, ddof=1)) / 1e-4, 1e-3)
+    few = mf.cox(X[:, :50], time[:, :50].round(1), event=event[:, :50], cov="HC1")
+    alone = mf.cox(X[1, :50], time[1, :50].round(1), event=event[1, :50], cov="HC1")
+    close(few.survival([[0.5, 1]], 0.5).stderr[1], alone.survival([[0.5, 1]], 0.5).stderr, 0)
+
+
+def test_a_row_with_no_cluster_is_in_no_curve():
+    frame = PATIENTS.assign(family=PATIENTS.family.where(PATIENTS.index > 4))
+    fits = (fit_patients("everything", own, cov=mf.Cluster("family")) for own in (frame, frame[5:]))
+    close(*(fit.survival(NEW, 9).conf_int() for fit in fits), 1e-7)
+
+
+def test_a_stratum_of_one_cluster_has_no_errors():
+    fit = fit_patients("strata", cov=mf.Cluster("site"))
+    with pytest.warns(mf.FitWarning, match="one cluster"):
+        curves = fit.survival(NEW, 5)
+    assert np.isnan(curves.conf_int()).all() and np.isnan(curves.stderr).all()
+    close(curves.estimate, fit_patients("strata").survival(NEW, 5).estimate)
+
+
+@each_model
+def test_the_fitted_rows_score_as_in_coxph(name):
+    expected = R["cox"][name]
+    frame = PATIENTS.assign(w=PATIENTS.w * 1000)
+    scores = fit_patients(name).score(frame)
+    weights = PATIENTS.w if "weights" in MODELS[name] else np.ones(90)
+    loglik = expected["loglik"][1] + weights @ PATIENTS.died * np.log(weights.mean())
+    close([scores.auc, scores.deviance], [expected["concordance"], -2 * loglik / weights.sum()])
+    assert scores.nobs == 90 and np.isnan([scores.rmse, scores.r2]).all()
+
+
+def test_held_out_rows_are_compared_within_their_fold():
+    X, time, event = draw(7, (90,), [0.8, 0])
+    folds = np.arange(90) % 3
+    found = mf.cross_validate(mf.cox, X + 2000, time, event=event, folds=folds)
+    total = 0
+    pairs = []
+    for fold in range(3):
+        out = folds == fold
+        eta = X[out] @ mf.cox(X[~out], time[~out], event=event[~out]).coef
+        total += loglik(eta, time[out], event[out])
+        outlasts = event[out, None] & (time[out, None] < time[out])
+        pairs += list((eta[:, None] > eta)[outlasts])
+    close([found.auc, found.deviance], [np.mean(pairs), -2 * total / 90], 1e-7)
+    with pytest.warns(mf.FitWarning, match="TOO_FEW_ROWS"):
+        assert np.isnan(mf.cross_validate(mf.cox, X[:9], time[:9], event=1, folds="loo").auc)
+
+
+def test_groups_are_scored_apart_and_bad_rows_spoil_only_their_own():
+    frame = pd.concat([PATIENTS.assign(g=g) for g in range(4)]).sample(frac=1, random_state=0)
+    fits = fit_patients("everything", frame.reset_index(), by="g")
+    first = frame.index == 0
+    frame["died"] = np.select([first & (frame.g == 1), frame.g == 2], [2, 0], frame.died)
+    frame["start"] = np.where(first & (frame.g == 3), np.nan, frame.start)
+    scores = fits.score(pl.from_pandas(frame))
+    assert scores.status.tolist() == [0, mf.Status.INVALID_DATA, mf.Status.TOO_FEW_ROWS, 0]
+    alone = fit_patients("everything")
+    for g, rows in (0, PATIENTS), (3, PATIENTS[1:]):
+        expected = alone.score(rows)
+        close([scores.auc[g], scores.deviance[g]], [expected.auc, expected.deviance], 1e-7)
+    twice = alone.score(PATIENTS, freq_weights=np.full(90, 2))
+    close(twice.deviance, alone.score(pd.concat([PATIENTS] * 2)).deviance)
+
+
+def test_scores_choose_a_model_only_over_the_same_risk_sets():
+    fits = {"plain": fit_patients(), "null": mf.cox("time ~ 1", PATIENTS, event="died")}
+    scores = {name: fit.score(PATIENTS) for name, fit in fits.items()}
+    assert mf.best(fits, criterion=scores).chosen == "plain"
+    fits["strata"] = fit_patients("strata")
+    with pytest.raises(ValueError, match="different kinds"):
+        mf.best(fits, criterion=scores | {"strata": fits["strata"].score(PATIENTS)})
+
+
+def test_entries_may_be_dates_if_the_times_are():
+    origin = pd.Timestamp("2020-01-01")
+    dates = {k: origin + pd.to_timedelta(PATIENTS[k], "h") for k in ("time", "start")}
+    frame = PATIENTS.assign(**dates)
+    fit = fit_patients("entry", frame)
+    expected = fit_patients("entry")
+    close(fit.coef, expected.coef)
+    close(fit.score(frame).auc, expected.concordance)
+    close(fit.test_proportional(frame).stat, expected.test_proportional(PATIENTS).stat, 1e-6)
+    with pytest.raises(TypeError, match="entry holds dates"):
+        fit_patients("entry", PATIENTS.assign(start=frame.start))
+
+
 @each_model
 def test_proportional_hazards_are_tested_as_by_cox_zph(name):
     fit = fit_patients(name, tests="textbook")
@@ -312,8 +474,8 @@ def test_bad_rows_spoil_only_their_own_fit():
         (lambda: fit_patients().survival(NEW, [[1], [2]]), "one list"),
         (lambda: fit_patients().test_proportional(PATIENTS[1:]), "not the rows"),
         (lambda: fit_patients(cov="HC0").test_proportional(PATIENTS), "without cov="),
-        (lambda: fit_patients().score(PATIENTS), "no scores"),
-        (lambda: mf.cross_validate(mf.cox, "time ~ age", PATIENTS, event="died"), "no scores"),
+        (lambda: fit_patients().score(PATIENTS.drop(columns="died")), "pass event="),
+        (lambda: fit_patients().score(PATIENTS, strata="site"), "did not use strata="),
     ],
 )
 def test_a_bad_call_says_what_to_do(call, message):

@@ -14,7 +14,8 @@ from ..._spec import ITERATIONS, LIKELIHOOD, WALD, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..likelihoods.calibration import PLAIN_ROOT
 from .arguments import refuse_r_terms
-from .results import CoxFit, HazardPredictor, HazardStatistics, HazardTest
+from .results import CoxFit, HazardStatistics, HazardTest
+from .scoring import HazardPredictor
 from .solving import MAX_ITER, solve
 from .tables import BASELINE
 
@@ -38,6 +39,7 @@ SPEC = Spec(
     ),
     {"event": "row", "strata": "combination", "entry": "row", "offset": "row"},
     without=("intercept",),
+    dated=("entry",),
     returns=CoxFit,
     derives=HazardStatistics,
     predictor=HazardPredictor,
@@ -75,6 +77,7 @@ def cox(
     entry : shaped like `weights`, or a column's name, optional
         A row is at risk after this time, and up to its `y`. Regressors that change over time take
         a row for each stretch. An event at its row's entry is left out, with a warning.
+        It may be dates, if `y` is.
     offset : shaped like `weights`, or a column's name, optional
         Added to the log hazard.
     baseline : bool
@@ -90,7 +93,8 @@ def cox(
         `concordance`, `survival` and `test_proportional`. Tests and intervals come from r*, the
         modified signed root of the likelihood ratio; `tests="textbook"` gives Wald's. A term along
         which the likelihood rises for ever is NaN, in a fit that is `SEPARATED`, but it has a test
-        and a one-sided interval. A fit with no event is `TOO_FEW_ROWS`.
+        and a one-sided interval. A fit with no event is `TOO_FEW_ROWS`. The `auc` of its
+        `score` is the new rows' concordance.
 
     References
     ----------

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..._engine.data import Block, as_ids
 from ..._inputs.containers.labels import Label
+from ..._inputs.containers.shapes import read_rows
 from ..._results.rows.new_rows import NewRows
-from ..._results.rows.own_arguments import recall_combinations
+from ..._results.rows.own_arguments import recall, recall_combinations
 
 _R_TERMS = {
     "Surv": "Write the time as the response and pass event=, as in mf.cox('time ~ age', frame, "
@@ -33,3 +34,15 @@ def read_strata(rows: NewRows, strata: Any) -> tuple[Label, Block] | None:
         return None
     keys, block = found
     return keys, Block(np.where(block.missing(), np.nan, as_ids(block).floats()))
+
+
+def read_own_columns(rows: NewRows, given: dict[str, Any]) -> dict[str, Block]:
+    """The rows' events, and any entries and strata."""
+    assert rows.source is not None
+    named = {}
+    for name in "event", "entry":
+        if (value := recall(rows, name, given.get(name))) is not None:
+            named[name] = read_rows(rows.source, value, name, rows.shapes, name == "entry")
+    if (strata := read_strata(rows, given.get("strata"))) is not None:
+        named["strata"] = strata[1]
+    return named

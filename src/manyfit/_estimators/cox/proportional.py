@@ -21,7 +21,6 @@ from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._engine.solving.covariance import Covariance
 from ..._engine.tables import Tables, unpack
-from ..._inputs.containers.shapes import read_rows
 from ..._inputs.further import read_frequencies
 from ..._kernels.batch.results import SEPARATED
 from ..._kernels.inference.scores import HC0
@@ -30,9 +29,8 @@ from ..._results.inference.hypotheses import shaped
 from ..._results.inference.restrictions import term_columns
 from ..._results.records import Keyed
 from ..._results.rows.new_rows import NewRows
-from ..._results.rows.own_arguments import recall
 from ..._results.statistics import Statistics
-from .arguments import read_strata
+from .arguments import read_own_columns
 from .sandwich import reference_of_events
 from .solving import OWN_COLUMNS, TREND, Wanted, events_at_entry, fit_hazards
 
@@ -139,12 +137,7 @@ def _fitted_rows(rows: NewRows, own: dict[str, Any]) -> Data:
     """As the solver takes them."""
     source = rows.source
     assert source is not None
-    named = {}
-    for name in "event", "entry":
-        if (value := recall(rows, name, own[name])) is not None:
-            named[name] = read_rows(source, value, name, rows.shapes)
-    if (strata := read_strata(rows, own["strata"])) is not None:
-        named["strata"] = strata[1]
+    named = read_own_columns(rows, own)
     if rows.offset is not None:
         named["offset"] = rows.offset
     copies = own[FREQUENCY]

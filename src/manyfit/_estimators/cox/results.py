@@ -8,7 +8,6 @@ from ..._checks import check_choice
 from ..._results.fit import Fit, Statistic
 from ..._results.inference.comparison import refusal
 from ..._results.rows.matching import read_new_rows
-from ..._results.rows.prediction import Predictor, ScoredRows
 from ..._results.statistics import Statistics, derived
 from ..._status import UnavailableError
 from ..._types import Design, PerRow, Values
@@ -25,16 +24,6 @@ class HazardStatistics(Statistics):
     def bic(self) -> np.ndarray:
         """It counts the events, and not the rows (Volinsky and Raftery 2000)."""
         return np.log(self.events) * self.parameters - 2 * self.loglik
-
-
-class HazardPredictor(Predictor, serves=True):
-    """It predicts xᵀβ, the logarithm of a row's hazard over that of a row of zeros."""
-
-    def against(self, y: np.ndarray) -> ScoredRows:
-        raise UnavailableError(
-            "mf.cox predicts relative hazards, and no time to set beside a censored one, so it has "
-            "no scores. Compare its models by aic or concordance."
-        )
 
 
 class HazardTest(LikelihoodTest):
