@@ -118,6 +118,7 @@ class Spec:
     outputs: tuple[Output, ...] = ()
     arguments: Mapping[str, Role] = dataclasses.field(default_factory=dict)
     without: tuple[str, ...] = ("cov",)  # the shared options that it does not take
+    dated: tuple[str, ...] = ()  # its own arguments that may be dates, if the response is
     kernels: bool = False  # it can weigh rows by age or distance
     counts: bool = False  # it takes frequencies as weights; otherwise it is given the copies
     absorbs: bool = False  # it takes `absorb`
@@ -138,6 +139,7 @@ class Spec:
     # For the bootstrap, if not least squares: from a runner, other rows, the fits' `Statistics` and
     # the number of the fit that each problem repeats, to `Tables`.
     refit: Callable | None = None
+    own_sandwich: bool = False  # its errors are one already, and `refit` also takes a `Covariance`
     # From the settings: which responses are out of range, and what to say of one.
     response_range: Callable[[dict], tuple[Callable, str] | None] | None = None
     # From a formula with terms of its own, to a plain one and the arguments that those stand for.

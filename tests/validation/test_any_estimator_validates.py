@@ -15,7 +15,7 @@ pytestmark = quiet
 NAMES = "nobs", "rmse", "mae", "r2", "deviance", "coverage", "auc"
 
 
-SCORED = [s for s in BATCHED if "predict" in s.statistics and s.name != "cox"]  # which refuses
+SCORED = [s for s in BATCHED if "predict" in s.statistics]
 
 
 @pytest.fixture(params=SCORED, ids=lambda s: s.name)

@@ -115,7 +115,7 @@ def _read_own_arguments(
     for name, value in options.own.items():
         match options.spec.arguments[name]:
             case "row":
-                named[name] = read_rows(source, value, name, shapes)
+                named[name] = read_rows(source, value, name, shapes, name in options.spec.dated)
             case "level":
                 keys = Given([(key_name(value, value), value)], [])
                 (levels[name],), named[name] = read_factor(runner, source, keys, shapes, name, name)

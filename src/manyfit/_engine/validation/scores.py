@@ -14,6 +14,7 @@ from ..schedule import for_each
 ROW_DEVIANCE = "deviance"
 COVERED = "covered"
 ROW_COPIES = "copies"
+FOLD = "fold"  # its number, for rows that are scored against each other
 SCORED_LEVEL = 0.95  # of the intervals whose coverage is scored
 _SLACK = 1e-12  # a count over its exposure may be rounded otherwise than its bound is
 _ROUNDING = 1e-12  # of a response that is 0 or 1, once it has been weighted and shifted back

@@ -111,17 +111,19 @@ def resolve(source: Source, value: Any, name: str) -> Any:
     return value
 
 
-def read_numbers(source: Source, value: Any, name: str) -> Block:
+def read_numbers(source: Source, value: Any, name: str, dated: bool = False) -> Block:
+    """A `dated` argument may be dates, if the response is."""
     value = resolve(source, value, name)
     responses = source.responses
     if responses is not None and is_tabular(value) and is_frame(frame := wrap(value, name)):
         value = frame[list(responses)] if set(frame.columns) == set(responses) else value
     block = read_block(value, name, source.coding.time_unit)
-    if block.values.dtype.kind == "M":
+    takes_dates = dated and source.response is not None and source.response.values.dtype.kind == "M"
+    if block.values.dtype.kind == "M" and not takes_dates:
         raise TypeError(f"{name} holds dates, where numbers are needed.")
     return block
 
 
-def read_rows(source: Source, value: Any, name: str, shapes: Shapes) -> Block:
+def read_rows(source: Source, value: Any, name: str, shapes: Shapes, dated: bool = False) -> Block:
     """A number for each row."""
-    return fit_rows(read_numbers(source, value, name), name, shapes)
+    return fit_rows(read_numbers(source, value, name, dated), name, shapes)

@@ -80,6 +80,11 @@ def by_scores(matched: Candidates, given: Mapping) -> Judged:
     places = np.array([numbers_in(matched.runner, own._description, whole) for own in scores])
     losses = {own._loss for own in scores}
     name = "deviance" if len(losses) == 1 and None not in losses else "rmse"
+    if name == "rmse" and len(losses) > 1 and all(np.isnan(own.rmse).all() for own in scores):
+        raise ValueError(
+            "No fit can be chosen: the candidates have no rmse, and their deviances are of "
+            f"different kinds: {sorted(map(str, losses))}."
+        )
     of_fits = statuses(matched.statistics.values(), matched.numbers)
     judged = of_usable(name, _of_each(scores, places, name), of_fits | statuses(scores, places))
 

@@ -125,12 +125,20 @@ class Resampler(abc.ABC):
     def _refit(self, data: Data, calibrated: bool = False) -> Statistics:
         copies = data.axes[2] // self.bundle.fits.shape[1]
         fits = self.bundle.fits[:, None].repeat(copies, axis=2)
-        tables = refit(self.runner, self.whole, data, np.broadcast_to(fits, data.axes).ravel())
-        if self.clustered or self.robust:
-            covariance = Covariance(kinds.HC3, calibrated=calibrated)
-            if self.clustered:
-                span = max(int(self.units.max()), 1)
-                covariance = Covariance(kinds.CLUSTER, 0, span, (IDS,), calibrated)
+        fits = np.broadcast_to(fits, data.axes).ravel()
+        spec = self.whole.description.spec
+        covariance = Covariance(
+            kinds.HC1 if spec.own_sandwich else kinds.HC3, calibrated=calibrated
+        )
+        if self.clustered:
+            span = max(int(self.units.max()), 1)
+            covariance = Covariance(kinds.CLUSTER, 0, span, (IDS,), calibrated)
+        has_sandwich = self.clustered or self.robust
+        if has_sandwich and spec.own_sandwich and spec.refit:
+            tables = spec.refit(self.runner, data, self.whole, fits, covariance)
+        else:
+            tables = refit(self.runner, self.whole, data, fits)
+        if has_sandwich and not spec.own_sandwich:
             add_covariance(self.runner, data, tables, covariance, self.whole.family)
         return as_statistics(self.runner, self.whole, tables)
 
@@ -143,7 +151,8 @@ class Resampler(abc.ABC):
 
 class Pairs(Resampler):
     def prepare(self) -> None:
-        self.robust = self.whole.description.spec.takes("cov")
+        spec = self.whole.description.spec
+        self.robust |= spec.takes("cov") and not spec.own_sandwich
 
     def _rows(self, picks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The places in `order` of each draw's rows, and their new units; -1 for padding.

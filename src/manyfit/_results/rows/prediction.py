@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,10 @@ class ScoredRows(NamedTuple):
     has_errors: bool = True  # observed − predicted means something
     chances: np.ndarray | None = None  # with a last axis over the `levels` of a response
     levels: tuple[str, ...] = ()
+    # For rows that are scored against each other: from a runner, their batch with these further
+    # columns, and the table of scores, which it corrects, to the AUC.
+    jointly: Callable | None = None
+    further: dict[str, np.ndarray] | None = None
 
     @property
     def predictions(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._engine.validation.scores import FOLD
 from ..._engine.validation.segments import as_index
 from ..._inputs.holdout import in_any_fit
 from ..rows.new_rows import NewRows
@@ -39,6 +40,8 @@ class HeldOut:
         self.loss: str | None = None
         self._arrays: dict[str, np.ndarray] = {}
         self._chances: dict[str, np.ndarray] = {}  # by level, since a fold may lack some
+        self._further: dict[str, np.ndarray] = {}
+        self._folds = 0
         self._example: ScoredRows | None = None
 
     def add(self, rows: NewRows, tested: np.ndarray) -> None:
@@ -47,7 +50,7 @@ class HeldOut:
         count = rows.shapes.rows
         index: tuple = (slice(None),) * axis
         predictor = predictor_of(rows)
-        if predictor.serves:
+        if predictor.serves and not predictor.score_keywords:
             chosen = as_index(in_any_fit(tested))
             index = (*index, chosen)
             rows = rows.take(chosen)
@@ -65,6 +68,10 @@ class HeldOut:
         for name in _PER_ROW:
             if (values := getattr(found, name)) is not None:
                 keep(self._arrays, name, values)
+        if found.further is not None:
+            for name, values in (found.further | {FOLD: np.array(self._folds)}).items():
+                keep(self._further, name, values)
+        self._folds += 1
         for k, level in enumerate(found.levels):
             assert found.chances is not None
             keep(self._chances, level, found.chances[..., k])
@@ -76,6 +83,7 @@ class HeldOut:
     def together(self) -> ScoredRows:
         assert self._example is not None
         found = self._example._replace(**self._arrays)  # type: ignore[arg-type]
+        found = found._replace(further=self._further or None)
         if not self._chances:
             return found
         levels = tuple(dict.fromkeys([*found.levels, *self._chances]))

@@ -33,7 +33,7 @@ class ScoringMethods:
         Parameters
         ----------
         X, offset, by, absorb, **own
-            As for `predict`. A model of limits or of selection takes those too.
+            As for `predict`. A model of limits, selection or hazards takes those too.
         y : array or column, optional
             The response, unless the frame `X` holds it.
         weights, freq_weights : array or column name, optional

@@ -34,11 +34,13 @@ class Scores(Keyed):
         One less the squared errors over the squares about these rows' own mean. It can be negative.
     deviance
         The mean of the rows' deviances: a GLM's own; −2 log-likelihood for levels, choices and
-        `mle`; twice the pinball loss for a quantile; and otherwise the squared error.
+        `mle`; twice the pinball loss for a quantile; −2 log partial likelihood for `cox`; and
+        otherwise the squared error.
     coverage
         The share of rows inside their 95% prediction intervals, if the model has those.
     auc
         For a response of yes or no, the chance that a yes has a greater prediction than a no.
+        For `cox`, the concordance.
     status
         The bits of `Status`. A fit with no row to score is `TOO_FEW_ROWS`.
     predictions

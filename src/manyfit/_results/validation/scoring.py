@@ -33,7 +33,7 @@ def _as_batch(runner: Runner, description: Description, rows: RowLayout, found: 
         return as_columns(Block(np.moveaxis(values, len(batch), -1)))
 
     whole_rows = (*[1] * len(batch), count, *[1] * len(responses))
-    further = {ROW_DEVIANCE: found.deviance, COVERED: found.covered}
+    further = {ROW_DEVIANCE: found.deviance, COVERED: found.covered, **(found.further or {})}
     named = {name: column(values) for name, values in further.items() if values is not None}
     if rows.copies is not None:
         named[ROW_COPIES] = rows.copies
@@ -80,7 +80,10 @@ def _summarise(
     for part in parts:
         data = _as_batch(runner, description, rows, part)
         tables.append(tally(runner, data))
-        aucs.append(areas(runner, data, tables[-1], found.are_shares))
+        if found.jointly is not None:
+            aucs.append(found.jointly(runner, data, tables[-1]))
+        else:
+            aucs.append(areas(runner, data, tables[-1], found.are_shares))
     table = tables[0]
     auc = aucs[0]
     if len(parts) > 1:
@@ -90,6 +93,7 @@ def _summarise(
         auc = np.mean(aucs, axis=0)
     if not found.has_errors:
         table[:, [RMSE, MAE, R2]] = np.nan
+    if not (found.has_errors or found.jointly):
         auc[:] = np.nan
     return table, auc
 
@@ -105,7 +109,9 @@ def scores_of(
     """`found` are the predictions of the `new` rows, and `status` is that of the fits."""
     table, auc = _summarise(new.statistics.runner(), description, layout, found)
     predictions = new.label(found.predictions)
-    kept = KeptRows(layout, found.observed, found.predicted, found.deviance)
+    kept = (
+        None if found.jointly else KeptRows(layout, found.observed, found.predicted, found.deviance)
+    )
     return Scores._of(
         description, table, auc, status, predictions=predictions, _loss=loss, _rows=kept
     )
