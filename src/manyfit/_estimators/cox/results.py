@@ -8,7 +8,6 @@ from ..._checks import check_choice
 from ..._results.fit import Fit, Statistic
 from ..._results.inference.comparison import refusal
 from ..._results.rows.matching import read_new_rows
-from ..._results.rows.prediction import Predictor, ScoredRows
 from ..._results.statistics import Statistics, derived
 from ..._status import UnavailableError
 from ..._types import Design, PerRow, Values
@@ -25,16 +24,6 @@ class HazardStatistics(Statistics):
     def bic(self) -> np.ndarray:
         """It counts the events, and not the rows (Volinsky and Raftery 2000)."""
         return np.log(self.events) * self.parameters - 2 * self.loglik
-
-
-class HazardPredictor(Predictor, serves=True):
-    """It predicts xᵀβ, the logarithm of a row's hazard over that of a row of zeros."""
-
-    def against(self, y: np.ndarray) -> ScoredRows:
-        raise UnavailableError(
-            "mf.cox predicts relative hazards, and no time to set beside a censored one, so it has "
-            "no scores. Compare its models by aic or concordance."
-        )
 
 
 class HazardTest(LikelihoodTest):
@@ -93,12 +82,16 @@ class CoxFit(Fit):
         Survival
             With `estimate`, `stderr`, `conf_int()` and `tidy()`. A curve steps down at the fitted
             events, as in R's survfit, and is level after its stratum's last. It is NaN for a row
-            that the fit does not identify, and in a stratum that had no event.
+            that the fit does not identify, and in a stratum that had no event. Under `cov`, its
+            errors come from each row's or cluster's influence on the hazard and the coefficients.
 
         References
         ----------
         Tsiatis, A. A. (1981). A large sample study of Cox's regression model. The Annals of
         Statistics 9, 93-108.
+
+        Lin, D. Y. (2000). On fitting Cox's proportional hazards models to survey data. Biometrika
+        87, 37-47.
 
         Examples
         --------
