@@ -65,7 +65,7 @@ def likelihood_source(statistics: Statistics, rows: dict[str, Any]) -> RowSource
             f"These fits of mf.{description.estimator} are neither linear nor of a plain "
             "likelihood, so pool would bias them. shrink(term) pools one term."
         )
-    if "curve_status" in statistics.tables.outputs:
+    if "status_of_curves" in statistics.tables.outputs:
         raise ValueError(
             "Each of these fits is a set of curves, so they cannot be pooled. shrink(term) pools "
             "one term."
