@@ -168,7 +168,7 @@ class SeriesFit(OneStepMethods, Fit):  # type: ignore[misc]
         found = outlook_of_chosen(candidates, numbers, *given)
         return _as_forecast(keys.replace(settings=first.description.settings), found, first.threads)
 
-    def pool(self, within: Any = None) -> Self:
+    def pool(self, within: Any = None) -> Self:  # type: ignore[override]
         """As `Fit.pool`, for better forecasts of short series.
 
         Pooling does not remove the bias that all the series share. So the pooled coefficients have
