@@ -241,6 +241,24 @@ def test_pooled_glms_have_the_same_bits_on_any_number_of_threads():
     same_bits(one.pool(X=rows), two.pool(X=rows), ("coef", "stderr"))
 
 
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_fits_of_many_events_need_no_rows_unless_pooling_leaves_little_but_their_bias(family):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 300, 1))
+
+    def draw(spread):
+        level, slope = rng.normal([-0.5, 0.5], spread, (200, 1, 2)).transpose(2, 0, 1)
+        counts = rng.poisson(np.exp(level + slope * x[..., 0]))
+        return counts if family == "poisson" else counts > 0
+
+    y = draw(0.3)
+    fits = mf.glm(x, y, family)
+    by_rows = fits.pool(X=x, y=y)
+    assert np.abs(np.mean((fits.pool().coef - by_rows.coef) / by_rows.stderr, axis=0)).max() < 0.15
+    with pytest.raises(ValueError, match="needs the fitted rows again"):
+        mf.glm(x[:, :60], draw(0)[:, :60], family).pool()
+
+
 def test_pool_says_which_rows_it_needs():
     fits = mf.glm("n ~ x", ROWS, "poisson", by="area")
     with pytest.raises(ValueError, match="needs the fitted rows again"):

@@ -175,7 +175,8 @@ class AcrossFits:
         X, y, weights, offset, by : optional
             For a GLM or a curve: the rows that were fitted, as for `residuals`. Any `freq_weights`
             go into `weights`. A GLM of an intercept alone needs no rows, unless it has an offset
-            and is no Poisson model with its own errors.
+            and is no Poisson model with its own errors. Nor do logits and log links with so many
+            events that their bias is a small part of the pooled errors.
 
         Returns
         -------

@@ -12,7 +12,7 @@ from ...._kernels.batch.results import INVALID_DATA, NOT_CONVERGED, SEPARATED, S
 from ...._spec import ERROR_FACTOR, ERRORS, NEW_COUNT, NEW_ROW, POWER_BASIS, PREDICTS
 from ...description import Description
 from ...statistics import Statistics
-from ..likelihoods.choice import RowSource, likelihood_source
+from ..likelihoods.choice import RowSource, check_near_normal, likelihood_source
 from ..likelihoods.iteration import settle
 from .evidence import in_basis, read_evidence
 from .families import read_families
@@ -176,9 +176,11 @@ def _pool_some(
     distinct, codes = np.unique(codes, return_inverse=True)
     families = Families(codes, len(distinct))
     has_level = statistics.tables.has_intercept
+    precisions = evidence.roots[:, 0] ** 2
     evidence = in_basis(evidence, bases)
     if source is None:
         found = draw_together(runner, evidence, families, has_level)
+        check_near_normal(statistics, precisions, evidence, found.cov)
         is_unsettled = np.zeros(len(codes), bool)
     else:
         weighting.errors[out_of_range | statistics.has(INVALID_DATA)] = np.nan

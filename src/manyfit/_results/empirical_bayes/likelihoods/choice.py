@@ -2,15 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+
 from ...._engine.solving.covariance import LINEAR
-from ...._kernels.batch.results import SEPARATED
-from ...._kernels.math.families import GAUSSIAN, IDENTITY, LOG, POISSON
+from ...._engine.tables import unpack
+from ...._kernels.batch.results import BOUNDARY, SEPARATED
+from ...._kernels.math.families import GAUSSIAN, IDENTITY, LINKS, LOG, POISSON
 from ...rows.matching import read_new_rows
 from ...rows.prediction import LinearisedPredictor, Predictor
 from ...statistics import Statistics
+from ..coefficients.matrices import Evidence
 from .curve_rows import CurveRows
 from .glm_rows import FamilyRows, has_offset
 from .sources import RowSource
+
+# In pooled errors. At twice this, which one term may reach, a 95% interval still covers 94%.
+_MOST_BIAS = 0.15
 
 
 def _has_family(statistics: Statistics) -> bool:
@@ -43,15 +50,44 @@ def means_suffice(statistics: Statistics) -> bool:
     return (family.family, family.link) == (POISSON, LOG) and knows_exposures
 
 
-def _without_rows(statistics: Statistics) -> RowSource:
-    description = statistics.description
+def _asking_for_rows(statistics: Statistics) -> ValueError:
+    return ValueError(
+        f"What these fits of mf.{statistics.description.estimator} say of their coefficients "
+        "depends on where those are, so pool needs the fitted rows again, as residuals takes them: "
+        "pool(X=frame) after a formula, or pool(X=X, y=y). shrink(term) needs no rows."
+    )
+
+
+def _without_rows(statistics: Statistics) -> RowSource | None:
+    """None for GLMs that may be near enough to normal, which `check_near_normal` then decides."""
     if means_suffice(statistics):
         return FamilyRows.of_means(statistics)
-    raise ValueError(
-        f"What a fit of mf.{description.estimator} says of its coefficients depends on where they "
-        "are, so pool needs the fitted rows again, as residuals takes them: pool(X=frame) after a "
-        "formula, or pool(X=X, y=y). shrink(term) pools one term without them."
-    )
+    tables = statistics.tables
+    is_regular = tables.has_intercept and not tables.seen & (SEPARATED | BOUNDARY)
+    is_classical = "meat" not in tables.outputs and "penalty" not in statistics.description.settings
+    if is_plain_glm(statistics) and LINKS[statistics.family.link] in ("log", "logit"):
+        if is_regular and is_classical:
+            return None
+    raise _asking_for_rows(statistics)
+
+
+def check_near_normal(
+    statistics: Statistics, precisions: np.ndarray, evidence: Evidence, pooled_cov: np.ndarray
+) -> None:
+    """For fits that were pooled without their rows. `precisions` are each one's Σ w / scale².
+
+    A GLM's linear predictor is biased by up to half its variance, which averages p / Σ w over the
+    rows (Cordeiro and McCullagh 1991, Journal of the Royal Statistical Society B 53, 629–643).
+    Pooling keeps that bias, and lowers the variance to tr(cov·LLᵀ) / Σ w.
+    """
+    informs = evidence.rank > 0
+    if not _has_family(statistics) or not informs.any():
+        return
+    roots = unpack(evidence.roots, evidence.terms)
+    variances = np.sum(roots * (pooled_cov @ roots), axis=(1, 2)) / precisions
+    biases = evidence.rank / (2 * precisions)
+    if not np.mean(biases / np.sqrt(variances), where=informs) < _MOST_BIAS:
+        raise _asking_for_rows(statistics)
 
 
 def likelihood_source(statistics: Statistics, rows: dict[str, Any]) -> RowSource | None:
