@@ -39,6 +39,27 @@ def censored(dist, law, share):
     return _levels(fit, share=0.3)
 
 
+def few_failures(dist, law, term):
+    """A life test that stops when a tenth have failed. The effect is on the tested term alone."""
+
+    def fit(d):
+        y = (d.signal if term else d.effect) + law.rvs(size=d.shape, random_state=d.rng)
+        return d.fit(mf.censored, y, dist=dist, upper=law.ppf(0.1))
+
+    effect = 0.8 if term else -0.8
+    sizes = (50, 30, 200)
+    return Null(
+        fit,
+        effect=effect,
+        designs=_SIMPLE,
+        least_power=0,
+        term=term,
+        tested_from=200,
+        sizes=sizes,
+        share=0.1,
+    )
+
+
 def truncated(d):
     y = stats.truncnorm.rvs(-1.5 - d.signal, np.inf, d.signal, size=d.shape, random_state=d.rng)
     return d.fit(mf.censored, y, lower=-1.5, truncated=True)
@@ -167,6 +188,8 @@ NULLS = {
     "censored, half": censored("normal", stats.norm, 0.5),
     "censored, logistic": censored("logistic", stats.logistic, 0.2),
     "censored, extreme": censored("extreme", stats.gumbel_l, 0.2),
+    "censored, nine tenths": few_failures("extreme", stats.gumbel_l, 1),
+    "censored, nine tenths, intercept": few_failures("extreme", stats.gumbel_l, 0),
     "censored, truncated": _levels(truncated, share=0.05),
     "heckman": heckman("ml"),
     "heckman, two steps": heckman("twostep"),

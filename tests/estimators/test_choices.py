@@ -258,3 +258,32 @@ def test_a_case_may_be_several_keys_together():
     fit = mf.choice("chosen ~ .", frame, case=["person", "task"])
     close(fit.coef, expected.coef)
     close(fit.predict(frame), expected.predict(frame, case=rows // 3))
+
+
+@pytest.mark.filterwarnings("ignore::manyfit.FitWarning")
+def test_a_deviation_of_zero_is_on_the_boundary_in_any_unit_of_the_weights():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(24, 60, 2))
+    utility = x + rng.gumbel(size=x.shape)
+    chosen = (utility == utility.max(axis=2, keepdims=True)).reshape(24, -1)
+    keys = {"case": np.arange(120) // 2, "panel": np.arange(120) // 12}
+    options = {"random": "x1", "draws": 32, "tests": "textbook", **keys}
+    fits = [
+        mf.choice(x.reshape(24, -1, 1), chosen, weights=np.full(120, unit), **options)
+        for unit in (1.0, 1263.1, 0.07)
+    ]
+    at_zero = fits[0].coef[:, 1] < 1e-6
+    assert at_zero.any()
+    for fit in fits:
+        assert (fit.status == np.where(at_zero, mf.Status.BOUNDARY, 0)).all()
+
+
+@pytest.mark.parametrize("options", [3, 4])
+def test_a_probit_of_constants_alone_does_not_identify_its_covariance(options):
+    rng = np.random.default_rng(0)
+    trip, mode = np.divmod(np.arange(60 * options), options)
+    trips = {"trip": trip, "mode": mode, "chosen": mode == rng.integers(0, options, 60)[trip]}
+    with pytest.warns(mf.FitWarning, match="identify the errors' covariance"):
+        fit = mf.choice("chosen ~ C(mode)", trips, case="trip", alternative="mode", link="probit")
+    assert fit.status == mf.Status.TOO_FEW_ROWS
+    assert np.isnan(fit.coef).all()

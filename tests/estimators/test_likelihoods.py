@@ -254,3 +254,18 @@ def test_an_unused_row_adds_no_level_and_a_constant_has_no_correlation():
     y, X[0] = np.r_[-1, np.digitize(y[1:], [0, 1])], np.nan
     close(mf.multinomial(X, y).coef, mf.multinomial(X[1:], y[1:]).coef)
     assert np.isnan([mf.polychoric(y, 0 * y).coef, mf.polyserial(X[:, 0], 0 * y).coef]).all()
+
+
+def test_all_pairs_take_columns_by_name_and_name_a_bad_one():
+    import polars as pl
+
+    rng = np.random.default_rng(0)
+    frame = pl.DataFrame(dict(zip("abw", rng.integers(1, 4, (3, 50)), strict=True)))
+    named = mf.polychoric(frame, weights="w")
+    assert named.coef.tolist() == mf.polychoric(frame["a", "b"], weights=frame["w"]).coef.tolist()
+    with pytest.warns(mf.FitWarning, match="not among levels="):
+        mf.polychoric(frame["a", "b"], levels=[1, 2])
+    with pytest.raises(ValueError, match="a is text with no order"):
+        mf.polychoric(frame.cast(pl.String))
+    with pytest.raises(TypeError, match="Fit each in its own call"):
+        mf.ordered("a + b ~ w", {"a": list("xyx"), "b": list("yyx"), "w": [1, 2, 3]})

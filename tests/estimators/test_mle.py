@@ -101,3 +101,11 @@ def test_what_has_no_optimum_gets_a_status():
     assert (ridge.pvalue == 1).all() and np.isinf(ridge.conf_int()).all()
     with pytest.raises(TypeError, match="calls jv"):
         mf.mle(lambda y, x, a: special.jv(0, a * y), None, [1, 2], [1])
+
+
+def test_a_tail_that_cannot_be_traced_is_named():
+    def logpdf(y, x, shape):
+        return stats.gamma.logsf(y, shape)
+
+    with pytest.raises(TypeError, match=r"gamma\.logsf, whose derivatives are not known"):
+        mf.mle(logpdf, None, [1, 2, 3], p0=[1])

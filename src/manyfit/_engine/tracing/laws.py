@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .graph import UntraceableError
 from .symbols import (
     FUNCTIONS,
     Symbol,
@@ -66,6 +67,24 @@ _DENSITY, _CDF, _SURVIVAL = range(3)
 _METHODS = {"pdf": _DENSITY, "pmf": _DENSITY, "cdf": _CDF, "sf": _SURVIVAL}
 
 
+def _on_numbers(law: Any, name: str) -> Any:
+    """An attribute that is not traced. A method may still be called on constants."""
+    plain = getattr(law, name)
+    if not callable(plain):
+        return plain
+
+    def method(*arguments: Any, **options: Any) -> Any:
+        if any(isinstance(value, Symbol) for value in (*arguments, *options.values())):
+            tails = [own for own, parts in LAWS.items() if len(parts) > _CDF]
+            raise UntraceableError(
+                f"it calls scipy.stats.{law.name}.{name}, whose derivatives are not known: each "
+                f"law has its density, and only {', '.join(tails)} have cdf and sf"
+            )
+        return plain(*arguments, **options)
+
+    return method
+
+
 class SymbolicLaw:
     """Stands for such as `scipy.stats.norm`."""
 
@@ -76,7 +95,7 @@ class SymbolicLaw:
         law = self._law
         kind = _METHODS.get(name.removeprefix("log"))
         if kind is None or kind >= len(LAWS[law.name]):
-            return getattr(law, name)
+            return _on_numbers(law, name)
 
         def method(x: Any, *arguments: Any, **options: Any) -> Any:
             shapes = law.shapes.split(", ") if law.shapes else []

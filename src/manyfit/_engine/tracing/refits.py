@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._kernels.batch.problems import Work
 from ..._kernels.batch.results import BOUNDARY, FAILED, NOT_CONVERGED, SEPARATED
-from ..._kernels.likelihood import profiling
+from ..._kernels.likelihood import knots, profiling
 from ..._kernels.likelihood.adjustment import Tangent
 from ..._kernels.likelihood.influence import CUBES, FOURTH_POWERS, LEVERED, SQUARES
 from ..._kernels.likelihood.profiling import AT_ZERO, EXTREME, NO_REFIT, POINTS, WHOLE_PROFILE
@@ -39,6 +39,7 @@ _TAIL = 3.0  # from here on the skewness of an unbounded response is too noisy t
 _BEYOND_DOUBT = 8.0  # a p-value under 1e-15 is not refined
 _MOST_FOR_SKEWNESS = 0.5  # in r, as `modified_root` allows
 _LEAST_POINTS = 3  # for the integral of a profile
+_LOPSIDED = 2.0  # the ratio of the distances to a profile's two inner knots, for each unit of r
 _REFIT_EFFORT = 0.7  # as a share of a fit's time
 _READ_CYCLES = 1000  # for a term's points, or less so that NumPy's calls are long
 _TERMS_AT_ONCE = 1 << 18
@@ -60,10 +61,20 @@ class Profiled(NamedTuple):
     plain_roots: np.ndarray  # (fits, terms): r at zero, or 0 if it was not found
 
 
+class OtherTerms(NamedTuple):
+    """To be profiled in place of the kernel's. Each array has a row for each fit, and either of the
+    last two defines them.
+    """
+
+    coef: np.ndarray
+    jacobians: np.ndarray | None = None  # (fits, parameters, terms), by the first parameters
+    contrasts: np.ndarray | None = None  # (fits, terms, the kernel's terms)
+
+
 def no_profiles(count: int, terms: int) -> Profiled:
     check_memory(16 * POINTS * count * terms, f"The profiles of {count:,} fits")
-    knots = np.full((count, POINTS - 1, terms, 2), np.nan)
-    return Profiled(np.full((count, terms), np.nan), knots, np.zeros((count, terms)))
+    empty = np.full((count, POINTS - 1, terms, 2), np.nan)
+    return Profiled(np.full((count, terms), np.nan), empty, np.zeros((count, terms)))
 
 
 @np.errstate(all="ignore")
@@ -127,25 +138,29 @@ def _find_points(
     method: Refitting,
     fits: np.ndarray,
     needs: np.ndarray,
-    coef: np.ndarray,
-    jacobians: np.ndarray,
+    terms: OtherTerms,
 ) -> np.ndarray:
-    """As (fits, terms, points, 4). The arrays have a row for each of the listed fits."""
+    """As (fits, terms, points, 4). `needs` has a row for each of the listed fits."""
     assert found.optimum is not None
     data, model, given, parameters, *_ = found.optimum
     slots = np.zeros(data.count, np.int64)
     slots[fits] = np.arange(len(fits))
-    points = np.empty((*needs.shape, POINTS, profiling.POINT_SIZE))
+    points = np.empty((*needs.shape, POINTS, knots.POINT_SIZE))
     least_shares = _least_shares(found, method, needs, fits)[:, None]
     is_tiny = (found.weight < _TINY * found.tables.outputs["parameters"])[fits, None]
+
+    def rows_of(values: np.ndarray | None) -> np.ndarray:
+        return np.empty((len(fits), 0)) if values is None else values[fits].reshape(len(fits), -1)
+
     request = profiling.ProfileRequest(
         slots=slots,
         parameters=parameters[fits],
         needs=needs.astype(float),
-        zeros=-coef,
+        zeros=-terms.coef[fits],
         least_shares=least_shares,
         doubts=1.0 * ((least_shares > 0) | is_tiny | method.empirical),
-        jacobians=jacobians,
+        jacobians=rows_of(terms.jacobians),
+        contrasts=rows_of(terms.contrasts),
         points=points.reshape(len(fits), -1),
     )
     problems = describe(data, runner.stop)
@@ -162,19 +177,19 @@ def _find_points(
 
 def _open_level_sides(points: np.ndarray, values: np.ndarray) -> None:
     """A knot at which the likelihood has levelled off stands for an infinite value."""
-    sides = points[:, 1:].reshape(len(points), 2, profiling.KNOTS_A_SIDE, -1)
-    offsets = sides[..., profiling.DISPLACEMENT]
-    rises = np.diff(np.abs(sides[..., profiling.PLAIN_ROOT]))
+    sides = points[:, 1:].reshape(len(points), 2, knots.KNOTS_A_SIDE, -1)
+    offsets = sides[..., knots.DISPLACEMENT]
+    rises = np.diff(np.abs(sides[..., knots.PLAIN_ROOT]))
     is_stride = offsets[..., 1:] / offsets[..., :-1] > profiling.LEVEL_STRIDE
     term, side, step = np.nonzero(is_stride & (rises < profiling.LEVEL_RISE))
-    values[term, 2 + side * profiling.KNOTS_A_SIDE + step] = np.where(side, np.inf, -np.inf)
+    values[term, 2 + side * knots.KNOTS_A_SIDE + step] = np.where(side, np.inf, -np.inf)
 
 
 def _close_ends(needs: np.ndarray, coef: np.ndarray, values: np.ndarray, roots: np.ndarray) -> None:
     """Give a side that has no knots one at the estimate, which for an extreme term is infinite."""
     tested = ~np.isnan(roots[:, 0])
-    for first, side in (1, -1), (1 + profiling.KNOTS_A_SIDE, 1):
-        empty = np.isnan(roots[:, first : first + profiling.KNOTS_A_SIDE]).all(axis=1)
+    for first, side in (1, -1), (1 + knots.KNOTS_A_SIDE, 1):
+        empty = np.isnan(roots[:, first : first + knots.KNOTS_A_SIDE]).all(axis=1)
         finite = empty & (needs == WHOLE_PROFILE)
         infinite = empty & (needs == EXTREME) & tested & (side * roots[:, 0] >= 0)
         values[finite, first] = coef[finite]
@@ -213,11 +228,11 @@ def _read_points(
     points: np.ndarray, needs: np.ndarray, coef: np.ndarray, ceilings: _Ceilings, continuous: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The values and their roots. Each row is one term of one fit."""
-    values = coef[:, None] + points[..., profiling.DISPLACEMENT]
-    plain = points[..., profiling.PLAIN_ROOT]
-    roots = points[..., profiling.MODIFIED_ROOT].copy()
+    values = coef[:, None] + points[..., knots.DISPLACEMENT]
+    plain = points[..., knots.PLAIN_ROOT]
+    roots = points[..., knots.MODIFIED_ROOT].copy()
     if continuous:
-        log_ratio = points[..., profiling.LOG_RATIO]
+        log_ratio = points[..., knots.LOG_RATIO]
         whole = (needs == WHOLE_PROFILE) & (np.isfinite(log_ratio).sum(axis=1) >= _LEAST_POINTS)
         integrated = integrated_roots(plain[whole], log_ratio[whole])
         is_covered = ~np.isnan(integrated).all(axis=1, keepdims=True)
@@ -230,6 +245,17 @@ def _read_points(
     return values, roots
 
 
+def _is_lopsided(points: np.ndarray) -> np.ndarray:
+    """Whether a profile rises much faster on one side. Each row is one term of one fit."""
+    sides = points[:, 1:].reshape(len(points), 2, knots.KNOTS_A_SIDE, -1)
+    heights = np.abs(sides[..., knots.PLAIN_ROOT])
+    nearest = np.nan_to_num(np.abs(heights - knots.INNER), nan=np.inf).argmin(axis=2)
+    with np.errstate(all="ignore"):
+        reaches = np.abs(sides[..., knots.DISPLACEMENT]) / heights
+    reaches = np.take_along_axis(reaches, nearest[..., None], 2)[..., 0]
+    return reaches.max(axis=1) > _LOPSIDED * reaches.min(axis=1)
+
+
 def refit_terms(
     runner: Runner,
     found: Maximised,
@@ -237,22 +263,23 @@ def refit_terms(
     needs: np.ndarray,
     df: np.ndarray,
     out: Profiled,
-    terms: tuple[np.ndarray, np.ndarray] | None = None,
+    terms: OtherTerms | None = None,
+    may_be_normal: np.ndarray | None = None,
 ) -> None:
     """Profile the terms as they need, with roots that are referred to t on `df`.
 
-    Both are (fits, terms). `terms` has the estimates of other terms than the kernel's, and their
-    derivatives by the first parameters as (fits, parameters, terms).
+    Both are (fits, terms). As t, a profile like a normal regression's is straight, but a lopsided
+    one is bent too sharply for a spline. In the fits that `may_be_normal`, its `df` becomes ∞.
     """
-    coef, jacobians = terms or (found.tables.coef, np.empty((len(needs), 0, 0)))
+    terms = terms or OtherTerms(found.tables.coef)
+    coef = terms.coef
     shares, gains = _ceilings(found, method)
     listed = np.flatnonzero(needs.any(axis=1))
     listed = listed[np.lexsort(needs[listed].T)]  # the lanes of a tile then work on the same terms
     at_once = max(_TERMS_AT_ONCE // needs.shape[1], 1)
 
     def refit(fits: np.ndarray) -> None:
-        flat = jacobians[fits].reshape(len(fits), -1)
-        points = _find_points(runner, found, method, fits, needs[fits], coef[fits], flat)
+        points = _find_points(runner, found, method, fits, needs[fits], terms)
         places, columns = np.nonzero(needs[fits])
 
         def read(first: int, stop: int) -> None:
@@ -264,12 +291,15 @@ def refit_terms(
             values, roots = _read_points(
                 own, needs[fit, term], coef[fit, term], ceilings, method.continuous
             )
+            if may_be_normal is not None:
+                is_normal = may_be_normal[fit] & _is_lopsided(own)
+                df[fit[is_normal], term[is_normal]] = np.inf
             student = df[fit, term] < np.inf
             if student.any():
                 roots[student] = as_student(roots[student], df[fit, term][student, None])
             out.at_zero[fit, term] = roots[:, 0]
             out.knots[fit, :, term] = np.dstack([values, roots])[:, 1:]
-            out.plain_roots[fit, term] = np.nan_to_num(own[:, 0, profiling.PLAIN_ROOT])
+            out.plain_roots[fit, term] = np.nan_to_num(own[:, 0, knots.PLAIN_ROOT])
 
         runner.split(read, len(places), _READ_CYCLES)
 

@@ -80,15 +80,28 @@ def _log_masses(r: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
     return np.hstack([tails[:, :1], between, tails[:, 1:]])
 
 
+def _filled(r: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
+    """Far out q may change its sign. Such a point takes the A of the nearest in r that has one."""
+    shifts = log_ratio / r
+    profile, point = np.nonzero(np.isfinite(r) & ~np.isfinite(log_ratio))
+    lost = r[profile, point]
+    has_shift = np.isfinite(shifts[profile]) & (np.abs(r[profile]) >= _NEAR_ZERO)
+    nearest = np.where(has_shift, np.abs(r[profile] - lost[:, None]), np.inf).argmin(axis=1)
+    filled = log_ratio.copy()
+    filled[profile, point] = lost * shifts[profile, nearest]
+    return filled
+
+
 @np.errstate(all="ignore")
 def integrated_roots(r: np.ndarray, log_ratio: np.ndarray) -> np.ndarray:
     """The normal quantiles of the tail areas at these points, which are (profiles, points).
 
-    `log_ratio` is log(q/r). A point that lacks either is NaN, and so are all those of a profile
+    `log_ratio` is log(q/r). A point that has no r is NaN, and so are all those of a profile
     whose points leave much of its density beyond them.
     """
     from scipy.special import ndtri_exp
 
+    log_ratio = _filled(r, log_ratio)
     known = np.isfinite(r + log_ratio)
     order = np.argsort(np.where(known, r, np.inf), axis=1)
     last = np.maximum(known.sum(axis=1, keepdims=True) - 1, 0)

@@ -12,9 +12,16 @@ import numpy as np
 from ..._engine.runner import Runner
 from ..._engine.tables import Tables
 from ..._engine.tracing.likelihood import Maximised
-from ..._engine.tracing.refits import Profiled, Refitting, find_needs, no_profiles, refit_terms
+from ..._engine.tracing.refits import (
+    OtherTerms,
+    Profiled,
+    Refitting,
+    find_needs,
+    no_profiles,
+    refit_terms,
+)
 from ..._inputs.sample import Sample
-from ..._kernels.likelihood.profiling import EXTREME, NO_REFIT
+from ..._kernels.likelihood.profiling import EXTREME, NO_REFIT, WHOLE_PROFILE
 from ..._spec import ERROR_FACTOR, PROFILE_KNOTS, ROOT_AT_ZERO, Output
 
 # For `compare`: each term's r at zero, or 0 if it was not refitted. Earlier releases lack it.
@@ -106,21 +113,48 @@ def _keep_profiles(tables: Tables, profiled: Profiled) -> None:
     }
 
 
-def calibrate(
-    runner: Runner, found: Maximised, method: Refitting, extreme: Any = False, left_out: Any = False
-) -> Profiled | None:
-    """Give the tables their profiles, if the call wants any. They stay views of the result.
+def profile_terms(
+    runner: Runner,
+    found: Maximised,
+    method: Refitting,
+    needs: np.ndarray,
+    contrasts: np.ndarray | None = None,
+) -> Profiled:
+    """Give the tables their profiles, which stay views of the result.
 
-    The masks broadcast to (fits, terms). `extreme` terms are at the edge of their range, which the
-    kernel does not know, and those `left_out` keep Wald's tests or have none.
+    With `contrasts`, the tables' terms are those, of the kernel's.
     """
-    if found.optimum is None:
-        return None
     tables = found.tables
     profiled = no_profiles(*tables.coef.shape)
-    needs = np.where(left_out, NO_REFIT, np.where(extreme, EXTREME, find_needs(found, method)))
-    refit_terms(runner, found, method, needs, df_of_terms(tables), profiled)
+    terms = OtherTerms(tables.coef, contrasts=contrasts)
+    if (df := tables.outputs.get("df_terms")) is None:
+        refit_terms(runner, found, method, needs, df_of_terms(tables), profiled, terms)
+    else:
+        has_room = tables.outputs[ERROR_FACTOR.name][:, 0] ** 2 <= _CROWDED
+        refit_terms(runner, found, method, needs, df, profiled, terms, has_room)
     _temper_crowded(tables, profiled)
     _temper_stalled(tables, profiled)
     _keep_profiles(tables, profiled)
     return profiled
+
+
+def calibrate(
+    runner: Runner,
+    found: Maximised,
+    method: Refitting,
+    extreme: Any = False,
+    left_out: Any = False,
+    skewed: Any = False,
+) -> Profiled | None:
+    """Profile the terms that need it, if the call wants any profiles.
+
+    The masks broadcast to (fits, terms). `extreme` terms are at the edge of their range, which the
+    kernel does not know, and those `left_out` keep Wald's tests or have none. The `skewed` get
+    whole profiles, whatever their rows' scores say.
+    """
+    if found.optimum is None:
+        return None
+    needs = find_needs(found, method)
+    needs = np.where(skewed, np.maximum(needs, WHOLE_PROFILE), needs)
+    needs = np.where(left_out, NO_REFIT, np.where(extreme, EXTREME, needs))
+    return profile_terms(runner, found, method, needs)

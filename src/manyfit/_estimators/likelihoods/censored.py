@@ -1,72 +1,63 @@
-"""Censored and truncated regression: y* = xβ + σ·ε, where ε has the density f and the law F.
-
-With z = (y − xβ)/σ, and y moved to the limit if it is beyond one, a row's likelihood is
-
-    f(z)/σ      if it is observed,
-    F(z)        if it is censored below,
-    1 − F(z)    if it is censored above
-
-(Tobin, 1958). Under truncation every row is observed, and f(z)/σ is divided by the chance of lying
-between the limits. The parameters are β and log σ, and they start from least squares.
-"""
+"""Censored and truncated regression. `censored_model.py` has its likelihood."""
 
 import functools
 import numbers
-from collections.abc import Callable
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from ..._checks import check_choice, check_flag
+from ..._engine.data import FREQUENCY
 from ..._engine.tables import Tables
-from ..._engine.tracing.builder import Basis, LikelihoodBuilder
-from ..._engine.tracing.laws import LAWS
-from ..._engine.tracing.likelihood import Maximised
-from ..._engine.tracing.refits import Refitting
-from ..._engine.tracing.symbols import (
-    absolute,
-    exp,
-    log,
-    log_between,
-    maximum,
-    minimum,
-    operate,
-    sqrt,
-    summed,
-    where,
-)
-from ..._engine.tracing.tangents import CanonicalPart, continuous, discrete
 from ..._inputs.containers.shapes import read_rows
+from ..._inputs.containers.source import read_block
 from ..._inputs.options import Keywords, Options
 from ..._inputs.parsing import read_sample
-from ..._kernels.likelihood.sums import Likelihood
+from ..._inputs.reading import named_columns
+from ..._inputs.sample import Sample
 from ..._pipelines.dispatch import estimator
+from ..._results.estimates.estimate import Estimate
+from ..._results.finish import in_part
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.positions import recall_argument
 from ..._results.rows.prediction import ScoredRows
+from ..._results.statistics import Statistics
 from ..._spec import ITERATIONS, Output, Spec
 from ..._types import Design, PerRow, Values
 from ..arguments import design_names
 from .calibration import PLAIN_ROOT, calibrate, df_of_terms, use_t_tests
+from .censored_model import (
+    DISTRIBUTIONS,
+    Censoring,
+    in_doubt,
+    likelihood_of,
+    observed_share,
+    rounding_of,
+    row_deviance,
+)
+from .censored_quantiles import quantiles
 from .results import IndexPredictor, LikelihoodTest
-from .shared import DEFINED, centre_as_intercept, conclude, is_unsettled, maximise, prepared
+from .shared import DEFINED, conclude, maximise, prepared
 
-_LAWS = {"normal": "norm", "logistic": "logistic", "extreme": "gumbel_l"}
-# The mean and the standard deviation of each law.
-_MOMENTS = {
-    "normal": (0, 1),
-    "logistic": (0, np.pi / 3**0.5),
-    "extreme": (-np.euler_gamma, np.pi / 6**0.5),
-}
-# The limits beyond which a law's tail is exponential, with the side on which its rows are seen.
-_EXPONENTIAL_TAILS = {"normal": {}, "logistic": {"lower": 1, "upper": -1}, "extreme": {"upper": -1}}
-# Fisher's information on the location in one observed row, at a scale of 1.
-_ROW_INFORMATION = {"normal": 1, "logistic": 1 / 3, "extreme": 1}
-_STEEP = 3.0, 30.0  # slopes from which to retry, in scales for each standard deviation of x
-_SHARP = 8.0  # rows weighed by exp(this × a standardised column) stand for its largest
-_CLEAR = 5.0  # a gain for each parameter over the exponential limit that no hinge comes near
-_FAR = 1e3  # a standardised limit that stands for none
-_NEARLY_INFINITE = 1e300
+# A coefficient's error is in proportion to the scale. If the log scale changes by this much for
+# each error of the coefficient, Wald's z = 2 is off by up to 0.2.
+_MOST_DRIFT = 0.05
+
+
+class _WithFewObserved(Statistics):
+    """A term's lopsided profile is referred to z, but a hypothesis on several terms keeps its t."""
+
+    def _at_most_t(self, df: np.ndarray, is_joint: Any) -> np.ndarray:
+        return np.where(is_joint & self.has_curved_roots, np.minimum(df, self.df_test), df)
+
+    def df_involving(self, terms: np.ndarray | list[int]) -> np.ndarray:
+        is_joint = self.df_terms[:0, terms].shape[1] > 1
+        return self._at_most_t(super().df_involving(terms), is_joint)
+
+    def df_each(self, weights: np.ndarray) -> np.ndarray:
+        return self._at_most_t(super().df_each(weights), np.count_nonzero(weights, axis=1) > 1)
 
 
 class _Latent(IndexPredictor):
@@ -75,19 +66,36 @@ class _Latent(IndexPredictor):
     def predict(self) -> np.ndarray:
         return self.index(self.coef(), self.columns())
 
-    def _limit(self, name: str, default: float) -> Any:
-        rows = self.rows
-        assert rows.source is not None
-        description = self.statistics.description
-        given = recall_argument(description, rows.source, name, rows.own.get(name), True)
-        if given is None:
-            return default
-        return rows.as_given(read_rows(rows.source, given, name, rows.shapes))
+    @property
+    def loss(self) -> str:
+        is_truncated = Censoring.of(self.statistics.description.settings).truncated
+        return "truncated deviance" if is_truncated else "censored deviance"
 
     def against(self, y: np.ndarray) -> ScoredRows:
         """Nothing is seen beyond a limit, so a prediction is held to the limits too."""
-        limits = self._limit("lower", -np.inf), self._limit("upper", np.inf)
-        return ScoredRows(np.clip(y, *limits), np.clip(self.predict(), *limits))
+        rows = self.rows
+        assert rows.source is not None
+        description = self.statistics.description
+        blocks = {}
+        for name in self.score_keywords:
+            given = recall_argument(description, rows.source, name, rows.own.get(name), True)
+            if given is not None:
+                blocks[name] = read_rows(rows.source, given, name, rows.shapes)
+        limits = {name: rows.as_given(block) for name, block in blocks.items()}
+        rounding = rounding_of(filter(None, [rows.source.response, *blocks.values()]))
+        deviance = functools.partial(row_deviance, Censoring.of(description.settings), rounding)
+        location = self.predict()
+        (deviances,) = self.evaluate_symbols(
+            lambda y, mean, log_scale, *ends: [
+                deviance(y, mean, log_scale, dict(zip(limits, ends, strict=True)))
+            ],
+            y,
+            location,
+            rows.per_row(self.statistics.coef[:, -1]),
+            *limits.values(),
+        )
+        ends = limits.get("lower", -np.inf), limits.get("upper", np.inf)
+        return ScoredRows(np.clip(y, *ends), np.clip(location, *ends), deviances)
 
 
 class CensoredFit(Fit):
@@ -95,6 +103,54 @@ class CensoredFit(Fit):
 
     iterations = Statistic("The steps taken.")
     censored = Statistic("The rows at or beyond a limit.")
+
+    def quantiles(
+        self,
+        X: Design,
+        y: Values | None = None,
+        *,
+        q: float | Sequence[float],
+        at: Mapping[str, Any] | None = None,
+        lower: PerRow | None = None,
+        upper: PerRow | None = None,
+        weights: PerRow | None = None,
+        freq_weights: PerRow | None = None,
+        by: Values | None = None,
+    ) -> Estimate:
+        """The values below which these shares of y would lie without limits, such as a B10 life.
+
+        Parameters
+        ----------
+        X, y, lower, upper, weights, freq_weights, by
+            The rows that were fitted. A frame is enough if the fit named its columns.
+        q : number, or list of them
+            Between 0 and 1.
+        at : dict
+            For each of the model's variables, a value or a list of them. Every mix is reported.
+
+        Returns
+        -------
+        Estimate
+            On y's scale, so for log times take `np.exp` of it and of its limits. Those come from
+            refits with the quantile held, as a term's do, and hold with a few observed rows. Under
+            `tests="textbook"` or a sandwich they are the delta method's, as in R's survreg.
+
+        References
+        ----------
+        Fraser, D. A. S., Reid, N. and Wu, J. (1999). A simple general formula for tail
+        probabilities for frequentist and Bayesian inference. Biometrika 86, 249–264.
+
+        Examples
+        --------
+        >>> lives = {"hours": [310, 540, 690, 820, 950] + [1000] * 15}
+        >>> stop = np.log(1000)
+        >>> fit = mf.censored("log(hours) ~ 1", lives, upper=stop, dist="extreme")
+        >>> b10 = fit.quantiles(lives, q=0.1, upper=stop)
+        >>> np.exp(b10.estimate).round(-1), np.exp(b10.conf_int()).round(-1)
+        (array([640.]), array([[190., 960.]]))
+        """
+        own = {"lower": lower, "upper": upper, FREQUENCY: freq_weights}
+        return quantiles(self._statistics, X, y, q, at, weights, by, own)
 
 
 SPEC = Spec(
@@ -105,189 +161,11 @@ SPEC = Spec(
     {"lower": "row", "upper": "row"},
     without=(),
     counts=True,
+    derives=_WithFewObserved,
     predictor=_Latent,
     comparison=LikelihoodTest,
     returns=CensoredFit,
 )
-
-
-def _log_chance(dist: str, low: Any, high: Any) -> Any:
-    """log P(low < ε < high), where None is no limit. There is at least one."""
-    _, log_cdf, log_survival = LAWS[_LAWS[dist]]
-    if low is None:
-        return log_cdf(high)
-    if high is None:
-        return log_survival(low)
-    if dist == "extreme":  # exp(ε) is exponential, and so forgets that it has passed exp(low)
-        return log_survival(low) + log_cdf(log(exp(minimum(high, 700)) - exp(low)))
-    return log_between(log_cdf, low, high)
-
-
-def _hinges(
-    builder: LikelihoodBuilder, basis: Basis, intercept: bool, y: Any, sides: list[int]
-) -> list[list]:
-    """Starts for the coefficients of a truncated law that has an exponential tail.
-
-    Far beyond a limit such a law no longer depends on its location. So a steep plane through one
-    outer row, which leaves all the others far beyond, is a peak of its own. There is one for each
-    end of each regressor, and one for the row with the largest residual. `sides` has 1 for a lower
-    limit and −1 for an upper.
-    """
-    *columns, residual = basis.columns
-    columns = columns[intercept:]
-    scale = builder.mean(residual * y)
-    starts = []
-    for side in sides:
-        for lead in [*columns, *(-column for column in columns), side * residual]:
-            weight = exp(minimum(_SHARP * lead, 600))
-            *place, height = (
-                builder.mean(weight * v) / builder.mean(weight) for v in (*columns, y)
-            )
-            length = sqrt(summed(v * v for v in place))
-            for steepness in _STEEP:
-                rise = side * steepness * scale
-                level = height - builder.mean(y) - rise * length
-                slopes = [rise * v / length for v in place]
-                starts.append([level, *slopes] if intercept else slopes)
-    return starts
-
-
-def _exponential_limit(builder: LikelihoodBuilder, y: Any, lower: Any, upper: Any) -> Any:
-    """A row's mean log-likelihood if the distances from one limit are exponential, or y uniform."""
-    sizes = y - lower, upper - y, (upper - lower) / np.e
-    return -1 - log(
-        functools.reduce(minimum, (builder.mean(minimum(s, _NEARLY_INFINITE)) for s in sizes))
-    )
-
-
-def _limits(builder: LikelihoodBuilder) -> tuple[Any, Any]:
-    return builder.named.get("lower", -np.inf), builder.named.get("upper", np.inf)
-
-
-def _read_rows(builder: LikelihoodBuilder, truncated: bool, rounding: float) -> tuple[Any, Any]:
-    """y within its limits; and 1 where it is at the lower, −1 at the upper, and otherwise 0."""
-    lower, upper = _limits(builder)
-    clipped = minimum(maximum(builder.y, lower), upper)
-    y = builder.derive(clipped)
-    slack = rounding * minimum(absolute(builder.y), _NEARLY_INFINITE)  # so a float32 0.1 is at 0.1
-    side = builder.derive((builder.y - slack <= lower) - (builder.y + slack >= upper))
-    builder.invalid = builder.any_infinite([*builder.x, clipped]) + (lower >= upper)
-    if truncated:
-        builder.invalid += (builder.y + slack < lower) + (builder.y - slack > upper)
-    return y, side
-
-
-def _standard_limit(builder: LikelihoodBuilder, name: str, standardise: Callable) -> Any:
-    """None if the call has no such limit."""
-    if name not in builder.named:
-        return None
-    limit = builder.named[name]
-    finite = builder.derive(absolute(limit) < np.inf)
-    return where(finite, standardise(limit), -_FAR if name == "lower" else _FAR)
-
-
-def _log_beyond(dist: str, side: Any, z: Any) -> Any:
-    """The log-likelihood of a censored row."""
-    _, log_cdf, log_survival = LAWS[_LAWS[dist]]
-    if dist == "extreme":
-        return where(side > 0, log_cdf(z), log_survival(z))
-    return log_cdf(side * z)  # by symmetry
-
-
-def _stages(
-    builder: LikelihoodBuilder, dist: str, y: Any, points: tuple, side: Any, truncated: bool
-) -> list[CanonicalPart]:
-    """Whether a row is beyond a limit, and if not then where it lies between them.
-
-    `points` are the standardised lower limit, y and upper limit. The pivot is the row's share of
-    the chance between the limits, from the nearer end.
-    """
-    low, z, high = points
-    log_density, log_cdf, log_survival = LAWS[_LAWS[dist]]
-    if low is None and high is None:
-        return [continuous(log_density(z), z, y, builder.indices)]
-    log_seen = _log_chance(dist, low, high)
-    below = _log_chance(dist, low, z)
-    above = _log_chance(dist, z, high)
-    pivot = where(below < above, below, above) - log_seen
-    if truncated:
-        return [continuous(log_density(z), pivot, y, builder.indices)]
-    outcomes = [log_seen]
-    outcomes += [] if low is None else [log_cdf(low)]
-    outcomes += [] if high is None else [log_survival(high)]
-    position = continuous(log_density(z), pivot, y, builder.indices, side == 0)
-    return [*discrete(outcomes, builder.indices), position]
-
-
-@functools.lru_cache(16)
-def _likelihood(
-    regressors: int, intercept: bool, dist: str, truncated: bool, rounding: float, named: tuple
-) -> tuple[Likelihood, Refitting]:
-    """Its last means are the first term's square and the count of censored rows."""
-    builder = LikelihoodBuilder(regressors, named)
-    lower, upper = _limits(builder)
-    y, side = _read_rows(builder, truncated, rounding)
-
-    # With y as the basis's last column, these means are least squares' coefficients and its scale.
-    basis = builder.basis([None, *builder.x, y] if intercept else [*builder.x, y])
-    *starts, scale = (builder.mean(column * y) for column in basis.columns)
-    law_mean, law_sd = _MOMENTS[dist]
-    if intercept:
-        starts[0] = -law_mean * scale / law_sd
-    index = builder.linear(basis, starts)
-    log_scale = builder.parameter(log(scale / law_sd))
-    origin = builder.fixed(builder.mean(y)) if intercept else 0  # a far y would drown the index
-
-    def standardise(value: Any) -> Any:
-        return (value - origin - index) * exp(-log_scale)
-
-    z = standardise(y)
-    low = _standard_limit(builder, "lower", standardise)
-    high = _standard_limit(builder, "upper", standardise)
-    log_density = LAWS[_LAWS[dist]][0]
-    value = log_density(z) - log_scale
-    retries = []
-    gain = []
-    if truncated:
-        value -= _log_chance(dist, low, high)
-        sides = [sign for name, sign in _EXPONENTIAL_TAILS[dist].items() if name in named]
-        if sides and regressors:
-            rest = builder.starts[len(starts) :]
-            retries = [[*coef, *rest] for coef in _hinges(builder, basis, intercept, y, sides)]
-            gain = [value - _exponential_limit(builder, y, lower, upper)]
-    elif "lower" in named or "upper" in named:
-        value = where(side, _log_beyond(dist, side, z), value)
-
-    # The checksum is of `builder.y`, and `compare` must see from it when the limits differ.
-    builder.y = y + (operate("finite", lower) + operate("finite", upper) if truncated else side)
-    builder.mean(1 if intercept or not regressors else builder.x[0] * builder.x[0])
-    builder.count(absolute(side))
-    to_terms = centre_as_intercept(builder) if intercept else None
-    model = builder.build(value, to_terms=to_terms, retries=retries, closing=gain)
-    stages = _stages(builder, dist, y, (low, z, high), side, truncated)
-    return model, Refitting(builder.tangent(model, stages), continuous=True)
-
-
-def _in_doubt(tables: Tables) -> np.ndarray:
-    """A truncated fit that is little better than the exponential limit may lose to a hinge."""
-    gain = tables.outputs["closing"][:, 0] * tables.nobs
-    return is_unsettled(tables) | (gain < _CLEAR * tables.coef.shape[1])
-
-
-@np.errstate(all="ignore")
-def _observed_share(found: Maximised, observed: np.ndarray, dist: str) -> np.ndarray:
-    """The observed rows' share of the information on the location.
-
-    Those rows measure the scale, and a coefficient costs them this share of a degree of freedom. A
-    censored row near its limit bears some of the cost, and a far one none. The information is that
-    on the first term, 1 / T₁₁², over what one observed row would give.
-    """
-    tables = found.tables
-    error = tables.results.factors[:, tables.regressors + 2] / np.exp(tables.coef[:, -1])
-    first_square = found.means[:, -2]
-    per_row = _ROW_INFORMATION[dist] * first_square * found.weight / tables.nobs
-    rows = np.fmin(np.fmax(1 / (error**2 * per_row), observed), tables.nobs)
-    return np.where(rows > 0, observed / rows, 1)
 
 
 def _check_limits(lower: Any, upper: Any) -> None:
@@ -299,6 +177,52 @@ def _check_limits(lower: Any, upper: Any) -> None:
     high = upper if isinstance(upper, numbers.Real) else np.inf
     if not float(low) < float(high):
         raise ValueError(f"lower is {low}, which is not less than upper, {high}.")
+
+
+@np.errstate(invalid="ignore")
+def _check_units(sample: Sample, name: str, limit: Any) -> None:
+    """Refuse a limit in hours beside log(hours), which shows in the column's stopping at it."""
+    source = sample.source
+    response = source.response_name
+    if limit is None or source.frame is None or "(" not in response or in_part.get():
+        return
+    columns = {*named_columns(response)} & {*source.frame.columns}
+    if (
+        len(columns) != 1
+        or response in columns
+        or not source.frame[min(columns)].dtype.is_numeric()
+    ):
+        return
+    (column,) = columns
+    given = source.resolve(limit, name) if isinstance(limit, str) else limit
+    unit = source.coding.time_unit
+    raw, ends = (
+        read_block(v, name, unit).floats().ravel() for v in (source.resolve(column, name), given)
+    )
+    assert source.response is not None
+    y = source.response.floats().ravel()
+    if len(y) != len(raw) or len(ends) not in (1, len(raw)):
+        return
+    is_beyond = raw > ends if name == "upper" else raw < ends
+    if not is_beyond.any() and ((raw == ends) & np.isfinite(y) & (y != raw)).any():
+        text = limit if isinstance(limit, str | numbers.Real) else "limit"
+        spelt = re.sub(rf"\b{re.escape(column)}\b", lambda _: str(text), response)
+        raise ValueError(
+            f"{name}= is in the unit of {column}, which stops there, but the response is "
+            f"{response}. Transform the limit as well: {spelt}."
+        )
+
+
+def _drifts_with_scale(tables: Tables) -> np.ndarray:
+    """The coefficients that lean on the scale, as one does that lies far beyond a limit.
+
+    Their covariances with the log scale come from the last row of T.
+    """
+    last_row = tables.results.factors[:, -tables.coef.shape[1] :]
+    with np.errstate(all="ignore"):
+        is_skewed = np.abs(last_row * last_row[:, -1:]) > _MOST_DRIFT * tables.stderr
+    is_skewed[:, -1] = False
+    return is_skewed
 
 
 @estimator(SPEC)
@@ -320,8 +244,9 @@ def censored(
     X, y, **options
         As for `ols`. Weights multiply the rows' log-likelihoods, and `cov` is "classical",
         "HC0", "HC1" or a `Cluster`.
-    lower, upper : number, shaped like `weights`, or a column's name
+    lower, upper : number, shaped like `weights`, or a column's name or an expression
         A row at or beyond one is censored there. An infinite one is no limit, and NaN is a gap.
+        They are on y's scale: beside "log(time) ~ x", pass upper="log(stop)".
     dist : {"normal", "logistic", "extreme"}
         The law of ε. With the last, and log times as y, this is Weibull regression.
     truncated : bool
@@ -332,8 +257,9 @@ def censored(
     Returns
     -------
     CensoredFit
-        Its last term is "log_scale", and `sigma` is the scale. `predict` gives xβ. A fit with
-        every row censored, or too few that are not, has a status and no errors.
+        Its last term is "log_scale", and `sigma` is the scale. `predict` gives xβ, and
+        `quantiles` any quantile of y. A fit with every row censored, or too few that are not, has a
+        status and no errors.
 
     References
     ----------
@@ -345,31 +271,29 @@ def censored(
     >>> mf.censored([0, 1, 2, 3, 4, 5], [0, 0, 1, 3, 2, 5], lower=0).coef.round(3)
     array([-1.851,  1.288, -0.202])
     """
-    check_choice(dist, "dist", _LAWS)
+    check_choice(dist, "dist", DISTRIBUTIONS)
     check_flag(truncated, "truncated")
     if truncated and lower is None and upper is None:
         raise ValueError("truncated=True needs the limits: pass lower=, upper= or both.")
     _check_limits(lower, upper)
     sample = read_sample(X, y, Options.of(SPEC, options, lower=lower, upper=upper))
+    _check_units(sample, "lower", lower)
+    _check_units(sample, "upper", upper)
     names = design_names(sample)
     data = prepared(sample, "lower", "upper")
-    kinds = [b.values.dtype for b in (data.response, *data.using("lower", "upper").named.values())]
-    rounding = max((float(np.finfo(k).eps) for k in kinds if k in ("f2", "f4")), default=0.0)
-    model, method = _likelihood(
-        data.width, data.intercept, dist, bool(truncated), rounding, tuple(data.named)
-    )
-    found = maximise(sample, data, model, len(names) + 1, max_iter, in_doubt=_in_doubt)
+    censoring = Censoring(dist, bool(truncated))
+    model, method = likelihood_of(data, censoring)
+    found = maximise(sample, data, model, len(names) + 1, max_iter, in_doubt=in_doubt)
     tables = found.tables
     hidden = np.rint(found.means[:, -1] * found.weight)
     if truncated:  # a row at a limit is seen; a fit that has failed has no count
         hidden = np.where(np.isnan(hidden), np.nan, 0.0)
     observed = tables.nobs - hidden
-    use_t_tests(sample, tables, observed, _observed_share(found, observed, dist))
+    use_t_tests(sample, tables, observed, observed_share(found, observed, dist))
     if found.optimum is not None:  # the log scale's profile is straighter as z than as t
         is_coefficient = np.arange(len(names) + 1) < len(names)
         tables.outputs["df_terms"] = np.where(is_coefficient, df_of_terms(tables), np.inf)
-    calibrate(sample.runner, found, method)
+    calibrate(sample.runner, found, method, skewed=_drifts_with_scale(tables))
     with np.errstate(all="ignore"):
         tables.outputs |= {"censored": hidden, "sigma": np.exp(tables.coef[:, -1])}
-    settings: dict[str, Any] = {"dist": dist} | ({"rows": "truncated"} if truncated else {})
-    return conclude(sample, tables, [*names, "log_scale"], names, **settings)
+    return conclude(sample, tables, [*names, "log_scale"], names, **censoring.settings())

@@ -22,12 +22,13 @@ from ..._results.finish import in_part
 from ..._results.fit import Fit, Statistic
 from ..._results.rows.own_arguments import recall_combinations
 from ..._results.rows.prediction import ScoredRows
+from ..._results.trouble import blame
 from ..._spec import ITERATIONS, Spec
 from ..._status import UnavailableError
 from ..._types import Design, PerRow, Values
 from ..arguments import read_varying, with_some_regressor
 from .calibration import PLAIN_ROOT
-from .choice_fitting import fit_choices
+from .choice_fitting import ALIKE_CASES, fit_choices
 from .choice_models import LEAST_SIMULATED, Choices, probabilities, runs
 from .level_scores import LabelledPredictor
 from .outcomes import as_yes_or_no, distinct_values, recoded, response_numbers
@@ -269,7 +270,8 @@ def choice(
         Their coefficients are independent normals, drawn once for each chooser or case.
     link : {"logit", "probit"}
         A probit takes up to eight alternatives. Its errors less the first alternative's have the
-        covariance LLᵀ, where L starts with 1.
+        covariance LLᵀ, where L starts with 1. That needs cases whose regressors differ: with fewer
+        distinct probabilities than parameters, as from constants alone, a fit is `TOO_FEW_ROWS`.
     counts : bool
         For a logit: `y` is how many chose the row, each independently of the others, as in
         market shares. A `y` of only 0 and 1 is refused, since several successes in a case are
@@ -331,5 +333,6 @@ def choice(
     fit = functools.partial(fit_choices, model, *inference, check_max_iter(max_iter))
     tables = fit_densely(sample.runner, data, fit, 4)
     _refuse_response_as_case(sample, data, tables)
+    blame(tables, tables.outputs.pop(ALIKE_CASES) > 0, "alike cases")
     described["memory"] = {_DEPENDENCES: True}
     return conclude(sample, tables, terms, names, **described)

@@ -77,6 +77,17 @@ def find_cases(model: Choices, dense: Dense) -> Cases:
     return Cases(fits[kept], rows[kept], *runs(case[kept]), invalid)
 
 
+def count_chances(dense: Dense, cases: Cases, x: np.ndarray, offered: int) -> np.ndarray:
+    """The free probabilities in each probit: for each distinct case, its alternatives less one."""
+    fits = cases.fits[cases.firsts]
+    option = dense.named["alternative"][cases.fits, cases.rows, 0].astype(np.int64)
+    designs = np.zeros((len(fits), offered, x.shape[1] + 1))
+    designs[cases.case, option] = np.column_stack([x, np.ones(len(x))])
+    keys = np.column_stack([fits, designs.reshape(len(fits), offered * (x.shape[1] + 1))])
+    _, distinct = np.unique(keys, axis=0, return_index=True)
+    return np.bincount(fits[distinct], designs[distinct, :, -1].sum(axis=1) - 1, len(dense.y))
+
+
 def _find_units(model: Choices, dense: Dense, cases: Cases) -> _Units:
     fits = cases.fits[cases.firsts]
     unit = np.arange(len(fits))

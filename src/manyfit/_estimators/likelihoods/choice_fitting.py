@@ -13,10 +13,11 @@ from ..._engine.tables import Tables, packed
 from ..._engine.tracing.likelihood import fit_likelihood
 from ..._kernels.batch.results import ALIASED, INVALID_DATA, NEVER, TOO_FEW_ROWS
 from .calibration import calibrate
-from .choice_cases import find_cases, widen
+from .choice_cases import count_chances, find_cases, widen
 from .choice_models import Choices, choice_likelihood, runs
 from .shared import is_unsettled
 
+ALIKE_CASES = "alike_cases"  # an output: the probits whose cases are enough, but too much alike
 _LOGISTIC_SD = np.pi / 3**0.5  # of the difference of two of a logit's errors
 _INVOLVED = 1e-7  # a column with a smaller share in a dependence is there only by rounding
 _CLEAR = 2.0  # a standard deviation within so many errors of zero may not be the highest peak
@@ -81,12 +82,18 @@ def fit_choices(
     regression = _regress_differences(runner, dense, differences)
     aliased = np.isnan(regression.coef)
 
+    unidentified = np.zeros(len(aliased), bool)
+    if model.offered > 2:  # its covariance needs more probabilities than the coefficients take
+        parameters = (~aliased).sum(axis=1) + model.offered * (model.offered - 1) // 2 - 1
+        unidentified = count_chances(dense, cases, x, model.offered) < parameters
+
     def fit(stage: Choices, coef: np.ndarray) -> Tables:
         wide = widen(stage, dense, cases, x)
         likelihood, method = choice_likelihood(
             stage, wide.cases, wide.options, wide.successes, tuple(wide.data.named)
         )
         starts = _starts(stage, np.where(aliased, np.inf, coef), differences)
+        starts[unidentified] = np.nan  # so that no step is taken
         errors = covariance if stage == model else None
         doubt = functools.partial(_in_doubt, model.regressors)
         profiles = calibrated and stage == model and covariance is None
@@ -117,5 +124,7 @@ def fit_choices(
         tables.nobs[:] = np.bincount(fits[first], (y * copies)[first], len(dense.y))
     least = tables.coef.shape[1] if dense.like.min_obs is None else dense.like.min_obs
     tables.fail((choices if dense.like.min_obs is None else tables.nobs) < least, TOO_FEW_ROWS)
+    tables.fail(unidentified, TOO_FEW_ROWS)
+    tables.outputs[ALIKE_CASES] = unidentified & (choices >= least)
     tables.fail(cases.invalid, INVALID_DATA)
     return tables

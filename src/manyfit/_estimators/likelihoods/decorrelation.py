@@ -14,7 +14,7 @@ from ..._engine.runner import Runner
 from ..._engine.tables import Tables, unpack
 from ..._engine.tracing.builder import LikelihoodBuilder
 from ..._engine.tracing.likelihood import Maximised
-from ..._engine.tracing.refits import Profiled, Refitting, find_needs, refit_terms
+from ..._engine.tracing.refits import OtherTerms, Profiled, Refitting, find_needs, refit_terms
 from ..._engine.tracing.symbols import summed
 from ..._kernels.batch.results import FAILED, STATUS_BITS
 from .calibration import df_of_terms
@@ -111,4 +111,4 @@ def profile_sheared(runner: Runner, sheared: Sheared, tables: Tables, out: Profi
     jacobians[taken] = shears.mT
     needs = find_needs(found, method, tables) * taken[:, None]
     df = df_of_terms(tables)
-    refit_terms(runner, found, method, needs, df, out, (tables.coef, jacobians))
+    refit_terms(runner, found, method, needs, df, out, OtherTerms(tables.coef, jacobians))

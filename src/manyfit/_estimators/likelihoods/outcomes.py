@@ -80,6 +80,8 @@ def as_numbers(y: Any, name: str) -> tuple[Any, Labels | None]:
     codes = groups.codes().reshape(shape).astype(float)
     if library == "pandas":
         codes = type(y)(codes, y.index, name=y.name)
+    elif library == "polars":
+        codes = type(y)(y.name, codes)
     elif library == "xarray":
         codes = y.copy(data=codes)
     return codes, Labels(levels, _is_ordered(column))

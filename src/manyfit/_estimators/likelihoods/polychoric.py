@@ -7,6 +7,7 @@ With thresholds a for x and b for y, a row in the cell (j, k) has the likelihood
 which is maximised over ρ and the thresholds together (Olsson, 1979).
 """
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -34,12 +35,12 @@ from ..._engine.tracing.symbols import (
     symbol,
 )
 from ..._engine.tracing.tangents import CanonicalPart, discrete
-from ..._inputs.containers.frames import is_tabular, wrap
+from ..._inputs.containers.frames import get_column, is_tabular, wrap
 from ..._inputs.containers.labels import Label
 from ..._inputs.containers.source import array_names
 from ..._inputs.options import Keywords, Options
 from ..._inputs.sample import Sample
-from ..._kernels.batch.results import BOUNDARY, FAILED, NOT_CONVERGED
+from ..._kernels.batch.results import BOUNDARY, FAILED, INVALID_DATA, NOT_CONVERGED
 from ..._kernels.likelihood.sums import Likelihood
 from ..._pipelines.dispatch import estimator
 from ..._results.fit import Fit, Statistic
@@ -309,6 +310,25 @@ def _fit_pairs(sample: Sample, levels: int, max_iter: Any) -> Tables:
     return tables
 
 
+def _take_named_columns(frame: Any, settings: Options) -> tuple[list, Options]:
+    """The frame's variables, and the options with its weights and clusters in place of names."""
+    names = list(frame.columns)
+
+    def resolved(holder: Any, *fields: str) -> Any:
+        found = {}
+        for field in fields:
+            if isinstance(name := getattr(holder, field, None), str):
+                found[field] = get_column(frame, name, field).to_native()
+                names[:] = [other for other in names if other != name]
+        return dataclasses.replace(holder, **found) if found else holder
+
+    settings = resolved(settings, "weights", FREQUENCY)
+    settings = dataclasses.replace(settings, cov=resolved(settings.cov, "ids", "ids2"))
+    if len(names) < 2:
+        raise ValueError("For all pairs, the frame needs two or more columns beside its weights.")
+    return names, settings
+
+
 def _all_pairs(
     table: Any, levels: Sequence | None, max_iter: Any, settings: Options
 ) -> PolychoricFit:
@@ -319,7 +339,10 @@ def _all_pairs(
             "window=."
         )
     frame = wrap(table, "x") if is_tabular(table) else None
-    names = list(frame.columns) if frame is not None else list(array_names(np.shape(table)[1]))
+    if frame is None:
+        names = list(array_names(np.shape(table)[1]))
+    else:
+        names, settings = _take_named_columns(frame, settings)
     ranks = []
     sizes = []
     for k, name in enumerate(names):
@@ -338,6 +361,12 @@ def _all_pairs(
     labels = [Label("a", "group", 0, spelt[first]), Label("b", "group", 0, spelt[second])]
     sample = sample.replace(data=data, labels=labels)
     tables = _fit_pairs(sample, max(sizes), max_iter)
+    if tables.seen & INVALID_DATA:  # the warning must not blame the infinities of `_ranked`
+        data = data.replace(
+            regressors=[Block(np.minimum(stack[first], _MOST_LEVELS))],
+            response=Block(np.minimum(stack[second], _MOST_LEVELS)),
+        )
+        sample = sample.replace(data=data)
     memory = {"columns": spelt.tolist()}
     return conclude(sample, tables, ["rho"], memory=memory, sizes=[max(sizes)] * 2)
 
@@ -357,7 +386,8 @@ def polychoric(
     ----------
     x, y : (*batch, n) arrays or columns, of numbers or ordered categories
         A frame or a matrix alone gives a fit for each pair of its columns, on the rows that the
-        pair has. Its `keys` name them, and `matrix()` sets them out.
+        pair has. Its `keys` name them, and `matrix()` sets them out. A column that is named
+        as weights or clusters is in no pair.
     levels : list, optional
         Those of both, from lowest to highest.
     max_iter, **options

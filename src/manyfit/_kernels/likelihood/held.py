@@ -22,12 +22,8 @@ from .rows import Loaded
 from .search import goal_of
 from .sums import Likelihood, evaluate_trial
 
-# On the deviance, whose last decrement is then subtracted. It leaves r* with about five digits.
-_TOLERANCE = 1e-7
 _MOST_STEPS = 50
-_BOUNDED_PIVOT = (
-    1e-100  # the weight of a parameter with a bound, which is a pivot only if it must be
-)
+_BOUNDED_PIVOT = 1e-100  # the weight of a bounded parameter, which is a pivot only if it must be
 
 
 class Hold(NamedTuple):
@@ -104,6 +100,7 @@ def descend_held(
     machine: Machine,
     hold: Hold,
     offset: Lanes,
+    tolerance: float,
     newton: Newton,
     active: Mask,
 ) -> None:
@@ -122,8 +119,7 @@ def descend_held(
         add_multiple(-dot(hold.pivot, newton.gradient, size), hold.shares, newton.gradient, size)
         shear_hessian(hold, newton.hessian)
         usual = goal_of(model, loaded.counts, newton, deviance, magnitude)
-        tolerance = _TOLERANCE * minimum(usual.unit, 1.0)
-        goal = Goal(tolerance, usual.rounding, usual.unit, _MOST_STEPS)
+        goal = Goal(tolerance * minimum(usual.unit, 1.0), usual.rounding, usual.unit, _MOST_STEPS)
         active = advance(newton, deviance, active, goal)
 
 

@@ -1,7 +1,7 @@
 """Finds r* for chosen terms: at zero, and at knots that outline the whole profile.
 
-On each side of an estimate the knots are sought near |r*| = 2 and 5, by Newton's method on the
-logarithms of |r| and of the distance. Every attempt is kept as a knot, so none needs to be exact.
+On each side of an estimate the knots are sought near |r*| = 2 and 5 (`knots.py`). The attempts that
+come nearest are kept, so none needs to be exact.
 Each refit starts on the tangent of the last one's path (Bates and Watts, 1988, chapter 6).
 
 An extreme term, which has no finite estimate or one on the edge of its range, has only one side.
@@ -35,7 +35,7 @@ from ..._jit.views import (
 from ..batch.problems import Problems, Work, batch_size, locate
 from ..inference.modified_root import extreme_root, modified_root, on_lattice
 from ..interpreter.program import Machine, new_machine
-from ..math.elementary import INF, NAN, exp, log
+from ..math.elementary import INF, NAN, log
 from ..optimise.driver import ARRIVED, DECREMENT, LEAST, Newton, new_newton
 from .adjustment import (
     Pivots,
@@ -48,23 +48,46 @@ from .adjustment import (
 )
 from .held import Hold, descend_held, find_hold, find_trace, room_to_move, shear_hessian
 from .inference import find_jacobian, is_held
+from .knots import (
+    DISPLACEMENT,
+    DISTANCE,
+    INNER,
+    KNOTS_A_SIDE,
+    LEAST_INNER,
+    LEAST_OUTER,
+    LOG_RATIO,
+    MODIFIED_ROOT,
+    MODIFIED_SIZE,
+    MOST_OUTER,
+    OUTER,
+    PLAIN_ROOT,
+    PLAIN_SIZE,
+    POINT_SIZE,
+    RATE,
+    STATE_SIZE,
+    TOWARDS_BOUND,
+    GoalBracket,
+    is_inner,
+    keep_knot,
+    must_halve,
+    narrowed,
+    newton_distance,
+)
 from .rows import Loaded, Room, load_tile, new_room
 from .search import compute_starts, set_start
 from .sums import Likelihood, evaluate_trial
 
 NO_REFIT, AT_ZERO, WHOLE_PROFILE, EXTREME = range(4)  # what a term needs
-KNOTS_A_SIDE = 4
 POINTS = 1 + 2 * KNOTS_A_SIDE  # of a term: at zero, below its estimate, and above
-# A point has ψ − ψ̂, r, r* and log(q/r).
-DISPLACEMENT, PLAIN_ROOT, MODIFIED_ROOT, LOG_RATIO, POINT_SIZE = range(5)
 
-# The |r*| that is aimed at and the range that will do: near a 95% limit, and near one in a million.
-_INNER, _LEAST_INNER, _MOST_INNER = 2.1, 1.6, 2.7
-_OUTER, _LEAST_OUTER, _MOST_OUTER = 5.0, 4.0, 7.0
-_MOST_STRETCH = 2.0  # the change in r that is expected for each unit of r*
-_LEAST_HEIGHT = 0.2  # the least share of |r| that a step aims to keep
-_LONGEST_STEP = 3.5  # in the distance's logarithm
-_TOWARDS_BOUND = 0.9  # the greatest share of the way to a bound that a step goes
+# On the deviance, whose last decrement is then subtracted. They leave r* with about five digits at
+# zero, and with three at a knot, which is more than the spline between the knots has.
+_ZERO_TOLERANCE = 1e-7
+_KNOT_TOLERANCE = 1e-4
+_MOST_ATTEMPTS = (
+    12  # on a side, for a goal that has been overshot; any other gets one for each knot
+)
+_MOST_FAILURES = 3  # on a side
 _LEAST_INNER_HEIGHT = 1.0  # if r* is beyond its range even at this |r|, that lies on the other side
 # A step that multiplies the distance by the first, and adds less than the second to |r|, shows that
 # the likelihood has levelled off.
@@ -83,6 +106,7 @@ class ProfileRequest(NamedTuple):
     least_shares: Table  # one column, for `nuisance_adjustment`
     doubts: Table  # one column: 1 where a parameter may be stuck on a bound or a plateau
     jacobians: Table  # J by rows; or no columns, for the model's own
+    contrasts: Table  # in place of the model's terms: the weights on those; or no columns
     points: Table  # the result: POINTS for each term, which are NaN if not found
 
 
@@ -91,11 +115,7 @@ class _Place(NamedTuple):
 
     parameters: Vector
     trace: Vector  # the change in the nuisance parameters for each unit of ψ/Jₖ
-    state: Vector
-
-
-# In `_Place.state`: |ψ − ψ̂|, |r|, the slope of |r| by that distance, and r* with |r|'s sign.
-_DISTANCE, _HEIGHT, _RATE, _LEVEL, _STATE_SIZE = range(5)
+    state: Vector  # as in `knots.py`
 
 
 class _Parts(NamedTuple):
@@ -107,6 +127,7 @@ class _Parts(NamedTuple):
     refit: Newton
     cold_start: Vector
     jacobian: Matrix
+    own_jacobian: Matrix  # of the model's terms, if contrasts of them are profiled
     information: Triangle  # the optimum's Hessian, sheared
     fitted_tangents: Matrix  # from `sum_tangents` at the optimum
     pivots: Pivots
@@ -116,6 +137,7 @@ class _Parts(NamedTuple):
     vectors: Matrix  # for a `Hold`, and a fourth for scratch
     origin: _Place  # from which each side is followed
     last: _Place
+    point: Vector  # the last
     points: Vector  # of one term
 
 
@@ -131,11 +153,14 @@ class _Term(NamedTuple):
 
 @inlined
 def _new_place(arena: Arena, size: int) -> _Place:
-    return _Place(new_vector(arena, size), new_vector(arena, size), new_vector(arena, _STATE_SIZE))
+    return _Place(new_vector(arena, size), new_vector(arena, size), new_vector(arena, STATE_SIZE))
 
 
 @inlined
-def _new_parts(arena: Arena, model: Likelihood, tangent: Tangent, terms: int) -> _Parts:
+def _new_parts(
+    arena: Arena, model: Likelihood, tangent: Tangent, request: ProfileRequest
+) -> _Parts:
+    terms = request.needs.width
     size = model.parameters.size
     square = size + 1 if tangent.indices else 0
     pivots = Pivots(
@@ -153,6 +178,7 @@ def _new_parts(arena: Arena, model: Likelihood, tangent: Tangent, terms: int) ->
         refit=new_newton(arena, size, True),
         cold_start=new_vector(arena, size),
         jacobian=new_matrix(arena, size, terms),
+        own_jacobian=new_matrix(arena, size, request.contrasts.width // terms),
         information=new_triangle(arena, size),
         fitted_tangents=new_matrix(arena, square, square),
         pivots=pivots,
@@ -162,6 +188,7 @@ def _new_parts(arena: Arena, model: Likelihood, tangent: Tangent, terms: int) ->
         vectors=new_matrix(arena, 4, size),
         origin=_new_place(arena, size),
         last=_new_place(arena, size),
+        point=new_vector(arena, POINT_SIZE),
         points=new_vector(arena, POINTS * POINT_SIZE),
     )
 
@@ -209,7 +236,7 @@ def _start_at_optimum(hold: Hold, parts: _Parts) -> None:
     factor = parts.pivots.information
     curvature = find_trace(hold, parts.information, parts.nuisances, factor, origin.trace)
     fill(origin.state, 0.0)
-    origin.state[_RATE] = sqrt(0.5 * curvature) / abs(hold.slope)
+    origin.state[RATE] = sqrt(0.5 * curvature) / abs(hold.slope)
 
 
 @inlined
@@ -217,8 +244,8 @@ def _start_on_tangent(hold: Hold, last: _Place, change: Lanes, trial: Vector) ->
     """For this change in the term. No parameter reaches a bound, where the likelihood may end."""
     for p in range(trial.size):
         value = last.parameters[p]
-        lowest = fma(_TOWARDS_BOUND, hold.optimum.lowest[p] - value, value)
-        highest = fma(_TOWARDS_BOUND, hold.optimum.highest[p] - value, value)
+        lowest = fma(TOWARDS_BOUND, hold.optimum.lowest[p] - value, value)
+        highest = fma(TOWARDS_BOUND, hold.optimum.highest[p] - value, value)
         trial[p] = minimum(maximum(fma(change / hold.slope, last.trace[p], value), lowest), highest)
 
 
@@ -256,11 +283,11 @@ def _record(
     offset: Lanes,
     parts: _Parts,
     found: Mask,
-    point: Vector,
 ) -> None:
     """Where a refit has converged, write its point and make it the last place."""
     refit = parts.refit
     hold = term.hold
+    point = parts.point
     side = where(offset > 0.0, 1.0, -1.0)
     rise = refit.state[LEAST] - refit.state[DECREMENT] - parts.optimum.state[LEAST]
     height = sqrt(maximum(rise, 0.0))
@@ -280,10 +307,10 @@ def _record(
     gradient = dot(hold.pivot, refit.region.gradient, hold.pivot.size) / hold.slope
     copy_where(found, refit.region.point, parts.last.parameters)
     copy_where(found, parts.vectors[3], parts.last.trace)
-    state[_DISTANCE] = where(found, abs(offset), state[_DISTANCE])
-    state[_HEIGHT] = where(found, height, state[_HEIGHT])
-    state[_RATE] = where(found, side * gradient / (2.0 * height), state[_RATE])
-    state[_LEVEL] = where(found, -side * root, state[_LEVEL])
+    state[DISTANCE] = where(found, abs(offset), state[DISTANCE])
+    state[PLAIN_SIZE] = where(found, height, state[PLAIN_SIZE])
+    state[RATE] = where(found, side * gradient / (2.0 * height), state[RATE])
+    state[MODIFIED_SIZE] = where(found, -side * root, state[MODIFIED_SIZE])
 
 
 @kernel
@@ -295,45 +322,30 @@ def _refit(
     offset: Lanes,
     parts: _Parts,
     active: Mask,
-    number: int,
+    tolerance: float,
 ) -> Mask:
-    """Find the point of this number, from the last place or failing that from the model's start.
+    """Find the point at this offset, from the last place or failing that from the model's start.
 
     A fit in doubt takes the better of the two. Returns where it was found.
     """
     last = parts.last
     refit = parts.refit
-    point = part(parts.points, number * POINT_SIZE, (number + 1) * POINT_SIZE)
-    change = offset - where(offset > 0.0, 1.0, -1.0) * last.state[_DISTANCE]
+    change = offset - where(offset > 0.0, 1.0, -1.0) * last.state[DISTANCE]
     _start_on_tangent(term.hold, last, change, refit.trial)
-    copy_where(term.extreme & (last.state[_DISTANCE] == 0.0), parts.cold_start, refit.trial)
+    copy_where(term.extreme & (last.state[DISTANCE] == 0.0), parts.cold_start, refit.trial)
     pending = active
     least = splat(INF)
     for _ in range(2):
         if not any_lane(pending):
             break
-        descend_held(model, loaded, parts.main, term.hold, offset, refit, pending)
+        descend_held(model, loaded, parts.main, term.hold, offset, tolerance, refit, pending)
         found = pending & (refit.state[ARRIVED] > 0.0) & (refit.state[LEAST] < least - _BETTER)
         if any_lane(found):
-            _record(model, tangent, loaded, term, offset, parts, found, point)
+            _record(model, tangent, loaded, term, offset, parts, found)
         least = where(found, refit.state[LEAST], least)
         pending &= ~found | term.in_doubt
         copy(parts.cold_start, refit.trial)
     return least < INF
-
-
-@inlined
-def _next_distance(last: Vector, goal: Lanes, room: Lanes) -> Lanes:
-    """At which |r*| should reach the goal, from the last place's state."""
-    distance = last[_DISTANCE]
-    height = last[_HEIGHT]
-    stretch = where(height < _MOST_STRETCH * last[_LEVEL], height / last[_LEVEL], _MOST_STRETCH)
-    aim = maximum(fma(goal - last[_LEVEL], maximum(stretch, 1.0), height), _LEAST_HEIGHT * height)
-    elasticity = last[_RATE] * distance / height
-    step = where(elasticity > 0.0, log(aim / height) / elasticity, _LONGEST_STEP)
-    further = distance * exp(minimum(maximum(step, -_LONGEST_STEP), _LONGEST_STEP))
-    further = where(distance > 0.0, further, goal / last[_RATE])
-    return minimum(further, fma(_TOWARDS_BOUND, room - distance, distance))
 
 
 @inlined
@@ -349,30 +361,50 @@ def _follow_side(
     """The knots below the estimate (side −1) or above it (1)."""
     last = parts.last.state
     room = room_to_move(term.hold, splat(side))
+    first = 1 + (KNOTS_A_SIDE if side > 0.0 else 0)
+    knots = part(parts.points, first * POINT_SIZE, (first + KNOTS_A_SIDE) * POINT_SIZE)
     lacks_inner = active
     lacks_outer = active
+    inner = outer = GoalBracket(splat(0.0), splat(INF))
+    failures = splat(0.0)
+    has_halved = failures > 0.0
     _copy_place(active, parts.origin, parts.last)
-    for knot in range(KNOTS_A_SIDE):
-        pending = lacks_inner | lacks_outer
+    for attempt in range(_MOST_ATTEMPTS):
+        bracket = GoalBracket(
+            where(lacks_inner, inner.low, outer.low), where(lacks_inner, inner.high, outer.high)
+        )
+        pending = (lacks_inner | lacks_outer) & (failures < _MOST_FAILURES)
+        if attempt >= KNOTS_A_SIDE:
+            pending &= (bracket.high < INF) | has_halved
         if not any_lane(pending):
             break
-        distance = _next_distance(last, where(lacks_inner, _INNER, _OUTER), room)
-        number = 1 + knot + (KNOTS_A_SIDE if side > 0.0 else 0)
-        is_stride = distance > LEVEL_STRIDE * last[_DISTANCE]
-        earlier_height = last[_HEIGHT]
-        found = _refit(model, tangent, loaded, term, side * distance, parts, pending, number)
-        is_level = found & is_stride & (last[_HEIGHT] < earlier_height + LEVEL_RISE)
-        is_passed = (last[_HEIGHT] < _LEAST_INNER_HEIGHT) & (last[_LEVEL] > _LEAST_INNER)
+        distance = newton_distance(last, where(lacks_inner, INNER, OUTER), room)
+        halves = pending & must_halve(bracket, last, distance)
+        distance = where(halves, 0.5 * (bracket.low + bracket.high), distance)
+        has_halved |= halves
+        is_stride = ~halves & (distance > LEVEL_STRIDE * last[DISTANCE])
+        earlier_height = last[PLAIN_SIZE]
+        _copy_place(halves & (last[DISTANCE] >= bracket.high), parts.origin, parts.last)
+        offset = side * distance
+        found = _refit(model, tangent, loaded, term, offset, parts, pending, _KNOT_TOLERANCE)
+        keep_knot(parts.point, found, knots)
+
+        level = last[MODIFIED_SIZE]
+        is_level = found & is_stride & (last[PLAIN_SIZE] < earlier_height + LEVEL_RISE)
+        is_passed = found & (last[PLAIN_SIZE] < _LEAST_INNER_HEIGHT) & (level > LEAST_INNER)
         lacks_inner &= ~is_level & ~is_passed
         lacks_outer &= ~is_level
-        lacks_inner &= ~(found & (last[_LEVEL] > _LEAST_INNER) & (last[_LEVEL] < _MOST_INNER))
-        lacks_outer &= ~(found & (last[_LEVEL] > _LEAST_OUTER) & (last[_LEVEL] < _MOST_OUTER))
+        lacks_inner &= ~(found & is_inner(last, parts.origin.state, has_halved))
+        lacks_outer &= ~(found & (level > LEAST_OUTER) & (level < MOST_OUTER))
         # A refit that fails shows a bound that the model does not state.
-        halfway = 0.5 * (last[_DISTANCE] + distance)
-        room = where(pending & ~found, halfway, room)
-        can_go_on = found | (distance > last[_DISTANCE])
-        lacks_inner &= can_go_on
-        lacks_outer &= can_go_on
+        failed = pending & ~found
+        failures += where(failed, 1.0, 0.0)
+        inner = narrowed(
+            inner, distance, found & (level < INNER), failed | (found & (level > INNER))
+        )
+        outer = narrowed(
+            outer, distance, found & (level < OUTER), failed | (found & (level > OUTER))
+        )
 
 
 @inlined
@@ -389,8 +421,9 @@ def _profile_term(
     _start_at_optimum(term.hold, parts)
     _copy_place(wanted, parts.origin, parts.last)
     reachable = wanted & (abs(zero) <= room_to_move(term.hold, zero))
-    found = _refit(model, tangent, loaded, term, zero, parts, reachable, 0)
-    one_sided = found & term.extreme & (parts.last.state[_HEIGHT] > _FLAT)
+    found = _refit(model, tangent, loaded, term, zero, parts, reachable, _ZERO_TOLERANCE)
+    copy_where(found, parts.point, part(parts.points, 0, POINT_SIZE))
+    one_sided = found & term.extreme & (parts.last.state[PLAIN_SIZE] > _FLAT)
     _copy_place(one_sided, parts.last, parts.origin)
     for side in range(-1, 2, 2):
         active = (need == WHOLE_PROFILE) | (one_sided & (float(side) * zero > 0.0))
@@ -399,12 +432,20 @@ def _profile_term(
 
 @inlined
 def _load_jacobian(
-    model: Likelihood, room: Room, request: ProfileRequest, slots: Integers, jacobian: Matrix
+    model: Likelihood, room: Room, request: ProfileRequest, slots: Integers, parts: _Parts
 ) -> None:
-    find_jacobian(model, room.bases.triangle, jacobian)
-    if request.jacobians.width:
-        for p in range(request.jacobians.width // jacobian.width):
-            load_rows(request.jacobians, slots, p * jacobian.width, jacobian[p])
+    jacobian = parts.jacobian
+    own = parts.own_jacobian
+    find_jacobian(model, room.bases.triangle, own if own.width else jacobian)
+    for p in range(request.jacobians.width // jacobian.width):
+        load_rows(request.jacobians, slots, p * jacobian.width, jacobian[p])
+    if own.width:
+        for p in range(jacobian.size):
+            fill(jacobian[p], 0.0)
+            for j in range(jacobian.width):
+                for k in range(own.width):
+                    weight = load_cells(request.contrasts, slots, j * own.width + k)
+                    jacobian[p, j] = fma(weight, own[p, k], jacobian[p, j])
 
 
 @entry
@@ -421,7 +462,7 @@ def profile_likelihoods(
     """Of fits that `fit_likelihoods` has maximised, with the same model and `given`."""
     terms = request.needs.width
     room = new_room(arena, problems, model, capacity)
-    parts = _new_parts(arena, model, tangent, terms)
+    parts = _new_parts(arena, model, tangent, request)
     if overdrawn(arena):
         return ARENA_TOO_SMALL
 
@@ -436,7 +477,7 @@ def profile_likelihoods(
         copy(optimum.trial, parts.cold_start)
         load_rows(request.parameters, slots, 0, optimum.trial)
         _recall_optimum(model, tangent, loaded, parts)
-        _load_jacobian(model, room, request, slots, parts.jacobian)
+        _load_jacobian(model, room, request, slots, parts)
         least_share = load_cells(request.least_shares, slots, 0)
         in_doubt = load_cells(request.doubts, slots, 0) > 0.0
         for j in range(terms):

@@ -67,6 +67,9 @@ _DEVIANCE_ROUNDING = 2e-15
 _CAP_PER_DEVIANCE = 4.0
 _CAP_PER_WEIGHT = 100.0
 _LAST_STEP_LOSS = 1e-10  # the share of those absolute values by which a last step may do worse
+# A parameter is on a bound if the gap is within these shares of the deviance and of the largest.
+_UNSEEN = 1e-20
+_TOUCHING = 1e-9
 
 
 class Search(NamedTuple):
@@ -325,10 +328,29 @@ def try_start(
 
 
 @inlined
+def _stay_on_bounds(best: Newton) -> None:
+    """Put the trial on each bound that the point is on, or that it misses only by rounding.
+
+    A standard deviation has no slope at zero, so there rounding alone would decide.
+    """
+    region = best.region
+    largest = splat(0.0)
+    for p in range(region.point.size):
+        largest = maximum(largest, abs(region.point[p]))
+    for p in range(region.point.size):
+        for bound in (region.lowest[p], region.highest[p]):
+            gap = abs(best.trial[p] - bound)
+            is_unseen = gap * gap * abs(region.hessian[p, p]) < _UNSEEN * abs(best.state[LEAST])
+            stays = (region.point[p] == bound) | (is_unseen & (gap < _TOUCHING * largest))
+            best.trial[p] = where(stays, bound, best.trial[p])
+
+
+@inlined
 def take_last_step(model: Likelihood, space: Workspace, machine: Machine, best: Newton) -> None:
     """The step that a converged fit had found, but not taken. It squares the error."""
     region = best.region
     take_step(region, best.trial)
+    _stay_on_bounds(best)
     deviance, magnitude = evaluate_trial(model, space, machine, best)
     hessian = cells(best.hessian)
     taken = (best.state[ARRIVED] > 0.0) & ~is_nan(dot(hessian, hessian, hessian.size))
