@@ -57,6 +57,19 @@ def test_limits_beside_the_stopping_time_follow_the_profile(failures):
         close([plain_root(y, STOP, shift, value) for value in limits], [1.96, -1.96], atol=0.45)
 
 
+def test_a_quantiles_limit_is_where_a_refit_rejects():
+    y, stop = life_tests("extreme", 100, 30, 0.2)
+    X = np.empty((*y.shape, 0))
+
+    def b1(origin):
+        upper = np.broadcast_to(stop - origin, y.shape)
+        fit = mf.censored(X, y - origin, upper=upper, dist="extreme")
+        return fit.quantiles(X, y - origin, q=0.01, upper=upper)
+
+    for limit in np.nan_to_num(b1(0).conf_int(), posinf=np.nan, neginf=np.nan).T:
+        assert np.nanmax(b1(limit.T).pvalue) < 0.1
+
+
 @pytest.mark.parametrize("dist", LAWS)
 def test_limits_cover_with_five_failures(dist):
     y, stop = life_tests(dist, 500, 50, 0.1)

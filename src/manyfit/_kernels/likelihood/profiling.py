@@ -310,7 +310,9 @@ def _record(
     state[DISTANCE] = where(found, abs(offset), state[DISTANCE])
     state[PLAIN_SIZE] = where(found, height, state[PLAIN_SIZE])
     state[RATE] = where(found, side * gradient / (2.0 * height), state[RATE])
-    state[MODIFIED_SIZE] = where(found, -side * root, state[MODIFIED_SIZE])
+    is_lost = (u * r < 0.0) & ~term.extreme  # q has changed its sign, so r is the better guide
+    level = where(is_lost, height, -side * root)
+    state[MODIFIED_SIZE] = where(found, level, state[MODIFIED_SIZE])
 
 
 @kernel
