@@ -51,10 +51,10 @@ def few_failures(dist, law, term):
     return Null(
         fit,
         effect=effect,
-        designs=_SIMPLE,
+        designs=("normal",),
         least_power=0,
         term=term,
-        tested_from=200,
+        tested_from=100,
         sizes=sizes,
         share=0.1,
     )
