@@ -26,7 +26,7 @@ from .options import Options
 from .units import refuse_lags_across_units
 
 FIELDS_WITH_ROWS = "ids", "ids2", "on", "within", "coords"  # of a covariance or a window
-_COMPUTED = "weights", FREQUENCY, "offset", SLOPE  # these may be expressions
+_COMPUTED = "weights", FREQUENCY, "offset", "lower", "upper", SLOPE  # these may be expressions
 
 
 def named_columns(value: Any, columns: Collection = ()) -> list[str]:

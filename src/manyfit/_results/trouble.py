@@ -50,6 +50,8 @@ _CAUSES = {
     "longer period, or pass the rows' numbers as on=",
     "exact visit": "{} has no variance at one visit, where it is constant or the terms fit it "
     "exactly, as at baseline; leave that visit's rows out",
+    "alike cases": "too few of the cases differ to identify the errors' covariance; add a "
+    "regressor that varies by case and alternative, or use a logit",
 }
 _OF_ITERATION = _CAUSES["exact visit"]  # the one cause of NOT_CONVERGED, and of nothing else
 _OF_TIMES = _CAUSES["tied"], _CAUSES["irregular"]

@@ -127,6 +127,11 @@ class FormulaCoding(Formula):
             if evaluated[k].codes is not None:
                 text = self.factors[k].text
                 self.factors[k].check_numerals(Runner(), table)
+                if self.labelled:
+                    raise TypeError(
+                        f"The response {text!r} holds text or categories, and a formula takes only "
+                        "one of those. Fit each in its own call, or pass their ranks as numbers."
+                    )
                 raise TypeError(
                     f"The response {text!r} holds text or categories. For a yes-or-no response, "
                     f"compare it with a value, as in I({text} == 'yes')."
