@@ -29,4 +29,5 @@ def test_the_ends_of_each_terms_tail():
 def test_many_quantiles_match_scipy(level):
     df = np.append(np.exp(np.random.default_rng(0).uniform(-1, 12, 9000)), [1, np.inf, np.nan])
     expected = scipy.stats.t.isf((1 - level) / 2, df)
-    np.testing.assert_allclose(critical_values(Runner(), df, level), expected, rtol=1e-11)
+    accuracy = 2e-10 if scipy.__version__.startswith("1.16.") else 1e-11  # of SciPy's own quantiles
+    np.testing.assert_allclose(critical_values(Runner(), df, level), expected, rtol=accuracy)

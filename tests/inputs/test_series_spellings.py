@@ -33,11 +33,12 @@ def same(fit, expected, future=None, theirs=None):
     close(fit.forecast(STEPS, future).conf_int(), expected.forecast(STEPS, theirs).conf_int(), 1e-8)
 
 
-CALENDARS = "D 3D B W 4W h 15min MS ME BME BMS QE 2MS YS SMS SME WOM-3FRI LWOM-THU BQE 2W".split()
+CALENDARS = "D 3D B W 4W h 15min MS ME BME BMS QE 2MS YS SMS SME WOM-3FRI BQE 2W".split()
+CALENDARS.append(pd.offsets.LastWeekOfMonth(weekday=3))
 
 
 @pytest.mark.parametrize("zone", [None, "Europe/Paris"])
-@pytest.mark.parametrize("frequency", CALENDARS)
+@pytest.mark.parametrize("frequency", CALENDARS, ids=str)
 def test_missing_periods_are_gaps_and_forecasts_keep_the_calendar(frequency, zone):
     start = {"D": "2021-02-15 09:00", "h": "2021-03-26 09:00"}.get(frequency, "2021-02-15")
     times = pd.date_range(start, periods=ROWS + STEPS, freq=frequency, tz=zone)

@@ -13,6 +13,7 @@ from support import close, quiet
 from manyfit._inputs.containers import lazy_tables
 
 pytestmark = quiet
+CONNECTIONS = []
 QUICK_ON_DASK = {
     ("sort", "windows"),
     ("sort", "lags"),
@@ -32,6 +33,7 @@ def on_polars(step, rows, other):
 
 def on_duckdb(step, rows, other):
     connection = duckdb.connect(config={"threads": 2})
+    CONNECTIONS[:] = [connection]  # in DuckDB 1.2, a relation does not keep it open
     for name, frame in ("rows", rows), ("other", other):
         connection.register(name, pa.Table.from_batches(pa.table(frame).to_batches(3000)))
     queries = {

@@ -214,9 +214,10 @@ def reader():
     return pa.RecordBatchReader.from_batches(table.schema, iter(table.to_batches(50)))
 
 
+CONNECTION = duckdb.connect()
 ONE_SHOT = {
     "polars": lambda: pl.scan_arrow_c_stream(reader()),
-    "duckdb": lambda: duckdb.connect().from_arrow(reader()),
+    "duckdb": lambda: CONNECTION.from_arrow(reader()),
     "scanner": lambda: ds.Scanner.from_batches(reader()),
     "reader": reader,
 }
@@ -296,8 +297,9 @@ def test_duckdbs_own_names_and_types(tmp_path):
     )
     mf.ols("y ~ t", relation, by="id").save(tmp_path / "fit")
     assert mf.load(tmp_path / "fit").glance()["id"].to_pylist() == [2**127 - 2, 2**127 - 1]
-    with pytest.raises(ValueError, match="UHUGEINT"):
-        mf.ols("y ~ t", relation, by="huge")
+    if pa.types.is_decimal(pa.table(relation.select("huge"))["huge"].type):  # once it was bytes
+        with pytest.raises(ValueError, match="UHUGEINT"):
+            mf.ols("y ~ t", relation, by="huge")
 
 
 def test_predictions_of_several_responses_are_named_for_them():

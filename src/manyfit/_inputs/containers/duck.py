@@ -14,6 +14,7 @@ _REORDERS = re.compile(
     r'(?:"name": "|│ +)'
     r"\w*(?:_JOIN|CROSS_PRODUCT|GROUP_BY|ORDER_BY|TOP_N|(?<!STREAMING_)WINDOW|_SAMPLE|REC_CTE)\b"
 )
+_BOX_TITLES = re.compile("┌.*\n(.*)")
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _DAYS_IN_MONTH = 30  # as DuckDB compares intervals, and gives them to pandas
 _MICROSECONDS_IN_DAY = 86_400_000_000
@@ -24,7 +25,7 @@ def reordering(relation: Any) -> str | None:
     try:
         plan = relation.explain(format="json")  # the drawing leaves out parts of a wide plan
     except TypeError:  # older versions have only the drawing
-        plan = relation.explain()
+        plan = "".join(_BOX_TITLES.findall(relation.explain()))  # columns' names stand below them
     found = _REORDERS.search(plan)
     return found and found[0]
 
