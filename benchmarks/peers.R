@@ -28,6 +28,9 @@ bare <- function() survival::coxph.fit(Z, times, NULL, NULL, NULL, control, NULL
 cat("coxph.fit", system.time(for (i in 1:20000) bare())[["elapsed"]], "\n")
 z <- X[, 1]
 stacked("mgcv", function(y) mgcv::bam(y + sin(2 * z) ~ s(z, bs = "ps") + X[, 2]))
+t <- sort(runif(600, 0, 10))
+bent <- approx(c(0, 2, 5, 8, 10), c(0, 3, 1, 4, 3), t)$y + 0.3 * rnorm(600)
+cat("segmented, 3 breaks", min(replicate(3, system.time(segmented::segmented(lm(bent ~ t), npsi = 3))[["elapsed"]])), "\n")
 if (length(commandArgs(TRUE))) quit()  # any argument leaves out two minutes
 a <- sample(5000, 1e5, TRUE)
 b <- sample(2000, 1e5, TRUE)
