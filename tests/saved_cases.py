@@ -46,7 +46,7 @@ table = pd.DataFrame({
     "x": x, "y": y, "z": noise(4, ROWS), "w": 1 + np.arange(ROWS) % 3,
     "count": np.round(np.exp(1.5 + noise(5, ROWS))), "flag": noise(6, ROWS) + x > 0,
     "s": list("abc") * 12, "g": np.repeat(["north", "south"], 18), "id": np.arange(ROWS) % 6,
-    "day": pd.date_range("2020", periods=ROWS),
+    "day": pd.date_range("2020", periods=ROWS, unit="us"),
 })  # fmt: skip
 cube = xr.DataArray(
     many[:, :4].reshape(ROWS, 2, 2), {"t": x, "lat": [40.0, 41.0]}, ["t", "lat", "lon"]

@@ -141,7 +141,7 @@ def test_each_estimator_takes_what_the_table_says(spec):
 def test_a_docstring_has_an_example_and_names_each_parameter(name):
     public = PUBLIC[name]
     prose, _, examples = (public.__doc__ or "").partition("Examples\n")
-    if inspect.isclass(public) and mf.Fit in public.__bases__:  # its estimator has the example
+    if inspect.isclass(public) and mf.Fit in public.__mro__[1:]:  # its estimator has the example
         assert "`mf." in prose
         return
     assert ">>>" in examples

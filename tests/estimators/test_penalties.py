@@ -4,6 +4,7 @@ force.
 
 import _thread
 import itertools
+import signal
 import threading
 import time
 
@@ -368,6 +369,7 @@ def test_an_argument_is_not_ignored_or_misread(call, message):
 
 @pytest.mark.parametrize("name", ["pcr", "lasso"])
 def test_a_stopped_call_leaves_no_thread_at_work(name):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a Spark session leaves its own
     X, y = sparse(15, 320, 300)
     own = {"select": "cv", "folds": 20, "l1_ratio": 0.5} if name == "lasso" else {"folds": 99}
     getattr(mf, name)(X[:, :3], y, **own)

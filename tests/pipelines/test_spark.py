@@ -208,7 +208,8 @@ def test_names_and_types_that_arrow_or_spark_would_refuse(spark):
         "*", "interval '1-2' year to month as tenure", "make_interval(0, 1, 0, 2) as wait"
     )
     fit = mf.ols("y ~ x + season", rows, by="Term")
-    with configured(spark, "spark.sql.execution.arrow.useLargeVarTypes", "true"):
+    has_large_types = spark.version != "4.0.0"  # whose applyInArrow refuses them
+    with configured(spark, "spark.sql.execution.arrow.useLargeVarTypes", has_large_types):
         lazy = mf.ols("y ~ x + season", source, by="Term")
         table = lazy.tidy().orderBy("coef").select("Term", "term_", "coef").toArrow().to_pandas()
         predicted = lazy.predict()

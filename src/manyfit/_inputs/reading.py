@@ -18,6 +18,7 @@ from .containers.source import SLOPE, Coding, PlainCoding, Source, is_expression
 from .formula.coding import FormulaCoding, alone
 from .formula.cubes import outline_of_cube, read_cube
 from .formula.layout import Layout
+from .formula.text.limits import quoted
 from .formula.text.parts import OneSided, split_outside
 from .formula.text.random import at_place
 from .formula.transforms import learning_terms, terms_across_rows
@@ -123,8 +124,8 @@ def _check_bars(coding: FormulaCoding, options: Options) -> None:
     if coding.random and not options.spec.has_random_effects:
         clusters = "; for errors that allow for groups, pass cov=mf.Cluster('g')"
         raise ValueError(
-            f"The formula {formula!r} has random effects, which mf.{options.spec.name} does not "
-            "take; mf.mixed has them for a linear, binomial or count model. For a fit in each "
+            f"The formula {quoted(formula)} has random effects, which mf.{options.spec.name} does "
+            "not take; mf.mixed has them for a linear, binomial or count model. For a fit in each "
             "group pass by='g'; for an intercept in each, add C(g)"
             f"{clusters if options.spec.takes('cov') else ''}."
         )
@@ -134,8 +135,8 @@ def _check_bars(coding: FormulaCoding, options: Options) -> None:
         raise at_place(formula, bar, "put a random term in brackets, as in (1 | g)")
     if coding.effects and not options.spec.absorbs:
         raise ValueError(
-            f"The formula {formula!r} has absorbed effects, which mf.{options.spec.name} does not "
-            "take. For an intercept in each group add C(g), and for a fit in each pass by=."
+            f"The formula {quoted(formula)} has absorbed effects, which mf.{options.spec.name} "
+            "does not take. For an intercept in each group add C(g); for a fit in each, by=."
         )
     if coding.effects and options.absorb is not None:
         raise ValueError("The formula has absorbed effects; do not pass absorb= as well.")

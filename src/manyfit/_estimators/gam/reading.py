@@ -10,6 +10,7 @@ import numpy as np
 from ..._checks import is_count
 from ..._inputs.containers.source import Coding
 from ..._inputs.formula.coding import FormulaCoding
+from ..._inputs.formula.text.limits import quoted
 from ..._inputs.formula.text.parts import split_outside
 from .layout import FEWEST_SPLINES, MOST_SPLINES, Smooth, is_period, is_size
 
@@ -102,9 +103,9 @@ def _refuse_bars(formula: str) -> None:
     in_brackets = [term[1:-1] for term in terms if term[:1] + term[-1:] == "()"]
     if any(len(split_outside(text, "|")) > 1 for text in [formula, *in_brackets]):
         raise ValueError(
-            f"The formula {formula!r} has random or absorbed effects, which mf.gam does not take. "
-            "For an intercept in each group add C(g), and for a fit in each pass by='g'. mf.mixed "
-            f"has random effects, with {FIXED_SPLINES}."
+            f"The formula {quoted(formula)} has random or absorbed effects, which mf.gam does not "
+            "take. For an intercept in each group add C(g), and for a fit in each pass by='g'. "
+            f"mf.mixed has random effects, with {FIXED_SPLINES}."
         )
 
 
@@ -135,14 +136,14 @@ def take_smooths(formula: str) -> tuple[str, dict[str, Any]]:
         after = formula[mark.end() :].lstrip()[:1]
         if before not in "~+" or after not in "+-":
             raise ValueError(
-                f"In {formula!r}, a smooth must be added by itself, as s(z) or s(z, k=20). For a "
-                "curve in each level of a factor, write s(z, by=f)."
+                f"In {quoted(formula)}, a smooth must be added by itself, as s(z) or s(z, k=20). "
+                "For a curve in each level of a factor, write s(z, by=f)."
             )
         name = _own_column(formula, request, smooth)
         if smooth.setdefault(name, request) != request:
             raise ValueError(
-                f"In {formula!r}, {request.variable} has two smooths; keep one. To test whether "
-                "the levels' curves differ, pass mf.compare a fit with by= and one without."
+                f"In {quoted(formula)}, {request.variable} has two smooths; keep one. To test "
+                "whether the levels' curves differ, pass mf.compare a fit with by= and one without."
             )
         parts += [formula[done : opened.start()], f"{request.by} + {name}" if request.by else name]
         opened = None

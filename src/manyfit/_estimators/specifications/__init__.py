@@ -13,6 +13,7 @@ from ..._engine.machine import check_memory
 from ..._engine.tables import Tables, fit_bytes
 from ..._inputs.containers.frames import library_of
 from ..._inputs.containers.source import INTERCEPT
+from ..._inputs.formula.text.limits import quoted
 from ..._inputs.formula.text.parts import is_one_sided
 from ..._inputs.options import Keywords, Options
 from ..._inputs.parsing import read_sample
@@ -134,7 +135,9 @@ def specifications(
     pool = coding.pool
     assert pool is not None
     if not (sample.data.intercept or len(pool.terms)):
-        raise ValueError(f"The formula {formula!r} has no term to report; add one, as in 'y ~ x'.")
+        raise ValueError(
+            f"The formula {quoted(formula)} has no term to report; add one, as in 'y ~ x'."
+        )
     is_classical = settings.cov == "classical"
     _check_size(len(names), sample.data.count, len(pool.terms), robust=not is_classical)
     solve = fit_in_one_pass if is_classical else fit_from_rows

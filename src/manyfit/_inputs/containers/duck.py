@@ -14,6 +14,7 @@ _REORDERS = re.compile(
     r'(?:"name": "|│ +)'
     r"\w*(?:_JOIN|CROSS_PRODUCT|GROUP_BY|ORDER_BY|TOP_N|(?<!STREAMING_)WINDOW|_SAMPLE|REC_CTE)\b"
 )
+_WITHOUT_FORMATS = re.compile(r"explain\((?!.*format)")  # its signature
 _BOX_TITLES = re.compile("┌.*\n(.*)")
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _DAYS_IN_MONTH = 30  # as DuckDB compares intervals, and gives them to pandas
@@ -22,10 +23,11 @@ _MICROSECONDS_IN_DAY = 86_400_000_000
 
 def reordering(relation: Any) -> str | None:
     """The last operator of the plan that changes the order of the rows."""
-    try:
-        plan = relation.explain(format="json")  # the drawing leaves out parts of a wide plan
-    except TypeError:  # older versions have only the drawing
+    # An older version has only the drawing. Asked for more, it runs the query to word its error.
+    if _WITHOUT_FORMATS.match(relation.explain.__doc__ or ""):
         plan = "".join(_BOX_TITLES.findall(relation.explain()))  # columns' names stand below them
+    else:
+        plan = relation.explain(format="json")  # the drawing leaves out parts of a wide plan
     found = _REORDERS.search(plan)
     return found and found[0]
 

@@ -36,6 +36,7 @@ from .instruments import refuse_hidden_endogenous
 from .layout import Layout
 from .partition import Partition
 from .structure import Formula
+from .text.limits import quoted
 from .text.parsing import parse_second, parse_text
 
 
@@ -224,8 +225,8 @@ class FormulaCoding(Formula):
             raise TypeError("This fit came from a formula; pass one frame, with no separate y.")
         if y is None and with_response and not self.responses:
             raise ValueError(
-                f"The formula {self.formula!r} has no response; write it as 'y ~ x', or pass the "
-                "responses after the frame, as y=."
+                f"The formula {quoted(self.formula)} has no response; write it as 'y ~ x', or pass "
+                "the responses after the frame, as y=."
             )
         frame = as_frame(X)
         table = FrameColumns(frame, self.time_unit)

@@ -104,12 +104,19 @@ class _OfOneTerm:
         return np.where(self._direction, own, self.plain.limits(level))
 
 
+def _parameters(function: Callable) -> list[inspect.Parameter]:
+    if isinstance(function, np.ufunc):  # which has no signature in NumPy 2.0
+        names = [f"x{k + 1}" for k in range(function.nin)]
+        return [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names]
+    return list(inspect.signature(function).parameters.values())
+
+
 def _arguments(description: Description, function: Callable, terms: Sequence | None) -> list[int]:
     """The places of the terms that the function takes."""
     if terms is not None:
         listed = [terms] if isinstance(terms, str) else terms
         return [term_number(description, term) for term in listed]
-    parameters = inspect.signature(function).parameters.values()
+    parameters = _parameters(function)
     names = [p.name for p in parameters if p.default is p.empty]
     are_named = all(p.kind != p.POSITIONAL_ONLY for p in parameters)  # as a ufunc's x is not
     if are_named and {*names} <= {*description.terms}:
