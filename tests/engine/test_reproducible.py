@@ -60,6 +60,19 @@ def test_a_very_tall_fit_on_any_number_of_threads():
     same_bits(mf.ols(X, y, threads=1), mf.ols(X, y, threads=3))
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("late", [65_280, 65_600, 300_001, 524_200, 524_288])
+def test_a_very_tall_fit_whose_rows_begin_late(late, intercept):
+    X, y = problem(0, 524_288, 2)
+    y[:late] = np.nan
+    fit = mf.ols(X, y, intercept=intercept, threads=1)
+    same_bits(fit, mf.ols(X, y, intercept=intercept, threads=3))
+    expected = mf.ols(X[late:], y[late:], intercept=intercept)
+    assert fit.status == expected.status
+    close(fit.coef, expected.coef)
+    close(fit.stderr, expected.stderr)
+
+
 @pytest.mark.parametrize("cov", ["classical", "HC2", mf.HAC(3)])
 def test_a_group_equals_its_rows_alone(cov):
     rng = np.random.default_rng(2)

@@ -42,8 +42,11 @@ def _fit_in_parts(runner: Runner, problems: Problems, fit: int, rows: int, resul
     count = min(math.ceil(2 * rows / _PART_ROWS), _MOST_PARTS)
     parts = np.empty((count, table_width(problems.regressors)))
     work = Work(NO_INTS, fit, fit + 1, True)
+    empty = np.zeros(1, np.int64)
     cycles = fit_cycles(rows / count, problems.regressors)
-    runner.map(lambda k: call(accumulate_part, problems, work, k, parts), range(count), cycles)
+    runner.map(
+        lambda k: call(accumulate_part, problems, work, k, empty, parts), range(count), cycles
+    )
     return call(fit_parts, problems, work, parts, results)
 
 

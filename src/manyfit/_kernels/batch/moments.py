@@ -28,6 +28,14 @@ from .problems import Batch, Problems, lane_total
 COUNT, SUM_OF_LOGS = range(2)
 
 
+class Blocks(NamedTuple):
+    """Those of a fit's rows that are to be summed."""
+
+    empty: int  # so many at the fit's start are known to have no usable row
+    first: int
+    stop: int
+
+
 class Moments(NamedTuple):
     origin: Vector  # zero without an intercept
     products: Triangle
@@ -200,20 +208,16 @@ def add_block(
 
 @inlined
 def accumulate(
-    problems: Problems,
-    batch: Batch,
-    first: int,
-    stop: int,
-    tile: Tile,
-    moments: Moments,
-    masked: bool,
+    problems: Problems, batch: Batch, blocks: Blocks, tile: Tile, moments: Moments, masked: bool
 ) -> bool:
     """The moments of these blocks, about the fit's first usable row. Returns whether it met gaps.
 
     `masked` says whether to expect any, which changes only the time taken.
     """
+    empty, first, stop = blocks
     clear(problems, moments)
-    block = 0
+    block = empty
+    masked |= empty > 0  # a later block finds the origin only if it is masked
     gaps = False
     while block < stop:
         gaps |= add_block(problems, batch, block, tile, moments, masked or gaps)[1]
@@ -223,7 +227,7 @@ def accumulate(
             check += moments.products[j, 0]
         if any_lane(is_nan(check)):
             clear(problems, moments)
-            block = 0
+            block = empty
             masked = True
         elif block <= first and all_lanes(moments.anchor[0] != 0.0):  # it was read for the origin
             fill(cells(moments.products), 0.0)

@@ -1,11 +1,12 @@
 """A very tall fit in parts, for threads: their moments share an origin, so they simply add."""
 
 from ..._jit.decorators import entry, inlined
-from ..._jit.lanes import splat_int, union
+from ..._jit.lanes import any_lane, splat_int, union
 from ..._jit.memory import load_rows, store_rows
 from ..._jit.views import (
     ARENA_TOO_SMALL,
     Arena,
+    Ints,
     Table,
     Vector,
     add_multiple,
@@ -13,7 +14,7 @@ from ..._jit.views import (
     fill,
     overdrawn,
 )
-from ..batch.moments import Moments, accumulate, combine_lanes, new_moments
+from ..batch.moments import Blocks, Moments, accumulate, combine_lanes, new_moments
 from ..batch.pack import new_tile
 from ..batch.problems import Problems, Work, locate
 from ..batch.results import Results, new_solution, store_factors, store_fits
@@ -33,8 +34,14 @@ def _pieces(moments: Moments) -> tuple[Vector, Vector, Vector, Vector]:
 
 
 @entry
-def accumulate_part(arena: Arena, problems: Problems, work: Work, part: int, parts: Table) -> int:
-    """Write the moments of one part of one fit to its row of `parts`."""
+def accumulate_part(
+    arena: Arena, problems: Problems, work: Work, part: int, empty: Ints, parts: Table
+) -> int:
+    """Write the moments of one part of one fit to its row of `parts`.
+
+    Every part must find the fit's first usable row. So they share a count of the blocks that are
+    `empty` before it. A count that is out of date costs only time.
+    """
     tile = new_tile(arena, problems)
     moments = new_moments(arena, problems, True)
     if overdrawn(arena):
@@ -43,7 +50,9 @@ def accumulate_part(arena: Arena, problems: Problems, work: Work, part: int, par
     first = batch.blocks * part // parts.size
     stop = batch.blocks * (part + 1) // parts.size
     fill(moments.varies, 0.0)
-    accumulate(problems, batch, first, stop, tile, moments, False)
+    accumulate(problems, batch, Blocks(empty[0], first, stop), tile, moments, False)
+    if not any_lane(moments.anchor[0] != 0.0):
+        empty[0] = max(empty[0], stop)
     combine_lanes(batch, moments)
     column = 0
     for piece in _pieces(moments):
