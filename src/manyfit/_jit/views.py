@@ -21,7 +21,19 @@ from numba.extending import (
 )
 
 from .decorators import Builder, check_bounds, inlined, native
-from .lanes import FLOAT_VECTOR, I64, WIDTH, Lanes, Mask, fma, integers, lanes, splat, where
+from .lanes import (
+    FLOAT_VECTOR,
+    I64,
+    WIDTH,
+    Lanes,
+    Mask,
+    fma,
+    integers,
+    lanes,
+    maximum,
+    splat,
+    where,
+)
 
 _MEMBERS = {
     "vector": ("size",),
@@ -392,3 +404,17 @@ def rescale(factor: Lanes, vector: Vector) -> None:
 def subtract_product(a: Vector, b: Vector, target: Vector) -> None:
     for i in range(target.size):
         target[i] = fma(-a[i], b[i], target[i])
+
+
+@inlined
+def largest_size(vector: Vector) -> Lanes:
+    largest = splat(0.0)
+    for k in range(vector.size):
+        largest = maximum(largest, abs(vector[k]))
+    return largest
+
+
+@inlined
+def triangle_at(triangles: Vector, k: int, size: int) -> Triangle:
+    """The k-th of several that lie end to end."""
+    return as_triangle(part(triangles, k * (size * (size + 1) // 2), triangles.size), size)

@@ -27,7 +27,7 @@ from ..._jit.views import (
 from ..._kernels.batch.problems import BLOCK
 from ..._kernels.inference.model import STRAY, Model, normalise
 from ..._kernels.linalg.triangular import compose, eliminate, invert_row, multiply_lower
-from .partial import PIVOT_FLOOR, State, largest_size
+from .partial import PIVOT_FLOOR, State, largest_over_rows
 
 _ALIASED = 1e-11  # of Σ Hz², a hundred times the floor of a pivot
 _LOST = 1e-6  # of an event's weight: η's standard error at the farthest row is then over 1,000
@@ -94,7 +94,7 @@ def _find_change(state: State, least: Vector, chosen: Mask) -> Mask:
         lower[j, j] = where(is_kept, 1.0 / sqrt(pivot), 0.0)
         diagonal = lower[j, j]
         if any_lane(counts & ~is_kept):
-            stray = _STRAY / largest_size(state.sets.spread, state.basis[j])
+            stray = _STRAY / largest_over_rows(state.sets.spread, state.basis[j])
             diagonal = where(is_kept, diagonal, where(stray < 1e300, -stray, -_STRAY))
             dropped |= counts & ~is_kept
         invert_row(lower, j, diagonal, change[j])
@@ -136,7 +136,7 @@ def drop_aliased(state: State, live: Mask, basis: Basis) -> Mask:
 def least_pivots(state: State, least: Vector) -> None:
     """Under which a direction of a monotone likelihood is lost."""
     for j in range(least.size):
-        farthest = largest_size(state.sets.spread, state.basis[j])
+        farthest = largest_over_rows(state.sets.spread, state.basis[j])
         least[j] = _LOST * state.unit * farthest * farthest
 
 

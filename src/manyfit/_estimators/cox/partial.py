@@ -35,6 +35,7 @@ from ..._jit.views import (
     copy,
     dot,
     fill,
+    largest_size,
     part,
     rescale,
     submatrix,
@@ -104,11 +105,8 @@ def greatest(spread: bool, value: Lanes) -> Lanes:
 
 
 @kernel
-def largest_size(spread: bool, values: Vector) -> Lanes:
-    largest = splat(0.0)
-    for i in range(values.size):
-        largest = maximum(largest, abs(values[i]))
-    return greatest(spread, largest)
+def largest_over_rows(spread: bool, values: Vector) -> Lanes:
+    return greatest(spread, largest_size(values))
 
 
 @kernel
@@ -184,7 +182,7 @@ def _find_risks(state: State) -> tuple[Lanes, Lanes]:
     sets = state.sets
     rows = state.rows
     combine_columns(state.basis, state.coef, sets.given[OFFSET], rows[ETA])
-    largest = largest_size(sets.spread, rows[ETA])
+    largest = largest_over_rows(sets.spread, rows[ETA])
     shift_risks(sets, largest > _WIDEST, rows[ETA])
     of_events = splat(0.0)
     if not any_lane(largest != 0.0):  # as at the start
@@ -254,7 +252,9 @@ def safe_share(state: State, move: Vector, largest: Lanes) -> Lanes:
     """
     changes = state.rows[WORK]
     combine_columns(state.basis, move, part(changes, 0, 0), changes)
-    return minimum(1.0, maximum(largest, LONGEST_STEP) / largest_size(state.sets.spread, changes))
+    return minimum(
+        1.0, maximum(largest, LONGEST_STEP) / largest_over_rows(state.sets.spread, changes)
+    )
 
 
 @kernel

@@ -51,10 +51,11 @@ from ..._kernels.math.families import (
     working,
 )
 from ..._kernels.math.normal import DENSITY_AT_ZERO
+from ..._kernels.refit.leverage import squared_length
 from ..._kernels.refit.newton import ETA, LOG_Y, ROOT, STATES_END, Descent
 from ..._kernels.refit.resident import RESIDUAL, RESPONSE, WEIGHT, Resident, basis_times, project
 from .edges import needs_barrier
-from .information import response_slope, squared_length, sum_information
+from .information import response_slope, sum_information
 
 # Further rows of the data: each row's least information, w·μ̂′ and ϑ̂.
 _FLOOR, _SLOPE, _CANONICAL, ROWS_END = range(STATES_END, STATES_END + 4)

@@ -1,13 +1,12 @@
 """The information Σ w·zzᵀ over a fit's rows, for weights w of either sign."""
 
 from ..._jit.decorators import inlined, kernel
-from ..._jit.lanes import Lanes, any_lane, fma, maximum, no_lanes, splat, sqrt, where
+from ..._jit.lanes import Lanes, any_lane, maximum, no_lanes, splat, sqrt, where
 from ..._jit.views import Triangle, Vector, cells, fill, rescale, submatrix
 from ..._kernels.batch.problems import BLOCK, lane_total
 from ..._kernels.linalg.products import add_cross_products
 from ..._kernels.math.families import GAMMA, Family
 from ..._kernels.refit.newton import Descent
-from ..._kernels.refit.resident import Resident
 
 
 @inlined
@@ -20,15 +19,6 @@ def response_slope(family: Family, y: Lanes, mean: Lanes) -> Lanes:
     if family.family == GAMMA:
         return ratio
     return 2.0 * ratio * ratio / (1.0 + ratio) if family.power == 3.0 else splat(1.0)
-
-
-@inlined
-def squared_length(rows: Resident, i: int) -> Lanes:
-    """Of a row in the basis: its leverage for each unit of its prior weight."""
-    length = splat(0.0)
-    for j in range(rows.basis.size):
-        length = fma(rows.basis[j, i], rows.basis[j, i], length)
-    return length
 
 
 @inlined

@@ -64,6 +64,7 @@ from ..._kernels.math.families import (
 )
 from ..._kernels.refit.fixed_term import FixedTerm, no_fixed_term
 from ..._kernels.refit.knot_search import Bracket, narrowed, next_distance
+from ..._kernels.refit.leverage import squared_length
 from ..._kernels.refit.newton import ETA, SCORE, Descent, Method, descend
 from ..._kernels.refit.resident import (
     EXTRA,
@@ -92,7 +93,6 @@ from .corrections import (
     set_floors,
 )
 from .edges import needs_barrier, raise_zeros
-from .information import squared_length
 from .knots import (
     INNER_ROOT,
     KNOTS,

@@ -10,7 +10,7 @@ from ..._jit.views import Vector, as_floats, copy, copy_where, part, rescale
 from ..._kernels.batch.problems import Problems
 from ..._kernels.batch.results import BOUNDARY, POSTPONED
 from ..._kernels.math.elementary import INF
-from ..._kernels.refit.firth import leverage_of
+from ..._kernels.refit.leverage import leverage_of
 from ..._kernels.refit.newton import LOG_Y, ROOT, SCORE, Descent, Method, Progress
 from ..._kernels.refit.resident import RESPONSE, WEIGHT, Resident
 from .optimum import STOPPED, climb

@@ -30,6 +30,7 @@ from ..._kernels.batch.problems import lane_total
 from ..._kernels.linalg.triangular import add_square
 from ..._kernels.math.elementary import INF, exp, log
 from ..._kernels.math.ranks import order_statistic
+from ..._kernels.refit.leverage import squared_length
 from ..._kernels.refit.resident import RESIDUAL, WEIGHT, Resident, solve_weighted
 from .local_scale import LOCAL_SCALE, fit_local_scale
 from .sampling import (
@@ -93,22 +94,15 @@ class _Residuals(NamedTuple):
 
 
 @inlined
-def _influence(rows: Resident, i: int) -> Lanes:
-    """|wz|², which is the weight times the row's leverage in least squares."""
-    influence = splat(0.0)
-    for j in range(rows.basis.size):
-        influence = fma(rows.basis[j, i], rows.basis[j, i], influence)
-    return influence
-
-
-@inlined
 def _drop_negligible_rows(rows: Resident, count: Lanes) -> tuple[Lanes, Lanes]:
     """Make absent those that cannot move the fit. Returns the count left, and the mean weight."""
     data = rows.data
     weight = splat(0.0)
     leverage = splat(0.0)
     for i in range(data.width):
-        data[SCRATCH, i] = where(is_present(rows, i), _influence(rows, i) / data[WEIGHT, i], 0.0)
+        data[SCRATCH, i] = where(
+            is_present(rows, i), squared_length(rows, i) / data[WEIGHT, i], 0.0
+        )
         weight += data[WEIGHT, i]
         leverage += data[SCRATCH, i]
     mean_weight = lane_total(rows.spread, weight) / count
@@ -158,7 +152,7 @@ def _measure_leverages(rows: Resident, count: Lanes, rank: Lanes) -> Lanes:
     total = splat(0.0)
     squares = splat(0.0)
     for i in range(data.width):
-        influence = where(is_present(rows, i), _influence(rows, i), 0.0)
+        influence = where(is_present(rows, i), squared_length(rows, i), 0.0)
         total += influence
         squares = fma(influence, influence, squares)
         data[LOG_WEIGHT, i] = log(data[WEIGHT, i])

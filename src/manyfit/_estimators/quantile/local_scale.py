@@ -18,6 +18,7 @@ from ..._jit.views import copy, fill
 from ..._kernels.batch.problems import lane_total
 from ..._kernels.math.elementary import INF
 from ..._kernels.math.ranks import order_statistic
+from ..._kernels.refit.leverage import leverage_of
 from ..._kernels.refit.resident import EXTRA, RESIDUAL, WEIGHT, Resident
 from .workspace import (
     DUAL_STEP,
@@ -26,7 +27,6 @@ from .workspace import (
     Workspace,
     factor_rows,
     is_present,
-    leverage,
     solve_step,
     step_on_rows,
 )
@@ -94,7 +94,7 @@ def _typical_leverage(space: Workspace) -> Lanes:
     total = splat(0.0)
     squares = splat(0.0)
     for i in range(rows.data.width):
-        h = leverage(rows, space.solver, i, rows.data[ROOT_WEIGHT, i], space.step)
+        h = leverage_of(rows, space.solver, i, rows.data[ROOT_WEIGHT, i], space.step)
         total += h
         squares = fma(h, h, squares)
     return lane_total(rows.spread, squares) / lane_total(rows.spread, total)
@@ -143,7 +143,7 @@ def _centre_deviations(space: Workspace, typical: Lanes, active: Mask) -> Lanes:
         _take_huber_step(space, typical, active)
     count = splat(0.0)
     for i in range(data.width):
-        left = 1.0 - leverage(rows, space.solver, i, data[ROOT_WEIGHT, i], space.step)
+        left = 1.0 - leverage_of(rows, space.solver, i, data[ROOT_WEIGHT, i], space.step)
         off_fit = (left > _ROUNDING) & (abs(data[_DEVIATION, i]) > _ROUNDING * typical)
         deviation = where(off_fit, data[_DEVIATION, i] / sqrt(left), 0.0)
         data[_DEVIATION, i] = where(active, deviation, data[_DEVIATION, i])

@@ -7,7 +7,6 @@ from ..._jit.lanes import Lanes, Mask, fma, lane_max, minimum, splat, where
 from ..._jit.views import Vector, part
 from ..._kernels.batch.problems import lane_total
 from ..._kernels.inference.model import Model
-from ..._kernels.linalg.triangular import multiply_lower
 from ..._kernels.refit.resident import (
     RESIDUAL,
     STATE,
@@ -94,11 +93,3 @@ def solve_step(rows: Resident, solver: Solver, step: Vector) -> Lanes:
 def step_on_rows(rows: Resident, step: Vector) -> None:
     """SCRATCH = Z·step, the change in each fitted value."""
     combine(rows, step, part(step, 0, 0), rows.data[SCRATCH])
-
-
-@inlined
-def leverage(rows: Resident, solver: Solver, i: int, root_weight: Lanes, scratch: Vector) -> Lanes:
-    """root_weight²·zᵀH⁻¹z, for row i."""
-    for j in range(scratch.size):
-        scratch[j] = rows.basis[j, i] * root_weight
-    return multiply_lower(solver.inverse, scratch, scratch)

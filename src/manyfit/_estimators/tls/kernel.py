@@ -41,6 +41,7 @@ from ..._jit.views import (
     cells,
     copy,
     dot,
+    largest_size,
     new_matrix,
     new_triangle,
     new_vector,
@@ -65,7 +66,6 @@ from ..._kernels.linalg.triangular import multiply_lower
 from ..._kernels.math.elementary import INF, NAN, reciprocal_scale
 from ..._kernels.ols.cholesky import decompose
 from ..._kernels.ols.svd import diagonalise
-from ..._kernels.quadratic.recovery import largest_size
 from ..._kernels.refit.resident import (
     Solver,
     close_fits,

@@ -2,7 +2,7 @@
 
 from ..._jit.decorators import inlined, kernel
 from ..._jit.lanes import Lanes, Mask, fma, maximum, splat, where
-from ..._jit.views import Triangle, Vector
+from ..._jit.views import Triangle, Vector, largest_size
 from ..inference.model import Model
 from ..math.elementary import INF
 
@@ -10,14 +10,6 @@ from ..math.elementary import INF
 # or y. This bound on their sum leaves 12.
 _MOST_GROWTH = 1e4
 _MOST_CONDITION = 1e9  # past this, that loss could hide what is left of a column
-
-
-@inlined
-def largest_size(vector: Vector) -> Lanes:
-    largest = splat(0.0)
-    for k in range(vector.size):
-        largest = maximum(largest, abs(vector[k]))
-    return largest
 
 
 @inlined

@@ -36,6 +36,7 @@ from ..._jit.views import (
     copy,
     dot,
     fill,
+    largest_size,
     new_triangle,
     new_vector,
     part,
@@ -61,7 +62,7 @@ from ..linalg.qr import absorb_row
 from ..linalg.triangular import eliminate
 from ..math.elementary import EPSILON, INF, NAN, reciprocal_scale
 from ..ols.verdict import arithmetic_precision
-from .recovery import is_lost, judge_recovery, largest_size
+from .recovery import is_lost, judge_recovery
 
 MEAN_ROUNDING = 1e-15  # a column that varies by less than this share of its mean is constant
 TRIANGLE_NOISE = 1e-14  # the same, for its distance from the origin

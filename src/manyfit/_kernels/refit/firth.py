@@ -8,9 +8,9 @@ from ..._jit.decorators import inlined
 from ..._jit.lanes import Lanes, fma, maximum, minimum, splat, sqrt, where
 from ..._jit.views import Vector, dot
 from ..inference.model import Model
-from ..linalg.triangular import multiply_lower
 from ..math.elementary import log
 from ..math.families import BINOMIAL
+from .leverage import leverage_of
 from .resident import RESPONSE, WEIGHT, Resident, Solver
 
 # A secant is a rough guide, so it may shorten or lengthen a step by no more than these factors.
@@ -25,14 +25,6 @@ def log_information(model: Model, solver: Solver) -> Lanes:
     for j in range(solver.inverse.size):
         total -= where(model.inverse[j, j] > 0.0, 2.0 * log(solver.inverse[j, j]), 0.0)
     return total
-
-
-@inlined
-def leverage_of(rows: Resident, solver: Solver, i: int, root: Lanes, scratch: Vector) -> Lanes:
-    """hᵢ = wᵢ·zᵢᵀH⁻¹zᵢ, where `root` is √wᵢ."""
-    for j in range(scratch.size):
-        scratch[j] = rows.basis[j, i] * root
-    return multiply_lower(solver.inverse, scratch, scratch)
 
 
 @inlined

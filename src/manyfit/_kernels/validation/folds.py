@@ -24,15 +24,14 @@ from ..._jit.views import (
     Arena,
     Matrix,
     Table,
-    Triangle,
     Vector,
-    as_triangle,
     columns_of,
     fill,
     new_matrix,
     new_vector,
     overdrawn,
     part,
+    triangle_at,
 )
 from ..batch.moments import pack_weighed
 from ..batch.pack import new_tile
@@ -83,11 +82,6 @@ def number_by_column(roots: Vector, column: Vector, numbers: Vector) -> None:
 
 
 @inlined
-def fold_sums(sums: Vector, fold: int, size: int) -> Triangle:
-    return as_triangle(part(sums, fold * (size * (size + 1) // 2), sums.size), size)
-
-
-@inlined
 def rows_between(numbers: Vector, low: int, high: int) -> tuple[int, int]:
     """The least range that holds every lane's rows whose number is from `low` up to `high`."""
     first = 0
@@ -115,7 +109,7 @@ def add_to_folds(
             for i in range(first, stop):
                 scratch[j, i] = where(numbers[i] == fold, scaled[j, i], 0.0)
         own = columns_of(scaled if is_whole else scratch, first, stop)
-        add_cross_products(own, 0, fold_sums(sums, fold, scaled.size), ahead)
+        add_cross_products(own, 0, triangle_at(sums, fold, scaled.size), ahead)
 
 
 @inlined

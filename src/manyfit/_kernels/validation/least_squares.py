@@ -45,6 +45,7 @@ from ..._jit.views import (
     new_vector,
     overdrawn,
     part,
+    triangle_at,
 )
 from ..batch.moments import COUNT, Moments, clear, new_moments, tally_block
 from ..batch.pack import Tile, new_tile
@@ -66,7 +67,6 @@ from .folds import (
     NO_FOLD,
     add_to_folds,
     count_folds,
-    fold_sums,
     load_origin,
     number_by_column,
     number_runs,
@@ -149,7 +149,7 @@ def _sum_segments(held: _Held, tile: Tile, scratch: Matrix, weighted: bool) -> N
         count_folds(held.segments, held.counts)
         return
     for segment in range(segments):
-        held.counts[segment] = fold_sums(held.sums, segment, held.scaled.size)[0, 0]
+        held.counts[segment] = triangle_at(held.sums, segment, held.scaled.size)[0, 0]
 
 
 @inlined
@@ -161,7 +161,7 @@ def _merge_training(
     fill(total, 0.0)
     for segment in range(plan.earlier[fold] if plan.earlier.size else counts.size):
         if not plan.edges[fold] <= segment < plan.edges[fold + 1]:
-            own = cells(fold_sums(sums, segment, moments.products.size))
+            own = cells(triangle_at(sums, segment, moments.products.size))
             add_multiple(1.0, own, total, total.size)
             count += counts[segment]
     moments.tallies[COUNT] = count

@@ -56,6 +56,7 @@ from ..._jit.views import (
     overdrawn,
     part,
     rescale,
+    triangle_at,
 )
 from ..inference.model import bilinear
 from ..math.elementary import INF, NAN, log1p
@@ -69,7 +70,6 @@ from .strata import (
     Strata,
     as_additions,
     as_strata,
-    triangle_at,
 )
 
 # What `judge_contrasts` finds.

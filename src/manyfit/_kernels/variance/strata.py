@@ -44,7 +44,6 @@ from ..._jit.views import (
     Triangle,
     Vector,
     add_multiple,
-    as_triangle,
     cells,
     copy,
     dot,
@@ -56,6 +55,7 @@ from ..._jit.views import (
     overdrawn,
     part,
     rescale,
+    triangle_at,
 )
 from ..inference.model import bilinear
 from ..linalg.triangular import compose, eliminate, solve_lower, symmetric
@@ -159,11 +159,6 @@ def as_strata(values: Vector, first_cells: Ints, terms: int) -> Strata:
 def as_additions(values: Vector, terms: int) -> Additions:
     count = values.size // (1 + terms * (terms + 1) // 2)
     return Additions(part(values, 0, count), part(values, count, values.size))
-
-
-@inlined
-def triangle_at(triangles: Vector, k: int, terms: int) -> Triangle:
-    return as_triangle(part(triangles, k * (terms * (terms + 1) // 2), triangles.size), terms)
 
 
 @kernel

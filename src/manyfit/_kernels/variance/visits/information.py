@@ -33,11 +33,12 @@ from ...._jit.views import (
     fill,
     part,
     rescale,
+    triangle_at,
 )
 from ...linalg.triangular import add_square, factor_independent, symmetric
 from ...math.elementary import INF
 from ..components import set_identity
-from ..strata import RESIDUAL_DF, Additions, Strata, triangle_at
+from ..strata import RESIDUAL_DF, Additions, Strata
 from .criterion import add_row_products, direction_row, mix_visits
 from .search import Repeated
 from .structures import (
