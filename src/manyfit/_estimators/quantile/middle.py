@@ -22,6 +22,7 @@ from ..._jit.lanes import (
 )
 from ..._jit.views import Vector, cells, copy, copy_where, dot
 from ..._kernels.batch.problems import lane_total
+from ..._kernels.refit.leverage import leverage_of
 from ..._kernels.refit.resident import RESIDUAL, Resident, Solver, factor_weighted
 from .workspace import (
     DUAL,
@@ -34,7 +35,6 @@ from .workspace import (
     factor_rows,
     is_present,
     lane_greatest,
-    leverage,
     solve_step,
     step_on_rows,
     total_loss,
@@ -81,7 +81,7 @@ def _mark_nearest_row(rows: Resident, solver: Solver, scratch: Vector) -> Lanes:
     dimension = splat(0.0)
     for i in range(data.width):
         root_weight = data[ROOT_WEIGHT, i] * (1.0 - data[_HELD, i])
-        data[SCRATCH, i] = leverage(rows, solver, i, root_weight, scratch)
+        data[SCRATCH, i] = leverage_of(rows, solver, i, root_weight, scratch)
         most = maximum(most, data[SCRATCH, i])
         dimension += data[SCRATCH, i]
     unmarked = most == lane_greatest(rows, most)
