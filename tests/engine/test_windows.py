@@ -334,6 +334,13 @@ def test_daily_midnights_across_a_clock_change(convert):
 
 
 @quiet
+@pytest.mark.parametrize("zone", ["America/New_York", "dateutil/America/New_York"])
+def test_a_named_column_keeps_the_zone_of_any_library(zone):
+    frame = pd.DataFrame({"day": pd.date_range("2023-03-05", periods=10, tz=zone), "y": Y10})
+    assert mf.ols("y ~ 1", frame, window=mf.Rolling("3d", on="day")).nobs.max() == 3
+
+
+@quiet
 @pytest.mark.parametrize("closed", ["right", "left"])
 def test_a_row_window_never_cuts_a_date_in_two(closed):
     (X, y), day = problem(0, 90, 1), np.random.default_rng(0).permutation(90) // 3

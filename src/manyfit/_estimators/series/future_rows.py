@@ -13,6 +13,7 @@ from ..._inputs.formula.coding import FormulaCoding
 from ..._inputs.formula.layout import Layout
 from ..._inputs.keys.groups import as_key_column, find_groups
 from ..._inputs.keys.series import read_times
+from ..._inputs.keys.zones import zone_of
 from ..._results.description import Description, key_text, name_fit
 from ..._results.rows.matching import read_new_rows
 from ..._results.rows.new_rows import NewRows
@@ -24,7 +25,7 @@ from .clocks import future_times
 from .given_rows import check_times
 from .own_rows import own_rows, some_rows
 from .own_times import given_times
-from .zones import as_shown, zone_of_column
+from .zones import as_shown
 
 _STEPS_OF_A_WEEK = 3  # so many show the shortest distance of any calendar
 
@@ -84,7 +85,7 @@ def _read_times_of(setting: dict[str, Any], X: Any) -> np.ndarray | None:
     if (column := given_times(setting["name"], X)) is None:
         return None
     times, null = read_times(as_key_column(column, "on"))
-    check_times(setting, times, zone_of_column(column))
+    check_times(setting, times, zone_of(column))
     if null is None or times.dtype.kind in "mM":
         return times if null is None else np.where(null, np.array("NaT", times.dtype), times)
     return np.where(null, np.nan, times)

@@ -18,6 +18,7 @@ from ..._inputs.folds import fit_groups
 from ..._inputs.keys.by import key_name, read_column
 from ..._inputs.keys.groups import as_key_column
 from ..._inputs.keys.series import Series, sort_rows
+from ..._inputs.keys.zones import zone_of
 from ..._inputs.options import Options
 from ..._inputs.parsing import read_unarranged
 from ..._inputs.sample import Sample
@@ -27,7 +28,6 @@ from ..._spec import Spec
 from .formula_lags import lags_in_periods
 from .own_times import own_times, refuse_disorder
 from .periods import IRREGULAR, TIED, Periods, find_periods
-from .zones import zone_of_column
 
 # The shared options that no estimator of series takes. `trend` stands for the intercept.
 NOT_FOR_SERIES = "cov", "intercept", "freq_weights"
@@ -152,7 +152,7 @@ def _in_periods(sample: Sample, on: Any) -> SeriesSample:
     given = sample.options.on if on is None else on
     column = sample.source.resolve(given, "on")
     series = _in_one_unit(series_of(sample, on), column)
-    zone = zone_of_column(column)
+    zone = zone_of(column)
     periods = find_periods(sample.runner, series, zone)
     _refuse_faults(sample, periods.faults)
     faults = _faults_of_fits(sample.data, series, periods)

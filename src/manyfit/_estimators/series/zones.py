@@ -14,13 +14,9 @@ from ..._inputs.keys.zones import _offsets, zone_of
 ZoneName = str | int | None  # for a zone that has no name, its offset in seconds
 
 
-def zone_of_column(column: Any) -> datetime.tzinfo | None:
-    return zone_of(column.to_native() if hasattr(column, "to_native") else column)
-
-
 def zone_of_times(source: Source, on: Any) -> datetime.tzinfo | None:
     """`on` is a column or its name."""
-    return zone_of_column(source.resolve(on, "on"))
+    return zone_of(source.resolve(on, "on"))
 
 
 def name_of_zone(zone: datetime.tzinfo | None) -> ZoneName:

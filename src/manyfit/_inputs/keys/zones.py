@@ -16,6 +16,7 @@ _KNOWN = -700_000 * _DAY, 2_900_000 * _DAY  # within the years 1 to 9999, which 
 
 def zone_of(dates: Any) -> datetime.tzinfo | None:
     """That of a column's or a sequence's first date that has one."""
+    dates = dates.to_native() if hasattr(dates, "to_native") else dates  # narwhals knows few zones
     if zone := getattr(getattr(dates, "dtype", None), "tz", None):  # pandas, of any zone library
         return zone
     if is_tabular(dates) and (column := wrap(dates, "on")).dtype != narwhals().Object:
