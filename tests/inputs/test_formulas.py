@@ -288,6 +288,16 @@ def test_labels_compare_in_their_declared_order(table, holder, tmp_path):
         mf.ols("y ~ I(q > 'great')", table)
 
 
+def test_lagged_and_streamed_labels_keep_their_order(table):
+    import duckdb
+
+    table["q"] = pd.Categorical.from_codes(np.arange(90) % 4, RATINGS, ordered=True)
+    close(mf.ols("y ~ I(lag(q) > 'fair')", table).coef, mf.ols("y ~ lag(q > 'fair')", table).coef)
+    for formula in "y ~ I(q > 'fair')", "y ~ I(s > 'a')":
+        query = duckdb.from_df(table[["y", "q", "s"]].astype({"s": object}))
+        close(mf.ols(formula, query).coef, mf.ols(formula, table).coef)
+
+
 def test_plain_text_compares_by_the_alphabet_around_its_gaps(table):
     table.loc[:4, "s"] = None
     close(mf.ols("y ~ I(s > 'a')", table).coef, mf.ols("y ~ I(s != 'a')", table[5:]).coef)

@@ -80,7 +80,7 @@ def _meaning(coding: Any) -> Any:
             for factor in coding.factors
             for state in factor.states
         ]
-        orders = [factor.orders for factor in coding.factors]
+        orders = [order for factor in coding.factors for order in factor.orders.values() if order]
         return levels, orders, repr(shared), repr(coding.variables), coding.grouped
     return getattr(getattr(coding, "model", None), "__code__", None)
 

@@ -35,7 +35,7 @@ from . import unknown_code
 from .frame_columns import FrameColumns, has_nan
 from .lags import Lags, lagged, side_by_side
 from .learning import apply_transform, learn_transform
-from .orderings import ORDERINGS, by_size, declared_order
+from .orderings import ORDERINGS, by_size, declared_order, label_columns
 
 _OPERATORS: dict[type, Callable] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
@@ -174,13 +174,18 @@ class Evaluator:
         return self._result(output, inputs, function)
 
     def _order(self, operands: list) -> list | None:
-        """The declared order of the columns among these. New rows may hold them as plain text."""
-        names = list(filter(None, map(column_name, operands)))
-        for name in names if self.is_new else ():
-            if self.table.is_text(name) and (order := declared_order(self.table.series(name))):
-                self.orders[name] = order
-        orders = [self.orders[name] for name in names if name in self.orders]
-        if orders and orders[0] != orders[-1]:
+        """The declared order of the labels in these. New rows may hold them as plain text."""
+        names = [name for node in operands for name in label_columns(node)]
+        for name in names:
+            is_open = self.is_new or self.orders.get(name) == []
+            if is_open and self.table.is_text(name):
+                series = self.table.series(name)
+                if (order := declared_order(series)) or not len(series):
+                    self.orders[name] = order or []  # a table with no rows may show none yet
+                else:
+                    self.orders.pop(name, None)
+        orders = [order for name in names if (order := self.orders.get(name))]
+        if any(order != orders[0] for order in orders):
             raise ValueError(f"{' and '.join(names)} order their levels differently")
         return orders[0] if orders else None
 
