@@ -168,3 +168,17 @@ def test_a_score_is_the_held_out_likelihood(dist, truncated):
     law = LAWS[dist](fit.coef[0], fit.sigma)
     logs = np.where(new.hours < 1000, law.logpdf(np.log(new.hours)), law.logsf(STOP))
     close(fit.score(new).deviance, -2 * np.mean(logs - truncated * law.logcdf(STOP)))
+
+
+@pytest.mark.parametrize("narrow", ["km", "stop"])
+def test_a_float32_column_is_at_its_limit_through_a_logarithm(narrow):
+    rng = np.random.default_rng(0)
+    stop = rng.uniform(20e3, 90e3, 300).round(1)
+    lives = pd.DataFrame({"stop": stop, "km": np.minimum(200e3 * rng.weibull(2, 300), stop)})
+    found = []
+    for frame in lives, lives.astype({narrow: np.float32}):
+        fit = mf.censored("log(km) ~ 1", frame, upper="log(stop)", dist="extreme")
+        found.append(
+            [*fit.coef, fit.score(frame).deviance, *fit.quantiles(frame, q=0.1).conf_int().ravel()]
+        )
+    np.testing.assert_allclose(*found, 1e-5)

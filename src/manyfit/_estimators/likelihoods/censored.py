@@ -31,6 +31,7 @@ from .calibration import PLAIN_ROOT, calibrate, df_of_terms, use_t_tests
 from .censored_model import (
     DISTRIBUTIONS,
     Censoring,
+    at_stored_precision,
     in_doubt,
     likelihood_of,
     observed_share,
@@ -80,7 +81,9 @@ class _Latent(IndexPredictor):
         for name in self.score_keywords:
             given = recall_argument(description, rows.source, name, rows.own.get(name), True)
             if given is not None:
-                blocks[name] = read_rows(rows.source, given, name, rows.shapes)
+                block = read_rows(rows.source, given, name, rows.shapes)
+                limit = description.used.get(name)
+                blocks[name] = at_stored_precision(rows.source, limit, block)
         limits = {name: rows.as_given(block) for name, block in blocks.items()}
         rounding = rounding_of(filter(None, [rows.source.response, *blocks.values()]))
         deviance = functools.partial(row_deviance, Censoring.of(description.settings), rounding)
@@ -281,6 +284,8 @@ def censored(
     _check_units(sample, "upper", upper)
     names = design_names(sample)
     data = prepared(sample, "lower", "upper")
+    for name, limit in sample.options.given("row").items():
+        data = data.adding({name: at_stored_precision(sample.source, limit, data.named[name])})
     censoring = Censoring(dist, bool(truncated))
     model, method = likelihood_of(data, censoring)
     found = maximise(sample, data, model, len(names) + 1, max_iter, in_doubt=in_doubt)

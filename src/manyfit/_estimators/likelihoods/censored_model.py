@@ -35,6 +35,9 @@ from ..._engine.tracing.symbols import (
     where,
 )
 from ..._engine.tracing.tangents import CanonicalPart, continuous, discrete
+from ..._inputs.containers.frames import narwhals
+from ..._inputs.containers.source import Source
+from ..._inputs.reading import named_columns
 from ..._kernels.likelihood.sums import Likelihood
 from .shared import centre_as_intercept, is_unsettled
 
@@ -80,6 +83,19 @@ def rounding_of(blocks: Iterable[Block]) -> float:
     """The share of y by which a row may miss its limit, so that a float32 0.1 is at 0.1."""
     kinds = [block.values.dtype for block in blocks]
     return max((float(np.finfo(k).eps) for k in kinds if k in ("f2", "f4")), default=0.0)
+
+
+def at_stored_precision(source: Source, limit: Any, block: Block) -> Block:
+    """The limit's block. It is float32 if it or the response was computed from such a column."""
+    if source.frame is None:
+        return block
+    texts = [text for text in (source.response_name, limit) if isinstance(text, str)]
+    columns = source.frame.columns
+    computed = [text for text in texts if text not in columns]
+    names = {*named_columns(computed)} & {*columns}
+    if any(source.frame[name].dtype == narwhals().Float32 for name in names):
+        return Block(block.floats().astype(np.float32))
+    return block
 
 
 def _log_chance(dist: str, low: Any, high: Any) -> Any:

@@ -38,7 +38,7 @@ from ..._results.rows.own_arguments import recall
 from ..._results.statistics import Statistics
 from ..._spec import ERROR_FACTOR
 from .calibration import profile_terms
-from .censored_model import Censoring, in_doubt, likelihood_of
+from .censored_model import Censoring, at_stored_precision, in_doubt, likelihood_of
 
 _SAME_FIT = 1e-6  # the share by which two fits of the same rows may differ in their likelihood
 _SPARE_STEPS = 200
@@ -124,7 +124,8 @@ def _fitted_rows(rows: NewRows, own: dict[str, Any]) -> Data:
     named = {}
     for name in "lower", "upper":
         if (limit := recall(rows, name, own[name])) is not None:
-            named[name] = read_rows(source, limit, name, rows.shapes)
+            block = read_rows(source, limit, name, rows.shapes)
+            named[name] = at_stored_precision(source, rows.statistics.description.used[name], block)
     copies = own[FREQUENCY]
     if copies is None:
         copies = rows.statistics.description.memory.get(FREQUENCY)
