@@ -271,3 +271,11 @@ def test_pool_says_which_rows_it_needs():
         mf.ols("n ~ x", ROWS, by="area").pool(X=ROWS)
     with pytest.raises(ValueError, match="too few to shrink by sandwich"):
         mf.glm("y ~ x", ROWS, "binomial", by="area", cov="HC1").shrink()
+
+
+def test_sandwiches_are_not_pooled_where_most_fits_have_no_events():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100, 12, 1))
+    y = rng.poisson(0.03, (100, 12))
+    with pytest.raises(ValueError, match="without cov="):
+        mf.glm(x, y, "poisson", cov="HC1").pool(X=x, y=y)

@@ -90,6 +90,20 @@ def check_near_normal(
         raise _asking_for_rows(statistics)
 
 
+def _check_sandwiches(statistics: Statistics) -> None:
+    """The slopes' design effect comes from the fits with finite estimates, which must be most."""
+    has_slopes = statistics.tables.regressors > 0
+    if (
+        "meat" in statistics.tables.outputs
+        and has_slopes
+        and statistics.has(SEPARATED).mean() > 0.5
+    ):
+        raise ValueError(
+            "Most of these fits have too few events for a finite estimate, so their sandwich "
+            "errors are no guide to pooling. Pool the fits made without cov=."
+        )
+
+
 def likelihood_source(statistics: Statistics, rows: dict[str, Any]) -> RowSource | None:
     """None for fits whose estimates and covariances say all. `rows` are as for `residuals`."""
     description = statistics.description
@@ -110,6 +124,8 @@ def likelihood_source(statistics: Statistics, rows: dict[str, Any]) -> RowSource
         if rows:
             raise TypeError(f"These fits are pooled without their rows; leave out {min(rows)}=.")
         return None
+    if is_glm:
+        _check_sandwiches(statistics)
     if not rows:
         return _without_rows(statistics)
     if "X" not in rows:
