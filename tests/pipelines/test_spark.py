@@ -29,6 +29,7 @@ def spark():
     settings = {
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
+        "spark.driver.memory": "4g",  # the tables of --long fill the default
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": 3,
@@ -200,6 +201,7 @@ def test_it_gives_the_results_in_memory(spark, step, call, long):
     # Spark would otherwise merge partitions as small as these.
     with configured(spark, "spark.sql.adaptive.coalescePartitions.enabled", "false"):
         against_memory.check(queries[step], step, call, long)
+    spark.catalog.clearCache()
 
 
 def test_names_and_types_that_arrow_or_spark_would_refuse(spark):
