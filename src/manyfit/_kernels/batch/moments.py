@@ -28,7 +28,7 @@ from .problems import Batch, Problems, lane_total
 COUNT, SUM_OF_LOGS = range(2)
 
 
-class Blocks(NamedTuple):
+class BlockRange(NamedTuple):
     """Those of a fit's rows that are to be summed."""
 
     empty: int  # so many at the fit's start are known to have no usable row
@@ -208,7 +208,7 @@ def add_block(
 
 @inlined
 def accumulate(
-    problems: Problems, batch: Batch, blocks: Blocks, tile: Tile, moments: Moments, masked: bool
+    problems: Problems, batch: Batch, blocks: BlockRange, tile: Tile, moments: Moments, masked: bool
 ) -> bool:
     """The moments of these blocks, about the fit's first usable row. Returns whether it met gaps.
 

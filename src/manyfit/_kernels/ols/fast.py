@@ -5,7 +5,7 @@ from ..._jit.lanes import WIDTH, Integers, union
 from ..._jit.lookahead import Lookahead, fetch
 from ..._jit.tracing import unrolled
 from ..._jit.views import ARENA_TOO_SMALL, Arena, overdrawn
-from ..batch.moments import Blocks, Moments, accumulate, combine_lanes, new_moments
+from ..batch.moments import BlockRange, Moments, accumulate, combine_lanes, new_moments
 from ..batch.pack import new_tile
 from ..batch.problems import Problems, Work, batch_size, locate
 from ..batch.results import (
@@ -50,7 +50,7 @@ def fit_fast(arena: Arena, problems: Problems, work: Work, results: Results) -> 
     gaps = False
     for position in range(work.first, work.stop, batch_size(work)):
         batch = locate(problems, work, position, tile.places)
-        gaps = accumulate(problems, batch, Blocks(0, 0, batch.blocks), tile, moments, gaps)
+        gaps = accumulate(problems, batch, BlockRange(0, 0, batch.blocks), tile, moments, gaps)
         if batch.spread:
             combine_lanes(batch, moments)
         flags = solve_unrolled(problems, moments, cholesky, solution, tile.ahead)

@@ -14,7 +14,7 @@ from ..._jit.views import (
     fill,
     overdrawn,
 )
-from ..batch.moments import Blocks, Moments, accumulate, combine_lanes, new_moments
+from ..batch.moments import BlockRange, Moments, accumulate, combine_lanes, new_moments
 from ..batch.pack import new_tile
 from ..batch.problems import Problems, Work, locate
 from ..batch.results import Results, new_solution, store_factors, store_fits
@@ -50,7 +50,7 @@ def accumulate_part(
     first = batch.blocks * part // parts.size
     stop = batch.blocks * (part + 1) // parts.size
     fill(moments.varies, 0.0)
-    accumulate(problems, batch, Blocks(empty[0], first, stop), tile, moments, False)
+    accumulate(problems, batch, BlockRange(empty[0], first, stop), tile, moments, False)
     if not any_lane(moments.anchor[0] != 0.0):
         empty[0] = max(empty[0], stop)
     combine_lanes(batch, moments)

@@ -34,7 +34,7 @@ from ..._jit.views import (
 from ..batch.moments import (
     COUNT,
     SUM_OF_LOGS,
-    Blocks,
+    BlockRange,
     Moments,
     accumulate,
     new_moments,
@@ -100,7 +100,7 @@ def pick(states: Matrix, chosen: Integers, scratch: Vector) -> Vector:
 
 @kernel
 def _start_from_rows(problems: Problems, core: Batch, tile: Tile, moments: Moments) -> None:
-    accumulate(problems, core, Blocks(0, 0, core.blocks), tile, moments, False)
+    accumulate(problems, core, BlockRange(0, 0, core.blocks), tile, moments, False)
     for j in range(1, moments.origin.size):
         moments.origin[j] = where(moments.tallies[COUNT] > 0.0, moments.origin[j], 0.0)
     fill(moments.varies, 1.0)  # so that Cholesky leaves a constant column to QR
