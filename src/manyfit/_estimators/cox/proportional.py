@@ -15,13 +15,11 @@ import numpy as np
 
 from ..._engine.data import FREQUENCY, Data
 from ..._engine.frequencies import as_copies
-from ..._engine.grouping import take_rows
 from ..._engine.panels.dense import Dense, fit_densely
 from ..._engine.pvalues import tails
 from ..._engine.runner import Runner
 from ..._engine.solving.covariance import Covariance
 from ..._engine.tables import Tables, unpack
-from ..._inputs.further import read_frequencies
 from ..._kernels.batch.results import SEPARATED
 from ..._kernels.inference.scores import HC0
 from ..._results.description import Description
@@ -29,6 +27,7 @@ from ..._results.inference.hypotheses import shaped
 from ..._results.inference.restrictions import term_columns
 from ..._results.records import Keyed
 from ..._results.rows.new_rows import NewRows
+from ..._results.rows.own_arguments import recall_frequencies
 from ..._results.statistics import Statistics
 from .arguments import read_own_columns
 from .sandwich import reference_of_events
@@ -135,26 +134,17 @@ def _refit(transform: str, runner: Runner, dense: Dense) -> Tables:
 
 def _fitted_rows(rows: NewRows, own: dict[str, Any]) -> Data:
     """As the solver takes them."""
-    source = rows.source
-    assert source is not None
     named = read_own_columns(rows, own)
     if rows.offset is not None:
         named["offset"] = rows.offset
-    copies = own[FREQUENCY]
-    if copies is None:
-        copies = rows.statistics.description.memory.get(FREQUENCY)
-    if copies is not None:
-        named[FREQUENCY] = read_frequencies(source, copies, rows.shapes)
+    named |= recall_frequencies(rows, own[FREQUENCY])
     data = rows.data.replace(named=named, min_obs=1).using(*OWN_COLUMNS, FREQUENCY)
     for block in data.named.values():
         if block.has_gaps():
             data = data.without_rows(block.missing())
     if (early := events_at_entry(data)).any():
         data = data.without_rows(early)
-    if (groups := rows.by_group()) is not None:
-        order, edges = groups
-        data = take_rows(data, order).with_ranges(len(rows.shapes.batch), edges[:-1], edges[1:])
-    return as_copies(data)
+    return as_copies(rows.as_fitted(data))
 
 
 def _check_same_rows(statistics: Statistics, again: Tables) -> None:

@@ -16,12 +16,10 @@ import numpy as np
 from ..._engine import profiles
 from ..._engine.data import FREQUENCY, Data
 from ..._engine.frequencies import as_weights
-from ..._engine.grouping import take_rows
 from ..._engine.tables import Tables
 from ..._engine.tracing.likelihood import Maximised, fit_likelihood
 from ..._inputs.containers.lazy_tables import collected
 from ..._inputs.containers.shapes import read_rows
-from ..._inputs.further import read_frequencies
 from ..._kernels.batch.results import NOT_CONVERGED, SEPARATED
 from ..._kernels.likelihood.profiling import NO_REFIT, WHOLE_PROFILE
 from ..._results.description import key_text
@@ -34,7 +32,7 @@ from ..._results.estimates.scenarios import averager_of, run_scenarios
 from ..._results.estimates.variables import variables_of
 from ..._results.rows.matching import read_new_rows
 from ..._results.rows.new_rows import NewRows
-from ..._results.rows.own_arguments import recall
+from ..._results.rows.own_arguments import recall, recall_frequencies
 from ..._results.statistics import Statistics
 from ..._spec import ERROR_FACTOR
 from .calibration import profile_terms
@@ -126,16 +124,9 @@ def _fitted_rows(rows: NewRows, own: dict[str, Any]) -> Data:
         if (limit := recall(rows, name, own[name])) is not None:
             block = read_rows(source, limit, name, rows.shapes)
             named[name] = at_stored_precision(source, rows.statistics.description.used[name], block)
-    copies = own[FREQUENCY]
-    if copies is None:
-        copies = rows.statistics.description.memory.get(FREQUENCY)
-    if copies is not None:
-        named[FREQUENCY] = read_frequencies(source, copies, rows.shapes)
-    data = rows.data.replace(intercept=True, named=named, min_obs=1)
-    if (groups := rows.by_group()) is not None:
-        order, edges = groups
-        data = take_rows(data, order).with_ranges(len(rows.shapes.batch), edges[:-1], edges[1:])
-    return data if copies is None else as_weights(data)
+    named |= recall_frequencies(rows, own[FREQUENCY])
+    data = rows.as_fitted(rows.data.replace(intercept=True, named=named, min_obs=1))
+    return as_weights(data) if FREQUENCY in named else data
 
 
 def _fit_again(statistics: Statistics, data: Data, censoring: Censoring) -> Maximised:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._engine import models
 from ..._engine.data import NO_INTS, Block, Data
-from ..._engine.grouping import order_by_group
+from ..._engine.grouping import order_by_group, take_rows
 from ..._engine.machine import check_memory
 from ..._inputs.containers.shapes import Shapes
 from ..._inputs.containers.source import Source
@@ -60,6 +60,13 @@ class NewRows:
         codes = np.where(self.positions < 0, groups, self.positions)
         order, edges = order_by_group(self.statistics.runner(), codes, groups + 1)
         return order, edges[:-1]
+
+    def as_fitted(self, data: Data) -> Data:
+        """A batch of these rows, with a problem for each group if the fit has any."""
+        if (groups := self.by_group()) is None:
+            return data
+        order, edges = groups
+        return take_rows(data, order).with_ranges(len(self.shapes.batch), edges[:-1], edges[1:])
 
     def per_row(self, per_fit: np.ndarray) -> np.ndarray:
         fits = self.fits()

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ..._engine.data import Block
+from ..._engine.data import FREQUENCY, Block
 from ..._inputs.containers.labels import Label
+from ..._inputs.further import read_frequencies
 from ..._inputs.keys.combinations import list_keys, read_combinations
 from .new_rows import NewRows
 from .positions import recall_argument
@@ -26,3 +27,11 @@ def recall_combinations(rows: NewRows, name: str, value: Any) -> tuple[Label, Bl
     are_named_columns = value is None and isinstance(found, list)
     keys = found if are_named_columns else list_keys(rows.source, rows.shapes, found, name)
     return read_combinations(rows.statistics.runner(), rows.source, rows.shapes, keys, name)
+
+
+def recall_frequencies(rows: NewRows, copies: Any) -> dict[str, Block]:
+    """As a named column, if there are any."""
+    assert rows.source is not None
+    if copies is None:
+        copies = rows.statistics.description.memory.get(FREQUENCY)
+    return {} if copies is None else {FREQUENCY: read_frequencies(rows.source, copies, rows.shapes)}
